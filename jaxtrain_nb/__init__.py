@@ -1,0 +1,78 @@
+"""Run a notebook cell as a distributed JAX job.
+
+Names load on first use. That keeps `%load_ext` quick, and lets this file travel to workers that
+have only the in-job half of the package.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import BackendError, JobCancelled, JobFailed, JobNotFound, SubmitError
+
+if TYPE_CHECKING:
+    from .api import attach, jobs, submit
+    from .events import Status
+    from .job import Job
+    from .training.batching import batches
+    from .training.checkpoints import load_checkpoint, restore, save
+    from .training.meshes import mesh
+    from .training.reporting import report
+    from .widgets.comparison import compare
+    from .widgets.launch_form import launcher
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackendError",
+    "Job",
+    "JobCancelled",
+    "JobFailed",
+    "JobNotFound",
+    "Status",
+    "SubmitError",
+    "attach",
+    "batches",
+    "compare",
+    "jobs",
+    "launcher",
+    "load_checkpoint",
+    "mesh",
+    "report",
+    "restore",
+    "save",
+    "submit",
+]
+
+_HOMES = {
+    "Job": "job",
+    "Status": "events",
+    "attach": "api",
+    "batches": "training.batching",
+    "compare": "widgets.comparison",
+    "jobs": "api",
+    "launcher": "widgets.launch_form",
+    "load_checkpoint": "training.checkpoints",
+    "mesh": "training.meshes",
+    "report": "training.reporting",
+    "restore": "training.checkpoints",
+    "save": "training.checkpoints",
+    "submit": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Register `%%jaxtrain` and `%jaxtrain`."""
+    from .magics import JaxtrainMagics
+
+    shell.register_magics(JaxtrainMagics)

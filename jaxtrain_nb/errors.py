@@ -1,0 +1,28 @@
+"""The errors that users catch. This module travels to the workers."""
+
+
+class JaxtrainError(Exception):
+    """An error whose message is the whole story, so IPython shows it without our frames."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+
+
+class SubmitError(JaxtrainError):
+    """The request was refused, and nothing was started."""
+
+
+class JobFailed(JaxtrainError):
+    """The job ran and failed, or its result cannot be had."""
+
+
+class JobCancelled(JaxtrainError):
+    """The job was stopped before it finished."""
+
+
+class JobNotFound(JaxtrainError, LookupError):
+    """No job has that name."""
+
+
+class BackendError(JaxtrainError):
+    """The backend could not be reached or refused a request. The job itself may be fine."""

@@ -1,0 +1,1 @@
+"""What user code calls inside a job. Travels in the bundle."""

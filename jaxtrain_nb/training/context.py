@@ -1,0 +1,45 @@
+"""How the training helpers reach the job that they run in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Preempted(BaseException):
+    """Ends the user's function once every rank has saved after a SIGTERM."""
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """The running attempt, as one rank sees it.
+
+    Attributes:
+        storage: Where checkpoints go; None if the job has no place that all ranks share.
+        emit: Writes a record, as `emit(kind, **data)`. Safe from any thread.
+        on_return: Called in order after the function returns or is preempted, before the rank
+            reports its outcome. An exception in one fails the rank.
+        on_preemption: Called on every rank at about the same time, off the main thread, when any
+            rank gets SIGTERM. With none registered the ranks are stopped at once; otherwise they
+            have the grace period in which to raise `Preempted`.
+    """
+
+    rank: int
+    nodes: int
+    attempt: int
+    storage: str | None
+    emit: Callable[..., None]
+    on_return: list[Callable[[], None]] = field(default_factory=list)
+    on_preemption: list[Callable[[], None]] = field(default_factory=list)
+
+
+_current: JobContext | None = None
+
+
+def current() -> JobContext | None:
+    """The job that this process belongs to; None when the function is called in the notebook."""
+    return _current
+
+
+def activate(context: JobContext | None) -> None:
+    global _current
+    _current = context

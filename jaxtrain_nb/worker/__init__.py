@@ -1,0 +1,1 @@
+"""What runs on each node. Travels in the bundle, and imports nothing from the notebook side."""
