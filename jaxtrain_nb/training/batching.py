@@ -1,0 +1,179 @@
+"""Global batches, of which each process reads only its share."""
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from jax.sharding import Mesh
+
+from .agreement import by_rank, gather
+from .arguments import whole_number
+from .meshes import current_mesh
+from .placement import Placement
+from .prefetching import prefetch
+from .sources import Columns, Records, indexed
+from .streams import Stream, is_shard
+
+
+class Batches(Iterator[Any]):
+    """An iterator of batches. Like a generator, it can be gone through once."""
+
+    def __init__(self, batches: Generator[Any, None, None]) -> None:
+        self._batches = batches
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def close(self) -> None:
+        """Stop reading ahead. Dropping the iterator does the same."""
+        self._batches.close()
+
+
+class CountedBatches(Batches):
+    """Batches whose `len` is how many there are from `start_step` to the end."""
+
+    def __init__(self, batches: Generator[Any, None, None], count: int) -> None:
+        super().__init__(batches)
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """All that decides which rows make up each batch. Every rank must have the same."""
+
+    rows: int | None
+    batch_size: int
+    epochs: int | None
+    seed: int | None
+    start_step: int
+    remainder: str
+
+    @property
+    def steps_per_epoch(self) -> int:
+        full, left_over = divmod(self.rows or 0, self.batch_size)
+        return full + (left_over > 0 and self.remainder == "pad")
+
+
+def batches(
+    data: Any,
+    batch_size: int,
+    *,
+    epochs: int | None = 1,
+    shuffle: bool = False,
+    seed: int = 0,
+    start_step: int = 0,
+    remainder: Literal["drop", "pad"] = "drop",
+    mesh: Mesh | None = None,
+    batched: bool | None = None,
+) -> Batches:
+    """Iterate over global `jax.Array` batches, split along the mesh's `data` axis.
+
+    Every rank makes the same call and gets the same number of batches.
+
+    Args:
+        data: The whole data set, the same on every rank: a pytree of arrays (memory-mapped ones
+            too), or anything with `__len__` and `__getitem__`. The order of its rows does not
+            depend on the number of processes. Or else this rank's own part: an iterable of
+            rows, or a Ray Data shard.
+        batch_size: Rows in a batch, over all processes.
+        epochs: Passes over the data; None for no end.
+        shuffle: Whether each epoch has a new order, drawn from `seed`.
+        start_step: How many batches to skip, counted across epochs. Only an iterable reads them.
+        remainder: What to do with rows that do not fill a batch. `"drop"` leaves them out.
+            `"pad"` yields `(batch, mask)` throughout, where `mask` is False for filler rows.
+        mesh: By default the active mesh, else the last that `jt.mesh` made, else all devices.
+        batched: Whether an iterable yields several rows at a time, along a first dimension.
+
+    Example:
+        `for batch in jt.batches({"x": x, "y": y}, 128, epochs=5, shuffle=True): ...`
+    """
+    if remainder not in ("drop", "pad"):
+        raise ValueError(f"remainder must be 'drop' or 'pad', but it is {remainder!r}.")
+    source = None if is_shard(data) or batched else indexed(data)
+    plan = _Plan(
+        rows=None if source is None else len(source),
+        batch_size=whole_number("batch_size", batch_size, 1),
+        epochs=None if epochs is None else whole_number("epochs", epochs, 0),
+        seed=whole_number("seed", seed, 0) if shuffle else None,
+        start_step=whole_number("start_step", start_step, 0),
+        remainder=remainder,
+    )
+    placement = Placement(current_mesh() if mesh is None else mesh, plan.batch_size)
+    _check_ranks_agree(plan, placement.ranks)
+    if source is None:
+        _check_iterable(data, plan.epochs)
+        stream = Stream(data, placement, seed=plan.seed, pad=remainder == "pad", batched=batched)
+        return Batches(stream.batches(plan.epochs, plan.start_step))
+    if plan.rows == 0:
+        raise ValueError("The data has no rows.")
+    if plan.steps_per_epoch == 0:
+        raise ValueError(
+            f"The data has {plan.rows} rows, fewer than one batch of {plan.batch_size}. "
+            "Use a smaller batch_size, or remainder='pad'."
+        )
+    shares = _shares(source, plan, placement.rows)
+    if source.is_slow(len(placement.rows)):
+        shares = prefetch(shares)
+    if plan.epochs is None:
+        return Batches(_assembled(shares, placement))
+    count = max(0, plan.epochs * plan.steps_per_epoch - plan.start_step)
+    return CountedBatches(_assembled(shares, placement), count)
+
+
+def _check_ranks_agree(plan: _Plan, ranks: list[int]) -> None:
+    plans = gather("jt.batches", asdict(plan), ranks)
+    for name in plans[0]:
+        values = [theirs[name] for theirs in plans]
+        if len(set(values)) == 1 or (name == "seed" and plan.rows is None):
+            continue
+        advice = (
+            "Give every rank the whole data set, and each reads only its share. If each rank has its "
+            "own part, pass an iterator over that part's rows."
+            if name == "rows"
+            else "They would not agree on the batches, so pass the same value on every rank."
+        )
+        raise ValueError(f"The ranks gave jt.batches different {name} ({by_rank(values, ranks)}). {advice}")
+
+
+def _check_iterable(data: Any, epochs: int | None) -> None:
+    if not (is_shard(data) or isinstance(data, Iterable)):
+        raise TypeError(
+            f"jt.batches cannot read a {type(data).__name__}. Give it a pytree of arrays, an object "
+            "with __len__ and __getitem__, or an iterable of rows."
+        )
+    if isinstance(data, Iterator) and epochs not in (0, 1):
+        raise ValueError(
+            f"A {type(data).__name__} can be read only once, but epochs is {epochs}. Pass an object "
+            "whose __iter__ starts again, or call jt.batches once for each epoch."
+        )
+
+
+def _shares(source: Columns | Records, plan: _Plan, positions: np.ndarray) -> Generator[Any, None, None]:
+    """This process's rows of each batch, which are at `positions` in it."""
+    rows, size = len(source), plan.batch_size
+    first_epoch, first_step = divmod(plan.start_step, plan.steps_per_epoch)
+    low, high = int(positions[0]), int(positions[-1]) + 1
+    sliceable = plan.seed is None and high - low == len(positions)
+    for epoch in itertools.count(first_epoch) if plan.epochs is None else range(first_epoch, plan.epochs):
+        order = None if plan.seed is None else np.random.default_rng([plan.seed, epoch]).permutation(rows)
+        for start in range(first_step * size, plan.steps_per_epoch * size, size):
+            if sliceable and start + high <= rows:
+                share = source.read(slice(start + low, start + high))
+            else:
+                # Filler repeats a real row, so that it cannot be the cause of a NaN.
+                wanted = np.minimum(start + positions, rows - 1)
+                share = source.read(wanted if order is None else order[wanted])
+            yield (share, start + positions < rows) if plan.remainder == "pad" else share
+        first_step = 0
+
+
+def _assembled(shares: Generator[Any, None, None], placement: Placement) -> Generator[Any, None, None]:
+    with closing(shares):
+        for share in shares:
+            yield placement.assemble(share)

@@ -1,0 +1,137 @@
+"""What a checkpoint holds, leaf by leaf, and whether that fits a given state."""
+
+import json
+import math
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from .leaves import Path, label
+
+FORMAT = 1
+_MISFITS_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One leaf.
+
+    Attributes:
+        kind: A `value` is a Python number or string, kept here. A `key` is a typed PRNG key,
+            described by its raw data. A `function` is not saved; the state keeps its own.
+        value: The value itself, or a key's implementation.
+        array: The array's name in the Orbax checkpoint; None if there are no elements to store.
+    """
+
+    path: Path
+    kind: Literal["jax", "numpy", "key", "value", "bytes", "function"]
+    shape: list[int] = field(default_factory=list)
+    dtype: str | None = None
+    weak: bool = False
+    value: Any = None
+    array: str | None = None
+
+    def __str__(self) -> str:
+        if self.dtype is None:
+            return f"a Python {type(self.value).__name__ if self.kind == 'value' else self.kind}"
+        if self.kind == "key":
+            return f"a {self.value} key of shape {tuple(self.shape[:-1])}"
+        return f"{self.dtype} of shape {tuple(self.shape)}"
+
+    @property
+    def is_loose_number(self) -> bool:
+        """Whether this is a number that arithmetic may give another type, such as a counter's 0."""
+        return isinstance(self.value, int | float) or (self.weak and not self.shape)
+
+
+def describe(leaves: list[tuple[Path, Any]]) -> list[Entry]:
+    entries = [_describe(number, path, leaf) for number, (path, leaf) in enumerate(leaves)]
+    seen = set()
+    for name in (label(entry.path) for entry in entries):
+        if name in seen:
+            raise ValueError(f"Two leaves are both named {name}. Use strings or integers as keys.")
+        seen.add(name)
+    return entries
+
+
+def encode(entries: list[Entry]) -> str:
+    return json.dumps({"format": FORMAT, "leaves": [asdict(entry) for entry in entries]})
+
+
+def decode(text: str, where: str) -> list[Entry]:
+    try:
+        manifest = json.loads(text)
+        version = manifest["format"]
+        if version == FORMAT:
+            return [Entry(**entry) for entry in manifest["leaves"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"The checkpoint {where} is damaged. Remove it to use the one before.") from error
+    raise ValueError(
+        f"The checkpoint {where} has format {version}, and this jaxtrain-nb reads format {FORMAT}. "
+        "Upgrade jaxtrain-nb."
+    )
+
+
+def misfits(saved: list[Entry], wanted: list[Entry]) -> str:
+    """One line for each leaf that differs; empty if the checkpoint fits."""
+    left = {label(entry.path): entry for entry in saved}
+    lines = []
+    for entry in wanted:
+        name = label(entry.path)
+        match = left.pop(name, None)
+        if match is None:
+            lines.append(f"  {name}: missing from the checkpoint, {entry} in the state")
+        elif not _fits(match, entry):
+            lines.append(f"  {name}: {match} in the checkpoint, {entry} in the state")
+    lines += [f"  {name}: {entry} in the checkpoint, missing from the state" for name, entry in left.items()]
+    if len(lines) > _MISFITS_SHOWN:
+        lines[_MISFITS_SHOWN:] = [f"  and {len(lines) - _MISFITS_SHOWN} more"]
+    return "\n".join(lines)
+
+
+def _fits(saved: Entry, wanted: Entry) -> bool:
+    if "key" in (saved.kind, wanted.kind):
+        return (saved.kind, saved.value, saved.shape) == (wanted.kind, wanted.value, wanted.shape)
+    if saved.is_loose_number or wanted.is_loose_number:
+        return all(not one.shape and (one.is_loose_number or one.dtype) for one in (saved, wanted))
+    if saved.dtype is None or wanted.dtype is None:
+        return saved.kind == wanted.kind
+    # A 64-bit NumPy array comes out of its first jitted step with 32 bits.
+    dtypes = {jax.dtypes.canonicalize_dtype(np.dtype(dtype)) for dtype in (saved.dtype, wanted.dtype)}
+    return saved.shape == wanted.shape and len(dtypes) == 1
+
+
+def _describe(number: int, path: Path, leaf: Any) -> Entry:
+    if isinstance(leaf, complex):
+        leaf = np.asarray(leaf)
+    if type(leaf) in (bool, int, float, str):
+        return Entry(path, "value", value=leaf)
+    if isinstance(leaf, bytes):
+        return Entry(path, "bytes", value=leaf.hex())
+    name = f"{number}_" + re.sub(r"[^A-Za-z0-9]+", "_", label(path)).strip("_")[-100:]
+    if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            raw = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
+            # `jax.random.key_impl` needs a real array, and this may be only the shape of one.
+            implementation = leaf.dtype._impl.name
+            stored = name if raw.size else None
+            return Entry(path, "key", list(raw.shape), raw.dtype.name, value=implementation, array=stored)
+        if isinstance(leaf.dtype, np.dtype) and leaf.dtype.kind not in "OSUMmT" and not leaf.dtype.names:
+            return Entry(
+                path,
+                "numpy" if isinstance(leaf, np.ndarray | np.generic) else "jax",
+                list(leaf.shape),
+                leaf.dtype.name,
+                weak=bool(getattr(leaf, "weak_type", False)),
+                array=name if math.prod(leaf.shape) else None,
+            )
+    elif callable(leaf):
+        return Entry(path, "function")
+    found = f"an array of {leaf.dtype}" if hasattr(leaf, "dtype") else f"a {type(leaf).__name__}"
+    raise TypeError(
+        f"{label(path)} is {found}, which a checkpoint cannot hold. Leaves can be arrays of numbers, PRNG "
+        "keys, numbers, strings and bytes. Leave it out, convert it, or register its class as a pytree."
+    )

@@ -1,0 +1,80 @@
+"""Device meshes: making one, and finding the one that the user means."""
+
+import math
+import operator
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh
+
+_last: Mesh | None = None
+
+
+def mesh(**axes: int) -> Mesh:
+    """A mesh over the devices of every process.
+
+    The axes are automatic, so plain `jax.jit` code needs no sharding annotations. The last axis
+    varies fastest, which keeps it within a node where it fits.
+
+    Args:
+        **axes: Each axis's size, in order. One may be -1, for all the devices that are left.
+            With none, there is one axis named `data`.
+
+    Example:
+        `jt.mesh(data=-1, model=2)`
+    """
+    global _last
+    sizes = _sizes(axes or {"data": -1}, jax.device_count())
+    _last = _build(sizes)
+    return _last
+
+
+def current_mesh() -> Mesh:
+    """The active mesh, else the last that `mesh` made, else one `data` axis over all devices."""
+    # No public call finds both kinds of active mesh on every supported JAX.
+    from jax._src import mesh as meshes
+
+    legacy = getattr(meshes, "thread_resources", None)
+    for candidate in (meshes.get_concrete_mesh(), legacy and legacy.env.physical_mesh, _last):
+        if isinstance(candidate, Mesh) and not candidate.empty:
+            return candidate
+    return _build({"data": jax.device_count()})
+
+
+def _sizes(axes: dict[str, int], devices: int) -> dict[str, int]:
+    call = "jt.mesh(" + ", ".join(f"{name}={size!r}" for name, size in axes.items()) + ")"
+    for name, size in axes.items():
+        if isinstance(size, bool) or not isinstance(size, int | np.integer) or size == 0 or size < -1:
+            raise ValueError(f"{call}: {name} must be a positive whole number, or -1 for the rest.")
+    sizes = {name: operator.index(size) for name, size in axes.items()}
+    inferred = [name for name, size in sizes.items() if size == -1]
+    if len(inferred) > 1:
+        raise ValueError(f"{call}: only one axis can be -1. Give the others a size.")
+    known = math.prod(size for size in sizes.values() if size != -1)
+    available = f"there are {devices} ({jax.process_count()} process(es) x {jax.local_device_count()})"
+    if inferred and devices % known:
+        raise ValueError(
+            f"{call} needs a multiple of {known} devices, but {available}. "
+            "Change the sizes, or the job's --nodes, --gpu or --devices."
+        )
+    if inferred:
+        sizes[inferred[0]] = devices // known
+    elif known != devices:
+        raise ValueError(
+            f"{call} covers {known} device(s), but {available}. Let one axis take the rest, as in "
+            "data=-1, or change the job's --nodes, --gpu or --devices."
+        )
+    return sizes
+
+
+def _build(sizes: dict[str, int]) -> Mesh:
+    devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+    shape = tuple(sizes.values())
+    one_slice = len({getattr(device, "slice_index", 0) for device in devices}) == 1
+    if devices[0].platform == "tpu" and one_slice:
+        from jax.experimental import mesh_utils
+
+        grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    else:
+        grid = np.array(devices).reshape(shape)
+    return Mesh(grid, tuple(sizes), axis_types=(AxisType.Auto,) * len(shape))

@@ -1,0 +1,62 @@
+"""Which rows of a global batch this process holds, and how they reach its devices."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+
+class Placement:
+    """A batch's layout on a mesh: split along `data`, repeated along every other axis.
+
+    Attributes:
+        ranks: The processes that have a device in the mesh.
+        rows: This process's positions in the global batch, ascending.
+        exclusive: Whether the processes hold equal shares with no row in common.
+    """
+
+    def __init__(self, mesh: Mesh, batch_size: int) -> None:
+        if not isinstance(mesh, Mesh):
+            raise TypeError(f"mesh must be a jax.sharding.Mesh, such as jt.mesh() makes, not {mesh!r}.")
+        if "data" not in mesh.shape:
+            raise ValueError(
+                f"jt.batches splits rows along a mesh axis named 'data', but the mesh has {dict(mesh.shape)}"
+                ". Rename an axis, or add data=1 to give every device the whole batch."
+            )
+        parts = mesh.shape["data"]
+        if batch_size % parts:
+            raise ValueError(
+                f"batch_size is {batch_size}, which does not divide among the {parts} devices along the "
+                f"mesh's 'data' axis. It is the global size: use {nearest_multiples(batch_size, parts)}."
+            )
+        self.batch_size = batch_size
+        self._sharding = NamedSharding(mesh, PartitionSpec("data"))
+        size = batch_size // parts
+        indices = self._sharding.devices_indices_map((batch_size,))
+        starts = {device: index[0].start or 0 for device, index in indices.items()}
+        held: dict[int, set[int]] = {}
+        for device, start in starts.items():
+            held.setdefault(device.process_index, set()).add(start)
+        if jax.process_index() not in held:
+            raise ValueError(f"Rank {jax.process_index()} has no device in the mesh given to jt.batches.")
+        mine = sorted(held[jax.process_index()])
+        self.ranks = sorted(held)
+        self.exclusive = all(len(theirs) * len(held) == parts for theirs in held.values())
+        self.rows = np.concatenate([np.arange(start, start + size) for start in mine])
+        self._pieces = {start: slice(i * size, (i + 1) * size) for i, start in enumerate(mine)}
+
+    def assemble(self, local: Any) -> Any:
+        """Global arrays from a pytree of this process's `rows`. Involves no other process."""
+        return jax.tree.map(self._assemble_leaf, local)
+
+    def _assemble_leaf(self, local: np.ndarray) -> jax.Array:
+        def piece(index: Any) -> np.ndarray:
+            return local[self._pieces[index[0].start or 0]]
+
+        return jax.make_array_from_callback((self.batch_size, *local.shape[1:]), self._sharding, piece)
+
+
+def nearest_multiples(number: int, of: int) -> str:
+    below = number // of * of
+    return f"{below} or {below + of}" if below else str(of)

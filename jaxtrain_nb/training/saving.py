@@ -1,0 +1,204 @@
+"""One run's checkpoints, as all of its ranks write them together."""
+
+import secrets
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import leaves, manifests
+from .agreement import by_rank, gather
+from .context import JobContext
+from .folders import Folder
+from .loading import load_into
+from .manifests import Entry
+
+_WRITE_TIMEOUT_SECONDS = 3600
+# A network file system can take a moment to show one node what another wrote.
+_VISIBILITY_SECONDS = 5.0
+
+
+class Run:
+    """Saves to and restores from one folder. Every rank makes the same calls in the same order."""
+
+    def __init__(self, folder: Folder, job: JobContext | None) -> None:
+        self.folder = folder
+        self._job = job
+        self._leads = jax.process_index() == 0
+        self._checkpointer: Any = None
+        self._pending: threading.Thread | None = None
+        self._failure: BaseException | None = None
+        self._own_step: int | None = None  # The last that this run saved or restored.
+        self._restored_into: list[Entry] | None = None
+        self._warned: set[str] = set()
+        self._is_checked = False
+
+    def restore(self, state: Any) -> tuple[int, Any]:
+        self._restored_into = manifests.describe(leaves.flatten(state))
+        steps = self._meet("jt.restore", None)
+        if not steps:
+            return 0, state
+        with self._busy("restoring a checkpoint"):
+            state = load_into(state, self.folder, steps[-1], host=False)
+        self._own_step = steps[-1]
+        self._emit("checkpoint", step=steps[-1], action="restored")
+        return steps[-1], state
+
+    def save(self, step: int, state: Any, keep: int | None) -> None:
+        """Copy `state` to the host, and write it in the background."""
+        flat = leaves.flatten(state)
+        entries = manifests.describe(flat)
+        steps = self._meet("jt.save", step)
+        if steps and step <= steps[-1]:
+            self._decline(step, steps)
+            return
+        if self._restored_into and (differences := manifests.misfits(entries, self._restored_into)):
+            self._warn_once(
+                "misfit",
+                "jt.save was given a different kind of state than jt.restore, so a restart could not "
+                f"resume from it:\n{differences}",
+            )
+        arrays = {
+            entry.array: _storable(entry, leaf)
+            for entry, (_, leaf) in zip(entries, flat, strict=True)
+            if entry.array is not None
+        }
+        with self._busy("saving a checkpoint"):
+            self._start_writing(step, arrays)
+        self._own_step = step
+        stale = [] if keep is None else [*steps, step][:-keep]
+        self._pending = threading.Thread(
+            target=self._finish, args=(step, entries, stale), name="jaxtrain-checkpoint", daemon=True
+        )
+        self._pending.start()
+
+    def wait(self) -> None:
+        """Block until this rank's part of the last save is done; raise if it failed."""
+        if self._pending is not None and self._pending.is_alive():
+            with self._busy("saving a checkpoint"):
+                self._pending.join()
+        self.raise_failure()
+
+    def raise_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise OSError(
+                f"The checkpoint of step {self._own_step} could not be written to {self.folder}. "
+                f"Earlier ones are intact. The cause: {failure}"
+            ) from failure
+
+    def _meet(self, purpose: str, step: int | None) -> list[int]:
+        """Wait for all ranks, and give each the same list of saved steps."""
+        self.wait()
+        if not self._is_checked:
+            self._check_shared(purpose)
+            self._is_checked = True
+        if self._leads and step is not None:
+            self.folder.remove_leftovers()
+        replies = gather(purpose, [step, self.folder.steps() if self._leads else None])
+        asked = [reply[0] for reply in replies]
+        if len(set(asked)) > 1:
+            raise ValueError(f"The ranks gave jt.save different steps ({by_rank(asked)}). They must agree.")
+        return list(replies[0][1])
+
+    def _check_shared(self, purpose: str) -> None:
+        name, problem = f".jt-probe-{secrets.token_hex(8)}", None
+        if self._leads:
+            try:
+                self.folder.path.mkdir(parents=True, exist_ok=True)
+                (self.folder.path / name).write_text("")
+            except Exception as error:  # Each kind of bucket has its own errors.
+                problem = f"{type(error).__name__}: {error}"
+        name, problem = gather(purpose, [name, problem])[0]
+        if problem:
+            raise OSError(f"Checkpoints cannot be written to {self.folder} ({problem}). Change --storage.")
+        probe = self.folder.path / name
+        deadline = time.monotonic() + _VISIBILITY_SECONDS
+        while not (visible := probe.exists()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        blind = [str(rank) for rank, sees in enumerate(gather(purpose, visible)) if not sees]
+        if self._leads:
+            probe.unlink(missing_ok=True)
+        if blind:
+            raise OSError(
+                f"The ranks do not share {self.folder}: rank {', '.join(blind)} cannot see a file that "
+                "rank 0 wrote there. Point --storage at a bucket, or at a folder on a volume that every "
+                "node mounts (--volume CLAIM:PATH)."
+            )
+
+    def _decline(self, step: int, steps: list[int]) -> None:
+        if step == steps[-1] == self._own_step:
+            return
+        found = f"{self.folder} already holds step {steps[-1]}, so step {step} was not saved."
+        advice = "Count on from the step that jt.restore returns, or use another storage for a new run."
+        is_retry = self._job is not None and self._job.attempt > 0
+        if step not in steps and not is_retry:
+            raise ValueError(f"{found} {advice}")
+        self._warn_once("exists", f"{found} {advice}")
+
+    def _start_writing(self, step: int, arrays: dict[str, Any]) -> None:
+        import orbax.checkpoint as ocp
+
+        if self._checkpointer is None:
+            # With the processes named, Orbax meets at the coordinator and not in device collectives.
+            ranks = ocp.options.MultiprocessingOptions(active_processes=set(range(jax.process_count())))
+            self._checkpointer = ocp.AsyncCheckpointer(
+                ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, multiprocessing_options=ranks),
+                timeout_secs=_WRITE_TIMEOUT_SECONDS,
+                multiprocessing_options=ranks,
+            )
+        # Orbax refuses an empty tree, which a state of only Python values would be.
+        item = arrays or {"nothing": np.zeros(())}
+        self._checkpointer.save(self.folder.step_path(step), args=ocp.args.PyTreeSave(item))
+
+    def _finish(self, step: int, entries: list[Entry], stale: list[int]) -> None:
+        try:
+            self._checkpointer.wait_until_finished()
+            if self._leads:
+                self.folder.commit(step, entries)
+                self._emit("checkpoint", step=step, action="saved")
+        except BaseException as error:
+            self._failure = error
+            return
+        try:
+            for old in stale if self._leads else ():
+                self.folder.remove(old)
+        except Exception as error:
+            self._warn_once("removal", f"An old checkpoint could not be removed: {error}")
+
+    @contextmanager
+    def _busy(self, reason: str) -> Iterator[None]:
+        self._emit("busy", reason=reason)
+        try:
+            yield
+        finally:
+            self._emit("busy", reason=None)
+
+    def _emit(self, kind: str, **data: Any) -> None:
+        if self._job is not None:
+            self._job.emit(kind, **data)
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if self._job is None:
+            warnings.warn(message, stacklevel=4)
+        elif self._leads and topic not in self._warned:
+            self._warned.add(topic)
+            self._job.emit("warning", message=message)
+
+
+def _storable(entry: Entry, leaf: Any) -> Any:
+    if isinstance(leaf, jax.ShapeDtypeStruct | jax.core.Tracer):
+        raise TypeError(
+            f"{leaves.label(entry.path)} has a shape but no values. Call jt.save outside jit, on real arrays."
+        )
+    if entry.kind == "key":
+        leaf = jax.random.key_data(leaf)
+    if isinstance(leaf, jax.Array) and (jax.process_count() == 1 or not leaf.is_fully_addressable):
+        return leaf
+    # Each rank has a copy of its own, and Orbax writes rank 0's.
+    return np.array(leaf)
