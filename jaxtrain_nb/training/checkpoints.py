@@ -31,7 +31,13 @@ class _HasStorage(Protocol):
 
 
 def save(
-    step: int, state: Any, *, every: int = 1, keep: int | None = 3, storage: Location | None = None
+    step: int,
+    state: Any,
+    *,
+    every: int = 1,
+    keep: int | None = 3,
+    wait: bool = False,
+    storage: Location | None = None,
 ) -> None:
     """Write a checkpoint in the background. Every rank must make the same call.
 
@@ -44,6 +50,7 @@ def save(
         state: A pytree of arrays, PRNG keys, Python scalars and NNX objects.
         every: Save only if `step` is a multiple of this. Other calls cost next to nothing.
         keep: How many of the newest checkpoints stay; None for all.
+        wait: Whether to return only once the checkpoint is whole. Outside a job it always waits.
         storage: A folder or bucket URL, in place of the job's `--storage`.
 
     Example:
@@ -61,10 +68,10 @@ def save(
     if runs.job is None and storage is None and any(step <= old for old in run.folder.steps()):
         run = runs.new_scratch()
     run.save(step, state, keep)
-    if stopping or runs.job is None:
+    if wait or stopping or runs.job is None:
         run.wait()
+        gather("jt.save", None)  # Rank 0 commits last, and the others must not end the job before.
     if stopping:
-        gather("jt.save", None)  # No rank may end the job before rank 0 has committed.
         raise context.Preempted
 
 

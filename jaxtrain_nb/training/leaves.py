@@ -30,7 +30,7 @@ def refill(state: Any, leaves: Sequence[Any]) -> Any:
         sys.modules["flax.nnx"].update(old, new)
         return old
 
-    filled = jax.tree.structure(_as_pytree(state)).unflatten(leaves)
+    filled = jax.tree.unflatten(jax.tree.structure(_as_pytree(state)), leaves)
     return jax.tree.map(choose, state, filled, is_leaf=_is_live)
 
 

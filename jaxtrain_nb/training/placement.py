@@ -33,7 +33,7 @@ class Placement:
         self.batch_size = batch_size
         self._sharding = NamedSharding(mesh, PartitionSpec("data"))
         size = batch_size // parts
-        indices = self._sharding.devices_indices_map((batch_size,))
+        indices: Any = self._sharding.devices_indices_map((batch_size,))
         starts = {device: index[0].start or 0 for device, index in indices.items()}
         held: dict[int, set[int]] = {}
         for device, start in starts.items():

@@ -4,6 +4,7 @@ import secrets
 import threading
 import time
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -37,6 +38,7 @@ class Run:
         self._restored_into: list[Entry] | None = None
         self._warned: set[str] = set()
         self._is_checked = False
+        self._is_first_save = True
 
     def restore(self, state: Any) -> tuple[int, Any]:
         self._restored_into = manifests.describe(leaves.flatten(state))
@@ -54,6 +56,9 @@ class Run:
         flat = leaves.flatten(state)
         entries = manifests.describe(flat)
         steps = self._meet("jt.save", step)
+        if self._is_first_save:
+            self._is_first_save = False
+            self._compare_copies(entries, [leaf for _, leaf in flat])
         if steps and step <= steps[-1]:
             self._decline(step, steps)
             return
@@ -131,6 +136,23 @@ class Run:
                 "node mounts (--volume CLAIM:PATH)."
             )
 
+    def _compare_copies(self, entries: list[Entry], values: list[Any]) -> None:
+        """Warn of leaves that each rank holds for itself and that differ, such as its own PRNG key."""
+        if jax.process_count() == 1:
+            return
+        sums = gather("jt.save", [_checksum(*pair) for pair in zip(entries, values, strict=True)])
+        if len({len(theirs) for theirs in sums}) > 1:
+            counts = by_rank(len(theirs) for theirs in sums)
+            raise ValueError(f"The ranks gave jt.save states with different numbers of leaves ({counts}).")
+        differing = [entry for entry, *each in zip(entries, *sums, strict=True) if len(set(each)) > 1]
+        if differing:
+            more = f" and {len(differing) - 1} more" if len(differing) > 1 else ""
+            self._warn_once(
+                "copies",
+                f"The ranks hold different values of {leaves.label(differing[0].path)}{more}. Only rank "
+                "0's is saved, and every rank gets that one back from jt.restore.",
+            )
+
     def _decline(self, step: int, steps: list[int]) -> None:
         if step == steps[-1] == self._own_step:
             return
@@ -189,6 +211,14 @@ class Run:
         elif self._leads and topic not in self._warned:
             self._warned.add(topic)
             self._job.emit("warning", message=message)
+
+
+def _checksum(entry: Entry, leaf: Any) -> int:
+    if entry.array is None:
+        return zlib.crc32(repr(entry.value).encode())
+    if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+        return 0
+    return zlib.crc32(_storable(entry, leaf).tobytes())
 
 
 def _storable(entry: Entry, leaf: Any) -> Any:

@@ -37,7 +37,7 @@ class Columns:
         return bool(rows * sum(column[:1].nbytes for column in self._columns) > _WORTH_A_THREAD_BYTES)
 
     def read(self, rows: np.ndarray | slice) -> Any:
-        return self._structure.unflatten([_take(column, rows) for column in self._columns])
+        return jax.tree.unflatten(self._structure, [_take(column, rows) for column in self._columns])
 
 
 class Records:
@@ -65,7 +65,7 @@ def indexed(data: Any) -> Columns | Records | None:
         raise TypeError("The data is text. Load it first, for example with np.load(path, mmap_mode='r').")
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # A pandas DataFrame indexes by column.
         return Columns({name: data[name] for name in data.columns})
-    if isinstance(data, Mapping) and not isinstance(data, dict):  # Such as an open .npz file.
+    if isinstance(data, Mapping) and jax.tree_util.all_leaves([data]):  # Such as an open .npz file.
         return Columns(dict(data))
     if isinstance(data, list) and not (data and all(map(_is_array, data))):
         return Records(data)
@@ -79,13 +79,15 @@ def indexed(data: Any) -> Columns | Records | None:
 
 def stack(rows: Sequence[Any]) -> Any:
     """A pytree of arrays from rows that are pytrees."""
+    structure: Any
     named, structure = jax.tree.flatten_with_path(rows[0], is_leaf=_is_column)
     try:
         fields = zip(*(structure.flatten_up_to(row) for row in rows), strict=True)
     except ValueError as error:
         raise ValueError(f"Every row of the data needs the same fields. {error}") from None
-    return structure.unflatten(
-        [_stack_field(_name("row", path), field) for (path, _), field in zip(named, fields, strict=True)]
+    return jax.tree.unflatten(
+        structure,
+        [_stack_field(_name("row", path), field) for (path, _), field in zip(named, fields, strict=True)],
     )
 
 
@@ -127,6 +129,8 @@ def _check_dtype(name: str, dtype: np.dtype[Any]) -> None:
 def _column(name: str, leaf: Any) -> Any:
     if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
         raise ValueError(f"{name} is already split across processes. Give jt.batches NumPy arrays.")
+    if hasattr(leaf, "column_names"):
+        raise TypeError(f"{name} is a whole data set. Give jt.batches that one split by itself.")
     in_memory = isinstance(leaf, jax.Array) or hasattr(leaf, "iloc") or not _is_array(leaf)
     if in_memory or not isinstance(leaf.dtype, np.dtype) or leaf.dtype == object:
         leaf = _numbers(name, leaf)

@@ -56,13 +56,14 @@ class Stream:
 
     def _epoch(self, epoch: int) -> Generator[Any, None, None]:
         """This process's share of each batch, for as long as all agree that there is one."""
-        blank = None
+        blank, has_batches = None, False
         with closing(prefetch(self._shares(epoch))) as shares:
-            for step in itertools.count():
+            while True:
                 share = next(shares, None)
                 counts = gather(_PURPOSE, _rows(share), self._placement.ranks)
                 if max(counts) == 0 or (not self._pad and min(counts) < self._share):
                     break
+                has_batches = True
                 if not self._pad:
                     yield share
                     continue
@@ -72,13 +73,13 @@ class Stream:
             if self._is_shard:  # Ray begins the next epoch only once every rank has finished this one.
                 for _ in shares:
                     pass
-        if step == 0 and (not self._pad or epoch > 0):
+        if not has_batches and max(counts) == 0:
+            raise ValueError(f"The data has no rows on any process in epoch {epoch}.")
+        if not has_batches:
             raise ValueError(
                 f"The data gives no batch in epoch {epoch}: each process needs {self._share} rows, and "
                 f"they have {counts}. Use more data, a smaller batch_size or remainder='pad'."
             )
-        if step == 0:
-            raise ValueError("The data has no rows on any process.")
 
     def _shares(self, epoch: int) -> Iterator[Any]:
         """Pytrees of `share` rows each, then one with any that are left."""
