@@ -158,7 +158,7 @@ class Run:
             return
         found = f"{self.folder} already holds step {steps[-1]}, so step {step} was not saved."
         advice = "Count on from the step that jt.restore returns, or use another storage for a new run."
-        is_retry = self._job is not None and self._job.attempt > 0
+        is_retry = self._job is not None and self._job.attempt > 1
         if step not in steps and not is_retry:
             raise ValueError(f"{found} {advice}")
         self._warn_once("exists", f"{found} {advice}")

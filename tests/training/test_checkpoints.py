@@ -26,7 +26,7 @@ def fresh_kernel(monkeypatch):
     context.activate(None)
 
 
-def enter_job(storage, attempt=0):
+def enter_job(storage, attempt=1):
     """Make this process a job's only rank; return its context and the list that it emits to."""
     records = []
     job = context.JobContext(
@@ -181,7 +181,7 @@ def test_steps_that_are_already_there_are_never_overwritten(tmp_path):
     with pytest.raises(ValueError, match="already holds step 5, so step 2 was not saved"):
         jt.save(2, "an earlier step")
 
-    enter_job(tmp_path, attempt=1)
+    enter_job(tmp_path, attempt=2)
     jt.save(2, "a retry that did not restore")
     assert jt.restore("") == (5, "first")
 
