@@ -1,0 +1,66 @@
+"""What was captured, and its layout on disk."""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import SubmitError
+from ..shipping import arrays, program
+
+# A worker keeps a descriptor open for each blob file, so smaller arrays share one.
+_OWN_FILE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Item:
+    """One thing that travels."""
+
+    name: str
+    kind: str
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Capture:
+    """A program that is ready to be written out. Large arrays and files are read by `write`."""
+
+    name: str
+    inventory: list[Item]
+    arguments: dict[str, str]
+    imports: list[str]
+    versions: dict[str, str]
+    _manifest: dict[str, Any] = field(repr=False)
+    _pickle: memoryview = field(repr=False)
+    _blobs: list[Any] = field(repr=False)
+    _files: dict[str, Path] = field(repr=False)
+
+    def write(self, directory: Path) -> None:
+        """Fill an existing, empty bundle directory."""
+        (directory / "files").mkdir(exist_ok=True)
+        for name, origin in self._files.items():
+            target = directory / "files" / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                shutil.copyfile(origin, target)
+                if origin.stat().st_mode & 0o100:
+                    target.chmod(0o755)
+            except OSError as error:
+                raise SubmitError(f"{origin} could not be copied into the job: {error}") from error
+        (directory / "blobs").mkdir(exist_ok=True)
+        places = []
+        for number, blob in enumerate(self._blobs):
+            name = str(number) if blob.nbytes >= _OWN_FILE_BYTES else "small"
+            with (directory / "blobs" / name).open("ab") as file:
+                places.append((name, *arrays.write_blob(file, blob)))
+        (directory / program.VALUES).write_bytes(self._pickle)
+        manifest = {
+            "format": program.FORMAT,
+            "python": self.versions["python"],
+            "versions": self.versions,
+            "name": self.name,
+            "blobs": places,
+            **self._manifest,
+        }
+        (directory / program.MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")

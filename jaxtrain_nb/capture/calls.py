@@ -1,0 +1,74 @@
+"""Captures a function and its arguments, for `jt.submit`."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MappingProxyType
+from typing import Any
+
+from ..errors import SubmitError
+from ..shipping import references, sources
+from . import describing
+from .bundle import Capture
+from .gathering import Gathering
+
+
+def capture_call(
+    fn: Callable[..., Any],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    include: Sequence[str] = (),
+    extras: Mapping[str, Callable[..., Any] | str] = MappingProxyType({}),
+) -> Capture:
+    """Capture `fn(*args, **kwargs)`, with what it uses. Raises `SubmitError`.
+
+    `extras` holds further functions, or their names, that the worker can ask for by key.
+    """
+    if not callable(fn):
+        raise SubmitError(
+            f"The first argument must be a function, not a {type(fn).__name__}. "
+            f"Pass the function without calling it: `jt.submit(train, args=(...))`."
+        )
+    if not isinstance(args, tuple | list):
+        raise SubmitError(
+            f"`args` must be a tuple, not a {type(args).__name__}. For one argument: `args=(x,)`."
+        )
+    kwargs = {} if kwargs is None else kwargs
+    if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
+        raise SubmitError("`kwargs` must be a dict from argument names to values.")
+    inner = _innermost(fn)
+    name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
+    signature = describing.signature_of(fn)
+    shown = describing.bind(name, signature, args, kwargs, '`kwargs={"{}": ...}`')
+
+    shell = sources.running_shell()
+    main = shell.user_global_ns if shell else vars(sys.modules["__main__"])
+    if isinstance(inner, FunctionType) and not references.home_of(inner.__globals__):
+        main = inner.__globals__
+    parameters = signature.parameters.values() if signature else ()
+    labels = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    labels += [f"args[{index}]" for index in range(len(labels), len(args))]
+    values = [("function", name, fn)]
+    values += [(f"arg:{index}", labels[index], value) for index, value in enumerate(args)]
+    values += [(f"kwarg:{key}", key, value) for key, value in kwargs.items()]
+    for key, extra in extras.items():
+        function = main.get(extra) if isinstance(extra, str) else extra
+        if not callable(function):
+            hint = describing.suggestion(extra, main) if isinstance(extra, str) else ""
+            raise SubmitError(
+                f"`{key}` must be a function or the name of one, and {extra!r} is neither.{hint}"
+            )
+        values.append((f"extra:{key}", getattr(function, "__name__", key), function))
+
+    gathering = Gathering(main, shell, values=values)
+    gathering.check_helpers(())
+    return gathering.finish(name, shown, include)
+
+
+def _innermost(fn: Any) -> Any:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    fn = inspect.unwrap(fn)
+    return fn.__func__ if inspect.ismethod(fn) else fn

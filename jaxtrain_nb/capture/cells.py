@@ -1,0 +1,184 @@
+"""What a cell means: its entry point, its refusals, and what it takes from the notebook."""
+
+import ast
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from ..errors import SubmitError
+from ..shipping import sources
+from ..shipping.sources import Source
+from . import describing
+from .bundle import Capture
+from .gathering import Gathering, is_builtin
+from .names import Def, Flow, bound_by, guarded_names
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_IPYTHON_SYNTAX = re.compile(r"\s*([\w.,\s]+=\s*)?[!%]|\s*\?|.*\?\s*$")
+
+
+def capture_cell(
+    source: str,
+    shell: Any,
+    *,
+    entry: str | None = None,
+    arguments: Mapping[str, Any] = _NOTHING,
+    include: Sequence[str] = (),
+    extras: Mapping[str, str] = _NOTHING,
+) -> Capture:
+    """Capture the body of a `%%jaxtrain` cell, with what it uses from `shell`'s notebook.
+
+    `arguments` go to the entry function as keywords. `extras` names further functions, of the cell
+    or the notebook, that the worker can ask for by key. Raises `SubmitError`.
+    """
+    notebook = shell.user_global_ns
+    cell = Source(f"Cell {_execution_count(shell)}", "\n" + source)  # line 1 is the magic's own
+    tree, flags = _parse(cell, shell.compile.flags & sources.LAZY_ANNOTATIONS)
+    if not tree.body and not entry:
+        raise SubmitError("The cell is empty. Put the code to run under the %%jaxtrain line.")
+    flow = Flow(tree, flags)
+    if entry is None and isinstance(tree.body[-1], Def):
+        entry = tree.body[-1].name
+    needs = dict(flow.needs)
+    for option, name in [("--entry", entry), *((f"`{key}`", name) for key, name in extras.items())]:
+        if name is not None:
+            _check_function(option, name, flow, notebook)
+            if name not in flow.bound_at_end:
+                needs.setdefault(name, flow.bound_at_end)
+
+    values = [(f"kwarg:{key}", key, value) for key, value in arguments.items()]
+    gathering = Gathering(notebook, shell, cell, needs, values, flow.bound_at_end, flow.binds - flow.required)
+    gathering.packer.attributes.update(n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute))
+    _check_names(cell, flow, gathering)
+    if entry:
+        signature = _signature(entry, flow, notebook)
+        shown = describing.bind(entry, signature, (), arguments, "`--arg {}=VALUE`")
+    else:
+        _check_something_runs(flow, gathering)
+        if arguments:
+            raise SubmitError(
+                f"--arg {next(iter(arguments))} has no function to go to. "
+                f"End the cell with a `def`, or name a function with --entry."
+            )
+        shown = {}
+    defined = [name for name in extras.values() if name in flow.binds]
+    program = {
+        "cell": cell.name,
+        "entry": entry,
+        "lazy": bool(flags),
+        "extras": dict(extras),
+        "defined": defined,
+    }
+    return gathering.finish(entry or "cell", shown, include, **program)
+
+
+def _execution_count(shell: Any) -> int:
+    # Versions of IPython differ on whether `execution_count` goes up before or after a cell runs.
+    running = getattr(shell.displayhook, "exec_result", None)
+    count: int = getattr(running, "execution_count", None) or shell.execution_count
+    return count
+
+
+def _parse(cell: Source, flags: int) -> tuple[ast.Module, int]:
+    try:
+        # Compiling finds what parsing alone does not, such as `return` outside a function.
+        flags = sources.compile_quietly(cell.text, cell.name, flags).co_flags & sources.LAZY_ANNOTATIONS
+        return sources.parse(cell), flags
+    except SyntaxError as error:
+        lines = sources.split_lines(cell.text)
+        number = min(error.lineno or 2, len(lines))
+        line = lines[number - 1].rstrip()
+        where = f"{cell.name}, line {number}"
+        if _IPYTHON_SYNTAX.match(line):
+            raise SubmitError(
+                f"{where} is IPython syntax, but workers run plain Python:\n    {line.strip()}\n"
+                f"Move it to another cell. In a job, use `subprocess.run` for commands and --pip for packages."
+            ) from None
+        caret = " " * ((error.offset or 1) - 1) + "^"
+        raise SubmitError(
+            f"{type(error).__name__} in {where}: {error.msg}\n    {line}\n    {caret}"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise SubmitError(f"{cell.name} cannot be compiled: {error}") from None
+
+
+def _check_function(option: str, name: str, flow: Flow, notebook: dict[str, Any]) -> None:
+    if name in flow.binds or callable(notebook.get(name)):
+        return
+    if name in notebook:
+        raise SubmitError(
+            f"{option} names `{name}`, which is a {type(notebook[name]).__name__}, not a function."
+        )
+    known = [*flow.binds, *(key for key, value in notebook.items() if callable(value))]
+    defined = ", ".join(node.name for node in flow.tree.body if isinstance(node, Def))
+    hint = describing.suggestion(name, known) or (f" The cell defines: {defined}." if defined else "")
+    raise SubmitError(f"{option} names `{name}`, which neither the cell nor the notebook defines.{hint}")
+
+
+def _check_names(cell: Source, flow: Flow, gathering: Gathering) -> None:
+    mentions = [node for node in ast.walk(flow.tree) if isinstance(node, ast.Name)]
+    guarded = guarded_names(flow.tree)
+    if "*" in flow.binds or (not guarded and any(node.id in ("exec", "globals") for node in mentions)):
+        return  # the cell may define any name
+    for node in sorted(mentions, key=lambda node: (node.lineno, node.col_offset)):
+        name = node.id
+        if name not in flow.needs or name in guarded or is_builtin(name) or name in gathering.packer.writes:
+            continue
+        where = f"{cell.name}, line {node.lineno}"
+        if name == "get_ipython" and name not in flow.binds and not guarded:
+            raise SubmitError(f"{where} uses `get_ipython`, but workers run plain Python.")
+        if name not in gathering.main and (name in flow.required or name not in flow.binds):
+            raise gathering.undefined(name, where, flow.binds)
+    gathering.check_helpers(flow.binds)
+
+
+def _check_something_runs(flow: Flow, gathering: Gathering) -> None:
+    body = flow.tree.body
+    defined = [node for node in body if isinstance(node, Def)]
+    if not defined:
+        return
+    reached = flow.reached
+    if isinstance(body[-1], ast.Expr) and isinstance(body[-1].value, ast.Name):  # `train` for `train()`
+        reached = Flow(ast.Module(body[:-1], []), flow.flags).reached
+    # A notebook function may call one of the cell's, and so may an object whose decorator registered it.
+    used = reached | (gathering.packer.reads - set(flow.needs))
+    objects = {name for node in body if isinstance(node, ast.Assign) for name in bound_by(node)}
+    for node in defined:
+        decorators = {n.id for d in node.decorator_list for n in ast.walk(d) if isinstance(n, ast.Name)}
+        if node.name in used or decorators & objects:
+            return
+    names = list(dict.fromkeys(node.name for node in defined))
+    raise SubmitError(
+        f"The cell defines {', '.join(f'`{name}`' for name in names)} but would run none of them. "
+        f"End the cell with the `def` to run, call one, or choose one with `--entry {names[-1]}`."
+    )
+
+
+def _signature(entry: str, flow: Flow, notebook: dict[str, Any]) -> inspect.Signature | None:
+    """The entry's signature, if it can be known without running the cell."""
+    if entry not in flow.binds:
+        return describing.signature_of(notebook[entry])
+    node = next((node for node in reversed(flow.tree.body) if entry in bound_by(node)), None)
+    if not isinstance(node, Def) or not all(ast.unparse(d).endswith("jit") for d in node.decorator_list):
+        return None
+
+    def default(expr: ast.expr | None) -> Any:
+        if expr is None:
+            return inspect.Parameter.empty
+        if isinstance(expr, ast.Name) and expr.id in notebook and expr.id not in flow.binds:
+            return notebook[expr.id]
+        try:
+            return ast.literal_eval(expr)
+        except (ValueError, TypeError):
+            return describing.Written(ast.unparse(expr))
+
+    spec, make = node.args, inspect.Parameter
+    kinds = [make.POSITIONAL_ONLY] * len(spec.posonlyargs) + [make.POSITIONAL_OR_KEYWORD] * len(spec.args)
+    defaults = [None] * (len(kinds) - len(spec.defaults)) + spec.defaults
+    rows: list[Any] = [*zip([*spec.posonlyargs, *spec.args], kinds, defaults, strict=True)]
+    rows.append((spec.vararg, make.VAR_POSITIONAL, None))
+    rows.extend((arg, make.KEYWORD_ONLY, d) for arg, d in zip(spec.kwonlyargs, spec.kw_defaults, strict=True))
+    rows.append((spec.kwarg, make.VAR_KEYWORD, None))
+    return inspect.Signature([make(arg.arg, kind, default=default(d)) for arg, kind, d in rows if arg])

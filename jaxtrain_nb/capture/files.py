@@ -1,0 +1,192 @@
+"""The user's own modules, and the files that `--include` names."""
+
+import ast
+import functools
+import glob
+import os
+import site
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+
+from ..errors import SubmitError
+from ..shipping import sources
+from .describing import suggestion
+
+_CLUTTER = {"__pycache__", ".git", ".ipynb_checkpoints"}
+_SUFFIXES = (".py", *EXTENSION_SUFFIXES)
+
+
+def imports_in(tree: ast.AST, package: str = "") -> Iterator[str]:
+    """Every module that code may import. `from a import b` gives `a.b` too, which may not be one."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            module = ".".join(filter(None, [parent, node.module]))
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names if alias.name != "*")
+        elif isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant):
+            called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+            name = node.args[0].value
+            if called in ("import_module", "__import__") and isinstance(name, str):
+                yield from [name] if all(part.isidentifier() for part in name.split(".")) else []
+
+
+@functools.lru_cache(maxsize=2048)
+def _imports_of(path: Path, package: str, stamp: tuple[int, int]) -> tuple[str, ...]:
+    try:
+        return tuple(
+            imports_in(sources.compile_quietly(path.read_bytes(), str(path), ast.PyCF_ONLY_AST), package)
+        )
+    except (SyntaxError, ValueError, OSError):
+        return ()  # the worker reports it, with its line, if the job imports it
+
+
+@functools.cache
+def _installation() -> tuple[tuple[str, ...], frozenset[str]]:
+    """The folders of Python and its packages; and those that editable installs put on the path."""
+    sites = [*site.getsitepackages(), site.getusersitepackages()]
+    editable = set()
+    for folder in sites:
+        for file in Path(folder).glob("*.pth"):
+            lines = file.read_text(encoding="utf-8", errors="replace").splitlines()
+            editable.update(os.path.abspath(os.path.join(folder, line)) for line in lines if line)
+    library = os.path.dirname(os.__file__)
+    return tuple(os.path.abspath(folder) + os.sep for folder in (library, *sites)), frozenset(editable)
+
+
+class Files:
+    """Sorts imported modules into those that travel as files and those that must be installed."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        # What travels, by its path in the bundle, and which of that is there as a module.
+        self.files: dict[str, Path] = {}
+        self.modules: set[str] = set()
+        # Folders of the bundle that go on the worker's `sys.path`.
+        self.path = ["."]
+        self.installed: set[str] = set()
+        self._seen: set[str] = set()
+        self._packages: set[Path] = set()
+        self._homes: dict[str, Path | None] = {}
+        self._entries = list(dict.fromkeys([*map(os.path.abspath, sys.path), str(root)]))
+
+    def add_modules(self, names: Iterable[str]) -> None:
+        """Follow imports, through every file that travels."""
+        queue = list(names)
+        while queue:
+            name = queue.pop()
+            if name in self._seen:
+                continue
+            self._seen.add(name)
+            top = name.partition(".")[0]
+            if top not in self._homes:
+                self._homes[top] = self._home(top)
+            if home := self._homes[top]:
+                queue.extend(self._add_module(home, name))
+            elif top not in ("jaxtrain_nb", "__main__", "__future__", "builtins"):
+                self.installed.add(name)
+
+    def _home(self, top: str) -> Path | None:
+        """The folder from which a top-level module is imported, if that is one of the user's own."""
+        if top in ("jaxtrain_nb", "__main__") or top in sys.builtin_module_names:
+            return None
+        loaded = getattr(sys.modules.get(top), "__dict__", {}).get("__file__")
+        if loaded:
+            file = Path(os.path.abspath(loaded))
+            folder = file.parents[1] if file.name.startswith("__init__.") else file.parent
+            return folder if self._is_own(folder) else None
+        namespace = None
+        for entry in self._entries:
+            base = os.path.join(entry, top)
+            if os.path.isfile(f"{base}/__init__.py") or any(os.path.isfile(base + s) for s in _SUFFIXES):
+                return Path(entry) if self._is_own(Path(entry)) else None
+            if os.path.isdir(base):
+                if not self._is_own(Path(entry)):
+                    return None
+                namespace = namespace or Path(entry)
+        return namespace
+
+    def _is_own(self, folder: Path) -> bool:
+        installed, editable = _installation()
+        if f"{folder}{os.sep}".startswith(installed) or {"site-packages", "dist-packages"} & set(
+            folder.parts
+        ):
+            return False
+        if folder.is_relative_to(self._root):
+            return True
+        # Elsewhere, only a folder that the user's own code put on the path, as with sys.path.append("..").
+        preset = {*editable, *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))}
+        return (
+            str(folder) in self._entries and str(folder) not in preset and not any(folder.glob("*.dist-info"))
+        )
+
+    def _add_module(self, home: Path, name: str) -> Iterator[str]:
+        parts = name.split(".")
+        for length in range(1, len(parts) + 1):
+            base = home.joinpath(*parts[:length])
+            if (base / "__init__.py").is_file():
+                if base not in self._packages and not self._packages & set(base.parents):
+                    self._packages.add(base)  # whole, since a package may import its parts by computed names
+                    for file in _files_under(base):
+                        if file.name.endswith(_SUFFIXES):
+                            yield from self._add_code(home, file)
+                return
+            for suffix in _SUFFIXES:
+                if (file := base.with_name(base.name + suffix)).is_file():
+                    yield from self._add_code(home, file)
+                    return
+
+    def _add_code(self, home: Path, file: Path) -> tuple[str, ...]:
+        folder = home.relative_to(self._root) if home.is_relative_to(self._root) else Path()
+        if folder.as_posix() not in self.path:
+            self.path.append(folder.as_posix())
+        name = (folder / file.relative_to(home)).as_posix()
+        self.files[name] = file
+        self.modules.add(name)
+        if file.suffix != ".py":
+            return ()
+        status = file.stat()
+        package = ".".join(file.relative_to(home).parts[:-1])
+        return _imports_of(file, package, (status.st_mtime_ns, status.st_size))
+
+    def include(self, patterns: Sequence[str]) -> None:
+        """Add files, folders and globs, at their paths relative to the working folder."""
+        here = Path.cwd()
+        for pattern in map(os.fspath, patterns):
+            expanded = os.path.expanduser(pattern)
+            matches = [expanded] if os.path.exists(expanded) else sorted(glob.glob(expanded, recursive=True))
+            if not matches:
+                hint = suggestion(
+                    pattern, glob.glob(os.path.join(glob.escape(os.path.dirname(pattern)), "*"))
+                )
+                raise SubmitError(f"--include {pattern} matches nothing in {here}.{hint}")
+            for match in matches:
+                path = Path(os.path.abspath(match))
+                if not path.is_relative_to(here):
+                    raise SubmitError(
+                        f"--include {pattern} is outside {here}, so the job could not find it by the same "
+                        f"relative path. Copy it or link it into that folder, and include that."
+                    )
+                if not path.is_dir() and not path.is_file():
+                    raise SubmitError(f"--include {pattern}: {match} is neither a file nor a folder.")
+                for file in _files_under(path) if path.is_dir() else [path]:
+                    self.files[file.relative_to(here).as_posix()] = file
+
+
+def _files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:  # a link to one of its own parents
+        return
+    try:
+        children = sorted(folder.iterdir())
+    except OSError as error:
+        raise SubmitError(f"{folder} cannot be read: {error.strerror}.") from error
+    for path in children:
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.name not in _CLUTTER and not (path / "pyvenv.cfg").exists():
+            yield from _files_under(path, above | {real})

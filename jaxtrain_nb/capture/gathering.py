@@ -1,0 +1,192 @@
+"""Packs the values that a program needs, and collects the files and libraries behind them."""
+
+import builtins
+import dis
+import io
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from ..errors import SubmitError
+from ..shipping import arrays, sources
+from ..shipping.packing import CannotPack, Packer
+from . import describing, libraries
+from .bundle import Capture, Item
+from .files import Files, imports_in
+
+# A worker has these although Python's `builtins` may not.
+PROVIDED = {
+    "display",
+    "exit",
+    "quit",
+    "__file__",
+    "__builtins__",
+    "__annotations__",
+    "__conditional_annotations__",
+}
+# Settings that change what a program computes, with JAX's defaults.
+_JAX_SETTINGS = {
+    "jax_enable_x64": False,
+    "jax_default_matmul_precision": None,
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_threefry_partitionable": True,
+    "jax_numpy_rank_promotion": "allow",
+    "jax_numpy_dtype_promotion": "standard",
+}
+
+
+def is_builtin(name: str) -> bool:
+    return name in PROVIDED or (hasattr(builtins, name) and name not in ("get_ipython", "__IPYTHON__"))
+
+
+@dataclass
+class Gathering:
+    """The parts of one program."""
+
+    main: dict[str, Any]
+    shell: Any
+    cell: sources.Source | None = None
+    # The globals that the program reads, each with the names that it has bound itself by then.
+    needs: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # Values that are not globals: their key in `Program`, a name for people, and the value.
+    values: Sequence[tuple[str, str, Any]] = ()
+    bound_at_end: frozenset[str] = frozenset()
+    # Globals that the program may well bind before reading. If one cannot travel, it stays.
+    optional: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        left_out: set[str] = set()
+        while True:
+            try:
+                self._pack(left_out)
+                return
+            except CannotPack as error:
+                if error.label not in self.optional or error.label in left_out:
+                    raise SubmitError(f"{error} {_advice(error.culprit)}") from None
+                left_out.add(error.label)
+
+    def _pack(self, left_out: set[str]) -> None:
+        packer = self.packer = Packer(self.main, sources.Finder(self.shell))
+        self._order: list[tuple[str | None, str]] = []
+        self._items: list[Item] = []
+        if self.cell:
+            packer.use_source(self.cell, None)
+        for name, bound in sorted(self.needs.items(), key=lambda need: len(need[1])):
+            packer.skip = bound | left_out
+            packer.want(self.main, name)
+            self._pack_pending()
+        packer.skip = self.bound_at_end | left_out
+        for key, name, value in self.values:
+            self._record(key, name, value, packer.pack(name, value))
+            self._pack_pending()
+
+    def _pack_pending(self) -> None:
+        for namespace, name in self.packer.pending():
+            self._record(None, name, namespace[name], self.packer.pack_global(namespace, name))
+
+    def _record(self, key: str | None, name: str, value: Any, size: int) -> None:
+        self._order.append((key, name))
+        kind = describing.kind_of(value)
+        if key is not None or not any(item.name == name and item.kind == kind for item in self._items):
+            self._items.append(Item(name, kind, 0 if kind == "import" else size))
+
+    def check_helpers(self, bound: Collection[str]) -> None:
+        """Refuse a function that is sure to meet an undefined name whenever it is called."""
+        for function in self.packer.functions:
+            if function.__globals__ is self.main and "." not in function.__code__.co_qualname:
+                for name in _read_unconditionally(function):
+                    if not (
+                        name in self.main or name in bound or name in self.packer.writes or is_builtin(name)
+                    ):
+                        raise self.undefined(name, f"{function.__name__}()", bound)
+
+    def undefined(self, name: str, where: str, bound: Collection[str] = ()) -> SubmitError:
+        hint = describing.suggestion(name, {*self.main, *bound, *dir(builtins)} - {name})
+        advice = (
+            " Define or import it first." if self.shell is None else " Run the cell that defines it first."
+        )
+        return SubmitError(f"{where} uses `{name}`, which is not defined.{hint or advice}")
+
+    def finish(self, name: str, arguments: dict[str, str], include: Sequence[str], **program: Any) -> Capture:
+        """Add the files and the versions. `program` holds the manifest's entries for `Program`."""
+        manifest = self.packer.manifest()
+        script = self.main.get("__file__") if self.shell is None else None
+        files = Files(_root(script))
+        modules = {*self.packer.modules, *manifest["submodules"]}
+        for filename, text in manifest["sources"].items():
+            modules.update(imports_in(sources.parse(sources.Source(filename, text))))
+        files.add_modules(modules)
+        files.include([include] if isinstance(include, str) else include)
+        versions, providers = libraries.identify(files.installed)
+        items = [
+            Item(path, "module" if path in files.modules else "file", origin.stat().st_size)
+            for path, origin in sorted(files.files.items())
+        ]
+        manifest |= {"cell": None, "entry": None, "lazy": False, "extras": {}, "defined": [], **program}
+        manifest |= {
+            "values": self._order,
+            "path": files.path,
+            "file": Path(script or "cell.py").name if "__file__" in self.packer.reads else None,
+            "providers": providers,
+            "jax_config": _jax_settings(),
+        }
+        imports = sorted(_real_modules(files.installed))
+        stream = self.packer.stream.getbuffer()
+        return Capture(
+            name,
+            self._items + items,
+            arguments,
+            imports,
+            versions,
+            manifest,
+            stream,
+            self.packer.blobs,
+            files.files,
+        )
+
+
+def _root(script: str | None) -> Path:
+    """The folder whose layout the bundle's `files/` repeats."""
+    here = Path.cwd()
+    folder = Path(script).absolute().parent if script else here
+    return here if folder.is_relative_to(here) else folder
+
+
+def _real_modules(names: Iterable[str]) -> Iterable[str]:
+    """Leave out the `a.b` of `from a import b` where `b` is known not to be a module."""
+    for name in names:
+        parent, _, last = name.rpartition(".")
+        if name in sys.modules or not parent:
+            yield name
+        elif (package := sys.modules.get(parent)) is None:
+            yield from [name] if last.islower() else []
+        elif hasattr(package, "__path__") and last not in vars(package):
+            yield name
+
+
+def _read_unconditionally(function: FunctionType) -> Iterable[str]:
+    code = function.__code__
+    if code.co_exceptiontable or {"globals", "exec"} & set(code.co_names):
+        return
+    for instruction in dis.get_instructions(code):
+        if "JUMP" in instruction.opname:
+            return
+        if instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval
+
+
+def _jax_settings() -> dict[str, Any]:
+    values = getattr(getattr(sys.modules.get("jax"), "config", None), "values", {})
+    current = {name: getattr(values[name], "value", values[name]) for name in _JAX_SETTINGS if name in values}
+    return {name: value for name, value in current.items() if value != _JAX_SETTINGS[name]}
+
+
+def _advice(culprit: Any) -> str:
+    if arrays.is_placement(culprit):
+        return "The job has other devices: make meshes and shardings inside it, with `jt.mesh()` or `jax.make_mesh`."
+    if isinstance(culprit, io.IOBase):
+        return "Open the file inside the job, and send it along with --include."
+    return "" if arrays.is_jax(culprit) else "Create it inside the job instead."

@@ -1,0 +1,155 @@
+"""NumPy and JAX arrays. Large ones stay out of the pickle, and are written from where they lie."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING, Any
+
+from . import unpacking
+from .recipes import Reduction, Refusal
+
+if TYPE_CHECKING:
+    from .packing import Packer
+
+_INLINE_BYTES = 64 << 10
+_CHUNK_BYTES = 8 << 20
+ALIGNMENT = 64
+
+
+def is_numpy(obj: Any) -> bool:
+    """Whether this is a NumPy array that is nothing but its bytes."""
+    np = sys.modules.get("numpy")
+    return np is not None and type(obj) in (np.ndarray, np.memmap) and not obj.dtype.hasobject
+
+
+def is_jax(obj: Any) -> bool:
+    # By name, since `isinstance(obj, jax.Array)` is slow and this is asked of every object.
+    return type(obj).__name__ in ("ArrayImpl", "PRNGKeyArray") and type(obj).__module__.startswith("jax")
+
+
+def reduce_numpy(packer: "Packer", array: Any) -> Reduction:
+    transposed = array.flags.f_contiguous and not array.flags.c_contiguous
+    stored = array.T if transposed else array
+    data = bytearray(stored.tobytes()) if array.nbytes < _INLINE_BYTES else packer.add_blob(stored)
+    if array.dtype.type.__module__ != "numpy":
+        packer.note_module(array.dtype.type.__module__)
+    return _numpy_array, (data, array.dtype, stored.shape, transposed)
+
+
+def _numpy_array(data: bytearray | int, dtype: Any, shape: tuple[int, ...], transposed: bool) -> Any:
+    import numpy as np
+
+    buffer = unpacking.current.get().blob(data) if isinstance(data, int) else data
+    array = np.ndarray(shape, dtype, buffer)
+    return array.T if transposed else array
+
+
+def reduce_jax(packer: "Packer", array: Any) -> Reduction:
+    import jax
+
+    packer.note_module("jax")
+    if array.is_deleted():
+        raise Refusal("it was deleted, or donated to a jitted function. Use the array that the call returned")
+    if type(array).__name__ == "PRNGKeyArray":
+        data = packer.on_host(jax.random.key_data(array), array)
+        return _key_array, (data, str(jax.random.key_impl(array)))
+    return _jax_array, (packer.on_host(array, array), array.weak_type)
+
+
+def _jax_array(host: Any, weak: bool) -> Any:
+    if unpacking.current.get().homeward:
+        return host
+    import jax
+
+    # No device is named, so the array is uncommitted and can join a computation on any mesh.
+    if weak and host.ndim == 0:
+        return jax.numpy.asarray(host.item())
+    array = jax.device_put(host)
+    if weak:
+        with contextlib.suppress(AttributeError):  # there is no public way to ask for a weak type
+            array.aval = array.aval.update(weak_type=True)
+    return array
+
+
+def _key_array(data: Any, impl: str) -> Any:
+    import jax
+
+    device = None
+    if unpacking.current.get().homeward:
+        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+            device = jax.local_devices(backend="cpu")[0]
+    with jax.default_device(device):
+        return jax.random.wrap_key_data(jax.numpy.asarray(data), impl=impl)
+
+
+def to_host(array: Any) -> Any:
+    """A JAX array that this process holds whole, as NumPy. On the CPU that is not a copy."""
+    import numpy as np
+
+    return np.asarray(array)
+
+
+def reduce_jitted(function: Any) -> Reduction | None:
+    """A `jax.jit` function as a new call of `jax.jit`, which any version of JAX understands."""
+    import jax
+
+    info = getattr(function, "_jit_info", None)
+    if info is None:
+        return None
+    options = {}
+    for name in (
+        "static_argnums",
+        "static_argnames",
+        "donate_argnums",
+        "donate_argnames",
+        "keep_unused",
+        "backend",
+    ):
+        if value := getattr(info, name, None):
+            options[name] = value
+    if compiler_options := getattr(info, "compiler_options_kvs", None):
+        options["compiler_options"] = dict(compiler_options)
+    for name in "in_shardings", "out_shardings":
+        leaves = getattr(info, f"{name}_leaves")
+        leaves = [None if type(leaf).__name__ == "UnspecifiedValue" else leaf for leaf in leaves]
+        if any(leaf is not None for leaf in leaves):
+            options[name] = jax.tree.unflatten(getattr(info, f"{name}_treedef"), leaves)
+    return _jitted, (function._fun, options)
+
+
+def _jitted(function: Any, options: dict[str, Any]) -> Any:
+    import jax
+
+    return jax.jit(function, **options)
+
+
+def is_placement(obj: Any) -> bool:
+    """Whether this names the devices of this process."""
+    jax = sys.modules.get("jax")
+    if jax is None or not (type(obj).__module__ or "").startswith("jax"):
+        return False
+    if isinstance(obj, jax.sharding.NamedSharding):
+        obj = obj.mesh
+    return isinstance(obj, jax.Device | jax.sharding.Mesh | jax.sharding.Sharding)
+
+
+def write_blob(file: IO[bytes], array: Any) -> tuple[int, int]:
+    """Append an array's bytes in C order. Returns their offset and size."""
+    file.write(bytes(-file.tell() % ALIGNMENT))
+    offset = file.tell()
+    for chunk in _chunks(array):
+        file.write(chunk)
+    return offset, array.nbytes
+
+
+def _chunks(array: Any) -> Iterator[Any]:
+    import numpy as np
+
+    if array.flags.c_contiguous or array.nbytes <= _CHUNK_BYTES or array.size == 1:
+        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    elif len(array) == 1:
+        yield from _chunks(array[0])
+    else:
+        rows = max(1, _CHUNK_BYTES * len(array) // array.nbytes)
+        for start in range(0, len(array), rows):
+            yield from _chunks(array[start : start + rows])

@@ -1,0 +1,298 @@
+"""Pickles values, with the code and the globals that they use, for another Python to load."""
+
+import copyreg
+import functools
+import io
+import pickle
+import sys
+import types
+import typing
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+
+from . import arrays, classes, functions, paths, references, sources, unpacking
+from .recipes import Call, Later, Refusal, is_plain
+
+_HEAP_TYPE = 1 << 9
+_LRU_CACHE = type(functools.cache(len))
+# A namespace's own names, which the other side sets for itself.
+_MODULE_NAMES = {"__name__", "__builtins__", "__doc__", "__spec__", "__loader__", "__package__", "__file__"}
+
+
+class CannotPack(Exception):
+    """A value cannot travel. `where` is the path to the part of it, `culprit`, that is at fault."""
+
+    def __init__(self, label: str, where: str, culprit: Any, reason: str) -> None:
+        kind = type(culprit)
+        name = kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+        super().__init__(f"`{where}` ({name}) cannot travel: {reason.rstrip('.')}.")
+        self.label = label
+        self.culprit = culprit
+
+
+class Packer(pickle.Pickler):
+    """Packs values one after another into one stream, so that what they share stays shared.
+
+    Functions from `main` find their globals in the receiver's counterpart of it. After `pack`,
+    `pending()` yields the globals that are still to be packed.
+    """
+
+    # cloudpickle knows how to pickle properties, methods, loggers and many more.
+    dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table)  # type: ignore[assignment]
+
+    def __init__(self, main: dict[str, Any], finder: sources.Finder) -> None:
+        self.stream = io.BytesIO()
+        super().__init__(self.stream, protocol=5)
+        self.main = main
+        self.finder = finder
+        self.blobs: list[Any] = []
+        # Modules that the receiver will import, and attribute names that the packed code mentions.
+        self.modules: set[str] = set()
+        self.attributes: set[str] = set()
+        # Names in `main` to leave behind; those that packed code reads, and assigns.
+        self.skip: frozenset[str] = frozenset()
+        self.reads: set[str] = set()
+        self.writes: set[str] = set()
+        self.functions: list[types.FunctionType] = []
+        self.aliases: dict[int, tuple[str, str]] = {}
+        self._module_values: set[str] = set()
+        self._sources: dict[str, sources.Source] = {}
+        self._lines: dict[str, set[int]] = {}
+        self._stand_ins: dict[int, tuple[Any, Call]] = {id(main): (main, Call(unpacking.main_namespace))}
+        self._wanted: set[tuple[int, str]] = set()
+        self._pending: deque[tuple[dict[str, Any], str]] = deque()
+        self._open_classes: set[int] = set()
+        self._waiting: list[Call] = []
+        self._early: list[tuple[str, Any]] = []
+        self._latest: Any = None
+
+    def pack(self, label: str, value: Any, wrap: Callable[[Any], Any] = lambda value: value) -> int:
+        """Add a value, and return how many bytes it added. `label` names it in errors."""
+        position, blobs = self.stream.tell(), len(self.blobs)
+        self._latest, self._early = value, []
+        try:
+            self.dump(wrap(value))
+        except Exception as error:
+            culprit, where = self._latest, label
+            for name, root in [(label, value), *self._early]:
+                if (path := paths.path_to(culprit, root)) or root is culprit:
+                    label, where = name, name + path
+                    break
+            reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            raise CannotPack(label, where, culprit, reason or type(error).__name__) from error
+        return self.stream.tell() - position + sum(blob.nbytes for blob in self.blobs[blobs:])
+
+    def pack_global(self, namespace: dict[str, Any], name: str) -> int:
+        """Add a global. Loading it assigns it."""
+        return self.pack(name, namespace[name], lambda value: self._binding(namespace, name))
+
+    def pending(self) -> Iterator[tuple[dict[str, Any], str]]:
+        while self._pending:
+            yield self._pending.popleft()
+
+    def manifest(self) -> dict[str, Any]:
+        """What an `Unpacker` needs besides the stream and the blobs, as JSON."""
+        texts = {
+            name: sources.trim(source, self._lines[name]) if name in self._lines else source.text
+            for name, source in self._sources.items()
+        }
+        return {"sources": texts, "submodules": self.submodules()}
+
+    def submodules(self) -> list[str]:
+        """Modules that the code may reach as attributes, as `a.b` after an earlier `import a.b`."""
+        found, parents = set(), list(self._module_values)
+        while parents:
+            parent = parents.pop()
+            for name in (f"{parent}.{attribute}" for attribute in self.attributes):
+                if name in sys.modules and name not in found:
+                    found.add(name)
+                    parents.append(name)
+        return sorted(found)
+
+    # What reducers call.
+
+    def want(self, namespace: dict[str, Any], name: str) -> bool:
+        """Queue a global for packing. False if it stays behind or is queued already."""
+        if namespace is self.main:
+            self.reads.add(name)
+        key = (id(namespace), name)
+        if (
+            name not in namespace
+            or name in _MODULE_NAMES
+            or key in self._wanted
+            or self.stays(namespace, name)
+        ):
+            return False
+        self._wanted.add(key)
+        self._pending.append((namespace, name))
+        return True
+
+    def stays(self, namespace: dict[str, Any], name: str) -> bool:
+        if name in ("open", "exit", "quit", "get_ipython", "display"):  # IPython's stand-ins for built-ins
+            value = namespace[name]
+            origin = getattr(value, "__globals__", {}).get("__name__") or getattr(value, "__module__", "")
+            if str(origin).startswith(("IPython.", "ipykernel.")):
+                return True
+        return namespace is self.main and name in self.skip
+
+    def want_globals(self, function: types.FunctionType) -> list[Any]:
+        self.functions.append(function)
+        return self.want_code(function.__code__, function.__globals__)
+
+    def want_code(self, code: types.CodeType, namespace: dict[str, Any]) -> list[Any]:
+        """Queue the globals that code reads, and return assignments for those that should go at once.
+
+        Loading can run the user's code (`__setstate__`, `__hash__`, a method's decorator), so the
+        modules, constants, functions and classes that it reads should be there by then.
+        """
+        reads, writes = functions.global_names(code)
+        self.writes.update(writes)
+        self.attributes.update(name for part in sources.nested_code(code) for name in part.co_names)
+        bindings: list[Any] = []
+        for name in reads:
+            if not self.want(namespace, name):
+                continue
+            value = namespace[name]
+            if isinstance(value, type):
+                self._waiting.append(self._binding(namespace, name))
+            elif isinstance(value, types.ModuleType) or is_plain(value) or (isinstance(value, types.FunctionType) and self._open_classes):
+                bindings.append(self._binding(namespace, name))
+            self._early.append((name, value))
+        return bindings
+
+    def open_class(self, cls: type) -> None:
+        self._open_classes.add(id(cls))
+
+    def close_class(self, cls: type) -> list[Call]:
+        """Assignments of the classes that were held back: one may derive from the unfinished `cls`."""
+        self._open_classes.discard(id(cls))
+        if self._open_classes:
+            return []
+        waiting, self._waiting = self._waiting, []
+        return waiting
+
+    def namespace(self, namespace: dict[str, Any]) -> Call:
+        return self._stand_ins.setdefault(id(namespace), (namespace, Call(unpacking.new_namespace)))[1]
+
+    def cell(self, cell: types.CellType) -> Call:
+        return self._stand_ins.setdefault(id(cell), (cell, Call(functions.new_cell)))[1]
+
+    def use_source(self, source: sources.Source, line: int | None) -> str:
+        """Send the statement around a line, or else the whole text. Returns its name on arrival."""
+        name = sources.unused_name(source.name, source.text, self._sources)
+        if line is not None and (name in self._lines or name not in self._sources):
+            self._lines.setdefault(name, set()).add(line)
+        self._sources[name] = source
+        return name
+
+    def note_module(self, name: str) -> str:
+        self.modules.add(name)
+        return name
+
+    def add_blob(self, array: Any) -> int:
+        self.blobs.append(array)
+        return len(self.blobs) - 1
+
+    def on_host(self, data: Any, owner: Any) -> Any:
+        """What stands for the JAX array `data`, which is `owner` or that key's contents."""
+        if not data.is_fully_addressable:
+            raise Refusal("parts of it are on other processes")
+        return arrays.to_host(data)
+
+    def _binding(self, namespace: dict[str, Any], name: str) -> Call:
+        return Call(unpacking.bind, self.namespace(namespace), name, namespace[name])
+
+    # What pickle calls, for everything but the simplest built-in types.
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind in (Call, Later):
+            return NotImplemented
+        if kind is types.FunctionType or issubclass(kind, type):
+            if name := references.name_of(obj):
+                self.note_module(name[0])
+                if name[1] == obj.__qualname__:
+                    return NotImplemented
+                return references.resolve, name
+            return functions.reduce_function(self, obj) if kind is types.FunctionType else self._class(obj)
+        self._latest = obj
+        if id(obj) in self.aliases:
+            return references.resolve, self.aliases[id(obj)]
+        if arrays.is_numpy(obj):
+            return arrays.reduce_numpy(self, obj)
+        if arrays.is_jax(obj):
+            return arrays.reduce_jax(self, obj)
+        if kind is types.CodeType:
+            return functions.reduce_code(self, obj)
+        if issubclass(kind, types.ModuleType):
+            return self._module(obj)
+        if callable(obj) and kind is not types.MethodType and (name := _exported_name(obj)):
+            return references.resolve, (self.note_module(name[0]), name[1])
+        return _reduce_special(obj)
+
+    def _class(self, cls: type) -> Any:
+        if type(cls) in copyreg.dispatch_table:  # type: ignore[attr-defined]
+            return NotImplemented
+        module = sys.modules.get(cls.__module__)
+        if not cls.__flags__ & _HEAP_TYPE:
+            name = references.alias_of(cls, types)
+            return (references.resolve, name) if name else NotImplemented
+        if module and references.is_importable(module):
+            newer = references.lookup(module, cls.__qualname__)  # there is one if the module was reloaded
+            reloaded = (
+                isinstance(newer, type) and newer.__module__ == cls.__module__ and newer not in cls.__mro__
+            )
+            name = (cls.__module__, cls.__qualname__) if reloaded else references.alias_of(cls, module)
+            if name:
+                return references.resolve, (self.note_module(name[0]), name[1])
+        return classes.reduce_class(self, cls)
+
+    def _module(self, module: types.ModuleType) -> Any:
+        if vars(module) is self.main:
+            return unpacking.main_module, ()
+        if sys.modules.get(module.__name__) is not module and not getattr(module, "__spec__", None):
+            raise Refusal(
+                "it is a module that was made at run time. Put its code in a file beside the notebook"
+            )
+        self._module_values.add(self.note_module(module.__name__))
+        return unpacking.import_module, (module.__name__,)
+
+
+def _exported_name(obj: Any) -> tuple[str, str] | None:
+    """The name of a library's callable object, such as `jax.nn.relu`."""
+    try:
+        return None if isinstance(obj, types.BuiltinFunctionType) else references.name_of(obj)
+    except Exception:  # its own __getattr__ may raise anything
+        return None
+
+
+def _reduce_special(obj: Any) -> Any:
+    """Objects that pickle would refuse needlessly, accept wrongly, or look for in `__main__`."""
+    kind = type(obj)
+    if kind.__name__ == "PjitFunction":
+        return arrays.reduce_jitted(obj) or NotImplemented
+    if kind is _LRU_CACHE:
+        return _cached, (obj.__wrapped__, obj.cache_parameters())
+    if kind is functools.cached_property:
+        return kind, (obj.func,), {"attrname": obj.attrname}
+    if kind is typing.ForwardRef:
+        return kind, (obj.__forward_arg__,)
+    if kind is typing.NewType:
+        return kind, (obj.__name__, obj.__supertype__)
+    if kind.__name__ == "TypeAliasType" and obj.__module__ == "__main__":
+        return typing.ForwardRef, (obj.__name__,)
+    if arrays.is_placement(obj):
+        raise Refusal("it names devices of the process that made it")
+    if issubclass(kind, io.IOBase) and not issubclass(kind, io.StringIO | io.BytesIO):
+        for name in "stdout", "stderr":
+            if obj is getattr(sys, name) or obj is getattr(sys, f"__{name}__"):
+                return references.resolve, ("sys", name)
+        raise Refusal("a file object belongs to the process that opened it")
+    return NotImplemented
+
+
+def _cached(function: Any, options: dict[str, Any]) -> Any:
+    return functools.lru_cache(**options)(function)
