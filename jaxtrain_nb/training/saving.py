@@ -6,6 +6,7 @@ import time
 import warnings
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -176,7 +177,11 @@ class Run:
             )
         # Orbax refuses an empty tree, which a state of only Python values would be.
         item = arrays or {"nothing": np.zeros(())}
-        self._checkpointer.save(self.folder.step_path(step), args=ocp.args.PyTreeSave(item))
+        # Another thread has neither the user's active mesh, under which older Orbax cannot slice a
+        # shard, nor the kernel's running event loop.
+        with ThreadPoolExecutor(1) as elsewhere:
+            path = self.folder.step_path(step)
+            elsewhere.submit(self._checkpointer.save, path, args=ocp.args.PyTreeSave(item)).result()
 
     def _finish(self, step: int, entries: list[Entry], stale: list[int]) -> None:
         try:

@@ -8,6 +8,8 @@ import numpy as np
 
 # Below this a batch is copied out of memory sooner than a thread could hand it over.
 _WORTH_A_THREAD_BYTES = 4 << 20
+# `[x, y]` is plainly two columns. A long list of arrays is more likely to be rows.
+_FEW_COLUMNS = 8
 
 
 class Columns:
@@ -69,6 +71,11 @@ def indexed(data: Any) -> Columns | Records | None:
         return Columns(dict(data))
     if isinstance(data, list) and not (data and all(map(_is_array, data))):
         return Records(data)
+    if isinstance(data, list) and len(data) > _FEW_COLUMNS and data[0].shape:
+        raise ValueError(
+            f"The data is a list of {len(data)} arrays, which could be its rows or its columns. "
+            "Pass np.stack(data) if they are rows, or tuple(data) if they are columns."
+        )
     if _is_array(data) or not jax.tree_util.all_leaves([data]):
         return Columns(data)
     # A Hugging Face stream has a `__getitem__` too, for columns, but no length.

@@ -185,6 +185,7 @@ def test_a_shard_is_asked_for_a_new_shuffle_each_epoch():
         ([{"text": "a"}] * 10, {}, r"row\['text'\] holds text"),
         ([{"x": [1]}, {"x": [1, 2]}] * 2, {}, r"row\['x'\] has shape \(1,\) in one row and \(2,\)"),
         ([{"x": 1}, {"y": 1}] * 2, {}, "needs the same fields"),
+        (list(X), {}, "could be its rows or its columns"),
         ({}, {}, "holds no arrays"),
         (Y[:0], {}, "has no rows"),
         (Y[:3], {"epochs": None}, "3 rows, fewer than one batch of 4"),

@@ -113,7 +113,7 @@ def test_nnx_objects_are_restored_in_place_and_match_their_state(tmp_path):
     assert signature(tuple(map(nnx.state, abstract))) == expected
 
     _, state = jt.load_checkpoint(tmp_path, {"both": build(4)})
-    kernel = state["both"][0].first.kernel.get_value()
+    (kernel,) = jax.tree.leaves(state["both"][0].first.kernel)
     assert type(kernel) is np.ndarray
     np.testing.assert_array_equal(kernel, model.first.kernel[...])
 
@@ -199,6 +199,8 @@ def test_calling_a_function_again_in_the_notebook_starts_afresh_unless_it_names_
         return start
 
     assert [asyncio.run(train()) for _ in range(2)] == [0, 0]
+    assert [asyncio.run(train(storage=tmp_path)) for _ in range(2)] == [0, 1]
+    shutil.rmtree(tmp_path)
     assert [asyncio.run(train(storage=tmp_path)) for _ in range(2)] == [0, 1]
 
 
