@@ -1,0 +1,33 @@
+"""Keeps secrets out of records. This module travels to the workers."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
+# Shorter values ("1", "true") would mask ordinary text.
+_SHORTEST = 8
+
+
+def without_credentials(text: str) -> str:
+    """Mask the user and password in any URL."""
+    return re.sub(r"(?<=://)[^/@\s]+@", "***@", text)
+
+
+class Mask:
+    """Replaces the values of environment variables that are named like secrets."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        found = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
+        self._secrets = sorted((value for value in found if len(value) >= _SHORTEST), key=len, reverse=True)
+
+    def apply(self, value: Any) -> Any:
+        if isinstance(value, str):
+            for secret in self._secrets:
+                value = value.replace(secret, "***")
+        return value
+
+    def undecided(self, text: str) -> int:
+        """How many characters at the end of `text` could be the start of a secret."""
+        lengths = (n for secret in self._secrets for n in range(1, len(secret)) if text.endswith(secret[:n]))
+        return max(lengths, default=0)

@@ -1,0 +1,94 @@
+"""A metric's history in bounded memory. Thinning keeps each stretch's extremes and its NaNs."""
+
+import math
+from dataclasses import dataclass, replace
+
+
+@dataclass(slots=True)
+class Bucket:
+    """The points of a stretch of steps. `count` are finite; `bad` are NaN or infinite."""
+
+    first_step: int
+    last_step: int
+    count: int = 0
+    total: float = 0.0
+    low: float = math.inf
+    low_step: int = 0
+    high: float = -math.inf
+    high_step: int = 0
+    bad: int = 0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count if self.count else math.nan
+
+    def absorb(self, other: "Bucket") -> None:
+        self.first_step = min(self.first_step, other.first_step)
+        self.last_step = max(self.last_step, other.last_step)
+        self.count += other.count
+        self.total += other.total
+        self.bad += other.bad
+        if other.low < self.low:
+            self.low, self.low_step = other.low, other.low_step
+        if other.high > self.high:
+            self.high, self.high_step = other.high, other.high_step
+
+
+class Series:
+    """At most `capacity` buckets, keyed by `step >> shift`, so that different series line up."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.shift = 0
+        self.buckets: dict[int, Bucket] = {}
+        self.last_step = 0
+        self.last_value = math.nan
+
+    def add(self, step: int, value: float) -> None:
+        self.last_step, self.last_value = step, value
+        bucket = self.buckets.get(step >> self.shift)
+        if bucket is None:
+            bucket = self.buckets[step >> self.shift] = Bucket(step, step)
+        elif step > bucket.last_step:
+            bucket.last_step = step
+        elif step < bucket.first_step:
+            bucket.first_step = step
+        if math.isfinite(value):
+            bucket.count += 1
+            bucket.total += value
+            if value < bucket.low:
+                bucket.low, bucket.low_step = value, step
+            if value > bucket.high:
+                bucket.high, bucket.high_step = value, step
+        else:
+            bucket.bad += 1
+        if len(self.buckets) > self.capacity:
+            self._shrink()
+
+    def absorb(self, other: "Series", before: float = math.inf) -> None:
+        """Add another series' buckets that end before a step, leaving that series as it is."""
+        self._widen(max(self.shift, other.shift))
+        for bucket in other.buckets.values():
+            if bucket.last_step < before:
+                self._insert(replace(bucket))
+        if other.last_step < before:
+            self.last_step, self.last_value = other.last_step, other.last_value
+        self._shrink()
+
+    def ordered(self) -> list[Bucket]:
+        return [self.buckets[key] for key in sorted(self.buckets)]
+
+    def _shrink(self) -> None:
+        while len(self.buckets) > max(self.capacity, 2):
+            self._widen(self.shift + 1)
+
+    def _widen(self, shift: int) -> None:
+        if shift != self.shift:
+            buckets, self.buckets, self.shift = self.buckets, {}, shift
+            for bucket in buckets.values():
+                self._insert(bucket)
+
+    def _insert(self, bucket: Bucket) -> None:
+        held = self.buckets.setdefault(bucket.first_step >> self.shift, bucket)
+        if held is not bucket:
+            held.absorb(bucket)

@@ -1,0 +1,161 @@
+"""`jt.report`: the caller only queues its values, and another thread turns them into records."""
+
+import numbers
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+_RESERVED = frozenset(("rank", "time"))
+_ROWS_PER_RECORD = 200
+_Report = tuple[Any, float, dict[str, Any], Any]
+
+
+class Reporter:
+    """Holds reports until their values have been computed, and writes them in order."""
+
+    def __init__(self, emit: Callable[..., None]) -> None:
+        self.pending: deque[_Report] = deque()
+        self._emit = emit
+        self._lock = threading.Lock()
+        self._step = -1
+        self._total_steps: int | None = None
+        self._lost: set[str] = set()
+
+    def flush(self, wait: bool) -> None:
+        """Write the pending reports; without `wait`, only as far as the device has got."""
+        if not self._lock.acquire(timeout=-1 if wait else 0.5):
+            return
+        try:
+            left = len(self.pending)
+            while rows := self._take(min(left, _ROWS_PER_RECORD), wait):
+                left -= len(rows)
+                self._emit("metrics", rows=rows, total_steps=self._total_steps)
+        finally:
+            self._lock.release()
+
+    def _take(self, most: int, wait: bool) -> list[Any]:
+        rows: list[Any] = []
+        while len(rows) < most and (wait or _computed(self.pending[0])):
+            step, when, values, total_steps = self.pending.popleft()
+            step, total_steps = self._number("step", step), self._number("total_steps", total_steps)
+            self._step = self._step + 1 if step is None else int(step)
+            self._total_steps = self._total_steps if total_steps is None else int(total_steps)
+            read = {name: self._number(name, value) for name, value in values.items()}
+            rows.append([self._step, round(when, 4), {name: n for name, n in read.items() if n is not None}])
+        return rows
+
+    def _number(self, name: str, value: Any) -> float | None:
+        if value is None or type(value) in (int, float):
+            return value  # type: ignore[no-any-return]
+        try:
+            number = value.item() if hasattr(value, "item") else value
+            return int(number) if isinstance(number, numbers.Integral) else float(number)
+        except Exception as error:
+            if name not in self._lost:
+                self._lost.add(name)
+                advice = f"If it is donated to a later step, report float({name})."
+                self._emit("warning", message=f"jt.report could not read {name}: {str(error)[:200]} {advice}")
+            return None
+
+
+def _computed(queued: _Report) -> bool:
+    try:
+        return all(
+            value.is_ready() for value in (queued[0], *queued[2].values()) if hasattr(value, "is_ready")
+        )
+    except RuntimeError:  # Deleted or failed: reading it says which.
+        return True
+
+
+_reporter: Reporter | None = None
+_last_printed = 0.0
+# Types that have passed the slow check once. An array's shape and dtype are checked every time.
+_number_types: set[type] = {int, float, bool}
+_array_types: set[type] = set()
+_real_dtypes: set[Any] = set()
+
+
+def activate(reporter: Reporter | None) -> None:
+    global _reporter
+    _reporter = reporter
+
+
+def report(step: Any = None, *, total_steps: Any = None, **values: Any) -> None:
+    """Record metrics, for the charts under the cell and for `job.metrics()`.
+
+    It never waits for another rank or for the device, and any subset of ranks may call it. Called
+    in the notebook itself, it prints the values, at most once a second.
+
+    Args:
+        step: Where on the x axis. By default, one more than this rank's last.
+        total_steps: The length of the run, for the progress bar.
+        **values: Python, NumPy or JAX scalars. NaN and infinity are kept.
+    """
+    for name, value in values.items():
+        kind = type(value)
+        if not (
+            kind in _number_types
+            or (kind in _array_types and not value.shape and value.dtype in _real_dtypes)
+        ):
+            values[name] = _checked(name, value)
+    if not _RESERVED.isdisjoint(values):
+        raise ValueError(
+            "jt.report records `rank` and `time` itself. Give your metric another name, such as `seconds`."
+        )
+    if step is not None and type(step) is not int:
+        step = _whole("step", step)
+    if total_steps is not None and type(total_steps) is not int:
+        total_steps = _whole("total_steps", total_steps)
+    if _reporter is None:
+        _print(step, values)
+    else:
+        _reporter.pending.append((step, time.time(), values, total_steps))
+
+
+def _checked(name: str, value: Any) -> Any:
+    kind = type(value)
+    if isinstance(value, numbers.Real):
+        _number_types.add(kind)
+        return value
+    if any(base.__name__ == "Tracer" for base in kind.__mro__):
+        raise TypeError(
+            f"jt.report got a traced value for {name}, so it is inside jit, grad or scan. "
+            "Return the value from that function, and report it outside."
+        )
+    shape, dtype = getattr(value, "shape", None), getattr(value, "dtype", None)
+    if shape is None or not str(dtype).startswith(("float", "bfloat", "int", "uint", "bool")):
+        raise TypeError(
+            f"jt.report takes real numbers, and {name} is {dtype or kind.__name__}. Use print() for it."
+        )
+    if shape:
+        raise TypeError(
+            f"jt.report takes scalars, and {name} has shape {shape}. Reduce it, as in {name}.mean()."
+        )
+    if not hasattr(value, "is_ready"):
+        # A NumPy array or an NNX variable may be changed in place after the call.
+        return (
+            value.item() if kind.__module__.startswith(("numpy", "ml_dtypes")) else _checked(name, value[...])
+        )
+    _array_types.add(kind)
+    _real_dtypes.add(dtype)
+    return value
+
+
+def _whole(name: str, value: Any) -> Any:
+    value = _checked(name, value)
+    if hasattr(value, "is_ready"):
+        if value.dtype.kind in "iu":
+            return value
+    elif float(value).is_integer():
+        return int(value)
+    raise TypeError(f"jt.report needs a whole number for {name}. Report fractions of an epoch as a metric.")
+
+
+def _print(step: Any, values: dict[str, Any]) -> None:
+    global _last_printed
+    if time.monotonic() - _last_printed >= 1:
+        _last_printed = time.monotonic()
+        parts = [] if step is None else [f"step {int(step)}"]
+        print(*parts, *(f"{name} {float(value):.4g}" for name, value in values.items()), sep="  ")

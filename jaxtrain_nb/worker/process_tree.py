@@ -1,0 +1,75 @@
+"""Ends every process that the user's code started, and explains how a worker died."""
+
+import ctypes
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_PR_SET_CHILD_SUBREAPER = 36
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+_SIGNAL_MEANINGS = {
+    signal.SIGSEGV: "a segmentation fault in native code",
+    signal.SIGABRT: "native code aborted; see its last log lines",
+    signal.SIGKILL: "sent by someone, or by the system for want of memory",
+}
+
+
+def adopt_orphans() -> None:
+    """Become the parent of descendants whose own parent exits, so that none can slip away."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_all(group: int) -> None:
+    """Kill and reap a process group's leader, its members and all our other descendants."""
+    for kill in (os.killpg, os.kill):
+        with suppress(ProcessLookupError, PermissionError):
+            kill(group, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        os.waitpid(group, 0)
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            killed = [pid for pid in _children() if _kill(pid)]
+            if not killed:
+                return
+            os.waitpid(killed[0], 0)
+
+
+def _kill(pid: int) -> bool:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _children() -> list[int]:
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.append(int(stat.parent.name))
+    return children
+
+
+def oom_kills() -> int:
+    """How many processes of this container the kernel has killed for memory."""
+    for path in _OOM_COUNTERS:
+        with suppress(OSError, KeyError, ValueError):
+            return int(dict(line.split() for line in Path(path).read_text().splitlines())["oom_kill"])
+    return 0
+
+
+def explain_exit(code: int, out_of_memory: bool) -> tuple[str, str]:
+    """The cause and message for a worker that ended without an outcome. Signals are negative."""
+    if code >= 0:
+        return "exit", f"exited with status {code} before its code had finished"
+    if code == -signal.SIGKILL and out_of_memory:
+        return "memory", "ran out of memory and was killed. Raise --memory, or use smaller batches"
+    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+    meaning = next((f" ({words})" for each, words in _SIGNAL_MEANINGS.items() if each == -code), "")
+    return "signal", f"was killed by {name}{meaning}"

@@ -1,0 +1,79 @@
+"""Drives a real IPython kernel, as a notebook does."""
+
+import ast
+import os
+import re
+from dataclasses import dataclass, field
+
+from jupyter_client import KernelManager
+
+
+@dataclass
+class Cell:
+    """What running a cell left: its number, its printed text, its messages, and its error if any."""
+
+    number: int = 0
+    text: str = ""
+    error_name: str | None = None
+    error: str = ""
+    messages: list = field(default_factory=list)
+
+
+class Kernel:
+    def __init__(self, folder, **environment):
+        self.folder = folder
+        self.manager = KernelManager(kernel_name="python3")
+        self.manager.start_kernel(cwd=str(folder), env={**os.environ, **environment})
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(timeout=120)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+    @property
+    def pid(self):
+        return self.manager.provisioner.pid
+
+    def run(self, source, fails=False):
+        """Run a cell to its end, and check whether it failed."""
+        cell = self.finish(self.start(source))
+        assert (cell.error_name is not None) == fails, f"{cell.text}\n{cell.error}"
+        return cell
+
+    def value(self, expression):
+        """The value of an expression whose repr is a Python literal."""
+        return ast.literal_eval(self.run(f"print(ascii({expression}))").text)
+
+    def start(self, source):
+        self._cell = Cell()
+        return self.client.execute(source, stop_on_error=False)
+
+    def finish(self, request, until_text=None):
+        """Collect a started cell's output, to its end or until it has printed `until_text`."""
+        cell = self._cell
+        while until_text is None or until_text not in cell.text:
+            message = self.client.get_iopub_msg(timeout=240)
+            if message["parent_header"].get("msg_id") != request:
+                continue
+            kind, content = message["msg_type"], message["content"]
+            cell.messages.append(message)
+            if kind == "execute_input":
+                cell.number = content["execution_count"]
+            elif kind == "stream":
+                cell.text += content["text"]
+            elif kind == "execute_result":
+                cell.text += content["data"].get("text/plain", "")
+            elif kind == "error":
+                cell.error_name = content["ename"]
+                cell.error = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(content["traceback"]))
+            elif kind == "status" and content["execution_state"] == "idle":
+                assert until_text is None, (
+                    f"the cell ended without {until_text!r}:\n{cell.text}\n{cell.error}"
+                )
+                break
+        return cell
