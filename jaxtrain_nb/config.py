@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from .spec import DEFINITIONS, Options, checked, flag_of
 
 FILE_NAME = "jaxtrain.toml"
 FORMAT = 1
+_DEVICES = ("gpu", "tpu", "devices")
 
 # Set by `%jaxtrain config`, for the life of this kernel.
 notebook_defaults: dict[str, Any] = {}
@@ -29,21 +30,45 @@ def home() -> Path:
 
 def resolve(given: Mapping[str, Any]) -> Options:
     """Complete checked options from the notebook's defaults, the environment and the profile."""
+    return Options(**_merged(layer for _, layer in reversed(_layers(given))))
+
+
+def set_notebook_defaults(given: Mapping[str, Any], reset: bool = False) -> None:
+    """Add to this notebook's defaults. If the outcome is not valid, they stay as they were."""
+    before = dict(notebook_defaults)
+    if reset:
+        notebook_defaults.clear()
+    notebook_defaults.update(_merged([notebook_defaults, given]))
+    try:
+        resolve({})
+    except SubmitError:
+        if given:
+            notebook_defaults.clear()
+            notebook_defaults.update(before)
+        raise
+
+
+def _merged(weakest_first: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """NAME=VALUE options add up. A choice of devices replaces a weaker one of any kind."""
     merged: dict[str, Any] = {}
-    for _, layer in reversed(_layers(given)):
+    for layer in weakest_first:
+        if chosen := [name for name in _DEVICES if layer.get(name)]:
+            for name in {*_DEVICES, *(() if "tpu" in chosen else ["topology"])}:
+                merged.pop(name, None)
         for name, value in layer.items():
             merged[name] = {**merged.get(name, {}), **value} if DEFINITIONS[name].shape == "pairs" else value
-    return Options(**merged)
+    return merged
 
 
 def describe(given: Mapping[str, Any]) -> list[dict[str, str]]:
     """Each option that is set: its flag, its value and where that came from."""
-    options = resolve(given)
     layers = _layers(given)
+    merged = _merged(layer for _, layer in reversed(layers))
+    options = Options(**merged)
     return [
         {"option": flag_of(name), "value": " ".join(texts(name, getattr(options, name))), "from": origin}
         for name in DEFINITIONS
-        if (origin := next((origin for origin, layer in layers if name in layer), None))
+        if name in merged and (origin := next((origin for origin, layer in layers if name in layer), None))
     ]
 
 

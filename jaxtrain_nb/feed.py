@@ -9,7 +9,7 @@ from typing import Any
 
 from .backends import open_backend
 from .backends.base import Backend
-from .errors import BackendError, JaxtrainError
+from .errors import BackendError, JaxtrainError, SubmitError
 from .journal import Journal, Reader
 from .spec import Options
 from .state import JobState
@@ -24,7 +24,7 @@ class Feed:
     def __init__(self, journal: Journal, backend: Backend | None = None) -> None:
         self.journal = journal
         self.lock = threading.RLock()
-        self.problem: BackendError | None = None
+        self.problem: JaxtrainError | None = None
         self._backend = backend
         self._reader = Reader(journal)
         self._failing_since = 0.0
@@ -86,7 +86,7 @@ class Feed:
         try:
             with self.journal.lock():
                 self.backend.sync(self.journal, self.state.attempt)
-        except BackendError as error:
+        except (BackendError, SubmitError) as error:  # The latter: the backend's package is missing.
             now = time.monotonic()
             self._failing_since = self._failing_since if self.problem else now
             self._retry_at = now + min(0.5 + (now - self._failing_since) / 4, 10)

@@ -104,9 +104,12 @@ class Job:
         """
         self._check_rank(rank)
         labelled = rank is None and self.record.nodes > 1
-        return (f"[{printer}] {line}" if labelled else line for printer, line in self._lines(rank, follow))
+        return (
+            f"[{printer}] {line}" if labelled else line for printer, line in self.ranked_lines(rank, follow)
+        )
 
-    def _lines(self, rank: int | None, follow: bool) -> Iterator[tuple[int, str]]:
+    def ranked_lines(self, rank: int | None, follow: bool) -> Iterator[tuple[int, str]]:
+        """The lines of `logs`, each with the rank that printed it."""
         reader, assembler = Reader(self.feed.journal), Assembler()
         for _ in self.updates(None if follow else 0):
             yield from assembler.feed(event for event in reader.read() if rank in (None, event.rank))

@@ -1,5 +1,6 @@
 """`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
 
+from itertools import takewhile
 from typing import Any
 
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
@@ -37,6 +38,7 @@ As a line magic::
   %jaxtrain config [OPTIONS]     show or set this notebook's defaults (--reset clears them)
   %jaxtrain runtimes             list Kubeflow's runtimes (--packages NAME)
   %jaxtrain doctor               check the set-up
+  %jaxtrain examples DIR         copy the gallery of notebooks
 """
 
 
@@ -46,9 +48,7 @@ class JaxtrainMagics(Magics):
     @line_cell_magic
     def jaxtrain(self, line: str, cell: str | None = None) -> None:
         if cell is None:
-            from .commands import run_in_notebook
-
-            run_in_notebook(list(option_line.split(self._expanded(line))), self._namespace)
+            self._run_verb(line)
         else:
             self._run_cell(option_line.parse(self._expanded(line)), cell)
 
@@ -68,6 +68,15 @@ class JaxtrainMagics(Magics):
                 f"The option line cannot be expanded: {type(error).__name__}: {error}. "
                 "For a literal $ or brace, write it twice."
             ) from None
+
+    def _run_verb(self, line: str) -> None:
+        from . import commands
+
+        words = takewhile(lambda word: word != "#", option_line.split(self._expanded(line)))
+        try:
+            commands.run(list(words), self._namespace)
+        except KeyboardInterrupt:
+            raise _Interrupted("Stopped watching. A job that was running carries on.") from None
 
     def _run_cell(self, given: dict[str, Any], cell: str) -> None:
         from . import submission, views

@@ -36,9 +36,8 @@ def runtime_files() -> dict[str, bytes]:
 
 @cache
 def _digest() -> str:
-    return hashlib.sha256(b"\0".join(n.encode() + text for n, text in runtime_files().items())).hexdigest()[
-        :16
-    ]
+    whole = b"\0".join(name.encode() + text for name, text in runtime_files().items())
+    return hashlib.sha256(whole).hexdigest()[:16]
 
 
 def runtime_folder() -> Path:

@@ -11,6 +11,8 @@ from .errors import SubmitError
 BACKENDS = ("local", "kubernetes", "kubeflow", "ray")
 _PODS = ("kubernetes", "kubeflow")
 _CLUSTERS = (*_PODS, "ray")
+# What other tools call some options.
+_ELSEWHERE = {"n": "nodes", "num_workers": "nodes", "workers": "nodes", "max_failures": "retries"}
 
 
 @dataclass(frozen=True)
@@ -153,9 +155,11 @@ def known(name: str, where: str = "") -> str:
     word = name.lstrip("-").replace("-", "_")
     if word in DEFINITIONS:
         return word
-    guesses = difflib.get_close_matches(word.lower(), DEFINITIONS, 1) or [
-        each for each in DEFINITIONS if each.startswith(word.lower()) and word
-    ]
+    word = _ELSEWHERE.get(word.lower(), word.lower())
+    same_start = [each for each in DEFINITIONS if word and each.startswith(word[:4])]
+    guesses = difflib.get_close_matches(word, same_start, 1, 0) or difflib.get_close_matches(
+        word, DEFINITIONS, 1
+    )
     advice = "`%%jaxtrain?` lists the options."
     if guesses:
         advice = f"Did you mean {flag_of(guesses[0]) if name.startswith('-') else guesses[0]}?"

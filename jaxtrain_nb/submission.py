@@ -25,7 +25,7 @@ from .wording import size_text, table
 from .worker.settings import Settings
 
 _MOST_ITEMS = 100
-# JAX options that change what a program computes, with their defaults. They travel if the notebook changed them.
+# JAX options that change what a program computes, with their defaults. They travel if changed.
 _JAX_DEFAULTS = {
     "jax_debug_infs": False,
     "jax_debug_nans": False,

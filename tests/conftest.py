@@ -50,3 +50,20 @@ def kernel(tmp_path_factory):
     with Kernel(tmp_path_factory.mktemp("notebook"), JAXTRAIN_VIEW="text") as running:
         running.run("%load_ext jaxtrain_nb\nimport jaxtrain_nb as jt")
         yield running
+
+
+def _no_skips_in_ci(report):
+    if report.skipped and os.environ.get("JAXTRAIN_TEST_CI") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"CI may not skip: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips_in_ci((yield))

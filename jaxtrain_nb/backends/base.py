@@ -4,6 +4,7 @@ Capture, state, errors and display are written once, above this protocol. `tests
 holds the behaviour that every backend is tested for.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -64,6 +65,9 @@ class Backend(Protocol):
 
     def delete(self, journal: Journal) -> None:
         """Remove all that the finished job has on the backend. Harmless if it is gone."""
+
+    def check(self) -> Sequence[tuple[bool, str]]:
+        """For `doctor`: whether each thing that jobs need is in order, and if not, how to fix it."""
 
     def list(self) -> list[JobRecord]:
         """The jobs that the backend itself remembers."""

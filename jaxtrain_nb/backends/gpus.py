@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import SubmitError
@@ -46,6 +47,13 @@ def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
         raise SubmitError(_explain_full([gpu for gpu in visible if gpu not in roomy], fraction))
     # By UUID, because CUDA and nvidia-smi may number the GPUs differently.
     return [",".join(gpu.uuid for gpu in roomy[rank * each : (rank + 1) * each]) for rank in range(nodes)]
+
+
+def count() -> int:
+    """How many NVIDIA GPUs the driver knows."""
+    with suppress(OSError, SubmitError):
+        return len(_query("gpu", "index,uuid"))
+    return 0
 
 
 def _query(what: str, columns: str) -> list[list[str]]:
@@ -92,7 +100,10 @@ def _fraction(environment: Mapping[str, str]) -> float:
 def _explain_full(full: list[Gpu], fraction: float) -> str:
     ours = {uuid for uuid, pid in _query("compute-apps", "gpu_uuid,pid") if pid == str(os.getpid())}
     gpu = next((gpu for gpu in full if gpu.uuid in ours), full[0])
-    found = f"GPU {gpu.index} has {gpu.free_mib:.0f} of {gpu.total_mib:.0f} MiB free, and JAX takes {fraction:.0%} at start."
+    found = (
+        f"GPU {gpu.index} has {gpu.free_mib:.0f} of {gpu.total_mib:.0f} MiB free, "
+        f"and JAX takes {fraction:.0%} at start."
+    )
     share = "add `--env XLA_PYTHON_CLIENT_PREALLOCATE=false` to make do with what is left."
     if gpu.uuid in ours:
         return (

@@ -3,8 +3,10 @@
 import fcntl
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -117,6 +119,14 @@ class LocalBackend:
 
     def delete(self, journal: Journal) -> None:
         disown(journal)
+
+    def check(self) -> Sequence[tuple[bool, str]]:
+        try:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                socket.create_connection(server.getsockname(), timeout=5).close()
+        except OSError as error:
+            return [(False, f"Ranks cannot talk over 127.0.0.1: {error}. Allow loopback connections.")]
+        return [(True, "Ranks can talk over 127.0.0.1.")]
 
     def list(self) -> list[JobRecord]:
         return []

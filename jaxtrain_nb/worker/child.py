@@ -81,15 +81,19 @@ class Child:
         ]
         ours, theirs = socket.socketpair()
         self.link = Link(loop, ours, lambda _, message: on_message(message), lambda _: None)
-        self.pid = os.fork()
-        if self.pid == 0:
-            self._become_worker(settings, theirs, let_go)
+        self.pid = self._start(settings, theirs, let_go)
         theirs.close()
         for pipe in self._pipes:
             os.close(pipe.write_end)
 
     def _on_output(self) -> None:
         self.printed = True
+
+    def _start(self, settings: Settings, link: socket.socket, let_go: Callable[[], None]) -> int:
+        pid = os.fork()
+        if pid == 0:
+            self._become_worker(settings, link, let_go)
+        return pid
 
     def _become_worker(self, settings: Settings, link: socket.socket, let_go: Callable[[], None]) -> NoReturn:
         try:

@@ -30,7 +30,7 @@ from .tracebacks import describe_failure
 DUMP_SIGNAL = signal.SIGUSR2
 
 
-class _Worker:
+class Worker:
     def __init__(self, settings: Settings, placement: Placement, link: socket.socket) -> None:
         self._settings, self._placement, self._link = settings, placement, link
         self._pid = os.getpid()
@@ -57,7 +57,7 @@ class _Worker:
         start = self._start.get()
         self._execution = Execution(self._settings, self._placement, start["attempt"], self.emit)
         self._hear_sigterm()
-        outcome = self._execution.run(start["port"], before_outcome=_shut_down_like_python)
+        outcome = self._execution.run(start["port"], before_outcome=self._before_outcome)
         if os.getpid() != self._pid:
             os._exit(0)
         if outcome == "done":
@@ -66,6 +66,9 @@ class _Worker:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         if outcome != "failed":
             self.send(outcome)
+
+    def _before_outcome(self) -> None:
+        _shut_down_like_python()
 
     def _prepare(self) -> None:
         os.chdir(self._placement.cwd)
@@ -82,7 +85,6 @@ class _Worker:
         dump = os.open(Path(self._placement.workdir, "fault-dump"), os.O_WRONLY | os.O_APPEND)
         faulthandler.enable(dump, all_threads=False)
         faulthandler.register(DUMP_SIGNAL, dump, all_threads=False)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.path.extend(folder for folder in self._placement.path if folder not in sys.path)
         importlib.invalidate_caches()
         preload(self._settings.imports)
@@ -97,6 +99,7 @@ class _Worker:
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGTERM, _ignore)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def listen() -> None:
             while True:
@@ -147,7 +150,7 @@ def _shut_down_like_python() -> None:
 
 
 def work(settings: Settings, placement: Placement, link: socket.socket) -> NoReturn:
-    _Worker(settings, placement, link).run()
+    Worker(settings, placement, link).run()
     while True:
         signal.pause()
 

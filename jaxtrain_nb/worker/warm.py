@@ -25,7 +25,7 @@ from .supervisor import Supervisor
 from .versions import installed_versions
 from .writer import RecordWriter
 
-IDLE_SECONDS = 600
+_IDLE_SECONDS = 600
 
 
 class _Parent:
@@ -35,7 +35,7 @@ class _Parent:
         self._stamps: dict[str, int] = {}
 
     def serve(self) -> None:
-        self._kernel.settimeout(IDLE_SECONDS)
+        self._kernel.settimeout(float(os.environ.get("JAXTRAIN_WARM_IDLE") or _IDLE_SECONDS))
         while True:
             try:
                 request, locks, _, _ = socket.recv_fds(self._kernel, REQUEST_SIZE, 1)

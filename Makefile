@@ -1,0 +1,50 @@
+# Every target sets up .venv first, from the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+# More arguments for pytest, as in: make test ARGS="-k capture"
+ARGS ?=
+
+.PHONY: demo lab test lint format test-browser test-cluster test-ray test-install bench constraints setup
+
+demo: .venv/.gallery
+	@mkdir -p build
+	@JAXTRAIN_VIEW=text $(BIN)/python scripts/demo.py notebooks/mnist.ipynb build/mnist.ipynb
+
+lab: .venv/.gallery
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks/index.ipynb
+
+test: .venv/.dev
+	JAXTRAIN_TEST_OTHER_PYTHON="$$(scripts/other-python.sh || true)" $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+test-browser test-cluster test-ray test-install: test-%: .venv/.dev
+	tests/$*/run.sh $(ARGS)
+
+bench: .venv/.dev
+	$(INSTALL) --editable ".[bench]" --group ray-cluster
+	benchmarks/run.sh $(ARGS)
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group ray-cluster --universal --python-version 3.11 \
+		--fork-strategy fewest --no-header --no-annotate --output-file constraints.txt $(ARGS)
+
+setup: .venv/.dev
+
+.venv/.gallery .venv/.dev: .venv/.%: $(BIN)/uv pyproject.toml constraints.txt
+	@echo "Installing into .venv, which takes about a minute the first time."
+	@$(INSTALL) --editable ".[$*]"
+	@touch $@
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
