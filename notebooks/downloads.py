@@ -1,0 +1,49 @@
+"""Where the gallery keeps data, and checksummed downloads into that place."""
+
+import hashlib
+import http.client
+import os
+import shutil
+import tempfile
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+
+class DataError(Exception):
+    """A data set is missing or damaged. The message says how to get it."""
+
+
+def data_folder(data_dir: str | Path | None) -> Path:
+    """`data_dir`, else the GALLERY_DATA variable, else the user's cache folder."""
+    chosen = data_dir or os.environ.get("GALLERY_DATA") or platformdirs.user_cache_dir("jaxtrain-gallery")
+    return Path(chosen).expanduser().absolute()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fetch(url: str, path: Path, sha256: str, digest: Callable[[Path], str] = file_digest) -> Path:
+    """Return `path`, downloading it first if it is not there. It only ever appears whole and checked."""
+    if path.exists():
+        if digest(path) != sha256:
+            raise DataError(f"{path} has the wrong checksum. Delete it, and it is downloaded from {url}.")
+        return path
+    advice = f"Get the file some other way and save it as {path}, or set data_dir to where you have it."
+    print(f"Downloading {url}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            partial = Path(scratch, path.name)
+            with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
+                shutil.copyfileobj(response, file)
+            if digest(partial) != sha256:
+                raise DataError(f"What {url} sent has the wrong checksum, and was discarded. {advice}")
+            partial.replace(path)
+    except (OSError, http.client.HTTPException) as error:
+        raise DataError(f"{url} cannot be downloaded: {error}. {advice}") from None
+    return path

@@ -1,0 +1,78 @@
+"""Run a gallery notebook through papermill, as a user would, and read what it computed."""
+
+import base64
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+import yaml
+
+from jaxtrain_nb.examples import copy_gallery
+
+KEPT = Path(__file__).parents[2] / "build" / "notebooks"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path  # the executed notebook
+    values: dict
+
+    def __getitem__(self, expression):
+        return self.values[expression]
+
+    @property
+    def outputs(self):
+        cells = nbformat.read(self.path, as_version=4).cells
+        return [output for cell in cells for output in cell.get("outputs", [])]
+
+    @property
+    def printed(self):
+        return "".join(output.get("text", "") for output in self.outputs)
+
+    def shown(self, mime):
+        return [output.data[mime] for output in self.outputs if mime in output.get("data", {})]
+
+
+def run_notebook(name, folder, *, read=(), env=None, timeout=1500, **parameters):
+    """Execute `name` in a copy of the gallery in `folder`, with these parameters.
+
+    `read` lists Python expressions, which are evaluated after the last cell: `run["accuracy"]`.
+    The executed notebook is written to build/notebooks/ as it goes, so it is there after a failure.
+    """
+    folder = Path(folder)
+    copy_gallery(folder)
+    notebook = nbformat.read(folder / f"{name}.ipynb", as_version=4)
+    (defaults,) = (cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    unknown = set(parameters) - set(re.findall(r"(?m)^(\w+) =", defaults))
+    assert not unknown, f"{name} has no parameter {unknown}"
+
+    values = folder / f"{name}.values"
+    entries = ", ".join(f"{expression!r}: ({expression})" for expression in read)
+    probe = f"import pathlib, pickle\npathlib.Path({str(values)!r}).write_bytes(pickle.dumps({{{entries}}}));"
+    notebook.cells.append(nbformat.v4.new_code_cell(probe))
+    probed = folder / f"{name}.probed.ipynb"
+    nbformat.write(notebook, probed)
+
+    test = os.environ.get("PYTEST_CURRENT_TEST", folder.name).split(" ")[0]
+    executed = KEPT / (re.sub(r"\W+", "-", f"{name} {test}") + ".ipynb")
+    KEPT.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", "papermill", probed, executed, "--no-progress-bar"]
+    command += ["--parameters_base64", _encoded(parameters)] if parameters else []
+    environment = {**os.environ, "GALLERY_DATA": str(folder / "data"), **(env or {})}
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=timeout
+    )
+    assert done.returncode == 0, f"{name} failed; see {executed}\n{done.stderr[-5000:]}"
+    return Run(executed, pickle.loads(values.read_bytes()))
+
+
+def _encoded(parameters):
+    # Through YAML's own writer, since it would read JSON's 1e-05 as text.
+    plain = json.loads(json.dumps(parameters, default=str))
+    return base64.b64encode(yaml.safe_dump(plain).encode()).decode()
