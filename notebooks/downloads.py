@@ -47,3 +47,22 @@ def fetch(url: str, path: Path, sha256: str, digest: Callable[[Path], str] = fil
     except (OSError, http.client.HTTPException) as error:
         raise DataError(f"{url} cannot be downloaded: {error}. {advice}") from None
     return path
+
+
+def hub_file(model: str, name: str) -> Path:
+    """A file of a model, from a folder or else from Hugging Face, whose client caches it."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        if not (folder / name).is_file():
+            raise DataError(f"{folder} has no {name}. Choose a folder that holds the whole model.")
+        return folder / name
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(model, name))
+    except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
+        raise DataError(
+            f"{name} of {model} cannot be had from Hugging Face: {error}\n"
+            f"Check the name. Without a network, run `hf download {model} {name}` on another machine "
+            "and copy its ~/.cache/huggingface here."
+        ) from None
