@@ -1,5 +1,6 @@
 """What was captured, and its layout on disk."""
 
+import contextlib
 import json
 import shutil
 from dataclasses import dataclass, field
@@ -50,10 +51,15 @@ class Capture:
                 raise SubmitError(f"{origin} could not be copied into the job: {error}") from error
         (directory / "blobs").mkdir(exist_ok=True)
         places = []
-        for number, blob in enumerate(self._blobs):
-            name = str(number) if blob.nbytes >= _OWN_FILE_BYTES else "small"
-            with (directory / "blobs" / name).open("ab") as file:
-                places.append((name, *arrays.write_blob(file, blob)))
+        with contextlib.ExitStack() as stack:
+            shared = None
+            for number, blob in enumerate(self._blobs):
+                if blob.nbytes < _OWN_FILE_BYTES:
+                    shared = shared or stack.enter_context((directory / "blobs" / "small").open("wb"))
+                    places.append(("small", *arrays.write_blob(shared, blob)))
+                    continue
+                with (directory / "blobs" / str(number)).open("wb") as file:
+                    places.append((str(number), *arrays.write_blob(file, blob)))
         (directory / program.VALUES).write_bytes(self._pickle)
         manifest = {
             "format": program.FORMAT,

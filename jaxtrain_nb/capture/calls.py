@@ -26,15 +26,6 @@ def capture_call(
 
     `extras` holds further functions, or their names, that the worker can ask for by key.
     """
-    if not callable(fn):
-        raise SubmitError(
-            f"The first argument must be a function, not a {type(fn).__name__}. "
-            f"Pass the function without calling it: `jt.submit(train, args=(...))`."
-        )
-    if not isinstance(args, tuple | list):
-        raise SubmitError(
-            f"`args` must be a tuple, not a {type(args).__name__}. For one argument: `args=(x,)`."
-        )
     kwargs = {} if kwargs is None else kwargs
     if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
         raise SubmitError("`kwargs` must be a dict from argument names to values.")

@@ -16,6 +16,7 @@ from .gathering import Gathering, is_builtin
 from .names import Def, Flow, bound_by, guarded_names
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+_READS_ARGV = {"argv", "parse_args", "parse_known_args", "FLAGS", "click", "typer", "tyro", "fire"}
 _IPYTHON_SYNTAX = re.compile(r"\s*([\w.,\s]+=\s*)?[!%]|\s*\?|.*\?\s*$")
 
 
@@ -48,21 +49,18 @@ def capture_cell(
             if name not in flow.bound_at_end:
                 needs.setdefault(name, flow.bound_at_end)
 
-    values = [(f"kwarg:{key}", key, value) for key, value in arguments.items()]
+    values = [(f"kwarg:{key}", key, value) for key, value in arguments.items() if entry]
     gathering = Gathering(notebook, shell, cell, needs, values, flow.bound_at_end, flow.binds - flow.required)
     gathering.packer.attributes.update(n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute))
     _check_names(cell, flow, gathering)
+    argv: list[str] = []
     if entry:
         signature = _signature(entry, flow, notebook)
         shown = describing.bind(entry, signature, (), arguments, "`--arg {}=VALUE`")
     else:
         _check_something_runs(flow, gathering)
-        if arguments:
-            raise SubmitError(
-                f"--arg {next(iter(arguments))} has no function to go to. "
-                f"End the cell with a `def`, or name a function with --entry."
-            )
-        shown = {}
+        argv = _command_line(cell, tree, arguments)
+        shown = {key: describing.show(key, value) for key, value in arguments.items()}
     defined = [name for name in extras.values() if name in flow.binds]
     program = {
         "cell": cell.name,
@@ -70,6 +68,7 @@ def capture_cell(
         "lazy": bool(flags),
         "extras": dict(extras),
         "defined": defined,
+        "argv": argv,
     }
     return gathering.finish(entry or "cell", shown, include, **program)
 
@@ -94,7 +93,7 @@ def _parse(cell: Source, flags: int) -> tuple[ast.Module, int]:
         if _IPYTHON_SYNTAX.match(line):
             raise SubmitError(
                 f"{where} is IPython syntax, but workers run plain Python:\n    {line.strip()}\n"
-                f"Move it to another cell. In a job, use `subprocess.run` for commands and --pip for packages."
+                f"Move it to another cell, or use `subprocess.run` for a command and --pip for a package."
             ) from None
         caret = " " * ((error.offset or 1) - 1) + "^"
         raise SubmitError(
@@ -122,6 +121,7 @@ def _check_names(cell: Source, flow: Flow, gathering: Gathering) -> None:
     guarded = guarded_names(flow.tree)
     if "*" in flow.binds or (not guarded and any(node.id in ("exec", "globals") for node in mentions)):
         return  # the cell may define any name
+    assigned = {node.id for node in mentions if isinstance(node.ctx, ast.Store)}
     for node in sorted(mentions, key=lambda node: (node.lineno, node.col_offset)):
         name = node.id
         if name not in flow.needs or name in guarded or is_builtin(name) or name in gathering.packer.writes:
@@ -130,7 +130,7 @@ def _check_names(cell: Source, flow: Flow, gathering: Gathering) -> None:
         if name == "get_ipython" and name not in flow.binds and not guarded:
             raise SubmitError(f"{where} uses `get_ipython`, but workers run plain Python.")
         if name not in gathering.main and (name in flow.required or name not in flow.binds):
-            raise gathering.undefined(name, where, flow.binds)
+            raise gathering.undefined(name, where, flow.binds | assigned)
     gathering.check_helpers(flow.binds)
 
 
@@ -154,6 +154,25 @@ def _check_something_runs(flow: Flow, gathering: Gathering) -> None:
         f"The cell defines {', '.join(f'`{name}`' for name in names)} but would run none of them. "
         f"End the cell with the `def` to run, call one, or choose one with `--entry {names[-1]}`."
     )
+
+
+def _command_line(cell: Source, tree: ast.Module, arguments: Mapping[str, Any]) -> list[str]:
+    """`--arg` values as the options of a script that reads `sys.argv`."""
+    words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree)}
+    if arguments and not words & _READS_ARGV:
+        raise SubmitError(
+            f"--arg {next(iter(arguments))} has no function to go to. "
+            f"End the cell with a `def`, or name a function with --entry."
+        )
+    argv = []
+    for name, value in arguments.items():
+        dashed = "--" + name.replace("_", "-")
+        flag = dashed if dashed in cell.text else f"--{name}"
+        if isinstance(value, list | tuple):
+            argv += [flag, *map(str, value)]
+        else:
+            argv.append(flag if value is True else f"{flag}={value}")
+    return argv
 
 
 def _signature(entry: str, flow: Flow, notebook: dict[str, Any]) -> inspect.Signature | None:

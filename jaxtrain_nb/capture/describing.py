@@ -11,7 +11,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..errors import SubmitError
-from ..shipping import arrays
+from ..shipping import arrays, mapped
 
 _SECRET = re.compile(r"(^|_)(token|secret|password|passwd|credentials?|(api|access|private)_?key)($|_)")
 # In language models a token is not a secret.
@@ -32,7 +32,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def kind_of(value: Any) -> str:
     if arrays.is_numpy(value) or arrays.is_jax(value):
-        return f"array {value.dtype}[{','.join(map(str, value.shape))}]"
+        by_path = " (by path)" if arrays.is_numpy(value) and mapped.mapping_of(value) is not None else ""
+        return f"array {value.dtype}[{','.join(map(str, value.shape))}]{by_path}"
     if isinstance(value, types.ModuleType):
         return "import"
     if isinstance(value, type):
@@ -70,8 +71,8 @@ def _show(value: Any, depth: int) -> str:
         return str(getattr(value, "__name__", kind.__name__))
     if depth == 0:
         return "..."
-    if dataclasses.is_dataclass(value) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value) if f.repr]
+    names = [f.name for f in dataclasses.fields(kind) if f.repr] if dataclasses.is_dataclass(kind) else None
+    if names := names or (isinstance(value, tuple) and getattr(value, "_fields", None)):
         parts = (f"{name}={show(name, getattr(value, name, None), depth - 1)}" for name in names)
         return f"{kind.__name__}({', '.join(parts)})"
     if kind is dict:
@@ -116,7 +117,7 @@ def bind(
 
 
 def signature_of(function: Any) -> inspect.Signature | None:
-    """The signature that a call must meet. A decorator may supply arguments, so only jit's is looked through."""
+    """The signature that a call must meet. Decorators other than jit may supply arguments of their own."""
     while type(function).__name__ in ("PjitFunction", "JitWrapped"):
         function = function.__wrapped__
     try:

@@ -3,6 +3,7 @@
 import ast
 import functools
 import glob
+import importlib.util
 import os
 import site
 import sys
@@ -15,7 +16,12 @@ from ..shipping import sources
 from .describing import suggestion
 
 _CLUTTER = {"__pycache__", ".git", ".ipynb_checkpoints"}
-_SUFFIXES = (".py", *EXTENSION_SUFFIXES)
+_COMPILED = tuple(EXTENSION_SUFFIXES)
+_SUFFIXES = (".py", *_COMPILED)
+# A worker has imported these before it opens the bundle.
+_NEVER_COPIED = ("jaxtrain_nb", "__main__", "cloudpickle", "jax", "jaxlib")
+# A package's settings and vocabularies travel with it. A data set that happens to lie in it does not.
+_DATA_FILE_BYTES, _DATA_BYTES, _DATA_FILES = 1 << 20, 8 << 20, 200
 
 
 def imports_in(tree: ast.AST, package: str = "") -> Iterator[str]:
@@ -46,16 +52,19 @@ def _imports_of(path: Path, package: str, stamp: tuple[int, int]) -> tuple[str, 
 
 
 @functools.cache
-def _installation() -> tuple[tuple[str, ...], frozenset[str]]:
-    """The folders of Python and its packages; and those that editable installs put on the path."""
-    sites = [*site.getsitepackages(), site.getusersitepackages()]
-    editable = set()
-    for folder in sites:
-        for file in Path(folder).glob("*.pth"):
-            lines = file.read_text(encoding="utf-8", errors="replace").splitlines()
-            editable.update(os.path.abspath(os.path.join(folder, line)) for line in lines if line)
-    library = os.path.dirname(os.__file__)
-    return tuple(os.path.abspath(folder) + os.sep for folder in (library, *sites)), frozenset(editable)
+def _installation() -> tuple[str, ...]:
+    """The folders of Python and its packages."""
+    folders = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
+    return tuple(os.path.abspath(folder) + os.sep for folder in folders)
+
+
+def _is_installed(folder: Path) -> bool:
+    """Whether a folder on the module path is filled by an installer rather than by the user."""
+    return (
+        f"{folder}{os.sep}".startswith(_installation())
+        or not {"site-packages", "dist-packages"}.isdisjoint(folder.parts)
+        or (folder != Path.cwd() and any(folder.glob("*.dist-info")))
+    )
 
 
 class Files:
@@ -92,37 +101,35 @@ class Files:
 
     def _home(self, top: str) -> Path | None:
         """The folder from which a top-level module is imported, if that is one of the user's own."""
-        if top in ("jaxtrain_nb", "__main__") or top in sys.builtin_module_names:
+        if top in _NEVER_COPIED or top in sys.builtin_module_names:
             return None
-        loaded = getattr(sys.modules.get(top), "__dict__", {}).get("__file__")
-        if loaded:
-            file = Path(os.path.abspath(loaded))
-            folder = file.parents[1] if file.name.startswith("__init__.") else file.parent
-            return folder if self._is_own(folder) else None
-        namespace = None
-        for entry in self._entries:
-            base = os.path.join(entry, top)
-            if os.path.isfile(f"{base}/__init__.py") or any(os.path.isfile(base + s) for s in _SUFFIXES):
-                return Path(entry) if self._is_own(Path(entry)) else None
-            if os.path.isdir(base):
-                if not self._is_own(Path(entry)):
-                    return None
-                namespace = namespace or Path(entry)
-        return namespace
+        folder = self._folder_of(top)
+        if folder is None or _is_installed(folder):
+            return None
+        # A library that was built elsewhere on this machine would not run on another.
+        built = not folder.is_relative_to(self._root) and (folder / top / "__init__.py").is_file()
+        if built and any(file.name.endswith(_COMPILED) for file in _files_under(folder / top)):
+            return None
+        return folder
 
-    def _is_own(self, folder: Path) -> bool:
-        installed, editable = _installation()
-        if f"{folder}{os.sep}".startswith(installed) or {"site-packages", "dist-packages"} & set(
-            folder.parts
-        ):
-            return False
-        if folder.is_relative_to(self._root):
-            return True
-        # Elsewhere, only a folder that the user's own code put on the path, as with sys.path.append("..").
-        preset = {*editable, *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))}
-        return (
-            str(folder) in self._entries and str(folder) not in preset and not any(folder.glob("*.dist-info"))
-        )
+    def _folder_of(self, top: str) -> Path | None:
+        file = getattr(sys.modules.get(top), "__dict__", {}).get("__file__")
+        if not file:
+            namespace = None
+            for entry in self._entries:
+                base = os.path.join(entry, top)
+                if os.path.isfile(f"{base}/__init__.py") or any(os.path.isfile(base + s) for s in _SUFFIXES):
+                    return Path(entry)
+                if os.path.isdir(base) and (namespace is None or _is_installed(Path(entry))):
+                    namespace = Path(entry)
+            if namespace or top in sys.modules:
+                return namespace
+            spec = importlib.util.find_spec(top)  # An editable install may have a finder of its own.
+            file = spec.origin if spec and spec.has_location else None
+        if not file or not os.path.isfile(file):
+            return None
+        path = Path(os.path.abspath(file))
+        return path.parents[1] if path.name.startswith("__init__.") else path.parent
 
     def _add_module(self, home: Path, name: str) -> Iterator[str]:
         parts = name.split(".")
@@ -131,20 +138,32 @@ class Files:
             if (base / "__init__.py").is_file():
                 if base not in self._packages and not self._packages & set(base.parents):
                     self._packages.add(base)  # whole, since a package may import its parts by computed names
-                    for file in _files_under(base):
-                        if file.name.endswith(_SUFFIXES):
-                            yield from self._add_code(home, file)
+                    yield from self._add_package(home, base)
                 return
             for suffix in _SUFFIXES:
                 if (file := base.with_name(base.name + suffix)).is_file():
                     yield from self._add_code(home, file)
                     return
 
-    def _add_code(self, home: Path, file: Path) -> tuple[str, ...]:
+    def _add_package(self, home: Path, package: Path) -> Iterator[str]:
+        data = {}
+        for file in _files_under(package):
+            if file.name.endswith(_SUFFIXES):
+                yield from self._add_code(home, file)
+            elif not any(part.startswith(".") for part in file.relative_to(package).parts):
+                data[file] = file.stat().st_size
+        small = [file for file, size in data.items() if size <= _DATA_FILE_BYTES]
+        if len(small) <= _DATA_FILES and sum(data[file] for file in small) <= _DATA_BYTES:
+            self.files.update({self._name(home, file): file for file in small})
+
+    def _name(self, home: Path, file: Path) -> str:
         folder = home.relative_to(self._root) if home.is_relative_to(self._root) else Path()
         if folder.as_posix() not in self.path:
             self.path.append(folder.as_posix())
-        name = (folder / file.relative_to(home)).as_posix()
+        return (folder / file.relative_to(home)).as_posix()
+
+    def _add_code(self, home: Path, file: Path) -> tuple[str, ...]:
+        name = self._name(home, file)
         self.files[name] = file
         self.modules.add(name)
         if file.suffix != ".py":

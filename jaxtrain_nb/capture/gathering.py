@@ -1,8 +1,10 @@
 """Packs the values that a program needs, and collects the files and libraries behind them."""
 
 import builtins
+import contextlib
 import dis
 import io
+import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +13,12 @@ from types import FunctionType
 from typing import Any
 
 from ..errors import SubmitError
-from ..shipping import arrays, sources
+from ..shipping import arrays, placements, sources
 from ..shipping.packing import CannotPack, Packer
 from . import describing, libraries
 from .bundle import Capture, Item
 from .files import Files, imports_in
+from .names import bound_by
 
 # A worker has these although Python's `builtins` may not.
 PROVIDED = {
@@ -27,15 +30,8 @@ PROVIDED = {
     "__annotations__",
     "__conditional_annotations__",
 }
-# Settings that change what a program computes, with JAX's defaults.
-_JAX_SETTINGS = {
-    "jax_enable_x64": False,
-    "jax_default_matmul_precision": None,
-    "jax_default_prng_impl": "threefry2x32",
-    "jax_threefry_partitionable": True,
-    "jax_numpy_rank_promotion": "allow",
-    "jax_numpy_dtype_promotion": "standard",
-}
+_SAVING_IMPORTS = {"jaxtrain_nb.training.checkpoints", "jaxtrain_nb.save", "jaxtrain_nb.restore"}
+_SAVING_CALL = re.compile(r"\b(jt|jaxtrain_nb)\.(save|restore)\(")
 
 
 def is_builtin(name: str) -> bool:
@@ -98,12 +94,23 @@ class Gathering:
         for function in self.packer.functions:
             if function.__globals__ is self.main and "." not in function.__code__.co_qualname:
                 for name in _read_unconditionally(function):
+                    if name == "get_ipython" and self.shell:
+                        raise SubmitError(
+                            f"{function.__name__}() uses IPython syntax (a % or ! line), but workers run "
+                            f"plain Python. Remove it, or use `subprocess.run` for a command."
+                        )
                     if not (
                         name in self.main or name in bound or name in self.packer.writes or is_builtin(name)
                     ):
                         raise self.undefined(name, f"{function.__name__}()", bound)
 
     def undefined(self, name: str, where: str, bound: Collection[str] = ()) -> SubmitError:
+        if count := _job_cell_defining(name, self.shell):
+            return SubmitError(
+                f"{where} uses `{name}`, which only Cell {count} defines. That is a %%jaxtrain cell, and "
+                f"none of it runs in the notebook. Move the definition to a plain cell, or return the "
+                f"value and take it from `job.result()`."
+            )
         hint = describing.suggestion(name, {*self.main, *bound, *dir(builtins)} - {name})
         advice = (
             " Define or import it first." if self.shell is None else " Run the cell that defines it first."
@@ -115,9 +122,12 @@ class Gathering:
         manifest = self.packer.manifest()
         script = self.main.get("__file__") if self.shell is None else None
         files = Files(_root(script))
+        package = self.main.get("__package__") or None
         modules = {*self.packer.modules, *manifest["submodules"]}
         for filename, text in manifest["sources"].items():
-            modules.update(imports_in(sources.parse(sources.Source(filename, text))))
+            modules.update(imports_in(sources.parse(sources.Source(filename, text)), package or ""))
+        if modules & _SAVING_IMPORTS or any(map(_SAVING_CALL.search, manifest["sources"].values())):
+            modules.add("orbax.checkpoint")  # It is slow to import, and so worth having ready.
         files.add_modules(modules)
         files.include([include] if isinstance(include, str) else include)
         versions, providers = libraries.identify(files.installed)
@@ -125,13 +135,14 @@ class Gathering:
             Item(path, "module" if path in files.modules else "file", origin.stat().st_size)
             for path, origin in sorted(files.files.items())
         ]
-        manifest |= {"cell": None, "entry": None, "lazy": False, "extras": {}, "defined": [], **program}
+        manifest |= {"cell": None, "entry": None, "lazy": False, "extras": {}, "defined": [], "argv": []}
+        manifest |= program
         manifest |= {
             "values": self._order,
             "path": files.path,
             "file": Path(script or "cell.py").name if "__file__" in self.packer.reads else None,
+            "package": package,
             "providers": providers,
-            "jax_config": _jax_settings(),
         }
         imports = sorted(_real_modules(files.installed))
         stream = self.packer.stream.getbuffer()
@@ -153,6 +164,16 @@ def _root(script: str | None) -> Path:
     here = Path.cwd()
     folder = Path(script).absolute().parent if script else here
     return here if folder.is_relative_to(here) else folder
+
+
+def _job_cell_defining(name: str, shell: Any) -> int | None:
+    for count, raw, _ in sources.Finder(shell).history()[1:]:  # The newest is the cell being captured.
+        magic, _, body = raw.lstrip().partition("\n")
+        if magic.startswith("%%jaxtrain"):
+            with contextlib.suppress(SyntaxError, ValueError):
+                if name in bound_by(sources.parse(sources.Source("", body))):
+                    return count
+    return None
 
 
 def _real_modules(names: Iterable[str]) -> Iterable[str]:
@@ -178,15 +199,9 @@ def _read_unconditionally(function: FunctionType) -> Iterable[str]:
             yield instruction.argval
 
 
-def _jax_settings() -> dict[str, Any]:
-    values = getattr(getattr(sys.modules.get("jax"), "config", None), "values", {})
-    current = {name: getattr(values[name], "value", values[name]) for name in _JAX_SETTINGS if name in values}
-    return {name: value for name, value in current.items() if value != _JAX_SETTINGS[name]}
-
-
 def _advice(culprit: Any) -> str:
-    if arrays.is_placement(culprit):
-        return "The job has other devices: make meshes and shardings inside it, with `jt.mesh()` or `jax.make_mesh`."
+    if placements.is_placement(culprit):
+        return "The job has other devices: make it inside the job, or build it on `jt.mesh()`, which travels."
     if isinstance(culprit, io.IOBase):
         return "Open the file inside the job, and send it along with --include."
     return "" if arrays.is_jax(culprit) else "Create it inside the job instead."

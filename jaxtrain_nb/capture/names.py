@@ -42,8 +42,8 @@ def guarded_names(tree: ast.AST) -> set[str]:
             if probe or any("NameError" in text for text in caught):
                 guarded.update(n.id for part in node.body for n in ast.walk(part) if isinstance(n, ast.Name))
         elif isinstance(node, ast.Compare) and isinstance(node.left, ast.Constant):  # "x" in globals()
-            if ast.unparse(node.comparators[0]) in ("globals()", "locals()", "dir()", "vars()"):
-                guarded.add(str(node.left.value))
+            scope = ast.unparse(node.comparators[0]) in ("globals()", "locals()", "dir()", "vars()")
+            guarded.update([str(node.left.value)] if scope else [])
     return guarded
 
 
@@ -133,7 +133,7 @@ class Flow:
     def _definition(self, node: Def | ast.ClassDef, bound: set[str]) -> None:
         """Decorators, defaults and a class's body run now. Function bodies run once the name is used."""
         code = sources.compile_quietly(ast.Module([node], []), "<cell>", self.flags)
-        later = []
+        later: list[str] = []
         for part in sources.nested_code(code):
             if part.co_flags & 1 and part.co_name not in (
                 "<listcomp>",

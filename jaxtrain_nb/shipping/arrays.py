@@ -1,6 +1,7 @@
 """NumPy and JAX arrays. Large ones stay out of the pickle, and are written from where they lie."""
 
 import contextlib
+import mmap
 import sys
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from .recipes import Reduction, Refusal
 if TYPE_CHECKING:
     from .packing import Packer
 
-_INLINE_BYTES = 64 << 10
+_INLINE_BYTES = 2 << 10
 _CHUNK_BYTES = 8 << 20
 ALIGNMENT = 64
 
@@ -123,29 +124,22 @@ def _jitted(function: Any, options: dict[str, Any]) -> Any:
     return jax.jit(function, **options)
 
 
-def is_placement(obj: Any) -> bool:
-    """Whether this names the devices of this process."""
-    jax = sys.modules.get("jax")
-    if jax is None or not (type(obj).__module__ or "").startswith("jax"):
-        return False
-    if isinstance(obj, jax.sharding.NamedSharding):
-        obj = obj.mesh
-    return isinstance(obj, jax.Device | jax.sharding.Mesh | jax.sharding.Sharding)
-
-
 def write_blob(file: IO[bytes], array: Any) -> tuple[int, int]:
     """Append an array's bytes in C order. Returns their offset and size."""
     file.write(bytes(-file.tell() % ALIGNMENT))
     offset = file.tell()
     for chunk in _chunks(array):
         file.write(chunk)
+        if getattr(array, "mode", None) in ("r", "r+", "w+"):
+            # Let go of a memmap's pages. In mode "c" they may hold the only copy of a change.
+            array._mmap.madvise(mmap.MADV_DONTNEED)
     return offset, array.nbytes
 
 
 def _chunks(array: Any) -> Iterator[Any]:
     import numpy as np
 
-    if array.flags.c_contiguous or array.nbytes <= _CHUNK_BYTES or array.size == 1:
+    if array.nbytes <= _CHUNK_BYTES or array.size == 1:
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     elif len(array) == 1:
         yield from _chunks(array[0])

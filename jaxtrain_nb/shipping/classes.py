@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import enum
 import hashlib
+import inspect
 import sys
 import types
 import typing
@@ -39,6 +40,10 @@ _AUTOMATIC = {
     ),
     *("__annotations_cache__", statements.ORIGIN),
 }
+_LOADING_HOOKS = (
+    *("__hash__", "__new__", "__setstate__", "__reduce__", "__reduce_ex__"),
+    *("__setattr__", "__setitem__", "__getattribute__", "append", "extend"),
+)
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 
 
@@ -62,6 +67,11 @@ def reduce_class(packer: "Packer", cls: type) -> Reduction:
         Later(lambda: packer.close_class(cls)),
     ]
     return _make_class, (*identity, make, arguments), state, None, None, unpacking.discard
+
+
+def runs_code_on_load(cls: type) -> bool:
+    """Whether rebuilding an instance calls a method that was written in the notebook."""
+    return any(_is_ours(vars(base).get(name)) for base in cls.__mro__ for name in _LOADING_HOOKS)
 
 
 def _digest(statement: statements.Statement | None) -> str | None:
@@ -144,7 +154,7 @@ def _from_attributes(cls: type) -> tuple[Any, ...]:
         return _named_tuple, (cls.__name__, fields, tuple(members["_field_defaults"].values())), attributes
     body: dict[str, Any] = {name: members[name] for name in ("__slots__", "__doc__") if name in members}
     attributes.pop("__doc__", None)
-    annotations = dict(cls.__annotations__)
+    annotations = inspect.get_annotations(cls)
     if isinstance(cls, enum.EnumMeta):
         attributes = {name: value for name, value in attributes.items() if _is_ours(value)}
         body.update({name: member.value for name, member in cls.__members__.items()})  # type: ignore[var-annotated]
@@ -227,7 +237,7 @@ def _without_our_hooks(bases: tuple[Any, ...]) -> Iterator[None]:
 def _forwarder(owner: Any, hook: types.CodeType) -> Any:
     own = hook.co_varnames[: hook.co_argcount + hook.co_kwonlyargcount]
 
-    def forward(cls: Any, **options: Any) -> None:
+    def forward(cls: Any, /, **options: Any) -> None:
         super(owner, cls).__init_subclass__(**{k: v for k, v in options.items() if k not in own})
 
     return classmethod(forward)

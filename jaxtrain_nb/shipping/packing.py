@@ -1,25 +1,22 @@
 """Pickles values, with the code and the globals that they use, for another Python to load."""
 
 import copyreg
-import functools
 import io
 import pickle
 import sys
 import types
-import typing
-from collections import ChainMap, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
 
-from . import arrays, classes, functions, paths, references, sources, unpacking
+from . import arrays, classes, functions, mapped, objects, paths, placements, references, sources, unpacking
 from .recipes import Call, Later, Refusal, is_plain
 
 _HEAP_TYPE = 1 << 9
-_LRU_CACHE = type(functools.cache(len))
 # A namespace's own names, which the other side sets for itself.
-_MODULE_NAMES = {"__name__", "__builtins__", "__doc__", "__spec__", "__loader__", "__package__", "__file__"}
+_MODULE_NAMES = {"__name__", "__builtins__", "__doc__", "__spec__", "__loader__", "__package__"}
 
 
 class CannotPack(Exception):
@@ -41,7 +38,9 @@ class Packer(pickle.Pickler):
     """
 
     # cloudpickle knows how to pickle properties, methods, loggers and many more.
-    dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table)  # type: ignore[assignment]
+    dispatch_table = cloudpickle.Pickler.dispatch_table
+    # Whether the values go from a worker to the kernel.
+    homeward = False
 
     def __init__(self, main: dict[str, Any], finder: sources.Finder) -> None:
         self.stream = io.BytesIO()
@@ -64,7 +63,8 @@ class Packer(pickle.Pickler):
         self._stand_ins: dict[int, tuple[Any, Call]] = {id(main): (main, Call(unpacking.main_namespace))}
         self._wanted: set[tuple[int, str]] = set()
         self._pending: deque[tuple[dict[str, Any], str]] = deque()
-        self._open_classes: set[int] = set()
+        # Unfinished classes, and whether loading an instance of each may run its methods.
+        self._open_classes: dict[int, bool] = {}
         self._waiting: list[Call] = []
         self._early: list[tuple[str, Any]] = []
         self._latest: Any = None
@@ -115,23 +115,20 @@ class Packer(pickle.Pickler):
     # What reducers call.
 
     def want(self, namespace: dict[str, Any], name: str) -> bool:
-        """Queue a global for packing. False if it stays behind or is queued already."""
+        """Queue a global for packing, unless it is queued already. False if it stays behind."""
         if namespace is self.main:
             self.reads.add(name)
-        key = (id(namespace), name)
-        if (
-            name not in namespace
-            or name in _MODULE_NAMES
-            or key in self._wanted
-            or self.stays(namespace, name)
-        ):
+        own = name in _MODULE_NAMES or (name == "__file__" and namespace is self.main)
+        if name not in namespace or own or self.stays(namespace, name):
             return False
-        self._wanted.add(key)
-        self._pending.append((namespace, name))
+        if (id(namespace), name) not in self._wanted:
+            self._wanted.add((id(namespace), name))
+            self._pending.append((namespace, name))
         return True
 
     def stays(self, namespace: dict[str, Any], name: str) -> bool:
-        if name in ("open", "exit", "quit", "get_ipython", "display"):  # IPython's stand-ins for built-ins
+        # IPython puts its own versions of these in every notebook.
+        if name in ("open", "exit", "quit", "get_ipython", "display"):
             value = namespace[name]
             origin = getattr(value, "__globals__", {}).get("__name__") or getattr(value, "__module__", "")
             if str(origin).startswith(("IPython.", "ipykernel.")):
@@ -145,8 +142,8 @@ class Packer(pickle.Pickler):
     def want_code(self, code: types.CodeType, namespace: dict[str, Any]) -> list[Any]:
         """Queue the globals that code reads, and return assignments for those that should go at once.
 
-        Loading can run the user's code (`__setstate__`, `__hash__`, a method's decorator), so the
-        modules, constants, functions and classes that it reads should be there by then.
+        Loading can run the user's code (`__setstate__`, `__hash__`, a method's decorator), so what
+        that reads must be there by then. Other values go later, each under its own name and size.
         """
         reads, writes = functions.global_names(code)
         self.writes.update(writes)
@@ -156,19 +153,22 @@ class Packer(pickle.Pickler):
             if not self.want(namespace, name):
                 continue
             value = namespace[name]
-            if isinstance(value, type):
-                self._waiting.append(self._binding(namespace, name))
-            elif isinstance(value, types.ModuleType) or is_plain(value) or (isinstance(value, types.FunctionType) and self._open_classes):
+            is_helper = isinstance(value, types.FunctionType) and self._open_classes
+            if isinstance(value, types.ModuleType) or is_plain(value) or is_helper:
                 bindings.append(self._binding(namespace, name))
+            elif (isinstance(value, type) and self._open_classes) or any(self._open_classes.values()):
+                self._waiting.append(self._binding(namespace, name))
+            else:
+                continue
             self._early.append((name, value))
         return bindings
 
     def open_class(self, cls: type) -> None:
-        self._open_classes.add(id(cls))
+        self._open_classes[id(cls)] = classes.runs_code_on_load(cls)
 
     def close_class(self, cls: type) -> list[Call]:
-        """Assignments of the classes that were held back: one may derive from the unfinished `cls`."""
-        self._open_classes.discard(id(cls))
+        """Assignments that were held back, since their values may need the finished `cls`."""
+        self._open_classes.pop(id(cls), None)
         if self._open_classes:
             return []
         waiting, self._waiting = self._waiting, []
@@ -217,12 +217,14 @@ class Packer(pickle.Pickler):
                 if name[1] == obj.__qualname__:
                     return NotImplemented
                 return references.resolve, name
-            return functions.reduce_function(self, obj) if kind is types.FunctionType else self._class(obj)
+            if kind is not types.FunctionType:
+                return self._class(obj)
+            return objects.reduce_dispatcher(obj) or functions.reduce_function(self, obj)
         self._latest = obj
         if id(obj) in self.aliases:
             return references.resolve, self.aliases[id(obj)]
         if arrays.is_numpy(obj):
-            return arrays.reduce_numpy(self, obj)
+            return (not self.homeward and mapped.reduce_mapped(obj)) or arrays.reduce_numpy(self, obj)
         if arrays.is_jax(obj):
             return arrays.reduce_jax(self, obj)
         if kind is types.CodeType:
@@ -231,7 +233,9 @@ class Packer(pickle.Pickler):
             return self._module(obj)
         if callable(obj) and kind is not types.MethodType and (name := _exported_name(obj)):
             return references.resolve, (self.note_module(name[0]), name[1])
-        return _reduce_special(obj)
+        if placements.is_placement(obj):
+            return placements.reduce_placement(obj, self.homeward)
+        return objects.reduce_object(obj)
 
     def _class(self, cls: type) -> Any:
         if type(cls) in copyreg.dispatch_table:  # type: ignore[attr-defined]
@@ -267,32 +271,3 @@ def _exported_name(obj: Any) -> tuple[str, str] | None:
         return None if isinstance(obj, types.BuiltinFunctionType) else references.name_of(obj)
     except Exception:  # its own __getattr__ may raise anything
         return None
-
-
-def _reduce_special(obj: Any) -> Any:
-    """Objects that pickle would refuse needlessly, accept wrongly, or look for in `__main__`."""
-    kind = type(obj)
-    if kind.__name__ == "PjitFunction":
-        return arrays.reduce_jitted(obj) or NotImplemented
-    if kind is _LRU_CACHE:
-        return _cached, (obj.__wrapped__, obj.cache_parameters())
-    if kind is functools.cached_property:
-        return kind, (obj.func,), {"attrname": obj.attrname}
-    if kind is typing.ForwardRef:
-        return kind, (obj.__forward_arg__,)
-    if kind is typing.NewType:
-        return kind, (obj.__name__, obj.__supertype__)
-    if kind.__name__ == "TypeAliasType" and obj.__module__ == "__main__":
-        return typing.ForwardRef, (obj.__name__,)
-    if arrays.is_placement(obj):
-        raise Refusal("it names devices of the process that made it")
-    if issubclass(kind, io.IOBase) and not issubclass(kind, io.StringIO | io.BytesIO):
-        for name in "stdout", "stderr":
-            if obj is getattr(sys, name) or obj is getattr(sys, f"__{name}__"):
-                return references.resolve, ("sys", name)
-        raise Refusal("a file object belongs to the process that opened it")
-    return NotImplemented
-
-
-def _cached(function: Any, options: dict[str, Any]) -> Any:
-    return functools.lru_cache(**options)(function)

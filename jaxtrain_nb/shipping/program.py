@@ -111,17 +111,16 @@ def load(bundle: Path) -> Program:
     sys.path[:0] = [str(bundle / "files" / folder) for folder in manifest["path"]]
     importlib.invalidate_caches()
     main = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins, __annotations__={}, __package__=manifest["package"])
     if manifest["file"]:
         main.__file__ = str(bundle / "files" / manifest["file"])
     _replaced.append(sys.modules.get("__main__"))
     sys.modules["__main__"] = main
-    sys.argv = [manifest["file"] or manifest["name"]]
+    sys.argv = [manifest["file"] or manifest["name"], *manifest["argv"]]
 
     values: dict[str, Any] = {}
     label = "the bundle"
     try:
-        _configure_jax(manifest["jax_config"])
         with (bundle / VALUES).open("rb") as stream:
             unpacker = unpacking.Unpacker(
                 stream, manifest, vars(main), _blob_reader(bundle, manifest["blobs"])
@@ -144,15 +143,6 @@ def load(bundle: Path) -> Program:
 _replaced: list[types.ModuleType | None] = []
 
 
-def _configure_jax(settings: dict[str, Any]) -> None:
-    if settings:
-        import jax
-
-        for name, value in settings.items():
-            if name in jax.config.values:
-                jax.config.update(name, value)
-
-
 def _blob_reader(bundle: Path, places: list[tuple[str, int, int]]) -> Callable[[int], Any]:
     maps: dict[str, mmap.mmap] = {}
 
@@ -168,6 +158,8 @@ def _blob_reader(bundle: Path, places: list[tuple[str, int, int]]) -> Callable[[
 
 def _explain(label: str, error: BaseException, manifest: dict[str, Any]) -> str:
     versions, start = manifest["versions"], f"The worker cannot load {label}: "
+    if isinstance(error, unpacking.Missing):
+        return f"{start}{error}"
     if isinstance(error, ModuleNotFoundError) and error.name:
         providers = manifest["providers"]
         provider = next((providers[m] for m in providers if f"{m}.".startswith(f"{error.name}.")), None)

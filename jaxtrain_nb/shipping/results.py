@@ -29,6 +29,8 @@ class ResultError(Exception):
 
 
 class _ResultPacker(Packer):
+    homeward = True
+
     def __init__(self, left_out: set[str]) -> None:
         super().__init__(vars(sys.modules["__main__"]), sources.Finder())
         self.left_out = left_out
@@ -190,7 +192,7 @@ def _assemble(number: int, dtype: Any) -> Any:
     unpacker = unpacking.current.get()
     assert isinstance(unpacker, _ResultUnpacker)
     wanted = unpacker.own.index["spread"][number]
-    whole = np.empty(wanted["shape"], dtype)
+    whole: Any = np.empty(wanted["shape"], dtype)
     boxes: list[list[list[int]]] = []
     lacking = []
     for rank in sorted(range(unpacker.nodes), key=lambda rank: rank != unpacker.rank):

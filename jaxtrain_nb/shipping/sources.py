@@ -170,7 +170,7 @@ class Finder:
 
     def mentioning(self, word: str, filename: str | None) -> Iterator[Source]:
         """The file, and then the cells from newest to oldest, that contain `word`."""
-        cells = sorted(reversed(self._counts), key=lambda name: -(self._counts[name] or 0))
+        cells = sorted(self._counts, key=lambda name: self._counts[name] or 0)[::-1]
         for name in [*filter(None, [filename]), *cells, *reversed(received)]:
             if any(word in line for line in linecache.getlines(name)):
                 yield from self.candidates(name)
@@ -187,7 +187,7 @@ class Finder:
             return Source(filename, text)
         count, offset = self._counts[filename], 0
         # IPython's cached lines turn form feeds and the like into newlines; its history does not.
-        for _, raw, parsed in self._history():
+        for _, raw, parsed in self.history():
             if parsed.splitlines() == text.rstrip("\n").splitlines():
                 text = parsed + "\n"
                 offset = raw[: len(raw) - len(raw.lstrip())].count("\n")
@@ -195,13 +195,14 @@ class Finder:
         return Source(f"Cell {count}", "\n" * offset + text, offset)
 
     def _timed_cells(self) -> Iterator[Source]:
-        for count, raw, _ in self._history():
+        for count, raw, _ in self.history():
             magic, _, body = raw.partition("\n")
             if magic.split()[:1] == ["%%time"]:
                 offset = 1 + body[: len(body) - len(body.lstrip())].count("\n")
                 yield Source(f"Cell {count}", "\n" * offset + self._shell.transform_cell(body), offset)
 
-    def _history(self) -> list[tuple[int, str, str]]:
+    def history(self) -> list[tuple[int, str, str]]:
+        """Each cell's count, its text and its text as Python, newest first."""
         history = getattr(self._shell, "history_manager", None)
         if history is None:
             return []

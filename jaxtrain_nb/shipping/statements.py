@@ -12,6 +12,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import inspect
 import sys
 import typing
 from collections.abc import Iterator
@@ -109,7 +110,7 @@ def _describes(node: ast.ClassDef, source: Source, cls: type, methods: list[Func
         return inside and sources.locate(method.__code__, source) is not None
     names = {name for part in node.body if (name := target(part)) and not name.startswith("_")}
     annotated = {target(part) for part in node.body if isinstance(part, ast.AnnAssign)}
-    annotations = set(cls.__annotations__)
+    annotations = set(inspect.get_annotations(cls))
     if isinstance(cls, enum.EnumMeta):
         return names == set(cls.__members__)
     # Linen adds `parent` and `name`; a TypedDict lists its bases' keys as its own.
@@ -229,7 +230,7 @@ class Plan:
         self.settled.add(name)
 
     def _annotation(self, name: str, node: ast.AnnAssign, spec: Any) -> Any:
-        value = self.cls.__annotations__.get(name, ast.unparse(node.annotation))
+        value = inspect.get_annotations(self.cls).get(name, ast.unparse(node.annotation))
         if isinstance(value, str):
             # dataclasses would look these three up in a module that is not there.
             if value.endswith("KW_ONLY"):

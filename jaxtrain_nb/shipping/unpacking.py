@@ -22,6 +22,10 @@ class Mismatch(Exception):
     """The two sides' Pythons or libraries differ in a way that this value cannot bridge."""
 
 
+class Missing(Exception):
+    """Something that a value stands for is not on this machine. The message is the whole story."""
+
+
 class Unpacker:
     """Reads values in the order that they were packed.
 

@@ -31,6 +31,11 @@ class Folder:
         if not text:
             raise ValueError("storage is empty. Give a folder or a bucket URL.")
         self._is_url = "://" in text
+        if self._is_url and not text.startswith("gs://"):
+            raise ValueError(
+                f"Checkpoints cannot go to {text}: Orbax writes to folders and to gs:// buckets only. "
+                "Mount the bucket as a volume (--volume CLAIM:PATH), and give that folder as --storage."
+            )
         self.path: Any = epath.Path(text if self._is_url else os.path.abspath(os.path.expanduser(text)))
 
     def __str__(self) -> str:

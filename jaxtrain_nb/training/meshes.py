@@ -8,6 +8,8 @@ import numpy as np
 from jax.sharding import AxisType, Mesh
 
 _last: Mesh | None = None
+# What each mesh was asked for with, so that a notebook's mesh can be made again in a job.
+requested_axes: dict[Mesh, dict[str, int]] = {}
 
 
 def mesh(**axes: int) -> Mesh:
@@ -26,6 +28,7 @@ def mesh(**axes: int) -> Mesh:
     global _last
     sizes = _sizes(axes or {"data": -1}, jax.device_count())
     _last = _build(sizes)
+    requested_axes[_last] = axes
     return _last
 
 

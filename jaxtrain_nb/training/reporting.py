@@ -4,7 +4,7 @@ import numbers
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 _RESERVED = frozenset(("rank", "time"))
@@ -62,9 +62,8 @@ class Reporter:
 
 def _computed(queued: _Report) -> bool:
     try:
-        return all(
-            value.is_ready() for value in (queued[0], *queued[2].values()) if hasattr(value, "is_ready")
-        )
+        values = (queued[0], queued[3], *queued[2].values())
+        return all(value.is_ready() for value in values if hasattr(value, "is_ready"))
     except RuntimeError:  # Deleted or failed: reading it says which.
         return True
 
@@ -72,7 +71,7 @@ def _computed(queued: _Report) -> bool:
 _reporter: Reporter | None = None
 _last_printed = 0.0
 # Types that have passed the slow check once. An array's shape and dtype are checked every time.
-_number_types: set[type] = {int, float, bool}
+_number_types: set[type] = {int, float, bool, type(None)}
 _array_types: set[type] = set()
 _real_dtypes: set[Any] = set()
 
@@ -91,7 +90,7 @@ def report(step: Any = None, *, total_steps: Any = None, **values: Any) -> None:
     Args:
         step: Where on the x axis. By default, one more than this rank's last.
         total_steps: The length of the run, for the progress bar.
-        **values: Python, NumPy or JAX scalars. NaN and infinity are kept.
+        **values: Python, NumPy or JAX scalars. NaN and infinity are kept; None is left out.
     """
     for name, value in values.items():
         kind = type(value)
@@ -144,6 +143,8 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def _whole(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        raise TypeError("jt.report takes its metrics as keywords. For a dict: jt.report(step, **metrics).")
     value = _checked(name, value)
     if hasattr(value, "is_ready"):
         if value.dtype.kind in "iu":
@@ -158,4 +159,5 @@ def _print(step: Any, values: dict[str, Any]) -> None:
     if time.monotonic() - _last_printed >= 1:
         _last_printed = time.monotonic()
         parts = [] if step is None else [f"step {int(step)}"]
-        print(*parts, *(f"{name} {float(value):.4g}" for name, value in values.items()), sep="  ")
+        parts += [f"{name} {float(value):.4g}" for name, value in values.items() if value is not None]
+        print(*parts, sep="  ")

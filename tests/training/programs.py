@@ -12,6 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.training import context
 
 
 class Rows:
@@ -92,6 +93,14 @@ def train(steps, every=None, pause=0.0, ballast=1):
         "weights": np.concatenate([np.asarray(w.addressable_data(0)).ravel() for w in state["weights"]]),
         "ballast": hashlib.sha256(np.asarray(state["ballast"].addressable_data(0))).hexdigest(),
     }
+
+
+def train_until_killed(*args):
+    """The first attempt never ends by itself, so a kill lands however late it comes."""
+    outcome = train(*args)
+    while context.current().attempt == 1:
+        time.sleep(1)
+    return outcome
 
 
 def held(array):
