@@ -1,7 +1,7 @@
 """A metric's history in bounded memory. Thinning keeps each stretch's extremes and its NaNs."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(slots=True)
@@ -21,6 +21,20 @@ class Bucket:
     @property
     def mean(self) -> float:
         return self.total / self.count if self.count else math.nan
+
+    def copy(self) -> "Bucket":
+        """Several times quicker than `dataclasses.replace`, and every redraw copies every bucket."""
+        return Bucket(
+            self.first_step,
+            self.last_step,
+            self.count,
+            self.total,
+            self.low,
+            self.low_step,
+            self.high,
+            self.high_step,
+            self.bad,
+        )
 
     def absorb(self, other: "Bucket") -> None:
         self.first_step = min(self.first_step, other.first_step)
@@ -70,13 +84,35 @@ class Series:
         self._widen(max(self.shift, other.shift))
         for bucket in other.buckets.values():
             if bucket.last_step < before:
-                self._insert(replace(bucket))
+                self._insert(bucket.copy())
         if other.last_step < before:
             self.last_step, self.last_value = other.last_step, other.last_value
         self._shrink()
 
     def ordered(self) -> list[Bucket]:
         return [self.buckets[key] for key in sorted(self.buckets)]
+
+    def overall(self) -> Bucket:
+        """All the points as one bucket."""
+        whole = Bucket(self.last_step, self.last_step)
+        for bucket in self.buckets.values():
+            whole.absorb(bucket)
+        return whole
+
+    def agrees_with(self, other: "Series") -> bool:
+        """Whether both hold the same values, as far as both have got. Ranks report at their own pace."""
+        if self.shift != other.shift:
+            finer, coarser = sorted((self, other), key=lambda series: series.shift)
+            widened = Series(finer.capacity)
+            widened.shift = coarser.shift
+            widened.absorb(finer)
+            return widened.agrees_with(coarser)
+        pairs = [
+            (ours, theirs)
+            for key, ours in self.buckets.items()
+            if (theirs := other.buckets.get(key)) and ours.last_step == theirs.last_step
+        ]
+        return bool(pairs) and all((a.low, a.high, a.bad) == (b.low, b.high, b.bad) for a, b in pairs)
 
     def _shrink(self) -> None:
         while len(self.buckets) > max(self.capacity, 2):

@@ -1,6 +1,5 @@
 """Chooses how a job is shown: the dashboard in a notebook, text anywhere else."""
 
-import importlib.util
 import sys
 
 from . import config
@@ -13,17 +12,13 @@ def in_notebook() -> bool:
     return getattr(shell, "kernel", None) is not None
 
 
-def _has_dashboard(view: str | None) -> bool:
-    return (
-        (view or config.resolve({}).view) == "auto"
-        and in_notebook()
-        and bool(importlib.util.find_spec("jaxtrain_nb.widgets"))
-    )
+def has_dashboard(view: str | None) -> bool:
+    return (view or config.resolve({}).view) == "auto" and in_notebook()
 
 
 def show(job: Job, view: str | None = None) -> None:
     """Show the job, without waiting for it."""
-    if _has_dashboard(view) and job.feed.journal.exists():
+    if has_dashboard(view) and job.feed.journal.exists():
         from .widgets import dashboard
 
         dashboard.show(job)
@@ -34,7 +29,7 @@ def show(job: Job, view: str | None = None) -> None:
 def watch(job: Job, view: str | None = None) -> bool:
     """Show the job until it has finished. Returns False if the user detached from it first."""
     view = view or config.resolve({}).view
-    if _has_dashboard(view):
+    if has_dashboard(view):
         from .widgets import dashboard
 
         return dashboard.watch(job)

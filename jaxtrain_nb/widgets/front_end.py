@@ -1,0 +1,71 @@
+"""What is known about the program at the other end of the kernel, and a way to hear it during a cell."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+CONTROL_MESSAGE = "jaxtrain_request"
+
+
+class Kind(Enum):
+    LAB = "JupyterLab or Notebook 7, where all outputs share one page"
+    HEADLESS = "papermill or nbconvert, where nobody is looking"
+    OTHER = "a front end that may keep each output in a frame of its own"
+
+
+class FrontEnd:
+    def __init__(self) -> None:
+        self.shell: Any = get_ipython()
+        self._kernel = self.shell.kernel
+        self._lock = threading.Lock()
+        self._request: dict[str, Any] | None = None
+        self.kind = Kind.OTHER
+        self.cell_id: str | None = None
+        self.cell_started()
+
+    @property
+    def busy(self) -> bool:
+        return self._request is not None
+
+    def cell_started(self) -> None:
+        request = self._kernel.get_parent() if hasattr(self._kernel, "get_parent") else {}
+        if request.get("header", {}).get("msg_type") != "execute_request":
+            return
+        self._request = request
+        metadata = request.get("metadata", {})
+        self.cell_id = metadata.get("cellId")
+        if "deletedCells" in metadata:
+            self.kind = Kind.LAB
+        else:
+            self.kind = Kind.OTHER if request["content"].get("allow_stdin", True) else Kind.HEADLESS
+
+    def cell_ended(self) -> None:
+        with self._lock:
+            self._request = None
+
+    def listen(self, receive: Callable[[dict[str, Any]], None]) -> bool:
+        """Take requests on the control channel, and return whether this kernel can.
+
+        A running cell holds up the shell channel, which widgets use. The control channel has a
+        thread of its own in ipykernel 6 and 7.
+        """
+        if not getattr(self._kernel, "control_thread", None):
+            return False
+
+        def handle(stream: Any, identities: Any, message: dict[str, Any]) -> None:
+            receive(message["content"])
+            asyncio.get_running_loop().call_soon(self._still_busy)
+
+        self._kernel.control_handlers[CONTROL_MESSAGE] = handle
+        return True
+
+    def _still_busy(self) -> None:
+        """The kernel says "idle" after every control message, and a server may cull an idle kernel."""
+        with self._lock:
+            if self._request:
+                status = {"execution_state": "busy"}
+                self._kernel.session.send(self._kernel.iopub_socket, "status", status, parent=self._request)
