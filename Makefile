@@ -4,6 +4,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 # More arguments for pytest, as in: make test ARGS="-k capture"
 ARGS ?=
+# uv compiles nothing as it installs. Without cached bytecode, every process would compile JAX again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo lab test lint format test-browser test-cluster test-ray test-install bench constraints setup
 

@@ -92,7 +92,8 @@ def _front_end() -> Iterator[Finding]:
                 "widgets",
                 False,
                 f"JupyterLab in {server} lacks {extension}, which the dashboard needs. Run "
-                f"`{server / 'bin' / 'python'} -m pip install {package}` and reload the page, or use --view text.",
+                f"`{server / 'bin' / 'python'} -m pip install {package}` and reload the page, "
+                "or use --view text.",
             )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from . import api, pools
 from .errors import BackendError, JaxtrainError, JobNotFound, SubmitError
 from .job import Job
-from .wording import duration_text, table
+from .wording import duration_text, number_text, table
 
 Row = dict[str, Any]
 
@@ -82,7 +82,7 @@ def as_text(found: list[Row]) -> str:
     lines = [("NAME", "STATUS", "BACKEND", "NODES", "AGE", "TOOK", "PROGRESS")]
     for each in found:
         progress = [] if each["step"] is None else [f"step {each['step']}"]
-        progress += [f"{name} {value:.4g}" for name, value in list(each["metrics"].items())[:3]]
+        progress += [f"{name} {number_text(value)}" for name, value in list(each["metrics"].items())[:3]]
         lines.append(
             (
                 each["name"],

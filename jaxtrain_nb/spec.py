@@ -123,6 +123,9 @@ class Options:
     node_selector: Mapping[str, str] = _pairs("LABEL=VALUE", "Label that nodes must have.", _texts, on=_PODS)
     toleration: tuple[str, ...] = _list("KEY[=VALUE][:EFFECT]", "Node taint to tolerate.", on=_PODS)
     service_account: str | None = _option("NAME", "Service account of the pods.", on=_PODS)
+    run_as_user: int = _option(
+        "UID", "User id of the pods; 0 for an image that needs root.", values.count(0), 1000, on=_PODS
+    )
     pull_secret: tuple[str, ...] = _list("NAME", "Secret to pull the image with.", on=_PODS)
 
     address: str | None = _option("URL", "Address of the Ray dashboard.", on=("ray",))

@@ -8,7 +8,7 @@ from .job import Job
 from .journal import Reader
 from .lines import Assembler, is_chatter, shown
 from .state import JobState
-from .wording import duration_text, plural
+from .wording import duration_text, number_text, plural
 
 # Where the output is saved with a notebook, it may take this many bytes for logs, and as many for the rest.
 _BUDGET = 60_000
@@ -22,7 +22,7 @@ def progress(state: JobState) -> str:
     if state.step is None:
         return ""
     parts = [f"step {state.step}" + (f"/{state.total_steps}" if state.total_steps else "")]
-    parts += [f"{name} {value:.4g}" for name, value in list(state.latest().items())[:8]]
+    parts += [f"{name} {number_text(value)}" for name, value in list(state.latest().items())[:8]]
     if state.steps_per_second and not state.status.finished:
         parts.append(f"{state.steps_per_second:.3g} steps/s")
     if state.seconds_left:
@@ -40,7 +40,7 @@ class TextView:
         self._spent = {"log": 0, "rest": 0}
         self._skipped = 0
         self._said: set[str] = set()
-        self._bar = ""
+        self._bar = self._progress = ""
         self._began = self._progress_at = self._bar_at = time.monotonic()
         record = job.record
         self._write([f"Job {record.name}: {plural(record.nodes, 'node')} on {record.backend}"])
@@ -93,7 +93,7 @@ class TextView:
         now = time.monotonic()
         age = now - self._began
         # Ever more seldom, so that a long run stays short on the page.
-        if now - self._progress_at > 2 + age / 10 and (line := progress(state)):
+        if now - self._progress_at > 2 + age / 10 and (line := self._new_progress(state)):
             self._progress_at = now
             self._write([line] if self._affordable("rest", [line]) else [])
         if self._redraws and now - self._bar_at > (0.3 + age / 20 if self._saved else 0.2):
@@ -103,6 +103,10 @@ class TextView:
                 self._out.write("\r" + bar.ljust(len(self._bar)))
                 self._out.flush()
                 self._bar, self._bar_at = bar, now
+
+    def _new_progress(self, state: JobState) -> str:
+        before, self._progress = self._progress, repr((state.step, state.latest()))
+        return progress(state) if self._progress != before else ""
 
     def _finish(self, state: JobState) -> None:
         lines = []
@@ -116,7 +120,7 @@ class TextView:
         self._write(
             [
                 *lines,
-                *filter(None, [progress(state)]),
+                *filter(None, [self._new_progress(state)]),
                 f"Job {state.record.name} {state.status} after {took}.",
             ]
         )

@@ -20,6 +20,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def number_text(value: float) -> str:
+    return f"{value:,.0f}" if 9999 < abs(value) < 1e9 else f"{value:.4g}"
+
+
 def size_text(size: float) -> str:
     for unit in ("B", "KB", "MB", "GB"):
         if size < 999.95 or unit == "GB":

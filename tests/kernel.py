@@ -22,6 +22,7 @@ class Cell:
 class Kernel:
     def __init__(self, folder, **environment):
         self.folder = folder
+        self._busy = False
         self.manager = KernelManager(kernel_name="python3")
         self.manager.start_kernel(cwd=str(folder), env={**os.environ, **environment})
         self.client = self.manager.client()
@@ -50,7 +51,9 @@ class Kernel:
         return ast.literal_eval(self.run(f"print(ascii({expression}))").text)
 
     def start(self, source):
-        self._cell = Cell()
+        if self._busy:  # An earlier test failed half way; later ones should not wait behind its cell.
+            self.manager.interrupt_kernel()
+        self._cell, self._busy = Cell(), True
         return self.client.execute(source, stop_on_error=False)
 
     def finish(self, request, until_text=None):
@@ -72,6 +75,7 @@ class Kernel:
                 cell.error_name = content["ename"]
                 cell.error = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(content["traceback"]))
             elif kind == "status" and content["execution_state"] == "idle":
+                self._busy = False
                 assert until_text is None, (
                     f"the cell ended without {until_text!r}:\n{cell.text}\n{cell.error}"
                 )
