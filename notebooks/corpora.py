@@ -50,7 +50,9 @@ class BytePairs:
     def __init__(self) -> None:
         from tokenizers import Tokenizer
 
-        self._tokenizer = Tokenizer.from_file(str(hub_file("openai-community/gpt2", "tokenizer.json")))
+        loaded = Tokenizer.from_file(str(hub_file("openai-community/gpt2", "tokenizer.json")))
+        # From version 1.0 of the library, a tokenizer is compiled before use.
+        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
@@ -61,7 +63,7 @@ class BytePairs:
         return [token for document in encoded for token in (*document.ids, end_of_text)]
 
     def decode(self, tokens: Iterable[int]) -> str:
-        return str(self._tokenizer.decode([int(token) for token in tokens]))
+        return str(self._tokenizer.decode([int(token) for token in tokens], skip_special_tokens=False))
 
 
 @dataclass(frozen=True)
