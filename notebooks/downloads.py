@@ -5,6 +5,7 @@ import http.client
 import os
 import shutil
 import tempfile
+import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
@@ -45,6 +46,8 @@ def fetch(url: str, path: Path, sha256: str, digest: Callable[[Path], str] = fil
                 raise DataError(f"What {url} sent has the wrong checksum, and was discarded. {advice}")
             partial.replace(path)
     except (OSError, http.client.HTTPException) as error:
+        if isinstance(error, urllib.error.HTTPError):
+            error.close()
         raise DataError(f"{url} cannot be downloaded: {error}. {advice}") from None
     return path
 

@@ -15,7 +15,9 @@ import yaml
 
 from jaxtrain_nb.examples import copy_gallery
 
-KEPT = Path(__file__).parents[2] / "build" / "notebooks"
+ROOT = Path(__file__).parents[2]
+NOTEBOOKS = ROOT / "notebooks"
+KEPT = ROOT / "build" / "notebooks"
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,20 @@ class Run:
         return [output.data[mime] for output in self.outputs if mime in output.get("data", {})]
 
 
-def run_notebook(name, folder, *, read=(), env=None, timeout=1500, **parameters):
-    """Execute `name` in a copy of the gallery in `folder`, with these parameters.
+def run_notebook(name, folder, **arguments):
+    """Copy the gallery into `folder`, and `execute` one of its notebooks there."""
+    copy_gallery(folder)
+    return execute(name, folder, **arguments)
 
-    `read` lists Python expressions, which are evaluated after the last cell: `run["accuracy"]`.
-    The executed notebook is written to build/notebooks/ as it goes, so it is there after a failure.
+
+def execute(name, folder, *, read=(), then="", env=None, python=sys.executable, timeout=1500, **parameters):
+    """Execute a notebook of `folder` with these parameters.
+
+    After its last cell the code `then` runs, and the expressions in `read` are evaluated, to be had
+    as `run["accuracy"]`. The executed notebook is written to build/notebooks/ as it goes, so it is
+    there after a failure.
     """
     folder = Path(folder)
-    copy_gallery(folder)
     notebook = nbformat.read(folder / f"{name}.ipynb", as_version=4)
     (defaults,) = (cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     unknown = set(parameters) - set(re.findall(r"(?m)^(\w+) =", defaults))
@@ -55,20 +63,27 @@ def run_notebook(name, folder, *, read=(), env=None, timeout=1500, **parameters)
     values = folder / f"{name}.values"
     entries = ", ".join(f"{expression!r}: ({expression})" for expression in read)
     probe = f"import pathlib, pickle\npathlib.Path({str(values)!r}).write_bytes(pickle.dumps({{{entries}}}));"
-    notebook.cells.append(nbformat.v4.new_code_cell(probe))
+    notebook.cells += [nbformat.v4.new_code_cell(source) for source in (then, probe) if source]
     probed = folder / f"{name}.probed.ipynb"
     nbformat.write(notebook, probed)
 
     test = os.environ.get("PYTEST_CURRENT_TEST", folder.name).split(" ")[0]
     executed = KEPT / (re.sub(r"\W+", "-", f"{name} {test}") + ".ipynb")
     KEPT.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "papermill", probed, executed, "--no-progress-bar"]
+    command = [python, "-m", "papermill", probed, executed, "--no-progress-bar"]
     command += ["--parameters_base64", _encoded(parameters)] if parameters else []
-    environment = {**os.environ, "GALLERY_DATA": str(folder / "data"), **(env or {})}
+    environment = {
+        **os.environ,
+        "JUPYTER_PREFER_ENV_PATH": "1",
+        "GALLERY_DATA": str(folder / "data"),
+        **(env or {}),
+    }
     done = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, timeout=timeout
     )
-    assert done.returncode == 0, f"{name} failed; see {executed}\n{done.stderr[-5000:]}"
+    assert done.returncode == 0, (
+        f"{name} failed; see {executed}\n{done.stderr.rpartition('PapermillExecutionError')[2][-5000:]}"
+    )
     return Run(executed, pickle.loads(values.read_bytes()))
 
 

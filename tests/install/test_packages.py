@@ -1,0 +1,55 @@
+"""The package as users get it, with the newest dependencies that each Python allows."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.gallery.running import ROOT, execute
+
+from .environments import UV, create, install, run
+
+pytestmark = pytest.mark.timeout(1500)
+
+# Building the widget reads its scripts from the installation, as a dashboard in a browser does.
+WIDGET = "from jaxtrain_nb.widgets.link import Link\nwidget = Link({}, print)"
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """Two ways to the last commit: its wheel, built by way of a source archive, and its git URL."""
+    folder = tmp_path_factory.mktemp("build")
+    run("git", "clone", ROOT, "clone", cwd=folder)
+    run(UV, "build", "--out-dir", folder, "clone", cwd=folder)
+    (wheel,) = folder.glob("*.whl")
+    return {"wheel": wheel.as_uri(), "git": f"git+{(folder / 'clone').as_uri()}", "clone": folder / "clone"}
+
+
+def contents(folder, *patterns):
+    return {path.name: path.read_bytes() for pattern in patterns for path in folder.glob(pattern)}
+
+
+@pytest.mark.parametrize(
+    ("source", "version", "trains"),
+    [("wheel", "3.11", False), ("git", "3.11", True), ("wheel", "3.12", True), ("git", "3.12", False)],
+)
+def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, version, trains):
+    programs = create(version, tmp_path)
+    install(programs, f"jaxtrain-nb{'[gallery]' if trains else ''} @ {sources[source]}", cwd=tmp_path)
+    run(programs / "jaxtrain", "examples", "gallery", cwd=tmp_path)
+
+    gallery = contents(sources["clone"] / "notebooks", "*.ipynb", "*.py")
+    del gallery["conftest.py"]
+    assert contents(tmp_path / "gallery", "*") == gallery
+    assets = contents(sources["clone"], "jaxtrain_nb/widgets/static/*")
+    assert assets
+    assert contents(tmp_path, "venv/lib/*/site-packages/jaxtrain_nb/widgets/static/*") == assets
+    if not trains:
+        return
+
+    read = ["accuracy", "jt.__file__", "set(widget.sources)"]
+    python = programs / "python"
+    mnist = execute("mnist", tmp_path / "gallery", python=python, then=WIDGET, read=read, epochs=2, sweep=[])
+    assert mnist["accuracy"] > 0.9
+    assert Path(mnist["jt.__file__"]).is_relative_to(tmp_path / "venv")
+    assert mnist["set(widget.sources)"] == set(assets)
+    assert any("succeeded" in html for html in mnist.shown("text/html"))
