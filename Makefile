@@ -33,7 +33,7 @@ test-browser test-cluster test-ray test-install: test-%: .venv/.dev
 
 bench: .venv/.dev
 	$(INSTALL) --editable ".[bench]" --group ray-cluster
-	benchmarks/run.sh $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group ray-cluster --universal --python-version 3.11 \

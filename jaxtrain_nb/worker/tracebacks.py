@@ -111,7 +111,8 @@ def _describe(everything: list[traceback.FrameSummary]) -> dict[str, Any]:
     compiling = any(_COMPILING.match(frame.name) and not _is_users(frame) for frame in frames)
     shown = frames[frames.index(own[0]) :] if own else frames
     return {
-        "text": _shorten("".join(traceback.format_list(shown)), 8000),
+        "text": _shorten("".join(traceback.format_list(shown)), 8000)
+        or "None of the notebook's code is running.",
         "where": where,
         "in_jax": bool(frames) and "/jax/" in frames[-1].filename,
         "busy": "compiling" if compiling else None,

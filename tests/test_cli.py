@@ -1,0 +1,138 @@
+"""The `jaxtrain` command."""
+
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxtrain_nb as jt
+from jaxtrain_nb.cli import main
+from jaxtrain_nb.journal import Journal
+from jaxtrain_nb.record import JobRecord
+
+from .contract import one_rank_raises, one_rank_sleeps
+from .waiting import wait_for_line
+
+PROGRAM = str(Path(sys.executable).with_name("jaxtrain"))
+
+
+@pytest.fixture
+def jaxtrain(capsys):
+    def run(*words, status=0):
+        code, (out, err) = main(words), capsys.readouterr()
+        assert code == status, out + err
+        return json.loads(out, parse_constant=pytest.fail) if "--json" in words else out + err
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def finished():
+    def train():
+        for number in range(20_000):
+            print("line é", number)
+        jt.report(3, loss=math.nan)
+
+    return jt.submit(train, nodes=2, name="a finished job").wait()
+
+
+def old_record(name, backend="local", ended=None, **location):
+    with Journal.create(JobRecord(name, name, backend, 1, 1.0, location=location)) as journal:
+        if ended:
+            journal.note("ended", status="succeeded", at=ended)
+
+
+def test_jobs_are_listed(jaxtrain, finished):
+    (row,) = [row for row in jaxtrain("jobs", "--json") if row["name"] == finished.name]
+    assert (row["status"], row["nodes"], row["step"], row["metrics"]) == ("succeeded", 2, 3, {"loss": "nan"})
+    assert "a finished job" in jaxtrain("jobs")
+
+
+def test_logs(jaxtrain, finished, capsys):
+    assert jaxtrain("logs", "--rank", "1", finished.name).splitlines() == list(finished.logs(1))
+    assert "and no rank 2" in jaxtrain("logs", finished.name, "--rank", "2", status=2)
+    main(["logs", finished.name, "--json"])
+    assert {"rank": 1, "line": "line é 7"} in map(json.loads, capsys.readouterr().out.splitlines())
+
+
+def test_the_program_suits_pipes_and_plain_terminals(finished):
+    script = 'set -o pipefail; PYTHONIOENCODING=ascii "$0" logs "$1" --rank 0 | head -1'
+    done = subprocess.run(["bash", "-c", script, PROGRAM, finished.name], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "line \\xe9 0\n", "")
+
+
+def test_attach_exits_as_the_job_did(jaxtrain, finished):
+    assert jaxtrain("attach", finished.name, "--json")["status"] == "succeeded"
+    failing = jt.submit(one_rank_raises, nodes=2)
+    assert "Rank 1 raised ValueError" in jaxtrain("attach", failing.name, status=1)
+    assert jaxtrain("attach", failing.name, "--json", status=1)["status"] == "failed"
+
+
+def test_cancel_goes_on_past_an_unknown_name(jaxtrain):
+    job = jt.submit(one_rank_sleeps, nodes=2, name="sleeper")
+    wait_for_line(job, "going to wait")
+    assert "Did you mean sleeper?" in jaxtrain("cancel", "sleepr", "sleeper", status=1)
+    assert job.status == "cancelled"
+    assert jaxtrain("delete", "sleeper", "--json") == {"deleted": ["sleeper"]}
+    assert repr(job) == "<Job sleeper: deleted, 2 nodes, local>"
+
+
+def test_old_jobs_are_cleared(jaxtrain, empty_home):
+    old_record("old", ended=2.0)
+    old_record("began-long-ago", ended=2.0**33)
+    assert jaxtrain("delete", "--older-than", "30d", "--json") == {"deleted": ["old"]}
+    assert [job.name for job in jt.jobs()] == ["began-long-ago"]
+
+
+def test_a_job_on_a_cluster_that_is_gone_is_listed_and_can_be_forgotten(jaxtrain, empty_home):
+    old_record("stranded", "kubernetes", ended=2.0, context="gone", namespace="default")
+    assert "stranded" in jaxtrain("jobs")
+    assert "--force" in jaxtrain("delete", "stranded", status=1)
+    jaxtrain("delete", "stranded", "--force")
+    assert jaxtrain("jobs") == "There are no jobs.\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["job"], "Did you mean jobs?"),
+        (["logs"], "required: NAME"),
+        (["logs", "x", "--folow"], "did you mean --follow?"),
+        (["delete"], "either the names of jobs or --older-than"),
+        (["delete", "--older-than", "ages"], "must be a duration"),
+    ],
+)
+def test_slips_are_explained(jaxtrain, words, expected):
+    assert expected in jaxtrain(*words, status=2)
+
+
+def test_help_and_config(jaxtrain, monkeypatch):
+    assert "doctor" in jaxtrain()
+    monkeypatch.setenv("JAXTRAIN_ENV", "TOKEN=hunter2")
+    assert jaxtrain("config", "--json") == [
+        {"option": "--env", "value": "TOKEN=***", "from": "JAXTRAIN_* variable"}
+    ]
+
+
+def test_the_doctor_passes_a_sound_set_up(jaxtrain):
+    topics = {finding["topic"] for finding in jaxtrain("doctor", "--json")}
+    assert topics == {"versions", "widgets", "devices", "records", "settings", "local"}
+
+
+def test_the_doctor_names_each_problem(jaxtrain, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("jaxtrain.toml").write_text('[profiles.far]\nbackend = "kubernetes"\ncontext = "gone"')
+    Path("file").touch()
+    monkeypatch.setenv("JAXTRAIN_HOME", str(tmp_path / "file"))
+    monkeypatch.setenv("JAX_PLATFORMS", "abacus")
+    monkeypatch.setattr("jaxtrain_nb.doctor._server_prefix", lambda: tmp_path)
+    monkeypatch.setattr("jaxtrain_nb.doctor._shared_jupyter_folders", list)
+    found = {
+        each["topic"]: each["message"] for each in jaxtrain("doctor", "--json", status=1) if not each["ok"]
+    }
+    assert set(found) == {"widgets", "devices", "records", "kubernetes (far)"}
+    assert "pip install anywidget" in found["widgets"]
+    assert "abacus" in found["devices"]

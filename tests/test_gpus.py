@@ -1,0 +1,62 @@
+"""Local `--gpu`, against a script that answers as nvidia-smi does. No GPU is used."""
+
+import os
+
+import pytest
+
+import jaxtrain_nb as jt
+from jaxtrain_nb.backends import gpus
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    def install(free, holder=1):
+        rows = "".join(f"{n}, GPU-{n}{n}{n}, 1000, {mib}\\n" for n, mib in enumerate(free))
+        script = tmp_path / "nvidia-smi"
+        script.write_text(
+            f'#!/bin/sh\ncase $1 in --query-gpu*) printf "{rows}";; *) echo "GPU-000, {holder}";; esac\n'
+        )
+        script.chmod(0o755)
+
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return install
+
+
+@pytest.mark.parametrize(
+    ("nodes", "each", "environment", "expected"),
+    [
+        (2, 2, {}, ["GPU-000,GPU-111", "GPU-333,GPU-444"]),
+        (2, 1, {"CUDA_VISIBLE_DEVICES": "4, GPU-11"}, ["GPU-444", "GPU-111"]),
+        (1, 1, {"CUDA_VISIBLE_DEVICES": "2", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, ["GPU-222"]),
+    ],
+)
+def test_each_rank_gets_its_own_free_gpus(machine, nodes, each, environment, expected):
+    machine([1000, 1000, 100, 1000, 1000])
+    assert gpus.assign(nodes, each, environment) == expected
+
+
+@pytest.mark.parametrize(
+    ("free", "holder", "env", "expected"),
+    [
+        ([1000], 1, {}, "needs 2 GPUs, as each process gets its own, and this machine has 1"),
+        ([1000] * 4, 1, {"CUDA_VISIBLE_DEVICES": "0,-1,2"}, "CUDA_VISIBLE_DEVICES=0,-1,2 leaves 1"),
+        ([200, 1000], "$PPID", {}, "This kernel holds the memory"),
+        ([200, 1000], 1, {}, "Another process holds the memory"),
+    ],
+)
+def test_too_few_gpus_are_explained_before_starting(machine, free, holder, env, expected):
+    machine(free, holder)
+    before = len(jt.jobs())
+    with pytest.raises(jt.SubmitError, match=expected):
+        jt.submit(print, nodes=2, gpu=1, env=env)
+    assert len(jt.jobs()) == before
+
+
+def test_a_job_that_fell_back_to_the_cpu_fails_at_start(machine):
+    machine([1000, 1000])
+    job = jt.submit(lambda: print("trained"), nodes=2, gpu=1, retries=2, env={"JAX_PLATFORMS": "cpu"})
+    with pytest.raises(jt.JobFailed, match="asked for a GPU, but JAX fell back to cpu"):
+        job.wait()
+    assert job.state().attempt == 1
+    assert not any("trained" in line for line in job.logs())

@@ -1,0 +1,124 @@
+"""The journal and the fold."""
+
+import json
+import shutil
+import stat
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxtrain_nb as jt
+from jaxtrain_nb.events import Event
+from jaxtrain_nb.journal import Journal, Reader
+from jaxtrain_nb.record import JobRecord, new_id
+from jaxtrain_nb.state import JobState
+
+RECORD = JobRecord("job", "job-000000", "local", 2, 0.0, retries=1)
+
+
+def history(rank):
+    """Two attempts: steps 0-3, a failure, then steps 2-4."""
+    steps = [(1, range(4)), (2, range(2, 5))]
+    records = []
+    for attempt, numbers in steps:
+        ready = {"host": "h", "pid": attempt, "devices": ["cpu"], "versions": {}}
+        records += [(attempt, "ready", ready), (attempt, "phase", {"phase": "running"})]
+        for step in numbers:
+            records.append((attempt, "metrics", {"rows": [[step, step, {"loss": attempt + step / 10}]]}))
+            records.append((attempt, "output", {"stream": "stdout", "text": f"{step}\nstep "}))
+        if attempt == 1:
+            records.append((1, "failure", {"cause": "signal", "message": "died", "consequence": rank == 0}))
+    records.append((2, "ended", {"status": "succeeded"}))
+    return [
+        Event(f"r{rank}", seq, kind, seq + rank / 2, rank, attempt, data)
+        for seq, (attempt, kind, data) in enumerate(records)
+    ]
+
+
+EVENTS = history(0) + history(1)
+
+
+def seen(events):
+    state = JobState(RECORD)
+    for event in events:
+        state.apply(event)
+    series = {rank: vars(each) for rank, each in state.series("loss").items()}
+    return (state.status, state.step, state.failures, state.log_tail(), state.latest(), state.started, series)
+
+
+def test_the_fold_tells_the_story():
+    status, step, failures, lines, latest, *_ = seen(EVENTS)
+    assert (status, step, latest) == ("succeeded", 4, {"loss": 2.4})
+    assert [(each.headline, each.consequence) for each in failures] == [
+        ("Rank 1 died", False),
+        ("Rank 0 died", True),
+    ]
+    assert [line.text for line in lines if line.rank == 0] == [
+        "0",
+        *(f"step {n}" for n in (1, 2, 3, 2, 3, 4)),
+    ]
+
+
+@given(st.lists(st.sampled_from(EVENTS)).flatmap(lambda repeats: st.permutations(EVENTS + repeats)))
+def test_the_fold_ignores_repeats_and_order(events):
+    assert seen(events) == seen(EVENTS)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 20), st.floats(0, 1)), max_size=6))
+def test_reads_that_overlap_and_writes_that_are_cut_lose_and_repeat_nothing(cuts):
+    with Journal.create(replace(RECORD, id=new_id("job"))) as journal:
+        reader, read = Reader(journal), []
+        for rank, count, share in cuts:
+            journal.append(history(rank)[:count])
+            if upcoming := history(rank)[journal.next_seq(f"r{rank}") :][:1]:
+                line = upcoming[0].encode()
+                with journal.stream(f"r{rank}").open("ab") as file:  # A writer is killed in mid-line.
+                    file.write(line[: int(share * (len(line) - 1))])
+            read += reader.read()
+        Journal.find(journal.record.name).append(EVENTS)
+        read += reader.read()
+    journal.remove()
+    assert sorted(read, key=lambda event: (event.source, event.seq)) == EVENTS
+
+
+def test_lost_records_show_as_a_gap(empty_home):
+    with Journal.create(RECORD) as journal:
+        journal.append(history(0)[:4] + history(0)[7:] + history(1))
+    job = jt.attach("job")
+    assert job.status == "succeeded"
+    assert "[jaxtrain: 3 records of rank 0 were lost here]" in job.logs(0)
+
+
+def test_records_are_private_and_names_are_text():
+    name = "../é <b>/ $(x)"
+    first, second = (jt.submit(lambda n=n: n, name=name) for n in (1, 2))
+    assert (first.name, second.name) == (name, f"{name}-2")
+    assert [jt.attach(job.name).result() for job in (first, second)] == [1, 2]
+    folder = first.feed.journal.folder
+    assert (folder.parent.name, stat.S_IMODE(folder.parent.stat().st_mode)) == ("jobs", 0o700)
+
+
+def test_a_newer_or_damaged_record_does_not_hide_the_others(empty_home):
+    for name in ("fine", "newer", "damaged"):
+        with Journal.create(replace(RECORD, name=name, id=new_id(name))) as journal:
+            journal.append(EVENTS)
+    (Journal.find("damaged").folder / "job.json").write_text("{")
+    (Journal.find("newer").folder / "job.json").write_text(json.dumps({"format": 2, "name": "newer"}))
+    with pytest.warns(UserWarning) as caught:
+        assert [job.name for job in jt.jobs()] == ["fine"]
+    assert sorted("Upgrade" in str(each.message) for each in caught) == [False, True]
+
+
+def test_what_format_1_stored_opens_whole(empty_home):
+    """`stored/format-1` came from `scripts/store_example.py`. Never make it again: add a folder."""
+    shutil.copytree(Path(__file__).parent / "stored" / "format-1", empty_home, dirs_exist_ok=True)
+    job = jt.attach("stored")
+    assert (job.status, "step 1" in job.logs(1)) == ("succeeded", True)
+    assert [(row["step"], row["loss"]) for row in job.metrics(0)] == [(0, 1), (1, 0.5)]
+    result = job.result()
+    assert (result["weights"].tolist(), result["note"]) == ([0, 1, 2, 3], "é")
+    step, state = jt.load_checkpoint(empty_home / "checkpoints")
+    assert (step, state["weights"].tolist()) == (2, [0, 1, 2, 3])

@@ -1,0 +1,129 @@
+"""Options, from a line, a call, variables and jaxtrain.toml."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxtrain_nb as jt
+from jaxtrain_nb import config, option_line
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    monkeypatch.setattr(config, "notebook_defaults", {})
+    return tmp_path / "jaxtrain.toml"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--nodes=4 --timeout 1h30m --detach", {"nodes": 4, "timeout": 5400, "detach": True}),
+        ("--keep_warm 90 --no-detach", {"keep_warm": 90, "detach": False}),
+        (
+            "--arg lr=1e-3 --arg tag=a=b --arg 'shape=(1, 2)'",
+            {"arg": {"lr": 0.001, "tag": "a=b", "shape": (1, 2)}},
+        ),
+        ("--pip 'optax>=0.2' --pip tqdm", {"pip": ("optax>=0.2", "tqdm")}),
+        ("--storage None --image '' --name a#b # it's a comment", {"name": "a#b"}),
+    ],
+)
+def test_lines_are_read(line, expected):
+    assert option_line.parse(line) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--retry 2", "Did you mean --retries"),
+        ("--num-workers 2", "Did you mean --nodes"),
+        ("--nodes", "needs a value"),
+        ("--nodes --detach", "needs a value"),
+        ("--nodes 2.5", "a whole number"),
+        ("--pip a b", "'b' belongs to no option"),
+        ("--name 'open", "no closing quotation"),
+        ("--backend k8s", "one of local, kubernetes, kubeflow, ray"),
+        ("--timeout soon", "such as 90s"),
+        ("--memory 16", "such as 512Mi"),
+        ("--out 1x", "a Python name"),
+        ("--env hunter2", r"--env must be NAME=VALUE\.$"),
+        ("--gpu 1 --devices 2", "Keep one of them"),
+        ("--tpu v6e", "go together"),
+    ],
+)
+def test_mistakes_name_their_fix(settings, line, expected):
+    with pytest.raises(jt.SubmitError, match=expected):
+        config.resolve(option_line.parse(line))
+
+
+words = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1).filter(
+    lambda text: text != "None" and not text.startswith("--")
+)
+
+
+@given(words, st.lists(words, min_size=1), st.integers() | st.text() | st.lists(st.booleans()))
+def test_a_rendered_line_reads_back(image, include, argument):
+    options = {"image": image, "include": tuple(include), "arg": {"x": argument}, "timeout": 1.5}
+    assert option_line.parse(option_line.render(options)) == options
+
+
+def test_precedence(settings, monkeypatch):
+    settings.write_text("""
+[profiles.big]
+nodes = 1
+retries = 1
+name = "profile"
+keep-warm = "1m"
+gpu = 8
+env = { A = 1, B = true }
+""")
+    for name, value in {"PROFILE": "big", "NODES": "2", "RETRIES": "2", "NAME": "variable"}.items():
+        monkeypatch.setenv(f"JAXTRAIN_{name}", value)
+    config.set_notebook_defaults({"nodes": 3, "retries": 3})
+    options = config.resolve(option_line.parse("--nodes 4 --env A=4 --devices 2"))
+    assert (options.nodes, options.retries, options.name, options.keep_warm) == (4, 3, "variable", 60)
+    assert (options.env, options.gpu, options.devices) == ({"A": "4", "B": "true"}, 0, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_file_is_read_as_editors_save_it(settings, encoding):
+    settings.write_bytes('[profiles.default]\r\nname = "é"\r\n'.encode(encoding))
+    assert config.resolve({}).name == "é"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (b"nodes = 2", r"Put options under \[profiles.default\]"),
+        (b"[profiles.a]\nnode = 2", r"no option node in \[profiles.a\] of .*Did you mean nodes"),
+        (b"[profiles.default]\nnodes = 'many'", "--nodes in .* must be a whole number"),
+        (b"[profiles.default\n", "cannot be read as TOML.*line 1"),
+        (b"# caf\xe9", "Save it as UTF-8"),
+        (b"format = 2", "Upgrade jaxtrain-nb"),
+    ],
+)
+def test_a_bad_file_is_named(settings, text, expected):
+    settings.write_bytes(text)
+    with pytest.raises(jt.SubmitError, match=expected) as refused:
+        config.resolve({})
+    assert str(settings) in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda: jt.submit(None), r"Pass `train`, not `train\(\)`"),
+        (lambda: jt.submit(print, 5), r"args=\(x,\)"),
+        (lambda: jt.submit(print, node=2), "Did you mean nodes"),
+        (lambda: jt.submit(print, nodes=True), "a whole number"),
+        (lambda: jt.submit(print, storage="s3://me:hunter2@bucket"), "holds credentials"),
+    ],
+)
+def test_submit_refuses_slips(call, expected):
+    with pytest.raises(jt.SubmitError, match=expected):
+        call()
+
+
+def test_an_option_that_the_backend_ignores_draws_a_warning():
+    assert "The local backend ignores --image." in str(jt.submit(print, image="x", dry_run=True))
