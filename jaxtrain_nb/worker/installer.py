@@ -26,9 +26,7 @@ def environment_with(requirements: list[str], cache: Path, emit: Callable[..., N
     """The path of a Python that has the requirements."""
     if Path(sys.prefix, _DONE).exists():
         return sys.executable
-    stamps = [_stamp(Path(each)) for each in requirements]
-    key = repr((sys.executable, sys.version, requirements, stamps))
-    folder = cache / "pip" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    folder = _folder(requirements, cache)
     folder.parent.mkdir(parents=True, exist_ok=True)
     if not (folder / _DONE).exists():
         emit("phase", phase="installing")
@@ -38,6 +36,20 @@ def environment_with(requirements: list[str], cache: Path, emit: Callable[..., N
                 _install(requirements, folder)
                 (folder / _DONE).touch()
     return str(folder / "bin" / "python")
+
+
+def built_environment(requirements: list[str], cache: Path) -> str | None:
+    """The same, if it is there already."""
+    if Path(sys.prefix, _DONE).exists():
+        return sys.executable
+    folder = _folder(requirements, cache)
+    return str(folder / "bin" / "python") if (folder / _DONE).exists() else None
+
+
+def _folder(requirements: list[str], cache: Path) -> Path:
+    stamps = [_stamp(Path(each)) for each in requirements]
+    key = repr((sys.executable, sys.version, requirements, stamps))
+    return cache / "pip" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 def _stamp(path: Path) -> tuple[str, float] | None:

@@ -2,8 +2,10 @@
 
 That makes restarts, timeouts and stall reports work with no notebook attached.
 
-    supervisor -> leader   hello, ready, progress, stack, done, failed, preempt, preempted, cancel
-    leader -> supervisor   start, stacks, preempt, abort (another attempt follows), end, replaced
+    supervisor -> leader   hello, ready, progress, stack, done, failed, preempt, preempted, cancel,
+                           all-stacks
+    leader -> supervisor   join (the job is at a later attempt), start, stacks, preempt,
+                           abort (another attempt follows), end, replaced
 """
 
 import hmac
@@ -21,15 +23,21 @@ from .stalls import StallWatch, diagnose
 from .writer import RecordWriter
 
 LOST = "vanished: its supervisor was killed, or its node was lost"
+LEAVING = "was told to stop by SIGTERM: its pod was deleted, evicted or preempted"
 _LATE_AFTER = 2.0
 _STACK_PATIENCE = 3.0
 
 
 def listen(placement: Placement) -> socket.socket:
-    address = (placement.listen_on, placement.control_port)
-    if not placement.listen_on and socket.has_dualstack_ipv6():
-        return socket.create_server(address, family=socket.AF_INET6, dualstack_ipv6=True, backlog=4096)
-    return socket.create_server(address, backlog=4096)
+    if placement.listen_on:
+        return socket.create_server((placement.listen_on, placement.control_port), backlog=4096)
+    return listen_on_all(placement.control_port)
+
+
+def listen_on_all(port: int) -> socket.socket:
+    if socket.has_dualstack_ipv6():
+        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True, backlog=4096)
+    return socket.create_server(("", port), backlog=4096)
 
 
 class Leader:
@@ -44,6 +52,7 @@ class Leader:
         self._loop, self._listener = loop, listener
         self._settings, self._placement, self._writer = settings, placement, writer
         self.members: dict[Link, int] = {}
+        self.someone_absent = False
         self._ready: dict[int, int] = {}
         self._attempt = placement.attempt
         self._running = False
@@ -76,6 +85,8 @@ class Leader:
             return
         elif op == "cancel":
             self._end(Status.CANCELLED, message.get("reason"))
+        elif op == "all-stacks":
+            self._broadcast("stacks")
         elif message["attempt"] < self._attempt:
             return
         elif op == "ready":
@@ -88,7 +99,7 @@ class Leader:
         elif op in ("done", "preempted"):
             self._on_finished(rank, message)
         elif op == "preempt":
-            self._on_preempt(message["leaving"])
+            self._on_preempt(rank, message["leaving"])
         elif op == "progress":
             self._on_progress(message["metrics"])
         elif op == "stack":
@@ -113,6 +124,8 @@ class Leader:
         self._started = self._started or hello.get("started")
         if self._verdict:
             link.send("end", **self._verdict)
+        elif hello.get("attempt", self._attempt) < self._attempt:
+            link.send("join", attempt=self._attempt)
 
     def _on_close(self, link: Link) -> None:
         rank = self.members.pop(link, None)
@@ -143,12 +156,12 @@ class Leader:
         elif len(self._finished) == self._settings.nodes or message.get("cannot_save"):
             self._fail()
 
-    def _on_preempt(self, leaving: bool) -> None:
+    def _on_preempt(self, rank: int, leaving: bool) -> None:
         self._leaving |= leaving
         if self._preempted:
             return
         self._preempted, attempt = True, self._attempt
-        self._broadcast("preempt")
+        self._broadcast("preempt", leaving=rank if leaving else None)
 
         def out_of_time() -> None:
             if self._running and self._attempt == attempt:
@@ -176,6 +189,7 @@ class Leader:
     def _end(self, status: Status, reason: str | None = None) -> None:
         self._running, self._probe = False, None
         self._verdict = {"status": status, "reason": reason}
+        self.someone_absent = len(self.members) < self._settings.nodes
         self._broadcast("end", **self._verdict)
 
     def _tick(self) -> None:

@@ -54,7 +54,7 @@ class Placement:
 
     Attributes:
         workdir: This rank's own writable folder. It gets `result`; a file named `cancel` or
-            `stacks` in its `requests` folder is an order to the supervisor.
+            `stacks` (`all-stacks` for every rank's) in its `requests` folder is an order to the supervisor.
         cwd: Where the user's code runs.
         cache: A writable folder for installed packages and compiled programs.
         host: The address of rank 0. On 127.0.0.1, nothing listens on any other interface.
@@ -62,6 +62,7 @@ class Placement:
         coordinator_port: JAX's port; 0 picks a free one for each attempt.
         attempt: The first attempt that this supervisor may join; above 1 on a replaced node.
         replaceable: Whether a lost node comes back, so that waiting for it makes sense.
+        patience: How long to wait for the other ranks before failing; None is for ever.
         forkable: Whether the worker may be forked from the supervisor, keeping its imports.
         owner: A file that the waiting kernel has locked. If it is there but unlocked, the
             kernel has died and the job is cancelled.
@@ -79,6 +80,7 @@ class Placement:
     coordinator_port: int = 0
     attempt: int = 1
     replaceable: bool = False
+    patience: float | None = None
     forkable: bool = False
     owner: str | None = None
     env: dict[str, str] = field(default_factory=dict)

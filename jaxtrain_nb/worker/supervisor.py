@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..events import Status
+from ..wording import duration_text
 from . import process_tree
 from .child import Child, restore_signals
-from .leader import LOST, Leader, listen
+from .leader import LEAVING, LOST, Leader, listen
 from .loop import Link, Loop, Message
 from .settings import Placement, Settings
 from .writer import RecordWriter
@@ -28,7 +29,12 @@ class Supervisor:
     Args:
         listener: On rank 0, a socket that already listens on the control port.
         on_fork: Closes, in the worker, files that the caller holds.
+
+    Attributes:
+        someone_absent: After `run`, whether this rank knows of one that never heard of the end.
     """
+
+    child_type: Callable[..., Child] = Child
 
     def __init__(
         self,
@@ -52,6 +58,8 @@ class Supervisor:
         self._leaving = False
         self._verdict: Message | None = None
         self._over = False
+        self._prepared_at = 0.0
+        self.someone_absent = False
         writer.attempt = placement.attempt
 
     def run(self) -> Message | None:
@@ -74,6 +82,7 @@ class Supervisor:
             self._loop.run_until(lambda: self._over)
             self._disconnect()
             if leader and self._verdict:
+                self.someone_absent = leader.someone_absent
                 deadline = time.monotonic() + _PATIENCE
                 self._loop.run_until(lambda: not leader.members or time.monotonic() > deadline)
         finally:
@@ -111,12 +120,15 @@ class Supervisor:
             connection = socket.create_connection(address, timeout=1)
         except OSError:
             if placement.replaceable:
-                self._loop.later(0.1, self._connect)
+                self._loop.later(0.05, self._connect)
             else:
                 self._on_leader_lost()
             return
         self._link = Link(self._loop, connection, self._on_order, lambda _: self._on_leader_lost())
-        self._link.send("hello", token=self._settings.token, rank=placement.rank, started=self._started)
+        self._tell("hello", token=self._settings.token, rank=placement.rank, started=self._started)
+        self._report_in()
+
+    def _report_in(self) -> None:
         if self._failure:
             self._tell("failed", **self._failure)
         elif self._stage == "prepared":
@@ -140,6 +152,13 @@ class Supervisor:
             self._ask_for_stack()
         elif op == "preempt" and self._child:
             self._child.link.send("preempt")
+            # A pod's log goes with it, so one other rank keeps the cause on record.
+            leaving = order["leaving"]
+            if self._placement.replaceable and leaving is not None and self._placement.rank == (leaving == 0):
+                self._writer.emit_about(leaving, "failure", cause="lost", message=LEAVING)
+        elif op == "join":
+            self._writer.attempt = order["attempt"]
+            self._report_in()
         elif op == "abort":
             self._restart(order["attempt"])
         elif op == "end":
@@ -168,7 +187,7 @@ class Supervisor:
 
         self._stage, self._failure, self._stack_wanted = "preparing", None, False
         self._writer.emit("phase", phase="pending")
-        self._child = Child(
+        self._child = self.child_type(
             self._loop, self._settings, self._placement, self._writer, self._on_message, let_go
         )
 
@@ -179,7 +198,7 @@ class Supervisor:
         elif self._stage == "halting":
             return
         elif op == "prepared":
-            self._stage = "prepared"
+            self._stage, self._prepared_at = "prepared", time.monotonic()
             self._writer.emit("phase", phase="waiting")
             self._tell("ready")
         elif op == "sigterm":
@@ -285,6 +304,7 @@ class Supervisor:
         if self._verdict:
             return
         self._verdict = {"status": status, "reason": reason}
+        self.someone_absent = self._link is None
         self._disconnect()
         if status == Status.SUCCEEDED:
             self._over = True
@@ -306,10 +326,20 @@ class Supervisor:
             (self._placement.requests / request).unlink(missing_ok=True)
         if "stacks" in requests:
             self._ask_for_stack()
+        if "all-stacks" in requests:
+            self._tell("all-stacks")
+        self._check_patience()
         if "cancel" in requests:
             self._cancel(None)
         elif self._placement.owner and _abandoned(self._placement.owner):
             self._cancel("the kernel that was waiting for it ended")
+
+    def _check_patience(self) -> None:
+        patience = self._placement.patience
+        waiting = self._stage == "prepared" and not self._failure
+        if patience and waiting and time.monotonic() > self._prepared_at + patience:
+            message = f"gave up after waiting {duration_text(patience)} for the other ranks to start"
+            self._fail({"cause": "late", "message": message, "fatal": True})
 
     def _cancel(self, reason: str | None) -> None:
         self._tell("cancel", reason=reason)

@@ -1,0 +1,35 @@
+# What a user of jaxtrain-nb needs in one namespace. docs/administrators.md says what each rule is for,
+# and which may be left out.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: jaxtrain
+rules:
+  # Both backends
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # Optional: stacks, --keep-warm, and large values without --storage
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  # --backend kubernetes
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create]
+  # --backend kubeflow
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes]
+    verbs: [list]

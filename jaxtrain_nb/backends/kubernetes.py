@@ -1,0 +1,210 @@
+"""Plain Kubernetes: an Indexed Job and a headless Service, with nothing to install in the cluster."""
+
+import hashlib
+import json
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..feed import Feed
+from ..journal import Journal
+from ..spec import Options
+from ..worker.pod_plan import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB
+from .base import Launch
+from .pods import door, manifests, routes
+from .pods.backend import PodBackend
+from .pods.cluster import ApiError, Json, Right
+from .pods.ledger import Ledger
+from .pods.manifests import Workload
+from .pods.parcel import Parcel, runner
+from .pods.pool_records import PoolRecord, pool_records
+from .pods.workloads import KEPT_SECONDS, MANAGED, RANK_KEY, RECORD_PREFIX, Kind, annotation, condition
+
+JOB = Kind(
+    "Job", "batch/v1", "jobs", "batch.kubernetes.io/job-name={name}", "{name}-{rank}.{name}", restarts=False
+)
+_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_JOBS_LISTED_FOR_A_POOL = 20
+
+
+def connect(options: Options) -> "KubernetesBackend":
+    return KubernetesBackend(options)
+
+
+class KubernetesBackend(PodBackend):
+    kind = JOB
+    creates = (Right("create", "jobs", "batch"), Right("create", "services"))
+
+    def manifests(self, workload: Workload) -> list[Json]:
+        options = workload.options
+        container = manifests.present(
+            name=CONTAINER,
+            image=workload.image,
+            command=manifests.command(EXIT_WHOLE_JOB),
+            args=workload.payload,
+            env=workload.environment(JAXTRAIN_POD_FAILURES=_FAILURES),
+            resources=manifests.resources(options),
+            **manifests.container_settings(options),
+        )
+        pod = {
+            "restartPolicy": "Never",
+            "subdomain": workload.name,
+            "enableServiceLinks": False,
+            **manifests.pod_settings(options),
+            "containers": [container],
+        }
+        job = {
+            "completionMode": "Indexed",
+            "completions": options.nodes,
+            "parallelism": options.nodes,
+            **_failure_policy(workload),
+            "ttlSecondsAfterFinished": KEPT_SECONDS,
+            **manifests.present(suspend=bool(options.queue)),
+            "template": {"metadata": manifests.POD_METADATA, "spec": pod},
+        }
+        label, _, value = JOB.selector.format(name=workload.name).partition("=")
+        service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {label: value}}
+        return [
+            {"apiVersion": JOB.api, "kind": JOB.kind, "metadata": workload.metadata, "spec": job},
+            {
+                "apiVersion": "v1",
+                "kind": "Service",
+                "metadata": {"name": workload.name, "labels": MANAGED},
+                "spec": service,
+            },
+        ]
+
+    def create(self, workload: Workload) -> None:
+        job, service = self.manifests(workload)
+        uid = self.cluster.create(self.collection, job)["metadata"]["uid"]
+        owner = {"apiVersion": JOB.api, "kind": JOB.kind, "name": workload.name, "uid": uid}
+        service["metadata"]["ownerReferences"] = [owner]
+        self.cluster.create(self.cluster.path("services"), service)
+
+    # Warm pods
+
+    def pool_name(self, launch: Launch) -> str | None:
+        options = launch.options
+        return f"warm-{secrets.token_hex(4)}" if options.keep_warm and not options.retries else None
+
+    def start(self, launch: Launch, template: Workload, parcel: Parcel, journal: Journal) -> None:
+        options, record = launch.options, launch.record
+        if not options.keep_warm or options.retries:
+            if options.keep_warm:
+                message = "--keep-warm is ignored with --retries, since warm pods are not replaced when lost."
+                journal.note("warning", message=message)
+            super().start(launch, template, parcel, journal)
+            return
+        shape = self._shape(launch, template)
+        for pool in self._pools():
+            if pool.shape == shape and self._hand_over(pool, launch, parcel, journal):
+                return
+        super().start(launch, template, parcel, journal)
+        ledger = Ledger.load(journal)
+        assert ledger
+        image, now = template.image or "", time.time()
+        PoolRecord(
+            ledger.workload,
+            shape,
+            self.location,
+            options.nodes,
+            image,
+            now,
+            options.keep_warm,
+            record.name,
+            [record.id],
+        ).save()
+
+    def _shape(self, launch: Launch, template: Workload) -> str:
+        """JAX reads its flags when it is imported, so `--env` counts too."""
+        pods = self.manifests(replace(template, name="", annotations={}))[0]
+        facts = json.dumps([self.cluster.server, self.cluster.user, pods, launch.settings.pip])
+        return hashlib.sha256(facts.encode() + runner()).hexdigest()
+
+    def _pools(self) -> list[PoolRecord]:
+        return [pool for pool in pool_records() if pool.location == self.location]
+
+    def _hand_over(self, pool: PoolRecord, launch: Launch, parcel: Parcel, journal: Journal) -> bool:
+        """Rank 0's pod decides whether it is free, so two notebooks can never both have it."""
+        selector = f"{JOB.selector.format(name=pool.name)},{RANK_KEY}=0"
+        listed = self.cluster.get(
+            self.cluster.path("pods"), labelSelector=selector, fieldSelector="status.phase=Running"
+        )
+        pods = [each["metadata"] for each in listed["items"] if not each["metadata"].get("deletionTimestamp")]
+        if not pods:
+            self._is_alive(pool)
+            return False
+        order = routes.order_for(launch, parcel, in_manifest=False, may_exec=True)
+        try:
+            receipt = door.deliver(self.cluster, pods[0]["name"], order, parcel)
+        except BaseException as error:
+            # The pods may have taken the job all the same, and it must not run unseen, or twice.
+            with suppress(ApiError):
+                self.stop_pool(pool.name)
+            if isinstance(error, ApiError):
+                return False
+            raise
+        if not receipt:
+            return False
+        record = launch.record
+        journal.store("delivered", {**receipt, "uid": pods[0]["uid"]})
+        Ledger(pool.name, pool=True, submitted=True, server=self.cluster.server).save(journal)
+        jobs = [*pool.jobs, record.id]
+        replace(pool, keep_warm=order.keep_warm, job=record.name, jobs=jobs[-_JOBS_LISTED_FOR_A_POOL:]).save()
+        unlisted = {RECORD_PREFIX + job: None for job in jobs[:-_JOBS_LISTED_FOR_A_POOL]}
+        with suppress(ApiError):
+            self.annotate(pool.name, {**annotation(record), **unlisted})
+        return True
+
+    def _is_alive(self, pool: PoolRecord) -> bool:
+        """Forgets a pool that is not."""
+        job = self.cluster.find(f"{self.collection}/{pool.name}")
+        if job and not condition(job, "Complete", "Failed") and not job["metadata"].get("deletionTimestamp"):
+            return True
+        pool.forget()
+        return False
+
+    def warm_pools(self) -> list[dict[str, Any]]:
+        """This user's warm pods in this namespace."""
+        return list(filter(None, map(self.warm_pool, self._pools())))
+
+    def warm_pool(self, pool: PoolRecord) -> dict[str, Any] | None:
+        """None if they have ended. `state` is starting, busy or idle."""
+        if not self._is_alive(pool):
+            return None
+        journal = Journal.find(pool.job)
+        state, expires = "idle", None
+        if journal and journal.record.id == pool.jobs[-1]:
+            summary = Feed(journal, self).summary()
+            if summary["ended"]:
+                expires = summary["ended"] + pool.keep_warm
+            else:
+                state = "busy" if journal.load("delivered") else "starting"
+        facts = {name: getattr(pool, name) for name in ("name", "nodes", "image", "created")}
+        job = None if state == "idle" else pool.job
+        return {**facts, "namespace": self.cluster.namespace, "state": state, "job": job, "expires": expires}
+
+    def stop_pool(self, name: str) -> bool:
+        """Delete warm pods, and any job in them. Returns False if this user has none of that name."""
+        pool = next((each for each in self._pools() if each.name == name), None)
+        if pool:
+            self.remove(name)
+            pool.forget()
+        return pool is not None
+
+
+def _failure_policy(workload: Workload) -> Json:
+    """A failed pod must not take the others, and their logs, with it. One that is lost is replaced.
+
+    The replacement learns from its annotation how many came before it. One more than `--retries`
+    is allowed, so that it can end a job whose other ranks would wait for it.
+    """
+    if workload.pool:
+        return {"backoffLimitPerIndex": 0, "maxFailedIndexes": 0}
+    rules = [
+        {"action": action, "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": [code]}}
+        for action, code in (("FailJob", EXIT_WHOLE_JOB), ("FailIndex", EXIT_THIS_RANK))
+    ]
+    return {"backoffLimitPerIndex": workload.options.retries + 1, "podFailurePolicy": {"rules": rules}}

@@ -1,0 +1,84 @@
+"""GPUs and TPU slices on GKE, as pod settings; and the default image for each kind of device."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from ...errors import SubmitError
+from ...spec import Options
+from ...wording import plural
+from ...worker.settings import Settings
+
+# GKE's name for each type, and the number of dimensions of its topologies.
+_TPUS = {
+    "v4": ("tpu-v4-podslice", 3),
+    "v5e": ("tpu-v5-lite-podslice", 2),
+    "v5p": ("tpu-v5p-slice", 3),
+    "v6e": ("tpu-v6e-slice", 2),
+}
+_CHIPS_ON_A_HOST = 4
+_JAX = {"cpu": "jax", "gpu": "jax[cuda12]", "tpu": "jax[tpu]"}
+
+
+@dataclass(frozen=True)
+class Devices:
+    """`resource` is empty on the CPU. Nodes with a resource are usually tainted with its name."""
+
+    resource: str = ""
+    count: int = 0
+    selector: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def devices(options: Options) -> Devices:
+    if options.gpu:
+        return Devices("nvidia.com/gpu", options.gpu)
+    if not (options.tpu and options.topology):
+        # An image that is built for GPUs would otherwise complain that it finds none.
+        return Devices(variables={"JAX_PLATFORMS": "cpu"})
+    grid = [int(side) for side in options.topology.split("x")]
+    wanted = options.tpu.lower()
+    known = next((each for short, each in _TPUS.items() if wanted in (short, each[0])), None)
+    if not known and not wanted.startswith("tpu"):
+        raise SubmitError(
+            f"--tpu {options.tpu} is not a known type. Use one of {', '.join(_TPUS)}, or the value of the "
+            "nodes' label cloud.google.com/gke-tpu-accelerator."
+        )
+    name, dimensions = known or (wanted, len(grid))
+    if len(grid) != dimensions:
+        example = "4x4" if dimensions == 2 else "2x2x4"
+        raise SubmitError(
+            f"A {options.tpu} topology has {dimensions} dimensions, as in --topology {example}."
+        )
+    chips = math.prod(grid)
+    hosts = {max(chips // _CHIPS_ON_A_HOST, 1)} | ({1} if chips == 8 and dimensions == 2 else set())
+    if options.nodes not in hosts:
+        choices = " or ".join(f"--nodes {count}" for count in sorted(hosts))
+        raise SubmitError(
+            f"A {options.topology} slice has {plural(chips, 'chip')}, and one process runs on each of its "
+            f"hosts. Use {choices}, not {options.nodes}."
+        )
+    selector = {
+        "cloud.google.com/gke-tpu-accelerator": name,
+        "cloud.google.com/gke-tpu-topology": options.topology,
+    }
+    variables = {"JAX_PLATFORMS": "tpu,cpu", "ENABLE_PJRT_COMPATIBILITY": "true"}
+    return Devices("google.com/tpu", chips // options.nodes, selector, variables)
+
+
+def default_image(settings: Settings) -> tuple[str, list[str]]:
+    """Plain Python, and the requirements that give it the notebook's versions of what the job imports."""
+    python = ".".join(settings.versions["python"].split(".")[:2])
+    chosen = {_project(requirement) for requirement in settings.pip}
+    if "jax" in chosen:
+        chosen.add("jaxlib")
+    pins = [
+        f"{_JAX[settings.platform] if name == 'jax' else name}=={version.partition('+')[0]}"
+        for name, version in settings.versions.items()
+        if name != "python" and name not in chosen
+    ]
+    return f"python:{python}-slim", [*pins, *settings.pip]
+
+
+def _project(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()

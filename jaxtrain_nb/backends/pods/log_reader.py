@@ -1,0 +1,126 @@
+"""Follows one pod's log through cuts, silences, rotations and restarts of its container."""
+
+import queue
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ...errors import JaxtrainError
+from ...events import PREFIX, Event, decode
+from ...worker.pod_plan import CONTAINER
+from .cluster import ApiError, Cluster, Json
+from .watcher import Watcher
+from .workloads import Pod
+
+# A pod that runs a job writes at least every ten seconds. A stream can go dead when its log rotates.
+SILENCE_SECONDS = 15.0
+_TRIES_AFTER_THE_END = 3
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Records from one pod. After a `last` batch there are no more."""
+
+    uid: str
+    events: list[Event]
+    last: bool = False
+
+
+class LogReader:
+    """Puts a job's records into `batches`. A reconnection repeats some, which the journal drops.
+
+    Attributes:
+        caught_up: Whether it has read all that was there when it began.
+        last_words: The latest lines that are not records, such as Python's own complaints.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        watcher: Watcher,
+        pod: Pod,
+        job: str,
+        batches: queue.Queue[Batch],
+        since: float | None,
+    ) -> None:
+        self._watcher, self._uid, self._batches = watcher, pod.uid, batches
+        self._path = cluster.path("pods", pod.name, "log")
+        self._prefix = f"{job}."
+        self._since = since
+        self._restarts = 0
+        self._has_verdict = False
+        self.caught_up = False
+        self.last_words: deque[str] = deque(maxlen=12)
+
+    def run(self, catch_up: bool) -> None:
+        watcher, failures, pause = self._watcher, 0, 0.0
+        while not self._has_verdict and watcher.rest(pause):
+            pod = watcher.pods.get(self._uid)
+            if pod is None:
+                break
+            over, began = pod.over, time.monotonic()
+            try:
+                self._read(pod, follow=not (over or catch_up))
+                if over:
+                    break
+            except ApiError as error:
+                failures += over and error.status > 0
+                if error.status in (401, 403):
+                    watcher.problems[self._path] = error
+                elif failures >= _TRIES_AFTER_THE_END:
+                    break
+            except JaxtrainError as error:  # A format that is too new.
+                watcher.problems[self._path] = ApiError(str(error))
+            quick = catch_up or time.monotonic() > began + 2
+            pause = 0.0 if quick else min(2 * pause + 0.05, 2)
+            self.caught_up, catch_up = True, False
+        watcher.problems.pop(self._path, None)
+        self._put(Batch(self._uid, self._from_termination_message(), last=True))
+        self.caught_up = True
+
+    def _read(self, pod: Pod, follow: bool) -> None:
+        if pod.restarts > self._restarts:
+            with suppress(ApiError):
+                self._stream({"previous": "true"})
+            self._restarts = pod.restarts
+        self._stream({"follow": "true"} if follow else {})
+
+    def _stream(self, query: Json) -> None:
+        if self._since:
+            # A record's time is from the clock that stamps the log, and never later than its stamp.
+            query["sinceTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._since - 1))
+        self._watcher.stream(self._path, {"container": CONTAINER, **query}, SILENCE_SECONDS, self._take)
+
+    def _take(self, lines: list[bytes]) -> bool:
+        events = []
+        for line in lines:
+            if event := self._record(line):
+                events.append(event)
+                self._since = event.time
+                self._has_verdict |= event.kind == "verdict"
+            elif line.strip() and not line.startswith(PREFIX) and len(line) < 2000:
+                text = line.decode(errors="replace").rstrip()
+                if text not in self.last_words:
+                    self.last_words.append(text)
+        if events:
+            self._put(Batch(self._uid, events))
+        return not self._has_verdict
+
+    def _record(self, line: bytes) -> Event | None:
+        """A warm pod's log holds other jobs' records too."""
+        event = decode(line)
+        return event if event and str(event.source).startswith(self._prefix) else None
+
+    def _from_termination_message(self) -> list[Event]:
+        """The verdict outlives the log there."""
+        pod = self._watcher.pods.get(self._uid) or self._watcher.departed.get(self._uid)
+        message = (pod and pod.state("terminated")) or {}
+        event = self._record(message.get("message", "").encode())
+        return [event] if event else []
+
+    def _put(self, batch: Batch) -> None:
+        while self._watcher.rest(0):
+            with suppress(queue.Full):
+                self._batches.put(batch, timeout=1)
+                return

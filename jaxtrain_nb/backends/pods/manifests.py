@@ -1,0 +1,156 @@
+"""The parts of a manifest that both backends need, as pure functions of the options."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from ...errors import SubmitError
+from ...spec import Options
+from ...worker.pod_plan import ROOT, SECRETS
+from . import accelerators
+from .workloads import MANAGED, RANK_KEY, Json
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+# A service mesh would come between the ranks, and its proxy would keep the pod from ending.
+POD_METADATA = {"labels": {**MANAGED, "sidecar.istio.io/inject": "false"}}
+# Kubeflow's notebooks run in this group too, so the two can share a volume.
+_GROUP = 100
+_SAVING_MARGIN = 10
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+# Unpacks the runner from the arguments and starts it. Any Python 3 can run this far.
+_BOOT = """\
+import base64, io, os, sys, zipfile
+root, refusal = sys.argv[1], int(sys.argv[2])
+if sys.version_info < (3, 11):
+    print("The image has Python %s, and 3.11 or later is needed." % sys.version.split()[0])
+    sys.exit(refusal)
+zipfile.ZipFile(io.BytesIO(base64.b64decode("".join(sys.argv[3:])))).extractall(root)
+os.execv(sys.executable, [sys.executable, "-u", root + "/runtime", "pod"])
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What a backend makes its manifests from.
+
+    Attributes:
+        image: None leaves it to the Kubeflow runtime.
+        payload: The runner, the plan and a small bundle, as arguments.
+        variables: Defaults that the image calls for.
+    """
+
+    name: str
+    options: Options
+    image: str | None
+    payload: list[str]
+    annotations: dict[str, str]
+    pool: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def metadata(self) -> Json:
+        queue = {QUEUE_LABEL: self.options.queue} if self.options.queue else {}
+        return {"name": self.name, "labels": {**MANAGED, **queue}, "annotations": self.annotations}
+
+    def environment(self, **annotations: str) -> list[Json]:
+        """The container's variables. Each keyword makes one from an annotation of the pod."""
+        options = self.options
+        plain = {**self.variables, **accelerators.devices(options).variables, **options.env}
+        read = {"JAXTRAIN_POD_RANK": RANK_KEY, **annotations}
+        if taken := sorted(set(plain) & set(read)):
+            raise SubmitError(f"--env {taken[0]} is set for each pod by jaxtrain. Choose another name.")
+        return [
+            # Kubernetes would expand `$(NAME)` and collapse `$$`.
+            *({"name": name, "value": value.replace("$", "$$")} for name, value in plain.items()),
+            *(
+                {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}}
+                for name, key in read.items()
+            ),
+        ]
+
+
+def command(refusal: int) -> list[str]:
+    """`refusal` is the exit code for an image that will not do."""
+    return ["python3", "-c", _BOOT, ROOT, str(refusal)]
+
+
+def resources(options: Options) -> Json:
+    devices = accelerators.devices(options)
+    amounts = present(cpu=options.cpu, memory=options.memory)
+    if devices.resource:
+        amounts[devices.resource] = str(devices.count)
+    return present(requests=amounts, limits=dict(amounts))
+
+
+def container_settings(options: Options) -> Json:
+    """The fields of the container that a TrainJob's patch may set too."""
+    mounts = [{"name": name, "mountPath": path} for name, path, _ in _volumes(options)]
+    security: Json = {"allowPrivilegeEscalation": False}
+    if options.run_as_user:
+        security["capabilities"] = {"drop": ["ALL"]}
+    return {
+        "volumeMounts": list({each["mountPath"]: each for each in mounts}.values()),
+        "securityContext": security,
+    }
+
+
+def pod_settings(options: Options) -> Json:
+    """The fields of the pod that a TrainJob's patch may set too."""
+    devices = accelerators.devices(options)
+    tolerations = [_toleration(text) for text in options.toleration]
+    if devices.resource:
+        tolerations.append(_toleration(f"{devices.resource}:NoSchedule"))
+    security: Json = {"runAsUser": options.run_as_user, "seccompProfile": {"type": "RuntimeDefault"}}
+    if options.run_as_user:
+        security |= {"runAsNonRoot": True, "runAsGroup": _GROUP}
+        if options.volume:
+            security |= {"fsGroup": _GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
+    return present(
+        serviceAccountName=options.service_account,
+        imagePullSecrets=[{"name": name} for name in dict.fromkeys(options.pull_secret)],
+        nodeSelector={**devices.selector, **options.node_selector},
+        tolerations=tolerations,
+        securityContext=security,
+        terminationGracePeriodSeconds=round(options.grace) + _SAVING_MARGIN,
+        volumes=list({name: {"name": name, **source} for name, _, source in _volumes(options)}.values()),
+    )
+
+
+def mount_points(options: Options) -> list[PurePosixPath]:
+    return [PurePosixPath(volume.partition(":")[2]) for volume in options.volume]
+
+
+def _volumes(options: Options) -> Iterable[tuple[str, str, Json]]:
+    """Names, paths and sources. A claim that is mounted twice must still be one volume."""
+    yield "jaxtrain", ROOT, {"emptyDir": {}}
+    if options.gpu:  # NCCL needs more shared memory than a container's 64 MB.
+        yield "jaxtrain-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}}
+    for number, name in enumerate(options.secret):
+        yield f"jaxtrain-secret-{number}", f"{SECRETS}/{number}", {"secret": {"secretName": name}}
+    claims = [volume.partition(":")[0] for volume in options.volume]
+    used = {PurePosixPath(ROOT): "jaxtrain's own files"}
+    for claim, path in zip(claims, mount_points(options), strict=True):
+        if used.setdefault(path, claim) != claim:
+            raise SubmitError(f"--volume {claim}:{path} would hide {used[path]}. Choose another path.")
+        yield (
+            f"jaxtrain-claim-{claims.index(claim)}",
+            str(path),
+            {"persistentVolumeClaim": {"claimName": claim}},
+        )
+
+
+def _toleration(text: str) -> Json:
+    taint, _, effect = text.partition(":")
+    key, equals, value = taint.partition("=")
+    if not key or effect not in ("", *_EFFECTS):
+        raise SubmitError(
+            f"--toleration must be KEY[=VALUE][:EFFECT], where EFFECT is one of {', '.join(_EFFECTS)}; "
+            f"not {text!r}."
+        )
+    return present(key=key, operator="Equal" if equals else "Exists", value=value, effect=effect)
+
+
+def present(**fields: Any) -> Json:
+    """The fields that are not empty."""
+    return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,158 @@
+"""Why pods wait or have died, in words and with the fix. Pure functions of what the API shows."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ...wording import name_ranks
+from .manifests import QUEUE_LABEL
+from .workloads import Json, Pod, condition
+
+_PULL_PATIENCE = 600.0
+_PULL_FIX = "Check the name in --image; a private registry needs --pull-secret."
+_SHORTAGES = {
+    "Insufficient nvidia.com/gpu": "no node has a GPU free, or not that many. Wait, or lower --gpu",
+    "Insufficient google.com/tpu": "no node has TPU chips free. Wait, or check --tpu and --topology",
+    "Insufficient memory": "no node has that much memory free. Wait, or lower --memory",
+    "Insufficient cpu": "no node has that many cores free. Wait, or lower --cpu",
+    "unbound immediate PersistentVolumeClaims": "a claim of --volume has no volume. Check its storage class",
+    "node affinity/selector": "no node has its labels. Check --node-selector, --tpu and --topology",
+    "untolerated taint": "the nodes that would do are tainted. Add --toleration",
+}
+
+
+@dataclass(frozen=True)
+class Wait:
+    """`hopeless` if waiting will not help."""
+
+    reason: str | None = None
+    queued: bool = False
+    hopeless: bool = False
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The message follows "Rank N". No retry helps if it is `fatal`."""
+
+    cause: str
+    message: str
+    fatal: bool = False
+
+
+def why_suspended(workload: Json) -> Wait:
+    if queue := workload["metadata"].get("labels", {}).get(QUEUE_LABEL):
+        return Wait(
+            f"Queued in {queue}, until Kueue admits the job. Another --queue may have room.", queued=True
+        )
+    return Wait("Suspended, until someone sets spec.suspend to false.", queued=True)
+
+
+def why_waiting(pods: Sequence[Pod], nodes: int, warnings: Sequence[Json]) -> Wait:
+    """`pods` are those that are not over."""
+    waits: dict[Wait, list[int]] = {}
+    for pod in pods:
+        if not pod.running:
+            waits.setdefault(_why_pending(pod, warnings), []).append(pod.rank)
+    if explained := [wait for wait in waits if wait.reason]:
+        wait = max(explained, key=lambda each: (each.hopeless, each.queued, each.reason))
+        reason = f"{name_ranks(waits[wait]).capitalize()} cannot start: {wait.reason}"
+        return Wait(reason, wait.queued, wait.hopeless)
+    if missing := set(range(nodes)) - {pod.rank for pod in pods}:
+        refused = _latest(warnings, ("FailedCreate", "TrainJobResourcesCreationFailed"))
+        return _why_not_created(refused) if refused else Wait(f"Waiting for a pod for {name_ranks(missing)}")
+    if waits:
+        return Wait(f"Waiting for {name_ranks(waits[Wait()])}: placing the pod, and pulling its image")
+    return Wait()
+
+
+def _latest(warnings: Iterable[Json], reasons: tuple[str, ...], uid: str | None = None) -> str:
+    about = (each for each in warnings if uid in (None, each["involvedObject"].get("uid")))
+    return str(([each.get("message", "") for each in about if each.get("reason") in reasons] or [""])[-1])
+
+
+def _why_not_created(message: str) -> Wait:
+    said = _brief(message.rpartition("is forbidden: ")[2])
+    if "exceeded quota" in message:
+        fix = "Wait for other jobs to end, or lower --nodes, --cpu, --memory or --gpu."
+        return Wait(f"The namespace is over its quota. {fix} ({said})", queued=True)
+    if "failed quota" in message:
+        return Wait(f"The namespace's quota needs --cpu and --memory to be given. ({said})", hopeless=True)
+    if "serviceaccount" in message and "not found" in message:
+        return Wait(
+            f"The pods' service account does not exist. Create it, or check --service-account. ({said})"
+        )
+    if "violates PodSecurity" in message:
+        return Wait(f"The namespace does not admit these pods. Check --run-as-user. ({said})", hopeless=True)
+    return Wait(f"The cluster cannot create the pods: {said}")
+
+
+def _why_pending(pod: Pod, warnings: Sequence[Json]) -> Wait:
+    if unplaced := pod.condition("PodScheduled", "False"):
+        message = unplaced.get("message", "")
+        if unplaced.get("reason") == "SchedulingGated":
+            return Wait("its pod is held until a queue admits it.", queued=True)
+        if claim := re.search(r'persistentvolumeclaim "(.*?)" not found', message):
+            return Wait(f"there is no PersistentVolumeClaim {claim[1]}. Create it, or check --volume.")
+        words = next((words for sign, words in _SHORTAGES.items() if sign in message), "no node can take it")
+        return Wait(f"{words}. ({_brief(message.partition(' preemption:')[0])})", queued=True)
+    waiting = pod.state("waiting") or {}
+    reason, message = waiting.get("reason", ""), _brief(waiting.get("message", ""))
+    image = pod.container.get("image")
+    if reason in ("InvalidImageName", "ErrImageNeverPull"):
+        return Wait(f"the image {image} cannot be pulled. {_PULL_FIX} ({message})", hopeless=True)
+    if reason in ("ErrImagePull", "ImagePullBackOff"):
+        cause = _brief(message.rpartition("ErrImagePull: ")[2])
+        hopeless = time.time() > pod.created + _PULL_PATIENCE
+        return Wait(f"the image {image} cannot be pulled. {_PULL_FIX} ({cause})", hopeless=hopeless)
+    if reason.startswith("Create") and reason.endswith("Error"):
+        return Wait(f"its container cannot be made: {message}.")
+    trouble = _latest(warnings, ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"), pod.uid)
+    if secret := re.search(r'secret "(.*?)" not found', trouble):
+        return Wait(f"there is no Secret {secret[1]}. Create it, or check --secret.")
+    return Wait(f"its node cannot set the pod up: {_brief(trouble)}." if trouble else None)
+
+
+def why_disrupted(pod: Pod) -> Loss:
+    """For a pod that is `disrupted`, or gone."""
+    disruption = pod.condition("DisruptionTarget") or {}
+    reason = pod.status.get("reason") or disruption.get("reason", "")
+    said = _brief(pod.status.get("message") or disruption.get("message", ""))
+    fix = "With --retries and jt.save, a job carries on after this"
+    if reason in ("DeletionByTaintManager", "DeletionByPodGC", "NodeLost"):
+        return Loss("node", f"was lost with its node ({said}). {fix}")
+    if reason == "PreemptionByScheduler":
+        return Loss("evicted", f"was evicted for a pod of higher priority ({said}). {fix}")
+    if reason == "Evicted" or disruption:
+        return Loss("evicted", f"was evicted ({said}). {fix}")
+    if reason:
+        return Loss("evicted", f"was turned away by its node ({reason}: {said}). {fix}")
+    return Loss("deleted", f"was stopped because its pod was deleted. {fix}")
+
+
+def why_terminated(state: Json, last_words: Iterable[str]) -> Loss:
+    """For a container that ended without a verdict."""
+    reason, code, said = state.get("reason"), state.get("exitCode"), _brief(state.get("message", ""))
+    if reason == "OOMKilled":
+        return Loss("memory", "ran out of memory and was killed. Raise --memory, or use smaller batches")
+    if reason in ("StartError", "ContainerCannotRun"):
+        fix = "The --image needs `python3` on its PATH, where the user of --run-as-user may run it"
+        return Loss("setup", f"could not start. {fix}. ({said})", fatal=True)
+    words = "\n".join(last_words)
+    if "3.11 or later is needed" in words:
+        return Loss("setup", f"could not start. {words} Choose another --image.", fatal=True)
+    how = "was killed by SIGKILL" if code == 137 else f"ended with status {code}"
+    ending = f". Its last words:\n{words}" if words else ""
+    return Loss("container", f"was lost: its container {how} without an outcome{ending}", fatal=code == 0)
+
+
+def why_ended(kind: str, workload: Json) -> str:
+    """For a workload that is over although no pod has given a verdict."""
+    if failed := condition(workload, "Failed"):
+        said = f"{failed.get('reason')}: {_brief(failed.get('message', ''))}"
+        return f"The {kind} failed ({said}), and its pods left no word of why."
+    return f"The {kind} is over, but its pods and their logs are gone, so the job's outcome is unknown."
+
+
+def _brief(message: str) -> str:
+    return " ".join(message.split())[:400].rstrip(".")

@@ -1,0 +1,80 @@
+"""Chooses how a job's bundle gets in and its results get out, from its size and the user's rights."""
+
+import os
+from pathlib import PurePosixPath
+
+from ...errors import SubmitError
+from ...spec import Options
+from ...wording import size_text
+from ...worker.pod_plan import Order
+from ...worker.pod_storage import Shelf
+from ..base import Launch
+from .manifests import mount_points
+from .parcel import MOST_IN_A_MANIFEST, Parcel, runner
+
+
+def order_for(launch: Launch, parcel: Parcel, in_manifest: bool, may_exec: bool) -> Order:
+    options = launch.options
+    shared = _notebook_sees_storage(options)
+    if not (in_manifest or may_exec or shared):
+        raise SubmitError(_too_large(launch, parcel, "you may not exec into pods"))
+    # A result in a shared folder holds no pod, and any machine can read it. A bucket may be closed
+    # to the notebook, and so is the second choice.
+    exec_first = may_exec and not (shared and "://" not in str(options.storage))
+    ways = ["exec"] * exec_first + ["storage"] * bool(options.storage) + ["exec"] * may_exec
+    return Order(
+        launch.record.id,
+        parcel.files,
+        arrives_by="manifest" if in_manifest else "exec" if may_exec else "storage",
+        leaves_by=list(dict.fromkeys(ways)),
+        storage=options.storage,
+        keep_warm=options.keep_warm or 0,
+    )
+
+
+def shelve(launch: Launch, parcel: Parcel) -> None:
+    shelf = Shelf(launch.options.storage or "", launch.record.id)
+    try:
+        for digest in parcel.pieces:
+            shelf.put(digest, parcel.read(digest))
+    except OSError as error:
+        why = f"you may not exec into pods, and --storage cannot be written from here ({error})"
+        raise SubmitError(_too_large(launch, parcel, why)) from None
+
+
+def unshared_storage(options: Options) -> str | None:
+    if not options.storage or "://" in options.storage or _mount_of(options) or options.runtime:
+        return None
+    return (
+        f"--storage {options.storage} is not on a --volume, so what is saved there goes with the pod. "
+        "Give a bucket's URL, or a path under a --volume."
+    )
+
+
+def _mount_of(options: Options) -> PurePosixPath | None:
+    storage = PurePosixPath(options.storage or "")
+    return next((path for path in mount_points(options) if storage.is_relative_to(path)), None)
+
+
+def _notebook_sees_storage(options: Options) -> bool:
+    """A volume counts if the notebook has a folder that it may write at the same path."""
+    if options.storage and "://" in options.storage:
+        return True
+    mount = _mount_of(options)
+    return bool(mount and os.path.isdir(mount) and os.access(mount, os.W_OK))
+
+
+def _too_large(launch: Launch, parcel: Parcel, why: str) -> str:
+    largest = ", ".join(
+        f"{item['name']} ({size_text(item['size_bytes'])})"
+        for item in launch.record.inventory[:3]
+        if item["size_bytes"]
+    )
+    return (
+        f"The job's code and values are {size_text(sum(parcel.sizes.values()))}. Only "
+        f"{size_text(MOST_IN_A_MANIFEST - len(runner()))}, once compressed, fit in a manifest, and {why}. "
+        f"The largest are: {largest}. Load those inside the cell; or add a --storage that the notebook "
+        "and the "
+        "pods share (a bucket, or a --volume that the notebook has at the same path); or ask the cluster's "
+        "administrator for the right to get and create pods/exec."
+    )

@@ -1,0 +1,239 @@
+"""Watches one job: reads its pods' logs into the journal, and decides when and how it has ended."""
+
+import queue
+import time
+from contextlib import suppress
+
+from ...errors import BackendError
+from ...events import Status
+from ...journal import Journal
+from . import couriers, reasons
+from .account import Account
+from .cluster import ApiError, Cluster
+from .ledger import Ledger
+from .log_reader import Batch, LogReader
+from .watcher import Watcher
+from .workloads import Json, Kind, Pod, condition, records_of
+
+# After the first verdict or a fatal loss, the other ranks get this long for their last words.
+_LAST_WORDS = 10.0
+# Ranks that were asked to stop and have not are deleted after this long.
+_STOP_PATIENCE = 15.0
+_CATCH_UP_PATIENCE = 30.0
+_QUIET_PACE = 0.5
+_CLOCK_SKEW = 60.0
+
+
+class Tracker:
+    """`fresh` is for a job that was started just now, and so has no history to catch up on."""
+
+    def __init__(self, cluster: Cluster, kind: Kind, journal: Journal, workload: str, fresh: bool) -> None:
+        self._cluster, self._kind, self._journal = cluster, kind, journal
+        self._path = cluster.path(kind.plural, workload, api=kind.api)
+        self.watcher = Watcher(cluster, kind, workload)
+        self._catch_up = not fresh
+        self._batches: queue.Queue[Batch] = queue.Queue(512)
+        self._readers: dict[str, LogReader] = {}
+        self._read_out: set[str] = set()
+        self._seen = (-1, 0.0)
+        self._ending_since: float | None = None
+        self._summoned = time.monotonic() if fresh else -_STOP_PATIENCE
+        self._deleted = False
+        self.watcher.start()
+
+    def sync(self) -> None:
+        watcher = self.watcher
+        watcher.touch()
+        idle = watcher.version == self._seen[0] and time.monotonic() < self._seen[1] + _QUIET_PACE
+        if not (idle and self._batches.empty()):
+            self._seen = (watcher.version, time.monotonic())
+            ledger = Ledger.load(self._journal)
+            assert ledger
+            before = ledger.to_json()
+            try:
+                self._update(ledger)
+            finally:
+                if ledger.to_json() != before:
+                    ledger.save(self._journal)
+        for problem in list(watcher.problems.values()):
+            raise BackendError(str(problem))
+
+    def _update(self, ledger: Ledger) -> None:
+        watcher, journal = self.watcher, self._journal
+        pods, stop = watcher.pods, journal.load("stop")
+        seen = {**watcher.departed, **pods}
+        if any(self._in_trouble(ledger, uid, pods) for uid in ledger.current) and not stop:
+            watcher.refresh_workload()  # Its suspension or deletion may be news that is still on its way.
+        workload = watcher.workload
+        if workload is None and ledger.server not in ("", self._cluster.server):
+            watcher.close()
+            raise BackendError(
+                f"The job was started on {ledger.server}, but the kubeconfig now leads to "
+                f"{self._cluster.server}."
+            )
+        account = Account(journal, ledger, workload, pods, stopping=bool(stop) or workload is None)
+        account.note_suspension()
+        account.enrol(seen.values())
+        superseded = self._catch_up and self._superseded(ledger, workload)
+        self._read_logs(ledger, account, pods)
+        for uid in ledger.current:
+            words = list(self._readers[uid].last_words) if uid in self._readers else []
+            account.explain(uid, seen.get(uid), self._is_read_out(uid, pods), words)
+        if superseded and not ledger.verdicts:
+            self._fail_unseen(
+                ledger, "The warm pods have moved on, and their log no longer holds this job's end."
+            )
+        if stop and not self._deleted and time.time() > stop["time"] + _STOP_PATIENCE:
+            self._delete()
+        if not (stop or ledger.verdicts or ledger.doomed or workload is None):
+            account.note_waiting(self._why_waiting(ledger, account, pods))
+        if not account.suspended or ledger.verdicts:
+            self._conclude(ledger, workload, pods, bool(stop))
+
+    def _in_trouble(self, ledger: Ledger, uid: str, pods: dict[str, Pod]) -> bool:
+        return not ledger.pods[uid].lost and (uid not in pods or pods[uid].disrupted)
+
+    def _superseded(self, ledger: Ledger, workload: Json | None) -> bool:
+        created = self._journal.record.created
+        return bool(ledger.pool and workload and any(each.created > created for each in records_of(workload)))
+
+    def _read_logs(self, ledger: Ledger, account: Account, pods: dict[str, Pod]) -> None:
+        delivered = self._journal.load("delivered") if ledger.pool else None
+        since = delivered["time"] - _CLOCK_SKEW if delivered else None
+        for uid, pod in pods.items():
+            if pod.started and uid in ledger.pods and uid not in self._readers:
+                reader = LogReader(
+                    self._cluster, self.watcher, pod, self._journal.record.id, self._batches, since
+                )
+                self._readers[uid] = reader
+                self.watcher.spawn(reader.run, self._catch_up)
+        deadline = time.monotonic() + _CATCH_UP_PATIENCE * self._catch_up
+        self._catch_up = False
+        while True:
+            behind = time.monotonic() < deadline and not all(
+                each.caught_up for each in self._readers.values()
+            )
+            for _ in range(self._batches.qsize()):
+                batch = self._batches.get()
+                account.absorb(batch.uid, batch.events)
+                if batch.last:
+                    self._read_out.add(batch.uid)
+            if not behind:
+                return
+            time.sleep(0.005)
+
+    def _is_read_out(self, uid: str, pods: dict[str, Pod]) -> bool:
+        """Whether all that a pod will ever say is in the journal."""
+        if uid in self._readers:
+            return uid in self._read_out
+        return uid not in pods or pods[uid].over
+
+    def _why_waiting(self, ledger: Ledger, account: Account, pods: dict[str, Pod]) -> reasons.Wait:
+        watcher, nodes = self.watcher, self._journal.record.nodes
+        if account.suspended and watcher.workload:
+            return reasons.why_suspended(watcher.workload)
+        live = [pod for uid, pod in pods.items() if uid in ledger.current and not pod.over]
+        wait = reasons.why_waiting(live, nodes, watcher.warnings)
+        watcher.wants_warnings = bool(wait.reason)
+        first = next((pod for pod in live if pod.rank == 0 and pod.running), None)
+        if not (first and couriers.must_deliver(self._journal, first.uid, ledger.pool)):
+            return wait
+        if failure := self._journal.load("undeliverable"):
+            return reasons.Wait(f"The job's code and values could not be sent. {failure}", hopeless=True)
+        if time.monotonic() > self._summoned + _STOP_PATIENCE and not couriers.at_work(self._journal):
+            self._summoned = time.monotonic()
+            couriers.summon(self._journal, "deliver")
+        return wait if wait.reason else reasons.Wait("Sending the job's code and values")
+
+    def _conclude(self, ledger: Ledger, workload: Json | None, pods: dict[str, Pod], stop: bool) -> None:
+        verdicts, nodes = ledger.verdicts, self._journal.record.nodes
+        # A pod that has not started has nothing to say.
+        unheard = [
+            uid
+            for uid, entry in ledger.current.items()
+            if not (
+                entry.verdict
+                or self._is_read_out(uid, pods)
+                or not (uid in self._readers or pods[uid].started)
+            )
+        ]
+        said = {verdict["status"] for verdict in verdicts.values()}
+        if workload is None or self._deleted or (stop and self._journal.load("stop")["deleted"]):
+            if Status.SUCCEEDED in said and not unheard:
+                self._end(ledger, Status.SUCCEEDED)
+            elif not unheard and all(pod.over for pod in pods.values()):
+                gone = f"its {self._kind.kind} was deleted from the cluster, or has expired"
+                failed = ledger.doomed and not stop
+                self._end(
+                    ledger, Status.FAILED if failed else Status.CANCELLED, None if stop or failed else gone
+                )
+            return
+        silent = not (unheard or verdicts or ledger.doomed) and all(pod.over for pod in pods.values())
+        if silent and condition(workload, "Complete", "Failed"):
+            self._fail_unseen(ledger, reasons.why_ended(self._kind.kind, workload))
+        if not (verdicts or ledger.doomed):
+            return
+        self._ending_since = self._ending_since or time.monotonic()
+        patient = time.monotonic() < self._ending_since + _LAST_WORDS
+        # Ranks that succeeded may take long to put a large result into storage.
+        if len(verdicts) < nodes and unheard and (patient or Status.SUCCEEDED in said):
+            return
+        if (
+            Status.SUCCEEDED in said
+            and len(ledger.current) < nodes
+            and patient
+            and not condition(workload, "Complete")
+        ):
+            return
+        status = next((each for each in (Status.SUCCEEDED, Status.CANCELLED) if each in said), Status.FAILED)
+        if status is Status.FAILED and not stop and self._was_interrupted():
+            return
+        self._tidy_up(ledger, workload, pods)
+        self._end(ledger, Status.CANCELLED if stop and status is Status.FAILED else status)
+
+    def _was_interrupted(self) -> bool:
+        """Whether the workload turns out to have been suspended or deleted, which the next look handles."""
+        self.watcher.refresh_workload()
+        now = self.watcher.workload
+        return now is None or bool(now and now["spec"]["suspend"])
+
+    def _fail_unseen(self, ledger: Ledger, message: str) -> None:
+        if not any(entry.lost for entry in ledger.current.values()):
+            self._journal.note("failure", attempt=max(ledger.highest, 1), cause="vanished", message=message)
+        ledger.doomed = True
+
+    def _tidy_up(self, ledger: Ledger, workload: Json, pods: dict[str, Pod]) -> None:
+        """Free what would not end by itself. The workload stays where it can, for those who attach later."""
+        if not ledger.submitted or condition(workload, "Complete", "Failed"):
+            return
+        sound = {
+            e.rank
+            for uid, e in ledger.current.items()
+            if e.verdict and uid in pods and not pods[uid].disrupted
+        }
+        stranded = len(sound) < self._journal.record.nodes if self._kind.restarts else not ledger.verdicts
+        sidecar = not ledger.pool and any(pod.has_sidecar for pod in pods.values())
+        if any(verdict.get("result", {}).get("way") == "exec" for verdict in ledger.verdicts.values()):
+            ledger.save(self._journal)
+            couriers.summon(self._journal, "collect-and-delete" if sidecar else "collect")
+        elif sidecar or (stranded and not (ledger.pool and self._superseded(ledger, workload))):
+            with suppress(ApiError):
+                self._delete()
+
+    def _delete(self) -> None:
+        self._cluster.delete(self._path)
+        self._deleted = True
+
+    def _end(self, ledger: Ledger, status: Status, reason: str | None = None) -> None:
+        verdicts = ledger.verdicts.values()
+        reason = next(filter(None, (verdict["reason"] for verdict in verdicts)), None) or reason
+        at = max((verdict["time"] for verdict in verdicts), default=time.time())
+        ledger.save(self._journal)
+        self._journal.note(
+            "ended",
+            attempt=max(ledger.highest, 1),
+            status=status,
+            reason=reason if status != "succeeded" else None,
+            at=at,
+        )
+        self.watcher.close()

@@ -1,0 +1,172 @@
+"""A live picture of one workload and its pods, from two watches however many pods there are."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .cluster import ApiError, Cluster, Json, lines_of
+from .workloads import Kind, Pod
+
+# The server ends each watch after this long, so one that is quiet for longer is dead.
+WATCH_SECONDS = 20
+_POLL_SECONDS = 2.0
+_UNUSED_SECONDS = 60.0
+
+
+class Watcher:
+    """Its threads end when it is closed, or has not been `touch`ed for a minute.
+
+    Attributes:
+        pods: By uid; those that exist now.
+        departed: The last that was seen of those that no longer do.
+        workload: Its metadata, status and `suspend`. Empty if this user may not read it; None if it is gone.
+        warnings: The Warning events about it or its pods, while `wants_warnings` is set.
+    """
+
+    def __init__(self, cluster: Cluster, kind: Kind, name: str) -> None:
+        self._cluster, self._kind, self._name = cluster, kind, name
+        self._collection = cluster.path(kind.plural, api=kind.api)
+        self._selector = {"labelSelector": kind.selector.format(name=name)}
+        self.pods: dict[str, Pod] = {}
+        self.departed: dict[str, Pod] = {}
+        self.workload: Json | None = {}
+        self.warnings: list[Json] = []
+        self.wants_warnings = False
+        self.problems: dict[str, ApiError] = {}
+        self.version = 0
+        self._closed = threading.Event()
+        self._responses: set[Any] = set()
+        self._used = time.monotonic()
+
+    def start(self) -> None:
+        """Take the first picture, and keep it fresh."""
+        self.refresh_workload()
+        version = self._list_pods()
+        pods = self._cluster.path("pods")
+        self.spawn(self._follow, pods, self._selector, self._list_pods, self._on_pod, version)
+        if self.workload:
+            by_name = {"fieldSelector": f"metadata.name={self._name}"}
+            version = self.workload["metadata"]["resourceVersion"]
+            self.spawn(
+                self._follow, self._collection, by_name, self.refresh_workload, self._on_workload, version
+            )
+        self.spawn(self._poll_warnings)
+
+    def spawn(self, work: Callable[..., None], *arguments: Any) -> None:
+        threading.Thread(target=work, args=arguments, name="jaxtrain-pods", daemon=True).start()
+
+    def touch(self) -> None:
+        self._used = time.monotonic()
+
+    def rest(self, seconds: float) -> bool:
+        """Sleep. Returns whether to carry on."""
+        if time.monotonic() > self._used + _UNUSED_SECONDS:
+            self.close()
+        return not self._closed.wait(seconds)
+
+    def close(self) -> None:
+        self._closed.set()
+        for response in list(self._responses):
+            with suppress(AttributeError, OSError, RuntimeError, ValueError):
+                response.shutdown()
+
+    def stream(self, path: str, query: Json, silence: float, take: Callable[[list[bytes]], bool]) -> None:
+        """Feed `take` with batches of lines until the stream ends, or it returns False."""
+        with self._cluster.open("GET", path, query, silence=silence) as response:
+            self.problems.pop(path, None)
+            self._responses.add(response)
+            try:
+                for lines in lines_of(response):
+                    if not (self.rest(0) and take(lines)):
+                        return
+            finally:
+                self._responses.discard(response)
+
+    def refresh_workload(self) -> str:
+        """Read it now. Returns the version to watch from; an empty one is "the present"."""
+        try:
+            found = self._cluster.find(f"{self._collection}/{self._name}")
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return ""
+        self._on_workload("MODIFIED" if found else "DELETED", found or {})
+        return ""
+
+    def _on_workload(self, change: str, found: Json) -> None:
+        if change == "DELETED" or found["metadata"].get("deletionTimestamp"):
+            self.workload = None
+        elif not self.workload or found["metadata"]["generation"] >= self.workload["metadata"]["generation"]:
+            self.workload = {**found, "spec": {"suspend": found["spec"].get("suspend", False)}}
+        self.version += 1
+
+    def _list_pods(self) -> str:
+        listed = self._cluster.get(self._cluster.path("pods"), **self._selector)
+        pods = {pod.uid: pod for pod in map(Pod.from_json, listed["items"] or ())}
+        self.departed = {**self.departed, **{uid: pod for uid, pod in self.pods.items() if uid not in pods}}
+        self.pods = pods
+        self.version += 1
+        return str(listed["metadata"]["resourceVersion"])
+
+    def _on_pod(self, change: str, found: Json) -> None:
+        # Replaced, never changed, so that other threads can go through them.
+        pod = Pod.from_json(found)
+        if change == "DELETED":
+            self.departed = {**self.departed, pod.uid: pod}
+            self.pods = {uid: each for uid, each in self.pods.items() if uid != pod.uid}
+        else:
+            self.pods = {**self.pods, pod.uid: pod}
+        self.version += 1
+
+    def _follow(
+        self,
+        path: str,
+        query: Json,
+        relist: Callable[[], str],
+        apply: Callable[[str, Json], None],
+        first: str,
+    ) -> None:
+        version: str | None = first
+
+        def take(lines: list[bytes]) -> bool:
+            nonlocal version
+            for event in map(json.loads, filter(None, lines)):
+                if event["type"] == "ERROR":  # Usually 410: the server no longer remembers that version.
+                    version = None
+                    return False
+                if event["type"] != "BOOKMARK":
+                    apply(event["type"], event["object"])
+                version = event["object"]["metadata"]["resourceVersion"]
+            return True
+
+        pause = 0.0
+        while self.rest(pause):
+            try:
+                version = relist() if version is None else version
+                self.problems.pop(path, None)
+                watch = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
+                self.stream(path, {**query, **watch, "resourceVersion": version}, WATCH_SECONDS + 5, take)
+                pause = 0.1
+            except ValueError:
+                version, pause = None, _POLL_SECONDS
+            except ApiError as error:
+                # Only a failed listing is a problem. A user who may list but not watch is polled for.
+                if version is None:
+                    self.problems[path] = error
+                version, pause = None, _POLL_SECONDS if error.status == 403 else min(2 * pause + 0.1, 5)
+
+    def _poll_warnings(self) -> None:
+        while self.rest(_POLL_SECONDS):
+            if self.wants_warnings:
+                with suppress(ApiError):
+                    events = self._cluster.get(self._cluster.path("events"), fieldSelector="type=Warning")
+                    ours = [
+                        event
+                        for event in events["items"] or ()
+                        if f"{event['involvedObject'].get('name')}-".startswith(f"{self._name}-")
+                    ]
+                    self.warnings = sorted(ours, key=lambda event: event.get("lastTimestamp") or "")
+                    self.version += 1

@@ -1,0 +1,133 @@
+"""The object that owns a job's pods, and what the notebook reads off it and off a pod."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from ...record import JobRecord
+from ...worker.pod_plan import CONTAINER
+
+Json = dict[str, Any]
+
+MANAGED = {"app.kubernetes.io/managed-by": "jaxtrain-nb"}
+RECORD_PREFIX = "jaxtrain/job."
+RANK_KEY = "batch.kubernetes.io/job-completion-index"
+KEPT_SECONDS = 7 * 24 * 3600
+# How long after its grace period a deleted pod is given up, as on a node that is gone.
+_OVERDUE = 30.0
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Templates take the workload's `{name}`.
+
+    Attributes:
+        restarts: Whether a failed container is restarted in place. Pods then always exit with 0,
+            and cannot end the workload when a rank is absent.
+    """
+
+    kind: str
+    api: str
+    plural: str
+    selector: str
+    hosts: str
+    restarts: bool
+
+    @property
+    def group(self) -> str:
+        return self.api.partition("/")[0]
+
+
+def annotation(record: JobRecord) -> dict[str, str]:
+    """What lets any machine find a job. All of an object's annotations must fit 256 KiB."""
+    stored = {**record.to_json(), "inventory": record.inventory[:10], "line": record.line[:2000]}
+    return {RECORD_PREFIX + record.id: json.dumps(stored)}
+
+
+def records_of(workload: Json) -> list[JobRecord]:
+    found = []
+    for key, text in workload["metadata"].get("annotations", {}).items():
+        if key.startswith(RECORD_PREFIX):
+            with suppress(ValueError, TypeError, AttributeError):
+                found.append(JobRecord.from_json(json.loads(text)))
+    return found
+
+
+def condition(thing: Json | None, *types: str, status: str = "True") -> Json | None:
+    conditions = (thing or {}).get("status", {}).get("conditions") or ()
+    return next((each for each in conditions if each["type"] in types and each["status"] == status), None)
+
+
+def moment(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+@dataclass(frozen=True)
+class Pod:
+    """A pod without its spec, which holds the job's code. `status` is the API's."""
+
+    name: str
+    uid: str
+    rank: int
+    created: float
+    deleted_at: float | None
+    status: Json
+    has_sidecar: bool = False
+
+    @classmethod
+    def from_json(cls, pod: Json) -> "Pod":
+        metadata = pod["metadata"]
+        deletion = metadata.get("deletionTimestamp")
+        return cls(
+            metadata["name"],
+            metadata["uid"],
+            int(metadata.get("annotations", {}).get(RANK_KEY, -1)),
+            moment(metadata["creationTimestamp"]),
+            moment(deletion) if deletion else None,
+            pod.get("status", {}),
+            len(pod["spec"]["containers"]) > 1,
+        )
+
+    @property
+    def container(self) -> Json:
+        return next(
+            (each for each in self.status.get("containerStatuses", ()) if each["name"] == CONTAINER), {}
+        )
+
+    def state(self, name: str) -> Json | None:
+        """Details of the container if it is `waiting`, `running` or `terminated`."""
+        state: Json | None = self.container.get("state", {}).get(name)
+        return state
+
+    @property
+    def running(self) -> bool:
+        return self.state("running") is not None
+
+    @property
+    def restarts(self) -> int:
+        return int(self.container.get("restartCount", 0))
+
+    @property
+    def started(self) -> bool:
+        """Whether there is a log to read."""
+        return self.running or self.state("terminated") is not None or bool(self.container.get("lastState"))
+
+    @property
+    def over(self) -> bool:
+        """Whether the container will never run again."""
+        ended = self.state("terminated")
+        if self.status.get("phase") in ("Succeeded", "Failed") or (ended and not ended["exitCode"]):
+            return True
+        return self.deleted_at is not None and (not self.running or time.time() > self.deleted_at + _OVERDUE)
+
+    def condition(self, kind: str, status: str = "True") -> Json | None:
+        return condition({"status": self.status}, kind, status=status)
+
+    @property
+    def disrupted(self) -> bool:
+        """Whether the cluster or a person is taking the pod away, or has."""
+        refused = self.status.get("phase") == "Failed" and self.status.get("reason")
+        return bool(self.deleted_at or refused or self.condition("DisruptionTarget"))

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# on-cluster.sh CMD...: run a command against a cluster, from the repository's root.
+#
+# With JAXTRAIN_TEST_KUBECONFIG and JAXTRAIN_TEST_IMAGE set, that cluster is used as it is. Otherwise
+# cluster.sh starts one, and it is stopped afterwards unless it was already up. Its image has the
+# JAX libraries of .venv on the other of Python 3.11 and 3.12, and lacks this package.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+if [[ ${JAXTRAIN_TEST_KUBECONFIG:-} ]]; then
+    : "${JAXTRAIN_TEST_IMAGE:?name an image that has Python, JAX, Flax, Optax and Orbax}"
+    KUBECONFIG=$JAXTRAIN_TEST_KUBECONFIG exec "$@"
+fi
+
+cluster=tests/cluster/cluster.sh
+export K8S_STATE=${K8S_STATE:-${TMPDIR:-/tmp}/jaxtrain-cluster-$(pwd | cksum | cut -d' ' -f1)}
+K8S_IMAGE_PYTHON=$(.venv/bin/python -c 'import sys; print("3.12" if sys.version_info[1] == 11 else "3.11")')
+K8S_IMAGE_PIP=$(.venv/bin/python -c '
+from importlib.metadata import version
+names = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "ml-dtypes"
+print(*(f"{name}=={version(name)}" for name in names))')
+export K8S_IMAGE_PYTHON K8S_IMAGE_PIP
+
+if ! "$cluster" exec true 2>/dev/null; then
+    "$cluster" install
+    trap '"$cluster" down' EXIT
+    trap 'exit 130' INT TERM
+    "$cluster" up
+fi
+export JAXTRAIN_TEST_KUBECONFIG=$K8S_STATE/node/admin.kubeconfig JAXTRAIN_TEST_IMAGE=localhost/jax:test
+# Tells the tests that they may restart this cluster's API server and give its node GPUs.
+export JAXTRAIN_TEST_CLUSTER_SCRIPT=$PWD/$cluster
+"$cluster" exec "$@"

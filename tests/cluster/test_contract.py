@@ -1,0 +1,29 @@
+"""The contract, for a user with the shipped Role, in a namespace that enforces `restricted`."""
+
+import pytest
+
+from ..contract import BackendContract
+
+
+@pytest.fixture
+def holds_compute(site):
+    return site.holds_compute
+
+
+@pytest.fixture
+def leftovers(site):
+    return lambda job: site.leftovers(job.record.id)
+
+
+class TestKubernetes(BackendContract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def options(site):
+        return site.options("kubernetes")
+
+
+class TestKubeflow(BackendContract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def options(site, trainer):
+        return site.options("kubeflow")

@@ -1,0 +1,157 @@
+"""A stand-in for Kubeflow Trainer's and JobSet's controllers, which are not packaged.
+
+For each TrainJob it makes what they would: an Indexed Job that restarts failed containers, with
+their names, labels and variables, and a headless Service. Kubernetes does the rest.
+"""
+
+import copy
+import json
+import threading
+import time
+from contextlib import suppress
+
+from jaxtrain_nb.backends.pods.cluster import ApiError, lines_of
+
+API = "trainer.kubeflow.org/v1alpha1"
+JOBSET = "jobset.sigs.k8s.io"
+INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
+
+
+def merge(base, patch):
+    """A strategic merge, for lists that are keyed by name."""
+    if isinstance(base, dict) and isinstance(patch, dict):
+        return {**base, **{key: merge(base.get(key), value) for key, value in patch.items()}}
+    if isinstance(base, list) and isinstance(patch, list) and all("name" in each for each in base + patch):
+        return list(
+            merge({each["name"]: each for each in base}, {each["name"]: each for each in patch}).values()
+        )
+    return copy.deepcopy(patch)
+
+
+def children(train_job, runtime):
+    name, spec = train_job["metadata"]["name"], train_job["spec"]
+    template = runtime["spec"]["template"]
+    for patch in spec.get("runtimePatches", ()):
+        assert "." in patch["manager"].partition("/")[0] and "/" in patch["manager"], "the webhook refuses it"
+        template = merge(template, patch["trainingRuntimeSpec"]["template"])
+    (replicated,) = template["spec"]["replicatedJobs"]
+    trainer, pod = spec["trainer"], replicated["template"]["spec"]["template"]
+    nodes = trainer["numNodes"]
+    injected = [
+        {"name": "JAX_NUM_PROCESSES", "value": str(nodes)},
+        {"name": "JAX_PROCESS_ID", "valueFrom": {"fieldRef": {"fieldPath": INDEX}}},
+        {"name": "JAX_COORDINATOR_ADDRESS", "value": f"{name}-node-0-0.{name}:29500"},
+    ]
+    container = {
+        "name": "node",
+        **{key: trainer[key] for key in ("image", "command", "args") if key in trainer},
+        "env": merge(injected, trainer.get("env", [])),
+        "resources": trainer.get("resourcesPerNode", {}),
+        "ports": [{"containerPort": 29500}],
+    }
+    labels = {
+        f"{JOBSET}/jobset-name": name,
+        f"{JOBSET}/replicatedjob-name": "node",
+        f"{JOBSET}/job-index": "0",
+        f"{JOBSET}/restart-attempt": "0",
+    }
+    ours = {"restartPolicy": "OnFailure", "subdomain": name, "containers": [container]}
+    owner = {"apiVersion": API, "kind": "TrainJob", "name": name, "uid": train_job["metadata"]["uid"]}
+    job = {
+        "metadata": {"name": f"{name}-node-0", "labels": labels, "ownerReferences": [owner]},
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": nodes,
+            "parallelism": nodes,
+            "suspend": spec.get("suspend", False),
+            "template": merge(pod, {"metadata": {"labels": labels}, "spec": ours}),
+        },
+    }
+    selector = {f"{JOBSET}/jobset-name": name}
+    service = {
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector},
+    }
+    return job, service
+
+
+class StandIn:
+    def __init__(self, cluster):
+        self._cluster = cluster
+        self._train_jobs = cluster.path("trainjobs", api=API)
+        self._jobs = cluster.path("jobs", api="batch/v1")
+        self._stopped = threading.Event()
+        self._suspended = {}
+        self._conditions = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        watches = [
+            (self._train_jobs, {}, self._on_train_job),
+            (self._jobs, {"labelSelector": f"{JOBSET}/jobset-name"}, self._on_job),
+        ]
+        for watch in watches:
+            threading.Thread(target=self._watch, args=watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopped.set()
+
+    def _watch(self, path, query, handle):
+        while not self._stopped.wait(0.2):
+            with (
+                suppress(ApiError),
+                self._cluster.open("GET", path, {"watch": "true", **query}, silence=600) as response,
+            ):
+                for lines in lines_of(response):
+                    for event in map(json.loads, lines):
+                        if event["type"] in ("ADDED", "MODIFIED") and not self._stopped.is_set():
+                            handle(event["object"])
+
+    def _on_train_job(self, train_job):
+        name, spec = train_job["metadata"]["name"], train_job["spec"]
+        suspend, before = spec.get("suspend", False), self._suspended.get(name)
+        if suspend == before:
+            return
+        if before is None:
+            reference = spec["runtimeRef"]
+            plural = reference["kind"].lower() + "s"
+            path = (
+                self._cluster.path(plural, api=API)
+                if plural == "trainingruntimes"
+                else f"/apis/{API}/{plural}"
+            )
+            runtime = self._cluster.find(f"{path}/{reference['name']}")
+            if not runtime:
+                self._set_condition(name, "Failed", True, "TrainingRuntimeNotSupported")
+                self._suspended[name] = suspend
+                return
+            job, service = children(train_job, runtime)
+            self._cluster.create(self._cluster.path("services"), service)
+            self._cluster.create(self._jobs, job)
+        else:
+            self._cluster.send("PATCH", f"{self._jobs}/{name}-node-0", {"spec": {"suspend": suspend}})
+        self._suspended[name] = suspend
+        if suspend or before:
+            self._set_condition(name, "Suspended", suspend, "Suspended" if suspend else "Resumed")
+
+    def _on_job(self, job):
+        name = job["metadata"]["labels"][f"{JOBSET}/jobset-name"]
+        for each in job["status"].get("conditions", ()):
+            reason = {"Complete": "AllJobsCompleted", "Failed": "FailedJobs"}.get(each["type"])
+            if reason and each["status"] == "True":
+                self._set_condition(name, each["type"], True, reason)
+
+    def _set_condition(self, name, kind, status, reason):
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        with self._lock, suppress(ApiError):
+            conditions = self._conditions.setdefault(name, {})
+            conditions[kind] = {
+                "type": kind,
+                "status": str(status),
+                "reason": reason,
+                "message": reason,
+                "lastTransitionTime": now,
+            }
+            body = {"status": {"conditions": list(conditions.values())}}
+            self._cluster.send("PATCH", f"{self._train_jobs}/{name}/status", body)
