@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +139,8 @@ def _launch(capture: Capture, options: Options, record: JobRecord, bundle: Path,
     bundle.mkdir()
     capture.write(bundle)
     settings.write(bundle)
+    # Otherwise `list(set(words))` would be in another order on each rank, and again after each restart.
+    options = replace(options, env={"PYTHONHASHSEED": "0", **options.env})
     return Launch(record, options, settings, bundle, attached)
 
 

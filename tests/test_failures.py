@@ -43,6 +43,7 @@ def failure_of(job):
             lambda: os.kill(os.getpid(), signal.SIGTERM) or time.sleep(60),
             "Rank 1 was told to stop by SIGTERM",
         ),
+        (lambda: os.stat("words.txt"), "needs `--include words.txt`"),
         (segfault, "Rank 1 was killed by SIGSEGV (a segmentation fault"),
     ],
 )

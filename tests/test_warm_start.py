@@ -92,11 +92,13 @@ def test_an_upgraded_library_that_the_parent_had_imported_takes_effect(tmp_path,
     assert jt.submit(version).result() == (3, False), "a parent with a thread must not be forked"
 
 
-def test_warm_starts_can_be_turned_off():
-    job = jt.submit(
-        lambda: (parent_and_python()[1], sum_of_ranks()), nodes=2, env={"JAXTRAIN_WARM_START": "0"}
-    )
-    assert job.result() == (False, 3)
+def test_fresh_processes_on_request_agree_on_the_order_of_sets():
+    def train():
+        return parent_and_python()[1], sum_of_ranks(), list(set("the quick brown fox"))
+
+    job = jt.submit(train, nodes=2, env={"JAXTRAIN_WARM_START": "0"})
+    assert job.result(0) == job.result(1)
+    assert job.result()[:2] == (False, 3)
 
 
 def test_an_idle_parent_ends_and_the_next_job_gets_another():

@@ -47,6 +47,9 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     message = "raised " + _shorten(summary.splitlines()[0], 500)
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         message += f". If it is a package, add `--pip {error.name}`; if it is your file, `--include` it"
+    missing = error.filename if isinstance(error, FileNotFoundError) else None
+    if isinstance(missing, str) and not Path(missing).is_absolute():
+        message += f". On a cluster, a file beside the notebook needs `--include {_shorten(missing, 200)}`"
     consequence = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError", "ValueError") and bool(
         re.match(r"[A-Z_]{5,}: ", str(report)) and _FROM_A_PEER.search(summary)
     )
