@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
-from IPython.core.getipython import get_ipython
+from IPython.core.interactiveshell import InteractiveShell
 
 CONTROL_MESSAGE = "jaxtrain_request"
 
@@ -19,10 +19,11 @@ class Kind(Enum):
 
 class FrontEnd:
     def __init__(self) -> None:
-        self.shell: Any = get_ipython()
-        self._kernel = self.shell.kernel
+        self.shell: Any = InteractiveShell.instance()
+        self._kernel = self.shell.kernel  # type: ignore[attr-defined]
         self._lock = threading.Lock()
         self._request: dict[str, Any] | None = None
+        self._depth = 0
         self.kind = Kind.OTHER
         self.cell_id: str | None = None
         self.cell_started()
@@ -31,21 +32,28 @@ class FrontEnd:
     def busy(self) -> bool:
         return self._request is not None
 
-    def cell_started(self) -> None:
+    def cell_started(self) -> bool:
+        """Returns whether this is a new cell, and not one inside another, as under `%%capture` or `%run`."""
         request = self._kernel.get_parent() if hasattr(self._kernel, "get_parent") else {}
         if request.get("header", {}).get("msg_type") != "execute_request":
-            return
-        self._request = request
+            return False
+        if self._request and self._request["header"] == request["header"]:
+            self._depth += 1
+            return False
+        self._request, self._depth = request, 1
         metadata = request.get("metadata", {})
         self.cell_id = metadata.get("cellId")
         if "deletedCells" in metadata:
             self.kind = Kind.LAB
         else:
             self.kind = Kind.OTHER if request["content"].get("allow_stdin", True) else Kind.HEADLESS
+        return True
 
     def cell_ended(self) -> None:
         with self._lock:
-            self._request = None
+            self._depth -= 1
+            if self._depth <= 0:
+                self._request = None
 
     def listen(self, receive: Callable[[dict[str, Any]], None]) -> bool:
         """Take requests on the control channel, and return whether this kernel can.

@@ -95,8 +95,8 @@ class Hub:
                 self._beacon = None
 
     def _before_cell(self, info: Any) -> None:
-        self.front_end.cell_started()
-        if cell := self.front_end.cell_id:
+        # Running a cell again clears its outputs.
+        if self.front_end.cell_started() and (cell := self.front_end.cell_id):
             for panel in list(self.panels.values()):
                 if panel.cell_id == cell:
                     panel.close()

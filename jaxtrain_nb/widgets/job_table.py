@@ -39,9 +39,9 @@ class TablePanel(Panel):
             self._rows, self._unreachable = listing.rows(self._options), ""
         except (JaxtrainError, OSError) as error:
             self._unreachable = f"This list may be out of date: {error}"
-        active = any(row["kind"] == "job" and row["ended"] is None for row in self._rows)
+        self.resting = not any(row["kind"] == "job" and row["ended"] is None for row in self._rows)
         # A table may stay open for days, and listing a cluster's jobs makes requests.
-        self.refresh_seconds = max(2 if active else 10, min(50 * (time.monotonic() - began), 60))
+        self.refresh_seconds = max(10 if self.resting else 2, min(50 * (time.monotonic() - began), 60))
 
     def cell_ended(self) -> None:
         """The cell may have started a job. In a headless run the table stays as its own cell left it."""

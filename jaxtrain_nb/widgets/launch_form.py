@@ -41,7 +41,7 @@ class Launcher(ipywidgets.VBox):
             raise SubmitError(f"jt.launcher has no use for {refused[0]}. Leave it out.")
         self._fn, self._options, self._fields = fn, options, fields_of(fn)
         self._panel: JobPanel | None = None
-        self._hub = hub.current() if views.in_notebook() else None
+        self._front_end = hub.current().front_end.kind if views.in_notebook() else None
         self.jobs: list[Job] = []
         self.arguments = {field.parameter.name: field.widget for field in self._fields}
         self.resources = _resource_widgets(config.resolve(options))
@@ -124,12 +124,11 @@ class Launcher(ipywidgets.VBox):
         finally:
             self.run_button.disabled = False
         self.jobs.append(job)
-        if self._hub:
+        if self._front_end:
             if self._panel:
                 self._panel.close()
             self._panel = JobPanel(job)
-            self._panel.cell_id = None
-            self._panel.put_in(self._below)
+            self._panel.put_in(self._below, self._front_end)
             self._panel.start()
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
@@ -139,7 +138,7 @@ class Launcher(ipywidgets.VBox):
             "text/html": markup.card(self._title, self._line.value, note),
             "text/plain": "<jaxtrain launcher>",
         }
-        if self._hub and self._hub.front_end.kind is Kind.HEADLESS:
+        if self._front_end is Kind.HEADLESS:
             return twin
         return {**super()._repr_mimebundle_(**kwargs), **twin}
 

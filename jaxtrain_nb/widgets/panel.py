@@ -6,8 +6,6 @@ import time
 from collections.abc import Hashable
 from typing import Any, ClassVar
 
-from IPython.display import publish_display_data
-
 from ..errors import JaxtrainError
 from . import hub
 from .front_end import Kind
@@ -25,6 +23,7 @@ class Panel:
 
     Attributes:
         over: Nothing more will change.
+        resting: Only the clock is changing, which is no reason to leave the notebook unsaved.
         blocking: A cell is waiting for this panel.
         problem: Why the last refresh or request failed.
     """
@@ -33,11 +32,13 @@ class Panel:
     refresh_seconds = 0.5
 
     def __init__(self) -> None:
-        self.over = self.blocking = False
+        self.over = self.resting = self.blocking = False
         self.problem = ""
         self._hub = hub.current()
         self._front_end = self._hub.front_end.kind
         self.cell_id = self._hub.front_end.cell_id
+        # Kept, since `%%capture` in a later cell swaps the shell's.
+        self._publisher = self._hub.front_end.shell.display_pub
         self._lock = threading.RLock()
         self._wake = threading.Event()
         self._own_link: Any = None
@@ -74,13 +75,13 @@ class Panel:
     def act(self, request: dict[str, Any]) -> None:
         """Do what a button asks. Runs in a thread of its own."""
 
-    def put_in(self, box: Any) -> None:
-        """Appear in an ipywidgets box, and not in the cell's output."""
-        self._box = box
+    def put_in(self, box: Any, front_end: Kind) -> None:
+        """Appear in an ipywidgets box, and not in a cell's output."""
+        self._box, self._front_end, self.cell_id = box, front_end, None
 
     def put_under(self, parent: "Panel") -> None:
         """Appear only inside another panel's live view."""
-        self._parent, self.cell_id = parent, parent.cell_id
+        self._parent, self._front_end, self.cell_id = parent, parent._front_end, parent.cell_id
 
     def start(self) -> None:
         """Appear now, and keep up to date in the background."""
@@ -105,7 +106,8 @@ class Panel:
             now = time.monotonic()
             age = now - self._began
             twin = None
-            if not self._parent and (paint or self.over or mark != self._mark or now >= self._paint_due):
+            outdated = mark != self._mark or (now >= self._paint_due and not self.resting)
+            if not self._parent and (paint or outdated or self.over):
                 twin = self._bundle(parts)
                 watched = self._hub.seen or self._front_end is Kind.HEADLESS
                 self._paint_due = now + min((15 if watched else 2) + age / 20, 60)
@@ -208,7 +210,7 @@ class Panel:
             self._paint_box(bundle)
         elif bundle["text/html"] != self._painted:
             transient = {"display_id": f"jaxtrain-{self.id}"}
-            publish_display_data(bundle, transient=transient, update=bool(self._painted))
+            self._publisher.publish(bundle, {}, transient=transient, update=bool(self._painted))
         self._painted = bundle["text/html"]
 
     def _paint_box(self, bundle: dict[str, Any]) -> None:

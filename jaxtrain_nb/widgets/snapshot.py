@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from ..state import JobState, RankState
+from ..state import MOST_METRICS, JobState, RankState
 from ..wording import duration_text, name_ranks, plural, size_text
 
 _MOST_FAILURES = 6
@@ -65,6 +65,8 @@ def notices(state: JobState, problems: list[str]) -> list[dict[str, str]]:
     found += [("warning", message) for message in state.warnings[:4]]
     if len(state.warnings) > 4:
         found.append(("warning", f"job.events() has {plural(len(state.warnings) - 4, 'more warning')}."))
+    if len(state.metric_names) >= MOST_METRICS:
+        found.append(("note", f"At most {MOST_METRICS} metrics are charted. job.metrics() has them all."))
     if state.status == "cancelled" and state.end_reason:
         found.append(("note", f"Cancelled: {state.end_reason}"))
     return [{"kind": kind, "text": clip(text, 600)} for kind, text in found if text]

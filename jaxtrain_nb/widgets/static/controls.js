@@ -10,6 +10,7 @@ const SHAPES = {
   stopped: "M3.5 3.5h5v5h-5z",
   waiting: "M6 1.8a4.2 4.2 0 1 0 .01 0M6 4v2.2l1.4 1",
   warning: "M6 1.6l4.8 8.6h-9.6zM6 5v2.2M6 8.7v.01",
+  note: "M6 1.2a4.8 4.8 0 1 0 .01 0M6 5.6v2.8M6 3.7v.01",
   retry: "M10 6a4 4 0 1 1-1.3-3M9.4 1v2.4h-2.4",
 };
 const TONES = {
@@ -33,7 +34,7 @@ export const icon = (shape) =>
 export const badge = (status) => h("span", { class: `badge ${toneOf(status)}` }, icon(toneOf(status)), capital(status));
 
 export function notice({ kind, text }, ...extras) {
-  const [tone, shape] = { note: ["stopped", "stopped"], retry: ["waiting", "retry"] }[kind] ?? ["waiting", "warning"];
+  const [tone, shape] = { note: ["stopped", "note"], retry: ["waiting", "retry"] }[kind] ?? ["waiting", "warning"];
   return h("div", { class: `notice ${tone}`, "data-kind": kind }, icon(shape), h("span", {}, text), extras);
 }
 
