@@ -71,8 +71,10 @@ def _show(value: Any, depth: int) -> str:
         return str(getattr(value, "__name__", kind.__name__))
     if depth == 0:
         return "..."
-    names = [f.name for f in dataclasses.fields(kind) if f.repr] if dataclasses.is_dataclass(kind) else None
-    if names := names or (isinstance(value, tuple) and getattr(value, "_fields", None)):
+    names = getattr(kind, "_fields", None) if isinstance(value, tuple) else None
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind) if field.repr]
+    if names:
         parts = (f"{name}={show(name, getattr(value, name, None), depth - 1)}" for name in names)
         return f"{kind.__name__}({', '.join(parts)})"
     if kind is dict:

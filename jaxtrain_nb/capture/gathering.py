@@ -1,5 +1,6 @@
 """Packs the values that a program needs, and collects the files and libraries behind them."""
 
+import ast
 import builtins
 import contextlib
 import dis
@@ -55,12 +56,13 @@ class Gathering:
 
     def __post_init__(self) -> None:
         left_out: set[str] = set()
+        self._guessed: set[str] = set()
         while True:
             try:
                 self._pack(left_out)
                 return
             except CannotPack as error:
-                if error.label not in self.optional or error.label in left_out:
+                if error.label not in {*self.optional, *self._guessed} or error.label in left_out:
                     raise SubmitError(f"{error} {_advice(error.culprit)}") from None
                 left_out.add(error.label)
 
@@ -78,6 +80,22 @@ class Gathering:
         for key, name, value in self.values:
             self._record(key, name, value, packer.pack(name, value))
             self._pack_pending()
+        while packer.reads & {"globals", "eval"} and (names := self._named_in_text() - packer.reads):
+            self._guessed |= names
+            for name in sorted(names):
+                packer.want(self.main, name)
+            self._pack_pending()
+
+    def _named_in_text(self) -> set[str]:
+        """The globals that code may look up by name, as in `globals()[MODEL]` with `MODEL = "CNN"`."""
+        texts = [value for _, _, value in self.values] + [self.main.get(name) for name in self.packer.reads]
+        for function in self.packer.functions:
+            codes = sources.nested_code(function.__code__)
+            texts += [*(function.__defaults__ or ()), *(k for code in codes for k in code.co_consts)]
+        nodes = ast.walk(sources.parse(self.cell)) if self.cell else ()
+        texts += [node.value for node in nodes if isinstance(node, ast.Constant)]
+        short = " ".join(text for text in texts if type(text) is str and len(text) <= 200)
+        return set(re.findall(r"\w+", short)) & set(self.main) - {"In", "Out"}
 
     def _pack_pending(self) -> None:
         for namespace, name in self.packer.pending():
@@ -204,4 +222,5 @@ def _advice(culprit: Any) -> str:
         return "The job has other devices: make it inside the job, or build it on `jt.mesh()`, which travels."
     if isinstance(culprit, io.IOBase):
         return "Open the file inside the job, and send it along with --include."
-    return "" if arrays.is_jax(culprit) else "Create it inside the job instead."
+    explained = arrays.is_jax(culprit) or type(culprit).__module__ == "jaxtrain_nb.job"
+    return "" if explained else "Create it inside the job instead."

@@ -83,6 +83,14 @@ def _key_array(data: Any, impl: str) -> Any:
         return jax.random.wrap_key_data(jax.numpy.asarray(data), impl=impl)
 
 
+def new_ref(array: Any) -> Any:
+    if unpacking.current.get().homeward:
+        return array
+    import jax
+
+    return jax.new_ref(array)
+
+
 def to_host(array: Any) -> Any:
     """A JAX array that this process holds whole, as NumPy. On the CPU that is not a copy."""
     import numpy as np

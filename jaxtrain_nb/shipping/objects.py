@@ -3,9 +3,11 @@
 import copyreg
 import functools
 import io
+import os
 import sys
 import types
 import typing
+import weakref
 from typing import Any
 
 from . import arrays, references
@@ -16,9 +18,11 @@ _LRU_CACHE = type(functools.cache(len))
 
 def reduce_object(obj: Any) -> Any:
     """A reduction, or NotImplemented where pickle's own will do."""
-    kind = type(obj)
+    kind: Any = type(obj)
     if kind.__name__ == "PjitFunction":
         return arrays.reduce_jitted(obj) or NotImplemented
+    if kind.__name__ == "Ref" and kind.__module__.startswith("jax"):
+        return arrays.new_ref, (obj[...],)
     if kind is _LRU_CACHE:
         return _cached, (obj.__wrapped__, obj.cache_parameters())
     if kind is functools.cached_property:
@@ -34,8 +38,12 @@ def reduce_object(obj: Any) -> Any:
             if obj is getattr(sys, name) or obj is getattr(sys, f"__{name}__"):
                 return references.resolve, ("sys", name)
         raise Refusal("a file object belongs to the process that opened it")
-    if kind is type(sys.modules["os"].environ):
+    if kind is type(os.environ):
         return references.resolve, ("os", "environ")  # A copy would carry every secret in it.
+    if kind is weakref.ref and obj() is not None:
+        return weakref.ref, (obj(),)
+    if issubclass(kind, dict) and kind.__dictoffset__ and id(vars(obj)) == id(obj):
+        return _own_namespace, (kind,), None, None, iter(dict.items(obj))
     if _needs_care(kind):
         return _reduce_without_hooks(obj)
     return NotImplemented
@@ -101,11 +109,16 @@ def _blank(kind: Any, *arguments: Any) -> Any:
     return native.__new__(kind, *arguments)
 
 
+def _own_namespace(kind: type) -> Any:
+    """A dict whose `__init__` said `self.__dict__ = self`."""
+    obj = _blank(kind)
+    object.__setattr__(obj, "__dict__", obj)
+    return obj
+
+
 def _set_state(obj: Any, state: Any) -> None:
     attributes, slots = state if type(state) is tuple else (state, {})
-    if attributes is obj:  # `self.__dict__ = self`
-        object.__setattr__(obj, "__dict__", obj)
-    elif attributes:
+    if attributes:
         object.__getattribute__(obj, "__dict__").update(attributes)
     for name, value in slots.items():
         object.__setattr__(obj, name, value)

@@ -257,10 +257,10 @@ class Packer(pickle.Pickler):
     def _module(self, module: types.ModuleType) -> Any:
         if vars(module) is self.main:
             return unpacking.main_module, ()
-        if sys.modules.get(module.__name__) is not module and not getattr(module, "__spec__", None):
-            raise Refusal(
-                "it is a module that was made at run time. Put its code in a file beside the notebook"
-            )
+        if type(module) is types.ModuleType and module.__name__ not in sys.modules:
+            # Loaded from a path or made at run time, so no import would find it.
+            contents = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+            return types.ModuleType, (module.__name__,), contents
         self._module_values.add(self.note_module(module.__name__))
         return unpacking.import_module, (module.__name__,)
 

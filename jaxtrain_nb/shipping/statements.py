@@ -88,7 +88,7 @@ def find(cls: type, finder: sources.Finder, main: dict[str, Any]) -> Statement |
         except (SyntaxError, ValueError):
             continue
         for node in reversed(nodes):
-            if _describes(node, source, cls, methods[:1]):
+            if _describes(node, source, cls, methods[:1]) and _has_options_of(node, cls, namespace):
                 return Statement(source, node, namespace)
     return None
 
@@ -116,6 +116,22 @@ def _describes(node: ast.ClassDef, source: Source, cls: type, methods: list[Func
     # Linen adds `parent` and `name`; a TypedDict lists its bases' keys as its own.
     complete = annotations - {"parent", "name"} <= annotated or issubclass(cls, dict)
     return complete and names <= annotations | set(vars(cls))
+
+
+def _has_options_of(node: ast.ClassDef, cls: type, namespace: dict[str, Any]) -> bool:
+    """False if a plain `@dataclass(...)` on the statement would not have made this class."""
+    options = vars(cls).get("__dataclass_params__")
+    for decorator in node.decorator_list:
+        head, *rest = ast.unparse(getattr(decorator, "func", decorator)).split(".")
+        value = namespace.get(head)
+        if value is dataclasses.dataclass or (value is dataclasses and rest == ["dataclass"]):
+            written = {k.arg: getattr(k.value, "value", None) for k in getattr(decorator, "keywords", ())}
+            defaults = {"frozen": False, "order": False, "eq": True, "unsafe_hash": False}
+            return options is not None and all(
+                written.get(name, default) in (None, getattr(options, name)) or None in written
+                for name, default in defaults.items()
+            )
+    return True
 
 
 def target(node: ast.stmt) -> str | None:

@@ -62,6 +62,7 @@ def save(
     runs = _runs()
     run = runs.at(storage)
     run.raise_failure()
+    run.check_shared("jt.save")
     stopping = runs.stop_point.count_call()
     if step % every and not stopping:
         return

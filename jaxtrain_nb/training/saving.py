@@ -101,9 +101,7 @@ class Run:
     def _meet(self, purpose: str, step: int | None) -> list[int]:
         """Wait for all ranks, and give each the same list of saved steps."""
         self.wait()
-        if not self._is_checked:
-            self._check_shared(purpose)
-            self._is_checked = True
+        self.check_shared(purpose)
         if self._leads and step is not None:
             self.folder.remove_leftovers()
         replies = gather(purpose, [step, self.folder.steps() if self._leads else None])
@@ -112,7 +110,10 @@ class Run:
             raise ValueError(f"The ranks gave jt.save different steps ({by_rank(asked)}). They must agree.")
         return list(replies[0][1])
 
-    def _check_shared(self, purpose: str) -> None:
+    def check_shared(self, purpose: str) -> None:
+        """Fail unless every rank sees what rank 0 writes here. Only the first call looks."""
+        if self._is_checked:
+            return
         name, problem = f".jt-probe-{secrets.token_hex(8)}", None
         if self._leads:
             try:
@@ -136,6 +137,7 @@ class Run:
                 "rank 0 wrote there. Point --storage at a bucket, or at a folder on a volume that every "
                 "node mounts (--volume CLAIM:PATH)."
             )
+        self._is_checked = True
 
     def _compare_copies(self, entries: list[Entry], values: list[Any]) -> None:
         """Warn of leaves that each rank holds for itself and that differ, such as its own PRNG key."""

@@ -1,5 +1,6 @@
 """Data that can be read by row number, and the turning of rows into arrays."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 _WORTH_A_THREAD_BYTES = 4 << 20
 # `[x, y]` is plainly two columns. A long list of arrays is more likely to be rows.
 _FEW_COLUMNS = 8
+_ALIGNMENT = 64
 
 
 class Columns:
@@ -151,10 +153,20 @@ def _take(column: Any, rows: np.ndarray | slice) -> np.ndarray:
     if isinstance(rows, slice):
         # A view of a mapped file would leave the actual reading until the batch is used.
         return np.array(column[rows]) if _is_mapped(column) else np.asarray(column[rows])
+    if type(column) in (np.ndarray, np.memmap) and column.flags.c_contiguous:
+        taken = _aligned((len(rows), *column.shape[1:]), column.dtype)
+        # The rows are in range. In the default mode `take` would copy them twice.
+        return np.asarray(column).take(rows, 0, taken, "clip")
     if isinstance(column, np.ndarray):
         return np.asarray(column[rows])
     ascending, back = np.unique(rows, return_inverse=True)  # HDF5 takes no other order.
     return np.asarray(np.asarray(column[ascending])[back])
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """An empty array that a CPU device can take over as it is. Any other it would copy."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
 def _is_mapped(array: Any) -> bool:

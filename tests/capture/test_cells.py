@@ -18,8 +18,8 @@ import argparse, pathlib, sys
 def main(argv: Unknown | None = None) -> None:
     global seen
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3)
-    seen = parser.parse_args().steps, __doc__, pathlib.Path(__file__).parent == pathlib.Path.cwd()
+    parser.add_argument("--max-steps", type=int, default=3)
+    seen = parser.parse_args().max_steps, __doc__, pathlib.Path(__file__).parent == pathlib.Path.cwd()
 
 if __name__ == "__main__":
     main()
@@ -50,6 +50,10 @@ seen
         ("with open('f', 'w') as f: f.write('x')\nf.closed", {}, True),
         ("import jaxtrain_nb\njt is jaxtrain_nb", {}, True),
         (SCRIPT, {}, (3, "A script.", True)),
+        (SCRIPT, {"arguments": {"max_steps": 7}}, (7, "A script.", True)),
+        ("import sys\nsys.argv[1:]", {"arguments": {"a_b": [1, 2], "c": True}}, ["--a_b", "1", "2", "--c"]),
+        ("eval('base * 2')", {}, 20),
+        ("def f(name): return globals()[name]()", {"arguments": {"name": "helper"}}, 10),
     ],
 )
 def test_meaning(notebook, worker, body, options, expected):
@@ -122,6 +126,7 @@ def test_the_rest_of_a_helpers_cell_stays(notebook, tmp_path):
         ("def f():\n    return learning_rte", {}, ["line 3 uses `learning_rte`", "mean `learning_rate`"]),
         ("print(later)\nlater = 1", {}, ["line 2 uses `later`"]),
         ("def f():\n    steps = 1\n    return stepps", {}, ["`stepps`", "mean `steps`"]),
+        ("lists_files()", {}, ["lists_files() uses IPython syntax"]),
         ("broken()", {}, ["broken() uses `absent`"]),
         ("def a(): b()\ndef b(): pass\nx = 1", {}, ["`a`, `b`", "none of them", "--entry"]),
         ("def a(): pass\na", {}, ["none of them"]),
@@ -149,6 +154,8 @@ def test_refusals(notebook, body, options, parts):
         learning_rate = 0.1
         def broken(): return absent
         def takes_one(one): pass
+        def lists_files():
+            !ls
         trainer = types.SimpleNamespace(parts={"io": [1, types.SimpleNamespace(guard=threading.Lock())]})
         def indirect(): return trainer
         closure = (lambda held: lambda: held)(threading.Lock())
@@ -159,6 +166,26 @@ def test_refusals(notebook, body, options, parts):
         notebook.capture(body, **options)
     for part in parts:
         assert part in str(caught.value)
+
+
+def test_a_name_from_an_earlier_job_cell_is_explained(notebook):
+    notebook.shell.register_magic_function(lambda line, cell: notebook.capture(cell), "cell", "jaxtrain")
+    notebook.run("%%jaxtrain\nweights = 1")
+    with pytest.raises(SubmitError, match=r"`weights`, which only Cell 1 defines.*job\.result"):
+        notebook.run("%%jaxtrain\nprint(weights)")
+
+
+def test_the_environment_is_not_copied(notebook, worker, monkeypatch):
+    notebook.run("from os import environ")
+    assert worker.run(notebook.capture("1")) == 1
+    monkeypatch.setenv("SET_LATER", "secret")
+    assert worker.run(notebook.capture("environ.get('SET_LATER')")) is None
+
+
+def test_orbax_is_listed_only_for_cells_that_save(notebook):
+    notebook.run("import jaxtrain_nb as jt\ndef resume(): return jt.restore(0)")
+    assert "orbax.checkpoint" in notebook.capture("resume()").imports
+    assert "orbax.checkpoint" not in notebook.capture("jt.report(a=1)").imports
 
 
 def test_the_kernels_devices_are_refused(notebook):

@@ -31,6 +31,7 @@ def test_local_modules_travel_as_they_are_on_disk(notebook, any_worker, tmp_path
         "model.py": "def version(): return 'old'\ndef scale(n): return lambda x: x * n\nclass Net: pass",
         "deep.py": "NAME = 'deep'",
         "pkg/__init__.py": "",
+        "pkg/settings.json": "{}",
         "pkg/a.py": "from .sub import b",
         "pkg/sub/b.py": "def get():\n    import deep\n    return deep.NAME",
         "spaces/used.py": "NAME = 'namespace'",
@@ -40,6 +41,7 @@ def test_local_modules_travel_as_they_are_on_disk(notebook, any_worker, tmp_path
     }
     write(tmp_path, travelling | dict.fromkeys(["unused.py", "spaces/unused.py", "logs/1.txt"], ""))
     write(tmp_path, {"data/env/pyvenv.cfg": "", "data/__pycache__/x.pyc": ""})
+    write(tmp_path, {"pkg/.env": "", "pkg/corpus.txt": "x" * 2_000_000})
     notebook.run(
         "import sys; sys.path.append('src')\nimport model, extra\nfrom model import version",
         "triple, net = model.scale(3), model.Net()",
@@ -75,6 +77,26 @@ def test_installed_packages_stay_even_under_the_working_folder(notebook, tmp_pat
     )
     sys.path.append(str(tmp_path / "env/lib/site-packages"))
     assert files_of(notebook.capture("import installed, jaxtrain_nb, json")) == set()
+
+
+def test_an_editable_project_travels_unless_it_is_compiled(notebook, worker, tmp_path_factory, monkeypatch):
+    project = tmp_path_factory.mktemp("project")
+    write(project, {"mine/__init__.py": "N = 1", "built/__init__.py": "", "built/fast.so": ""})
+    monkeypatch.setenv("PYTHONPATH", str(project))
+    sys.path.append(str(project))
+    assert files_of(notebook.capture("import mine, built")) == {"mine/__init__.py"}
+    assert worker.run(notebook.capture("import mine\nmine.N")) == 1
+
+
+def test_a_module_loaded_from_a_path_travels_by_value(notebook, worker, tmp_path):
+    write(tmp_path, {"configs/small.py": "import math\nWIDTH = 9\ndef root(): return math.sqrt(WIDTH)"})
+    notebook.run("""
+        import importlib.util
+        spec = importlib.util.spec_from_file_location("config", "configs/small.py")
+        config = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(config)
+    """)
+    assert worker.run(notebook.capture("config.WIDTH, config.root()")) == (9, 3)
 
 
 def test_a_module_that_fails_on_import_is_named(notebook, worker, tmp_path):

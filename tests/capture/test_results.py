@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from jaxtrain_nb.shipping import classes
 from jaxtrain_nb.shipping.results import ResultError, read_result, write_result
 
 from .conftest import WorkerError
@@ -33,6 +34,32 @@ def test_instances_come_back_as_the_kernels_own_classes(notebook, any_worker):
     assert dict(vars(names["Plain"])) == before
     assert plain.label() == "notebook"
     assert "Child" not in names
+
+
+def test_after_a_restart_only_an_unchanged_class_is_taken_for_the_same(notebook, worker, monkeypatch):
+    notebook.run(CLASSES)
+    path = worker.execute(notebook.capture("Config(2), Plain()"))
+    notebook.restart()
+    monkeypatch.setattr(classes, "_by_token", {})
+    notebook.run(CLASSES.replace("return LABEL", "return 'edited'"))
+    config, plain = read_result(0, 1, lambda rank: path)
+    assert type(config) is notebook.names["Config"]
+    assert plain.label() == "notebook"
+
+
+def test_a_result_can_go_into_the_next_job(notebook, worker):
+    notebook.names["model"] = worker.run(
+        notebook.capture("""
+            from flax import nnx
+            SCALE = 3
+            class Model(nnx.Module):
+                def __init__(self): self.weight = nnx.Param(2.0)
+                def __call__(self): return self.weight.get_value() * SCALE
+            Model()
+        """)
+    )
+    again = worker.run(notebook.capture("SCALE = 100\nmodel.weight.set_value(model())\nmodel"))
+    assert (type(again), again()) == (type(notebook.names["model"]), 18)
 
 
 def test_code_defined_in_the_cell_comes_back(notebook, any_worker):

@@ -167,6 +167,54 @@ CASES = {
             Outer().patched(), Local().more().v, keyed[slots], issubclass(Problem, ValueError),
             dataclasses.asdict(Lazy(c=5)))""",
     ),
+    "habits": (
+        [
+            """
+            import contextlib, dataclasses, functools, logging, weakref
+            from os import environ
+            class Strict(dict): __getattr__ = dict.__getitem__
+            class Loose(dict): __getattr__, __setattr__ = dict.get, dict.__setitem__
+            class Own(dict):
+                def __init__(self, **items): super().__init__(**items); self.__dict__ = self
+            class Wrapper:
+                def __init__(self, inner): self.inner = inner
+                def __getattr__(self, name): return getattr(self.inner, name)
+            class Failure(Exception):
+                def __init__(self, code, text): super().__init__(f"{code}: {text}"); self.code = code
+            class Unit:
+                def __new__(cls, size): return super().__new__(cls)
+                def __init__(self, size): self.size, self.me = size, weakref.ref(self)
+            class Reloading:
+                def __getstate__(self): return {"word": "b"}
+                def __setstate__(self, state): self.id = VOCABULARY[state["word"]]
+            VOCABULARY = {chr(n): n for n in range(200)}
+            strict, loose, own, wrapper = Strict(a=1), Loose(a=2), Own(a=3), Wrapper([1, 1])
+            failure, unit, reloading, log = Failure(4, "gone"), Unit(5), Reloading(), logging.getLogger("run")
+            reloading.id = 98
+            @contextlib.contextmanager
+            def timer(): yield 1
+            @dataclasses.dataclass(frozen=True)
+            class Settings:
+                rate: int = 1
+            first = Settings()
+            class Base:
+                def size(self): return 1
+            """,
+            """
+            @dataclasses.dataclass
+            class Settings:
+                rate: int = 2
+            class Base(Base):
+                def size(self): return super().size() + 1
+            with open("script.py", "w") as file: file.write("def from_script(): return 'run'")
+            %run script.py
+            """,
+            "%%capture\ndef quiet(): return 'quiet'",
+        ],
+        """(strict.a, loose.a, own.update(b=1), own.b, wrapper.count(1), str(failure), failure.code,
+            unit.me().size, reloading.id, log.name, "PATH" in environ, timer().__enter__(), {first: 1}[first],
+            first.rate, Settings().rate, Base().size(), from_script(), quiet())""",
+    ),
     "jax": (
         [
             JAX,
@@ -200,13 +248,14 @@ CASES = {
             bias, half = jnp.asarray(1.0), jnp.arange(3, dtype=jnp.bfloat16)
             activation, dtype = jax.nn.relu, jnp.float16
             key, old_key, rbg = jax.random.key(1), jax.random.PRNGKey(2), jax.random.key(3, impl="rbg")
+            cell = jax.new_ref(jnp.ones(2))
             spec, structure = jax.sharding.PartitionSpec("data"), jax.tree.structure([Box(1)])
             """,
         ],
         """(float(repeat(0.0, n=2)), slope(jnp.ones(2)).tolist(), kept(2), str(half.dtype), half.tolist(),
             jax.tree.leaves([Box(1), Crate(2), Late(3, "t"), State(4).replace(v=5)]), dtype is jnp.float16,
             [float(jax.random.uniform(k)) for k in (key, old_key, rbg)], activation is jax.nn.relu,
-            tuple(spec), structure == jax.tree.structure([Box(2)]))""",
+            cell[...].tolist(), tuple(spec), structure == jax.tree.structure([Box(2)]))""",
     ),
     "flax": (
         [
@@ -260,6 +309,44 @@ def test_arrives_and_comes_back(case, notebook, any_worker):
     value, probe = read_result(0, 1, lambda rank: path)
     assert value == expected
     assert probe() == expected
+
+
+def test_classes_of_other_libraries_arrive(notebook, worker):
+    notebook.run("""
+        import attrs, equinox as eqx, jax, pydantic
+        class Scale(eqx.Module):
+            weight: jax.Array
+            power: int = eqx.field(static=True, default=2)
+        @eqx.filter_jit
+        def apply(scale): return scale.weight ** scale.power
+        class Options(pydantic.BaseModel):
+            steps: int = pydantic.Field(default=3, gt=0)
+            @pydantic.field_validator("steps")
+            @classmethod
+            def more(cls, steps): return steps + 1
+        @attrs.define
+        class Run:
+            tags: list = attrs.field(factory=list)
+        scale, options, run = Scale(jax.numpy.int32(3)), Options(steps=1), Run(["a"])
+    """)
+    capture = notebook.capture("int(apply(scale)), options, Options(steps='5').steps, run, Run().tags")
+    assert worker.run(capture) == (9, notebook.names["options"], 6, notebook.names["run"], [])
+
+
+def test_a_large_mapped_file_goes_by_path(notebook, worker, tmp_path):
+    notebook.run("""
+        import numpy as np
+        whole = np.memmap("tokens", "u2", "w+", offset=6, shape=(1 << 21, 1 << 10))  # 4 GiB of holes
+        whole[-1, -2] = 7
+        view = np.asarray(whole)[::-2, ::2]
+    """)
+    capture = notebook.capture("int(whole[-1, -2]), int(view[0, -1]), view.shape")
+    assert {item.name: item.size_bytes < 1000 for item in capture.inventory} == {"whole": True, "view": True}
+    assert all(item.kind.endswith("(by path)") for item in capture.inventory)
+    assert worker.run(capture) == (7, 7, (1 << 20, 1 << 9))
+    (tmp_path / "tokens").unlink()
+    with pytest.raises(WorkerError, match=r"cannot load `(whole|view)`: it maps .*tokens.* on a volume"):
+        worker.run(capture)
 
 
 def test_odd_characters_arrive_byte_for_byte(notebook, any_worker):

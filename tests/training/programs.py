@@ -208,5 +208,6 @@ def model_axes(cases, folder):
         "steps": refusal(lambda: jt.save(10 + rank, resumed)),
         "calls": refusal(lambda: jt.batches(np.arange(20), 4) if rank else jt.save(10, resumed)),
         "unshared": refusal(lambda: jt.restore(0, storage=os.path.join(folder, f"disk {rank}"))),
+        "unshared early": refusal(lambda: jt.save(1, 0, every=9, storage=f"{folder}/disk {rank}")),
     }
     return found

@@ -117,6 +117,14 @@ def test_the_tree_and_the_dtypes_are_kept():
     )
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_batch_may_be_donated_and_kept(shuffle):
+    data = np.arange(4096, dtype=np.float32).reshape(64, 64)
+    negate = jax.jit(lambda batch: -batch, donate_argnums=0)
+    kept = [negate(batch) for batch in jt.batches(data, 8, shuffle=shuffle)]
+    assert sorted(-np.ravel(kept)) == list(range(4096)) == data.ravel().tolist()
+
+
 def test_a_file_larger_than_memory_is_read_only_where_needed(tmp_path):
     huge = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=(1 << 26, 1 << 12))  # 256 GiB of holes
     huge[-1] = 7

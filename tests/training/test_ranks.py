@@ -140,6 +140,7 @@ def test_leaves_that_differ_between_ranks_are_pointed_out(model_job):
         ("seed", "different seed (rank 0: 0; rank 1: 1)"),
         ("steps", "different steps (rank 0: 10; rank 1: 11)"),
         ("calls", "out of step: rank 0: jt.save; rank 1: jt.batches"),
+        ("unshared early", "rank 1 cannot see a file that rank 0 wrote"),
         ("unshared", "rank 1 cannot see a file that rank 0 wrote"),
     ],
 )
