@@ -31,6 +31,9 @@ DUMP_SIGNAL = signal.SIGUSR2
 
 
 class Worker:
+    # Whether a dump of the stack must show every thread to show the user's code.
+    _off_main_thread = False
+
     def __init__(self, settings: Settings, placement: Placement, link: socket.socket) -> None:
         self._settings, self._placement, self._link = settings, placement, link
         self._pid = os.getpid()
@@ -83,8 +86,8 @@ class Worker:
             stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
             vars(sys).update({name: stream, f"__{name}__": stream})
         dump = os.open(Path(self._placement.workdir, "fault-dump"), os.O_WRONLY | os.O_APPEND)
-        faulthandler.enable(dump, all_threads=False)
-        faulthandler.register(DUMP_SIGNAL, dump, all_threads=False)
+        faulthandler.enable(dump, all_threads=self._off_main_thread)
+        faulthandler.register(DUMP_SIGNAL, dump, all_threads=self._off_main_thread)
         sys.path.extend(folder for folder in self._placement.path if folder not in sys.path)
         importlib.invalidate_caches()
         preload(self._settings.imports)
@@ -143,6 +146,10 @@ def _shut_down_like_python() -> None:
     atexit.unregister(getattr(jax._src.api, "clean_up", _ignore))
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    flush_open_files()
+
+
+def flush_open_files() -> None:
     files = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
     for file in [each for each in gc.get_objects() if type(each) in files]:
         with suppress(OSError, ValueError):

@@ -1,0 +1,90 @@
+"""The runner and the bundle, as the zip files of a Ray runtime environment."""
+
+import hashlib
+import io
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ...errors import SubmitError
+from ...runtime import runtime_files
+from ...wording import size_text
+from ...worker import ray_job
+from ..base import Launch
+from . import request
+
+# The dashboard takes at most 100 MiB in one request.
+PACKAGE_SIZE = 95 << 20
+# Ray keeps packages in the head node's memory.
+BUNDLE_LIMIT = 1_000_000_000
+# A package's name, and a function that makes its bytes.
+Package = tuple[str, Callable[[], bytes]]
+
+
+def _zipped(entries: dict[str, bytes | Path]) -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name, content in entries.items():
+            if isinstance(content, Path):
+                writer.write(content, name)
+            else:
+                writer.writestr(name, content)
+    return archive.getvalue()
+
+
+def _runner() -> Package:
+    files: dict[str, bytes | Path] = {name: text for name, text in runtime_files().items() if "/" in name}
+    digest = hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    return f"_ray_pkg_jaxtrain-runner-{digest}.zip", partial(_zipped, files)
+
+
+def _files(launch: Launch) -> Iterator[tuple[str, Path]]:
+    """Each file to send, with its place in the job's working folder."""
+    for path in launch.bundle.rglob("*"):
+        place = path.relative_to(launch.bundle).as_posix()
+        if path.is_file():
+            yield (
+                place.removeprefix("files/") if place.startswith("files/") else f"{ray_job.BUNDLE}/{place}",
+                path,
+            )
+    for path in request.local_packages(launch.options).values():
+        yield request.package_place(path), path
+
+
+def _piece(name: str, path: Path, offset: int) -> bytes:
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr = path.stat().st_mode << 16
+    archive = io.BytesIO()
+    with open(path, "rb") as file, zipfile.ZipFile(archive, "w") as writer:
+        file.seek(offset)
+        writer.writestr(entry, file.read(PACKAGE_SIZE))
+    return archive.getvalue()
+
+
+def packages(launch: Launch) -> list[Package]:
+    """The working folder, then the `py_modules`: the runner, and pieces of what did not fit."""
+    plan = request.plan(launch)
+    files = sorted((path.stat().st_size, place, path) for place, path in _files(launch))
+    total = sum(size for size, _, _ in files)
+    if total > BUNDLE_LIMIT:
+        raise SubmitError(
+            f"{size_text(total)} would travel, and a Ray job takes at most {size_text(BUNDLE_LIMIT)}. "
+            "--dry-run lists it. Read large data in the cell or with --dataset, from shared storage."
+        )
+    whole: dict[str, bytes | Path] = {}
+    pieces: dict[str, list[str]] = {}
+    rest: list[Package] = []
+    room = PACKAGE_SIZE
+    for size, place, path in files:
+        room -= size + 2 * len(place) + 128  # A zip file names each entry twice.
+        if room >= 0 or not size:
+            whole[place] = path
+            continue
+        for offset in range(0, size, PACKAGE_SIZE):
+            name = f"{ray_job.folder_name(plan.id)}-piece-{len(rest)}"
+            pieces.setdefault(place, []).append(name)
+            rest.append((f"_ray_pkg_{name}.zip", partial(_piece, name, path, offset)))
+    whole[f"{ray_job.BUNDLE}/{ray_job.PLAN}"] = replace(plan, pieces=pieces).encode().encode()
+    return [(f"_ray_pkg_{ray_job.folder_name(plan.id)}.zip", partial(_zipped, whole)), _runner(), *rest]

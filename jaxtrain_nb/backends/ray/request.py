@@ -1,0 +1,111 @@
+"""What is asked of Ray for a job, as pure functions of its options."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ...errors import SubmitError
+from ...shipping.program import MANIFEST
+from ...spec import Options
+from ...worker import ray_job
+from ..base import Launch
+
+METADATA_KEY = "jaxtrain"
+RESULT_LIMIT = 1_000_000_000
+_LIMIT_VARIABLE = "JAXTRAIN_RAY_RESULT_LIMIT"
+_ENTRY_POINT = "exec python -u -c 'from jaxtrain_nb.worker.ray_driver import main; main()'"
+_TPUS = {name: f"TPU-{name.upper()}" for name in ("v2", "v3", "v4", "v5p", "v5litepod", "v6e", "v7x")}
+_TPUS["v5e"] = _TPUS["v5litepod"]
+_VARIABLES = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_TRAIN_V2_ENABLED": "1",
+    # Train would turn print into logging, and take over the root logger.
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+    "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": ray_job.POLL_INTERVAL,
+    # After Ray's own minute, a job that waits would lose its place in the queue.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(7 * 24 * 3600),
+}
+
+
+def scaling(options: Options) -> dict[str, Any]:
+    """The keywords of `ScalingConfig`."""
+    cpu = options.cpu or "1"
+    cores = int(cpu[:-1]) / 1000 if cpu.endswith("m") else float(cpu)
+    resources: dict[str, float] = {"CPU": cores}
+    keywords: dict[str, Any] = {"num_workers": options.nodes, "resources_per_worker": resources}
+    if cores > 1 and not cores.is_integer():
+        raise SubmitError(f"Ray takes a fraction of one core or whole cores, not --cpu {cpu}. Round it.")
+    if options.memory:
+        number, unit, binary = re.findall(r"([\d.]+)(\w)(i?)", options.memory)[0]
+        resources["memory"] = int(float(number) * (1024 if binary else 1000) ** " KMGT".index(unit.upper()))
+    if options.gpu:
+        resources["GPU"] = options.gpu
+        keywords["use_gpu"] = True
+    if options.tpu:
+        kind = _TPUS.get(options.tpu.lower().removeprefix("tpu-"))
+        if not kind:
+            raise SubmitError(f"Ray has no --tpu {options.tpu}. Choose one of {', '.join(sorted(_TPUS))}.")
+        # The driver adds the chips of one host, which Ray works out.
+        keywords |= {"use_tpu": True, "accelerator_type": kind, "topology": options.topology}
+    return keywords
+
+
+def plan(launch: Launch) -> ray_job.Plan:
+    options = launch.options
+    storage = options.storage
+    if storage and "://" not in storage and not os.path.isabs(storage):
+        raise SubmitError(
+            f"--storage {storage} is a relative path, and the cluster does not share the notebook's folder. "
+            "Give a bucket URL, or the absolute path of a folder that every Ray node has mounted."
+        )
+    limit = os.environ.get(_LIMIT_VARIABLE) or str(RESULT_LIMIT)
+    if not limit.isdecimal():
+        raise SubmitError(f"{_LIMIT_VARIABLE} must be a whole number of bytes, not {limit!r}.")
+    return ray_job.Plan(launch.record.id, scaling(options), list(options.dataset), int(limit))
+
+
+def local_packages(options: Options) -> dict[str, Path]:
+    """The --pip requirements that are files here, and so travel with the job."""
+    paths = {each: Path(os.path.expanduser(each)) for each in options.pip}
+    return {
+        each: path for each, path in paths.items() if each.endswith((".whl", ".tar.gz")) and path.is_file()
+    }
+
+
+def package_place(path: Path) -> str:
+    return f"{ray_job.BUNDLE}/pip/{path.name}"
+
+
+def submission(launch: Launch, working_dir: str, py_modules: list[str]) -> dict[str, Any]:
+    """The body of the Jobs API's request."""
+    options = launch.options
+    platform = {"JAX_PLATFORMS": "cpu"} if options.platform == "cpu" else {}
+    verbatim = {name: value for name, value in options.env.items() if "$" in value}
+    variables = {**_VARIABLES, **platform, **options.env}
+    if options.dataset:
+        # Ray Data's tasks import the user's modules without loading the bundle. They run in its folder.
+        folders = json.loads((launch.bundle / MANIFEST).read_bytes())["path"]
+        variables["PYTHONPATH"] = ":".join(filter(None, [*folders, options.env.get("PYTHONPATH")]))
+    if verbatim:
+        variables[ray_job.VERBATIM] = json.dumps(verbatim).encode().hex()
+    environment: dict[str, Any] = {
+        "working_dir": working_dir,
+        "py_modules": py_modules,
+        "env_vars": variables,
+    }
+    if options.pip:
+        sent = {
+            each: f"${{RAY_RUNTIME_ENV_CREATE_WORKING_DIR}}/{package_place(path)}"
+            for each, path in local_packages(options).items()
+        }
+        environment["pip"] = {"packages": [sent.get(each, each) for each in options.pip], "pip_check": False}
+        environment["config"] = {"setup_timeout_seconds": -1}
+    return {
+        "submission_id": launch.record.id,
+        "entrypoint": _ENTRY_POINT,
+        "runtime_env": environment,
+        "metadata": {METADATA_KEY: json.dumps(launch.record.to_json())},
+    }
