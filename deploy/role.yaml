@@ -8,7 +8,7 @@ rules:
   # Both backends
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -44,6 +44,9 @@ class KubeflowBackend(PodBackend):
 
     def manifests(self, workload: Workload) -> list[Json]:
         options = workload.options
+        claims = [volume.partition(":")[0] for volume in set(options.volume)]
+        if twice := [claim for claim in claims if claims.count(claim) > 1]:
+            raise SubmitError(f"A TrainJob can mount the claim {twice[0]} at one path only. Drop a --volume.")
         trainer = manifests.present(
             image=workload.image,
             command=manifests.command(0),

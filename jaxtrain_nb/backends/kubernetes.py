@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -137,12 +138,13 @@ class KubernetesBackend(PodBackend):
             self._is_alive(pool)
             return False
         order = routes.order_for(launch, parcel, in_manifest=False, may_exec=True)
+        accepted = threading.Event()
         try:
-            receipt = door.deliver(self.cluster, pods[0]["name"], order, parcel)
+            receipt = door.deliver(self.cluster, pods[0]["name"], order, parcel, accepted.set)
         except BaseException as error:
-            # The pods may have taken the job all the same, and it must not run unseen, or twice.
-            with suppress(ApiError):
-                self.stop_pool(pool.name)
+            if accepted.is_set():  # They may have begun the job, and it must not run unseen, or twice.
+                with suppress(ApiError):
+                    self.stop_pool(pool.name)
             if isinstance(error, ApiError):
                 return False
             raise

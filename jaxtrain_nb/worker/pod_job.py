@@ -14,7 +14,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..events import Event, Status
 from ..masking import Mask
@@ -68,16 +67,18 @@ class PodJob:
         if self.attempt > self._plan.retries + 1:
             self._writer.attempt = self._plan.retries + 1
             message = "was lost with its container, and no --retries are left, so it is not run again"
-            return self._give_up("lost", message)
+            self._give_up("lost", message)
+            return None
         self._writer.emit("phase", phase="pending")
         try:
             self._gather()
             self._store.unpack(self._order.files, self.bundle)
         except (SetupError, OSError) as error:
-            return self._give_up("setup", f"could not get the job's code and values: {error}")
+            self._give_up("setup", f"could not get the job's code and values: {error}")
+            return None
         return Settings.read(self.bundle)
 
-    def _give_up(self, cause: str, message: str) -> Any:
+    def _give_up(self, cause: str, message: str) -> None:
         self._writer.emit("failure", cause=cause, message=message)
         self._writer.emit("verdict", status=Status.FAILED, reason=None, absent=True)
 

@@ -1,6 +1,7 @@
 """How a rank's result leaves its pod: in the log if it is small, else through storage or by exec."""
 
 import base64
+import json
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,11 @@ LARGEST_IN_LOG = 64 << 20
 _RECORD_BYTES = 45_000
 
 
+def receipt_name(rank: int) -> str:
+    """The file in storage that says that a rank has succeeded, and names its result."""
+    return f"rank-{rank}"
+
+
 def send(folder: Path, order: Order, nodes: int, writer: RecordWriter) -> dict[str, Any]:
     """Returns the result's `size` and `digest`, the `way` that it went, and any `problem` met."""
     path = folder / "result"
@@ -21,16 +27,22 @@ def send(folder: Path, order: Order, nodes: int, writer: RecordWriter) -> dict[s
     sent = {"size": size, "digest": digest}
     # Hundreds of copies of the same weights would swamp the notebook.
     small = size <= (SMALL_RESULT if writer.rank == 0 else min(SMALL_RESULT, LARGEST_IN_LOG // nodes))
+    shelved = False
+    if order.storage and (not small or not order.keep_warm):
+        # Also when it goes another way: a finished pod and its log vanish when their node is scaled away.
+        try:
+            shelf = Shelf(order.storage, order.job)
+            with open(path, "rb") as file:
+                shelf.put(digest, chunks(file.read, size))
+            shelf.put(receipt_name(writer.rank), [json.dumps({**sent, "way": "storage"}).encode()])
+            shelved = True
+        except OSError as error:
+            sent["problem"] = f"It could not be written to --storage: {error}."
     for way in () if small else order.leaves_by:
         if way == "exec":
             (folder / "held").touch()
+        if way == "exec" or shelved:
             return {**sent, "way": way}
-        try:
-            with open(path, "rb") as file:
-                Shelf(order.storage or "", order.job).put(digest, chunks(file.read, size))
-            return {**sent, "way": way}
-        except OSError as error:
-            sent["problem"] = f"It could not be written to --storage: {error}."
     if size > LARGEST_IN_LOG:
         return {**sent, "way": None}
     with open(path, "rb") as file:

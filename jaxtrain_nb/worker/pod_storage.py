@@ -17,7 +17,7 @@ _CHUNKS_IN_AN_OBJECT = 32
 
 
 class Shelf:
-    """Files by digest. Every failure is an OSError."""
+    """Files by name, usually their digest. Every failure is an OSError."""
 
     def __init__(self, storage: str, job: str) -> None:
         self.place = f"{storage.rstrip('/')}/{_SUBFOLDER}/{job}"

@@ -105,6 +105,8 @@ class Site:
             "hostPath": {"path": str(folder), "type": "Directory"},
         }
         self.create_outside("/api/v1/persistentvolumes", {"metadata": {"name": name}, "spec": spec})
+        # A claim that comes too early is not looked at again for 15 seconds.
+        wait_until(lambda: self.admin.get(self._outside[-1])["status"]["phase"] == "Available")
         request = {**common, "volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
         self.create("persistentvolumeclaims", name, spec=request)
         claim = self.admin.path("persistentvolumeclaims", name)

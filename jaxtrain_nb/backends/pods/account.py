@@ -98,9 +98,10 @@ class Account:
         entry = self._ledger.pods[uid]
         if entry.lost or self._stopping or self._workload is None:
             return
+        if last_seen is None and condition(self._workload, "Complete", "Failed"):
+            return  # It may well have been removed after it had ended.
         taken = uid not in self._pods or (last_seen and last_seen.disrupted)
         if taken and (not entry.verdict or entry.verdict["status"] == "failed"):
-            # A pod that the notebook never saw alive may have been deleted after its job had ended.
             if read_out or (last_seen and last_seen.running):
                 entry.lost = True
                 gone = Pod(entry.name, uid, entry.rank, 0, time.time(), {})

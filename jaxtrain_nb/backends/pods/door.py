@@ -1,7 +1,7 @@
 """The notebook's side of `worker/pod_door.py`: one exec for each conversation with a pod."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -72,13 +72,16 @@ def _open(cluster: Cluster, pod: str, op: str, **fields: Any) -> Iterator[_Conve
         socket.shutdown()
 
 
-def deliver(cluster: Cluster, pod: str, order: Order, parcel: Parcel) -> Json | None:
+def deliver(
+    cluster: Cluster, pod: str, order: Order, parcel: Parcel, on_accepted: Callable[[], None] = lambda: None
+) -> Json | None:
     """Hand rank 0 a job. Returns the pod's `time` and the bytes `sent`, or None if it is not free."""
     sizes = parcel.sizes
     with _open(cluster, pod, "deliver", order=asdict(order), sizes=sizes) as door:
         missing = door.answer()["missing"]
         if missing is None:
             return None
+        on_accepted()
         for digest in missing:
             for part in parcel.read(digest):
                 door.write(part)
@@ -91,17 +94,16 @@ def ask(cluster: Cluster, pod: str, job: str, request: str) -> bool:
         return bool(door.answer()["heard"])
 
 
-def download(cluster: Cluster, pod: str, job: str, digest: str, target: Path) -> bool:
-    """Copy a rank's result. Returns False if the pod no longer has it."""
+def download(cluster: Cluster, pod: str, job: str, digest: str, target: Path) -> None:
+    """Copy a rank's result, unless the pod no longer has it."""
     with _open(cluster, pod, "result", job=job) as door:
         if (size := door.answer()["size"]) is None:
-            return False
+            return
         try:
             write_whole(target, chunks(door.read, size), digest)
         except Damaged as error:
             raise ApiError(f"The result could not be copied from pod {pod}: {error}.") from None
         door.write(b"\n")
-    return True
 
 
 def release(cluster: Cluster, pod: str, job: str) -> None:

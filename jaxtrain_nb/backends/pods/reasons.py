@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...wording import name_ranks
 from .manifests import QUEUE_LABEL
@@ -56,14 +56,19 @@ def why_waiting(pods: Sequence[Pod], nodes: int, warnings: Sequence[Json]) -> Wa
             waits.setdefault(_why_pending(pod, warnings), []).append(pod.rank)
     if explained := [wait for wait in waits if wait.reason]:
         wait = max(explained, key=lambda each: (each.hopeless, each.queued, each.reason))
-        reason = f"{name_ranks(waits[wait]).capitalize()} cannot start: {wait.reason}"
-        return Wait(reason, wait.queued, wait.hopeless)
+        return _about(waits[wait], wait)
     if missing := set(range(nodes)) - {pod.rank for pod in pods}:
         refused = _latest(warnings, ("FailedCreate", "TrainJobResourcesCreationFailed"))
-        return _why_not_created(refused) if refused else Wait(f"Waiting for a pod for {name_ranks(missing)}")
+        if refused:
+            return _about(missing, _why_not_created(refused))
+        return Wait(f"Waiting for a pod for {name_ranks(missing)}")
     if waits:
         return Wait(f"Waiting for {name_ranks(waits[Wait()])}: placing the pod, and pulling its image")
     return Wait()
+
+
+def _about(ranks: Iterable[int], wait: Wait) -> Wait:
+    return replace(wait, reason=f"{name_ranks(ranks).capitalize()} cannot start: {wait.reason}")
 
 
 def _latest(warnings: Iterable[Json], reasons: tuple[str, ...], uid: str | None = None) -> str:
@@ -75,16 +80,16 @@ def _why_not_created(message: str) -> Wait:
     said = _brief(message.rpartition("is forbidden: ")[2])
     if "exceeded quota" in message:
         fix = "Wait for other jobs to end, or lower --nodes, --cpu, --memory or --gpu."
-        return Wait(f"The namespace is over its quota. {fix} ({said})", queued=True)
+        return Wait(f"the namespace is over its quota. {fix} ({said})", queued=True)
     if "failed quota" in message:
-        return Wait(f"The namespace's quota needs --cpu and --memory to be given. ({said})", hopeless=True)
+        return Wait(f"the namespace's quota needs --cpu and --memory to be given. ({said})", hopeless=True)
     if "serviceaccount" in message and "not found" in message:
         return Wait(
-            f"The pods' service account does not exist. Create it, or check --service-account. ({said})"
+            f"the pods' service account does not exist. Create it, or check --service-account. ({said})"
         )
     if "violates PodSecurity" in message:
-        return Wait(f"The namespace does not admit these pods. Check --run-as-user. ({said})", hopeless=True)
-    return Wait(f"The cluster cannot create the pods: {said}")
+        return Wait(f"the namespace does not admit these pods. Check --run-as-user. ({said})", hopeless=True)
+    return Wait(f"the cluster cannot create the pods: {said}")
 
 
 def _why_pending(pod: Pod, warnings: Sequence[Json]) -> Wait:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...errors import BackendError
 from ...events import Status
 from ...journal import Journal
-from . import couriers, reasons
+from . import couriers, reasons, results
 from .account import Account
 from .cluster import ApiError, Cluster
 from .ledger import Ledger
@@ -169,6 +169,9 @@ class Tracker:
                 )
             return
         silent = not (unheard or verdicts or ledger.doomed) and all(pod.over for pod in pods.values())
+        if silent and condition(workload, "Complete") and self._left_signs_of_success(ledger):
+            self._end(ledger, Status.SUCCEEDED)
+            return
         if silent and condition(workload, "Complete", "Failed"):
             self._fail_unseen(ledger, reasons.why_ended(self._kind.kind, workload))
         if not (verdicts or ledger.doomed):
@@ -190,6 +193,14 @@ class Tracker:
             return
         self._tidy_up(ledger, workload, pods)
         self._end(ledger, Status.CANCELLED if stop and status is Status.FAILED else status)
+
+    def _left_signs_of_success(self, ledger: Ledger) -> bool:
+        honest = not (self._kind.restarts or ledger.pool)
+        if not (honest or results.receipt(self._journal, 0)):
+            return False
+        message = "The job's pods were removed after it had ended, with whatever of their logs was unread."
+        self._journal.note("warning", message=message)
+        return True
 
     def _was_interrupted(self) -> bool:
         """Whether the workload turns out to have been suspended or deleted, which the next look handles."""

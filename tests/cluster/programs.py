@@ -1,0 +1,121 @@
+"""What the jobs in these tests run."""
+
+import hashlib
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+import jaxtrain_nb as jt
+
+
+def sum_of_ranks():
+    from jax.experimental import multihost_utils
+
+    return int(multihost_utils.process_allgather(np.int32(rank() + 1)).sum())
+
+
+def rank():
+    return int(os.environ["JAX_PROCESS_ID"])
+
+
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.05)
+
+
+def sleep():
+    print("asleep")
+    time.sleep(3600)
+
+
+def sleep_until(path):
+    print("asleep")
+    wait_for(path)
+    return sum_of_ranks()
+
+
+def eat_memory():
+    return [np.ones(50_000_000, np.uint8) for _ in range(100)]
+
+
+def kill_the_supervisor():
+    print("the function runs")
+    time.sleep(0.5)
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(3600)
+
+
+def count_and_save():
+    """Saves only when it is told to stop."""
+    start, state = jt.restore({"count": np.zeros(())})
+    for step in range(start + 1, 10**6):
+        state = {"count": state["count"] + sum_of_ranks()}
+        jt.save(step, state, every=10**7)
+        if step == start + 1:
+            print("counting")
+        time.sleep(0.1)
+
+
+def surroundings():
+    import tinylib
+
+    print("the token is", os.environ["HUB_KEY"])
+    return {
+        "answer": tinylib.ANSWER,
+        "user": os.getuid(),
+        "secret": os.environ["HUB_KEY"],
+        "overridden": os.environ["REGION"],
+        "home": os.access(Path.home(), os.W_OK),
+        "hash": hash("word"),
+    }
+
+
+def needs_pandas():
+    import pandas
+
+    return pandas.__version__
+
+
+def digest(array):
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+
+
+def echo(array, size):
+    """The digest of what came in and, from rank 0, `size` bytes that depend on it."""
+    out = np.resize(array, size if rank() == 0 else 1)
+    return {"in": digest(array), "out": out, "digest": digest(out)}
+
+
+def chatter(folder):
+    """Prints a numbered round of lines each time that the test makes a file, and floods in round 0."""
+    for number in range(10**6):
+        wait_for(f"{folder}/{number}")
+        order = Path(folder, str(number)).read_text()
+        if order == "end":
+            return number
+        for line in range(int(order)):
+            print(f"round {number} line {line} " + "x" * 1000)
+    return None
+
+
+def visit(table, mark):
+    """What a warm pod has kept from earlier jobs."""
+    import builtins
+    import socket
+
+    seen = getattr(builtins, "MARK", None), os.environ.get("MARK"), os.path.exists("mark")
+    builtins.MARK = os.environ["MARK"] = mark
+    Path("mark").touch()
+    before = digest(table)
+    table[:] = 0
+    print("visit", mark)
+    return {"host": socket.gethostname(), "seen": seen, "table": before, "sum": sum_of_ranks()}
+
+
+def import_tinylib():
+    import tinylib
+
+    return tinylib.ANSWER

@@ -1,0 +1,69 @@
+"""The gallery and the manual, on the cluster, with only their parameters changed."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ..gallery.running import run_notebook
+from ..manual import ROOT, run_page
+
+pytestmark = pytest.mark.timeout(1500)
+WORKERS = "[rank.versions['python'] for rank in job.state().ranks]"
+KERNEL = "job.record.versions['python']"
+
+
+@pytest.fixture(scope="module")
+def runs(site, trainer, volume, tmp_path_factory):
+    """Two at a time, since one mostly waits for pods while the other computes."""
+
+    def notebook(name, backend, **parameters):
+        folder = tmp_path_factory.mktemp(name)
+        return pool.submit(
+            run_notebook, name, folder, backend=backend, nodes=2, options=site.line(backend), **parameters
+        )
+
+    with ThreadPoolExecutor(2) as pool:
+        small = {"read": ["accuracy", WORKERS, KERNEL], "epochs": 2, "sweep": []}
+        settings = {f"JAXTRAIN_{name.upper()}": value for name, value in site.options("kubernetes").items()}
+        yield {
+            "kubernetes": notebook("mnist", "kubernetes", **small),
+            "gpt2": notebook(
+                "gpt2",
+                "kubernetes",
+                read=["validation_losses.tolist()"],
+                changes={"steps": 60},
+                sample_tokens=40,
+            ),
+            "kubeflow": notebook("mnist", "kubeflow", **small),
+            "cluster": notebook("cluster", "kubeflow", read=["error", "starts", "reason"], volume=volume[1]),
+            "manual": pool.submit(
+                run_page, ROOT / "docs" / "kubernetes.md", tmp_path_factory.mktemp("manual"), **settings
+            ),
+        }
+
+
+@pytest.mark.parametrize("backend", ["kubernetes", "kubeflow"])
+def test_mnist_trains_on_two_pods_of_another_python(runs, backend):
+    run = runs[backend].result()
+    assert run["accuracy"] > 0.88
+    assert len(run[WORKERS]) == 2
+    assert run[KERNEL].split(".")[1] not in [version.split(".")[1] for version in run[WORKERS]]
+
+
+def test_gpt2_learns_on_two_pods(runs):
+    losses = runs["gpt2"].result()["validation_losses.tolist()"]
+    assert losses[-1] < 3.0 < 4.0 < losses[0]
+
+
+def test_the_cluster_notebook(runs):
+    run = runs["cluster"].result()
+    assert run["error"] < 0.05
+    assert run["starts"] == [0, 50]
+    assert "no node has that much memory" in run["reason"]
+    shown = run.printed + "".join(run.shown("text/plain"))
+    assert "kind: TrainJob" in shown
+    assert "jax-distributed" in shown
+
+
+def test_the_manual(runs):
+    assert "cloud.google.com/gke-tpu-topology: 4x4" in runs["manual"].result()

@@ -1,0 +1,134 @@
+"""What a dry run prints, and what is refused before any request. No cluster is needed."""
+
+import re
+import sys
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxtrain_nb as jt
+from jaxtrain_nb.backends.kubeflow import TRAIN_JOB
+from jaxtrain_nb.backends.pods.accelerators import default_image
+from jaxtrain_nb.record import new_id
+from jaxtrain_nb.worker.settings import Settings
+
+
+def nothing():
+    pass
+
+
+def manifests(backend="kubernetes", **options):
+    plan = str(jt.submit(nothing, backend=backend, dry_run=True, **options))
+    return list(yaml.safe_load_all(plan.partition("Would start:\n")[2]))
+
+
+def pod_of(**options):
+    return manifests(**options)[0]["spec"]["template"]["spec"]
+
+
+def test_a_dry_run_needs_no_credentials_and_hides_values():
+    job, service = manifests(nodes=3, namespace="research", env={"PLAIN": "hunter2"}, queue="team-a")
+    assert (job["kind"], job["spec"]["completions"], job["spec"]["suspend"]) == ("Job", 3, True)
+    assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team-a"
+    assert job["spec"]["ttlSecondsAfterFinished"] == 7 * 24 * 3600
+    assert (service["spec"]["clusterIP"], service["metadata"]["namespace"]) == ("None", "research")
+    assert {"name": "PLAIN", "value": "***"} in job["spec"]["template"]["spec"]["containers"][0]["env"]
+
+
+def test_a_train_job_keeps_its_runtimes_image_except_on_tpus():
+    assert "image" not in manifests("kubeflow", gpu=1)[0]["spec"]["trainer"]
+    assert "image" in manifests("kubeflow", tpu="v6e", topology="2x2")[0]["spec"]["trainer"]
+
+
+def test_a_gpu_pod():
+    pod = pod_of(gpu=2)
+    (container,) = pod["containers"]
+    assert container["image"] == f"python:3.{sys.version_info[1]}-slim"
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": "2"}
+    assert "JAX_PLATFORMS" not in [each["name"] for each in container["env"]]
+    assert "/dev/shm" in [each["mountPath"] for each in container["volumeMounts"]]
+    assert pod["tolerations"] == [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
+
+
+@pytest.mark.parametrize(
+    ("tpu", "topology", "nodes", "chips"),
+    [
+        ("v6e", "4x4", 4, "4"),
+        ("v5e", "2x4", 1, "8"),
+        ("v5e", "2x4", 2, "4"),
+        ("v4", "2x2x4", 4, "4"),
+        ("v5e", "1x1", 1, "1"),
+    ],
+)
+def test_a_tpu_slice_has_one_pod_for_each_host(tpu, topology, nodes, chips):
+    pod = pod_of(tpu=tpu, topology=topology, nodes=nodes)
+    assert pod["containers"][0]["resources"]["requests"] == {"google.com/tpu": chips}
+    assert pod["nodeSelector"]["cloud.google.com/gke-tpu-topology"] == topology
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tpu": "v6e", "topology": "4x4"}, "Use --nodes 4, not 1"),
+        ({"tpu": "v4", "topology": "4x4"}, "3 dimensions"),
+        ({"tpu": "v9", "topology": "4x4"}, "not a known type"),
+        ({"toleration": ["a=b:Sometimes"]}, "NoSchedule"),
+        ({"volume": ["a:/data", "b:/data"]}, "would hide a"),
+        ({"volume": ["a:/jaxtrain"]}, "would hide jaxtrain's own files"),
+        ({"volume": ["a:/data", "a:/again"], "backend": "kubeflow"}, "at one path only"),
+        ({"storage": "checkpoints"}, "relative path"),
+        ({"env": {"JAXTRAIN_POD_RANK": "1"}}, "Choose another name"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(jt.SubmitError, match=re.escape(message)):
+        jt.submit(nothing, **{"backend": "kubernetes", **options})
+
+
+def test_the_default_image_gets_the_notebooks_versions_unless_pip_names_others():
+    versions = {"python": "3.12.4", "jax": "0.10.2", "jaxlib": "0.10.2", "flax": "0.12.8", "torch": "2.9+cpu"}
+    image, pip = default_image(Settings("", platform="gpu", versions=versions, pip=["Flax>=0.13"]))
+    assert image == "python:3.12-slim"
+    assert pip == ["jax[cuda12]==0.10.2", "jaxlib==0.10.2", "torch==2.9", "Flax>=0.13"]
+    assert default_image(Settings("", versions=versions, pip=["jax[tpu]"]))[1] == [
+        "flax==0.12.8",
+        "torch==2.9",
+        "jax[tpu]",
+    ]
+
+
+@given(st.text())
+def test_any_name_yields_a_valid_name_for_every_pod(name):
+    host = TRAIN_JOB.hosts.format(name=new_id(name), rank=9999).partition(".")[0]
+    assert re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", f"{host}-abcde")
+
+
+KUBECONFIG = """
+current-context: one
+contexts: [{name: one, context: {cluster: c, user: u, namespace: research}}]
+clusters: [{name: c, cluster: {server: "http://127.0.0.1:PORT"}}]
+users: [{name: u, user: {token: hunter2}}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (None, {}, "There is no kubeconfig at"),
+        ("token: hunter2\n  - : [", {}, "cannot be read as a kubeconfig"),
+        (KUBECONFIG, {"context": "two"}, "has no context two. --context can be: one"),
+        (KUBECONFIG, {}, "cannot be reached"),
+    ],
+)
+def test_bad_credentials_are_explained_without_being_shown(
+    tmp_path, monkeypatch, closed_port, text, options, message
+):
+    if text:
+        (tmp_path / "config").write_text(text.replace("PORT", str(closed_port)))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    with pytest.raises(jt.SubmitError, match=message) as refused:
+        jt.submit(nothing, backend="kubernetes", name="refused", **options)
+    assert "hunter2" not in str(refused.value)
+    assert "refused" not in [job.name for job in jt.jobs()]
