@@ -80,7 +80,7 @@ def run_cells(notebook: Path, connection_file: Path) -> None:
             reply = client.execute_interactive(cell.source, timeout=PATIENCE, output_hook=show_printed)[
                 "content"
             ]
-            if reply["status"] != "ok" and "raises-exception" not in cell.metadata.get("tags", ()):
+            if reply["status"] != "ok":
                 sys.exit(f"{notebook.name} failed: {reply.get('ename')}: {reply.get('evalue')}")
     client.stop_channels()
 

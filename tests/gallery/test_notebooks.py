@@ -22,9 +22,8 @@ def test_quickstart(tmp_path):
     assert 0.85 < run["accuracy"] < run["longer_accuracy"]
     assert run["attached.name == longer.name"]
     assert run["failed.status.value"] == "failed"
-    (error,) = (output for output in run.outputs if output.output_type == "error")
-    assert "Rank 1" in error.evalue
-    assert 'print(digits["lable"])' in error.evalue
+    assert "Rank 1 raised KeyError" in run.printed
+    assert 'print(digits["lable"])' in run.printed
 
 
 def test_mnist(tmp_path):
