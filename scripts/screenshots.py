@@ -25,6 +25,7 @@ WIDE, NARROW = 1060, 470
 STYLE = """
 :root { --jp-ui-font-family: Inter, system-ui, sans-serif !important; }
 .jp-cell-toolbar, .jp-Collapser { visibility: hidden; }
+.jp-Notebook .jp-Cell { outline: none !important; box-shadow: none !important; }
 """
 # The pictures that the docs show, by scene and theme.
 PUBLISHED = {

@@ -85,6 +85,8 @@ class ComparisonPanel(Panel):
         if tuple(marks) != self._charts[0]:
             self._charts = tuple(marks), _charts(self._jobs)
         notices = [{"kind": "warning", "text": text[:600]} for text in self._lost[:3]]
+        if len(self._charts[1]) == (most := _most_charts(self._jobs)):
+            notices.append({"kind": "note", "text": f"With this many jobs, {most} metrics are charted."})
         return {"summary": summary, "charts": self._charts[1], "notices": notices}
 
     def twin(self, parts: Parts) -> tuple[str, str]:
@@ -143,6 +145,10 @@ def _summary(jobs: list[Job]) -> dict[str, Any]:
     return {"heads": ["Job", "Status", *map(curves.label, [*differing, "step", *metrics])], "rows": rows}
 
 
+def _most_charts(jobs: list[Job]) -> int:
+    return min(MOST_METRICS, curves.MOST_POINTS // (curves.COARSEST * len(jobs)))
+
+
 def _charts(jobs: list[Job]) -> list[curves.Chart]:
     histories: dict[str, dict[int, Series]] = {}
     for index, job in enumerate(jobs):
@@ -151,7 +157,7 @@ def _charts(jobs: list[Job]) -> list[curves.Chart]:
             for name in state.metric_names:
                 mean = curves.merged(state.series(name).values(), curves.FINEST)
                 histories.setdefault(name, {})[index] = mean
-    names = sorted(histories)[: min(MOST_METRICS, curves.MOST_POINTS // (curves.COARSEST * len(jobs)))]
+    names = sorted(histories)[: _most_charts(jobs)]
     fineness = curves.MOST_POINTS // max(sum(len(histories[name]) for name in names), 1)
     return [
         {

@@ -124,7 +124,7 @@ def _row(row: listing.Row, doing: str | None) -> dict[str, Any]:
             str(row["nodes"]),
             _ago(now - row["created"]),
             duration_text(took if row["ended"] else int(took)) if is_job else "",
-            " · ".join(progress) if is_job else row["kind"],
+            " · ".join(progress) if is_job else ", ".join(filter(None, [row["kind"], row.get("note")])),
         ],
         "actions": actions,
         "doing": doing,

@@ -10,16 +10,11 @@ const joined = (...texts) => texts.filter(Boolean).join(" · ");
 const summary = (rank, number) => joined(`Rank ${number}`, rank.phase, stepOf(rank), rank.host, rank.devices, ...rank.usage);
 
 function fullTile(rank, number) {
+  const phase = h("span", { class: "phase" }, icon(toneOf(rank.phase)), capital(rank.phase));
   return [
-    h(
-      "span",
-      { class: "top" },
-      h("b", {}, `Rank ${number}`),
-      h("span", { class: "phase" }, icon(toneOf(rank.phase)), capital(rank.phase)),
-      h("span", { class: "step" }, stepOf(rank)),
-    ),
-    h("span", { class: "faint" }, joined(rank.devices, rank.host) || "\u00a0"),
-    h("span", { class: "faint usage" }, joined(...rank.usage) || "\u00a0"),
+    h("span", { class: "top" }, h("b", {}, `Rank ${number}`), phase),
+    h("span", { class: "faint" }, joined(stepOf(rank), rank.devices, rank.host) || "\u00a0"),
+    h("span", { class: "faint" }, joined(...rank.usage) || "\u00a0"),
   ];
 }
 
