@@ -1,4 +1,4 @@
-"""Makes the pictures in docs/images from a real run of notebooks/mnist.ipynb in JupyterLab.
+"""Makes docs/images/dashboard.png from a real run of notebooks/mnist.ipynb in JupyterLab.
 
     .venv/bin/python -m scripts.screenshots [--review FOLDER]
 
@@ -21,45 +21,34 @@ from tests.browser.lab import Notebook, running_lab
 from tests.widgets.streams import replay
 
 ROOT = Path(__file__).parents[1]
-WIDE, NARROW = 1060, 470
+WIDE, NARROW = {"width": 1060, "height": 1600}, {"width": 470, "height": 1600}
+TRAINING_MS = 900_000
 STYLE = """
 :root { --jp-ui-font-family: Inter, system-ui, sans-serif !important; }
 .jp-cell-toolbar, .jp-Collapser { visibility: hidden; }
 .jp-Notebook .jp-Cell { outline: none !important; box-shadow: none !important; }
 """
-# The pictures that the docs show, by scene and theme.
-PUBLISHED = {
-    ("running", "light"): "dashboard.png",
-    ("failed", "dark"): "dashboard-failed.png",
-    ("compare", "light"): "dashboard-compare.png",
-}
-TRAIN = "%%jaxtrain --nodes 4 --name mnist --out job\ntrain(learning_rate=1e-3, epochs=12)"
+TRAIN = "%%jaxtrain --nodes 4 --name mnist --out job\ntrain(learning_rate=1e-3, epochs=20)"
 FAIL = """%%jaxtrain --nodes 2 --name wrong-shape
 def train():
     model = CNN(nnx.Rngs(0))
     return model(train_set["image"][:8, :20, :20])"""
 SWEEP = """sweep = [jt.submit(train, (rate, 3), name="sweep", nodes=1).wait() for rate in (1e-4, 1e-3, 1e-2)]
 jt.compare(sweep)"""
+# Each scene's cell, and what to photograph in it.
+SCENES = {
+    "failed": (FAIL, ".card:has(.cause)"),
+    "compare": (SWEEP, ".card"),
+    "many": ("jt.attach('mnist-replayed')", ".card"),
+    "jobs": ("%jaxtrain jobs", ".card"),
+    "launcher": ("jt.launcher(train)", ".widget-vbox"),
+}
 
 
-class Camera:
-    def __init__(self, notebook: Notebook, review: Path | None) -> None:
-        self._notebook, self._review = notebook, review
-        notebook.page.add_style_tag(content=STYLE)
-        self.resize(WIDE)
-
-    def resize(self, width: int) -> None:
-        self._notebook.page.set_viewport_size({"width": width, "height": 1600})
-
-    def take(self, scene: str, theme: str, subject: Locator) -> None:
-        paths = [ROOT / "docs" / "images" / PUBLISHED[scene, theme]] if (scene, theme) in PUBLISHED else []
-        paths += [self._review / f"{scene}-{theme}.png"] if self._review else []
-        for path in paths:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            image = Image.open(io.BytesIO(subject.screenshot())).convert("RGB")
-            image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-                path, optimize=True
-            )
+def take(subject: Locator, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = Image.open(io.BytesIO(subject.screenshot())).convert("RGB")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
 
 
 def first_cells() -> list[str]:
@@ -69,45 +58,45 @@ def first_cells() -> list[str]:
     return sources[: next(index for index, source in enumerate(sources) if source.startswith("%%jaxtrain"))]
 
 
-def photograph(notebook: Notebook, review: Path | None) -> None:
-    camera = Camera(notebook, review)
+def photograph_training(notebook: Notebook) -> Locator:
+    notebook.page.add_style_tag(content=STYLE)
+    notebook.page.set_viewport_size(WIDE)
     for source in [f"import sys; sys.path.insert(0, {str(ROOT / 'notebooks')!r})", *first_cells()]:
         notebook.run(source)
-
-    training = notebook.start(TRAIN)
-    expect(training.get_by_role("progressbar")).to_have_attribute(
-        "aria-valuenow", re.compile(r"^[6-9]\d$"), timeout=900_000
+    cell = notebook.start(TRAIN)
+    well_along = re.compile(r"^[4-9]\d$")
+    expect(cell.get_by_role("progressbar")).to_have_attribute(
+        "aria-valuenow", well_along, timeout=TRAINING_MS
     )
-    camera.take("running", "light", training)
-    notebook.finish(training)
-    scenes = {"finished": training}
-    scenes["failed"] = notebook.start(FAIL).locator(".card")
-    expect(scenes["failed"].locator(".cause")).to_be_visible()
-    scenes["compare"] = notebook.start(SWEEP).locator(".card")
-    expect(scenes["compare"].locator(".chart").first).to_be_visible(timeout=900_000)
-    if review:
-        replay(jt.attach("mnist"), "mnist-replayed", 256)
-        scenes["many"] = notebook.start("jt.attach('mnist-replayed')").locator(".card")
-        scenes["jobs"] = notebook.start("%jaxtrain jobs").locator(".card")
-        scenes["launcher"] = notebook.start("jt.launcher(train)").locator(".widget-vbox").first
+    take(cell, ROOT / "docs" / "images" / "dashboard.png")
+    expect(cell.locator(".badge")).to_have_text("Succeeded", timeout=TRAINING_MS)
+    return cell
 
-    for theme in ("light", "dark"):
-        notebook.set_theme(theme.capitalize())
+
+def photograph_the_rest(notebook: Notebook, finished: Locator, folder: Path) -> None:
+    replay(jt.attach("mnist"), "mnist-replayed", 256)
+    scenes = {"finished": finished}
+    for scene, (source, selector) in SCENES.items():
+        scenes[scene] = notebook.start(source).locator(selector).first
+        expect(scenes[scene]).to_be_visible(timeout=TRAINING_MS)
+    for theme, size, name in (("Light", WIDE, "light"), ("Dark", WIDE, "dark"), ("Dark", NARROW, "narrow")):
+        notebook.set_theme(theme)
+        notebook.page.set_viewport_size(size)
         for scene, subject in scenes.items():
-            camera.take(scene, theme, subject)
-    camera.resize(NARROW)
-    for scene, subject in scenes.items():
-        camera.take(f"narrow-{scene}", "dark", subject)
+            take(subject, folder / f"{scene}-{name}.png")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--review", type=Path, help="also put every scene here, in both themes and narrow")
+    parser.add_argument("--review", type=Path, help="also put other scenes here, in both themes and narrow")
     review = parser.parse_args().review
     with tempfile.TemporaryDirectory() as folder:
         os.environ["JAXTRAIN_HOME"] = f"{folder}/home"
         with running_lab(Path(folder), scale=1.5) as lab:
-            photograph(lab.open("mnist.ipynb"), review)
+            notebook = lab.open("mnist.ipynb")
+            finished = photograph_training(notebook)
+            if review:
+                photograph_the_rest(notebook, finished, review)
 
 
 if __name__ == "__main__":
