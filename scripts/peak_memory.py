@@ -73,7 +73,7 @@ def open_notebook(server: dict[str, Any], name: str) -> str:
 def run_cells(notebook: Path, connection_file: Path) -> None:
     client = BlockingKernelClient(connection_file=str(connection_file))
     client.load_connection_file()
-    client.start_channels()
+    client.start_channels(hb=False)  # A busy machine would make the kernel seem dead.
     client.wait_for_ready(PATIENCE)
     for cell in nbformat.read(notebook, as_version=4).cells:
         if cell.cell_type == "code":
