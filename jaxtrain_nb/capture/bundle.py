@@ -33,7 +33,7 @@ class Capture:
     imports: list[str]
     versions: dict[str, str]
     _manifest: dict[str, Any] = field(repr=False)
-    _pickle: memoryview = field(repr=False)
+    _pickle: bytes = field(repr=False)
     _blobs: list[Any] = field(repr=False)
     _files: dict[str, Path] = field(repr=False)
 

@@ -163,7 +163,8 @@ class Gathering:
             "providers": providers,
         }
         imports = sorted(_real_modules(files.installed))
-        stream = self.packer.stream.getbuffer()
+        # Not `getbuffer`: Python 3.12.1 crashes if it collects one in a cycle. This is no copy either.
+        stream = self.packer.stream.getvalue()
         return Capture(
             name,
             self._items + items,

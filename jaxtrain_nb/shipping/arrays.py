@@ -67,8 +67,10 @@ def _jax_array(host: Any, weak: bool) -> Any:
         return jax.numpy.asarray(host.item())
     array = jax.device_put(host)
     if weak:
-        with contextlib.suppress(AttributeError):  # there is no public way to ask for a weak type
-            array.aval = array.aval.update(weak_type=True)
+        with contextlib.suppress(ImportError):  # there is no public way to ask for a weak type
+            from jax._src.lax.lax import _convert_element_type
+
+            array = _convert_element_type(array, array.dtype, weak_type=True)
     return array
 
 

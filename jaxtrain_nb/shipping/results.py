@@ -79,7 +79,7 @@ def write_result(value: Any, path: Path) -> None:
         with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(_MARKER)
             index["blobs"] = [arrays.write_blob(file, blob) for blob in packer.blobs]
-            index["pickle"] = (file.tell(), file.write(packer.stream.getbuffer()))
+            index["pickle"] = (file.tell(), file.write(packer.stream.getvalue()))
             file.write(_LENGTH.pack(file.write(json.dumps(index).encode())))
         partial.replace(path)
     except OSError as error:

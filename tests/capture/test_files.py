@@ -175,6 +175,20 @@ def test_scripts_and_repls_work_and_import_no_jax(tmp_path, how):
     assert read_result(0, 1, lambda rank: bundle / "result") == (42, False)
 
 
+def test_collecting_a_capture_does_not_crash_python(other_worker):
+    def capture_in_a_cycle():
+        import gc
+
+        from jaxtrain_nb.capture import capture_call
+
+        cycle = [capture_call(len, ["text"])]
+        cycle.append(cycle)
+        del cycle
+        return gc.collect()
+
+    assert other_worker.run(capture_call(capture_in_a_cycle)) > 0
+
+
 MEMORY = """
     import pathlib, re, sys
     import numpy as np
