@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.backends.pods.cluster import ApiError
 
 from ..waiting import wait_until
 from .site import RBAC, TRAINER, Site
@@ -46,17 +47,25 @@ def own_cluster():
 def crds(site, shared):
     """Trainer's real CRDs and its runtime, unless the cluster has them. True if the tests put them there."""
     admin, folder = site.admin, Path(shared, "cluster", "crds")
-    if admin.find(f"/apis/{TRAINER}"):
-        ours = admin.get(f"{_CRDS}/trainjobs.trainer.kubeflow.org")["metadata"].get("labels", {})
-        return "jaxtrain-test" in ours
-    for path in folder.glob("trainer.*.yaml"):
-        definition = yaml.load(path.read_text(), yaml.CSafeLoader)
-        definition["metadata"]["labels"] = {"jaxtrain-test": "true"}
-        admin.create(_CRDS, definition)
+    found = admin.find(f"{_CRDS}/trainjobs.trainer.kubeflow.org")
+    if found and "jaxtrain-test" not in found["metadata"].get("labels", {}):
+        return False
+
+    def ensure(collection, body):
+        try:
+            admin.create(collection, body)
+        except ApiError as error:  # Another process of the suite may be quicker.
+            assert error.status == 409, error
+
     runtimes = f"/apis/{TRAINER}/clustertrainingruntimes"
-    served = (runtimes, admin.path("trainjobs", api=TRAINER), admin.path("trainingruntimes", api=TRAINER))
-    wait_until(lambda: all(map(admin.find, served)))
-    admin.create(runtimes, yaml.safe_load((folder / "jax_distributed.yaml").read_text()))
+    if not admin.find(f"{runtimes}/jax-distributed"):
+        for path in folder.glob("trainer.*.yaml"):
+            definition = yaml.load(path.read_text(), yaml.CSafeLoader)
+            definition["metadata"]["labels"] = {"jaxtrain-test": "true"}
+            ensure(_CRDS, definition)
+        served = (runtimes, admin.path("trainjobs", api=TRAINER), admin.path("trainingruntimes", api=TRAINER))
+        wait_until(lambda: all(map(admin.find, served)))
+        ensure(runtimes, yaml.safe_load((folder / "jax_distributed.yaml").read_text()))
     return True
 
 

@@ -36,8 +36,10 @@ class Account:
             return
         resumed = condition(workload, "Suspended", status="False")
         changed = ledger.generation not in (None, workload["metadata"]["generation"])
-        removed = all(uid not in self._pods or self._pods[uid].deleted_at for uid in ledger.current)
-        if not (self.suspended or (resumed and changed and removed)):
+        pods = [self._pods.get(uid) for uid in ledger.current]
+        removed = [pod is None or pod.deleted_at is not None for pod in pods]
+        silenced = all(gone or (pod and pod.over) for gone, pod in zip(removed, pods, strict=True))
+        if not (any(removed) and (self.suspended or (resumed and changed and silenced))):
             return
         if any(verdict["status"] != "failed" for verdict in ledger.verdicts.values()):
             return
@@ -54,7 +56,7 @@ class Account:
         for pod in sorted(pods, key=lambda each: each.created):
             if pod.uid in ledger.pods or pod.rank not in range(self._journal.record.nodes):
                 continue
-            if self.suspended and not pod.over:
+            if self.suspended and (pod.deleted_at or pod.uid not in self._pods):
                 ledger.pods[pod.uid] = Entry(pod.name, pod.rank, cohort=-1)
                 continue
             cohort = ledger.current

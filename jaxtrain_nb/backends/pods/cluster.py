@@ -180,7 +180,7 @@ class Cluster:
         path: str,
         query: Json,
         body: Json | None = None,
-        silence: float = 60.0,
+        silence: float = 40.0,
         accept: str = "application/json",
     ) -> Iterator[Any]:
         """The response, unread. After `silence` seconds without a byte, reading raises ApiError."""
@@ -210,6 +210,7 @@ class Cluster:
                     response.close()
                 response.release_conn()
         except (urllib3.exceptions.HTTPError, ConnectionError, TimeoutError) as error:
+            session.pool.clear()  # Its idle connections may be as dead, and each would cost a timeout.
             raise self.unreachable(getattr(error, "reason", None) or error) from None
 
     def unreachable(self, error: object) -> ApiError:

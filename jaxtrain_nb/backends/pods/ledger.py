@@ -15,7 +15,8 @@ class Entry:
 
     Attributes:
         cohort: Pods that knew each other share one. After a suspension, or the loss of all pods at
-            once, the new ones count attempts from the start again, and `offset` corrects that.
+            once, the new ones count attempts from the start again, and `offsets` corrects that.
+            It is -1 for a pod that was first seen while a suspension was removing it.
         attempts: The latest attempt of each of its containers, by source.
         explained: How many deaths of its container are on record.
         lost: Whether it has been taken away, or has ended without a verdict.

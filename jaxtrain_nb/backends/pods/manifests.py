@@ -17,8 +17,6 @@ POD_METADATA = {"labels": {**MANAGED, "sidecar.istio.io/inject": "false"}}
 # Kubeflow's notebooks run in this group too, so the two can share a volume.
 _GROUP = 100
 _SAVING_MARGIN = 10
-# Without it, `list(set(words))` has another order on each rank.
-_SAME_HASHES = {"PYTHONHASHSEED": "0"}
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 # Unpacks the runner from the arguments and starts it. Any Python 3 can run this far.
 _BOOT = """\
@@ -58,7 +56,7 @@ class Workload:
     def environment(self, **annotations: str) -> list[Json]:
         """The container's variables. Each keyword makes one from an annotation of the pod."""
         options = self.options
-        plain = {**_SAME_HASHES, **self.variables, **accelerators.devices(options).variables, **options.env}
+        plain = {**self.variables, **accelerators.devices(options).variables, **options.env}
         read = {"JAXTRAIN_POD_RANK": RANK_KEY, **annotations}
         if taken := sorted(set(plain) & set(read)):
             raise SubmitError(f"--env {taken[0]} is set for each pod by jaxtrain. Choose another name.")

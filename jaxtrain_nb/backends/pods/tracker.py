@@ -62,8 +62,8 @@ class Tracker:
         watcher, journal = self.watcher, self._journal
         pods, stop = watcher.pods, journal.load("stop")
         seen = {**watcher.departed, **pods}
-        if any(self._in_trouble(ledger, uid, pods) for uid in ledger.current) and not stop:
-            watcher.refresh_workload()  # Its suspension or deletion may be news that is still on its way.
+        if not stop and self._may_be_stale(ledger, pods):
+            watcher.refresh_workload()
         workload = watcher.workload
         if workload is None and ledger.server not in ("", self._cluster.server):
             watcher.close()
@@ -85,13 +85,19 @@ class Tracker:
             )
         if stop and not self._deleted and time.time() > stop["time"] + _STOP_PATIENCE:
             self._delete()
-        if not (stop or ledger.verdicts or ledger.doomed or workload is None):
+        leaving = any(pod.over and not self._is_read_out(uid, pods) for uid, pod in pods.items())
+        if not (stop or leaving or ledger.verdicts or ledger.doomed or workload is None):
             account.note_waiting(self._why_waiting(ledger, account, pods))
         if not account.suspended or ledger.verdicts:
             self._conclude(ledger, workload, pods, bool(stop))
 
-    def _in_trouble(self, ledger: Ledger, uid: str, pods: dict[str, Pod]) -> bool:
-        return not ledger.pods[uid].lost and (uid not in pods or pods[uid].disrupted)
+    def _may_be_stale(self, ledger: Ledger, pods: dict[str, Pod]) -> bool:
+        """Whether the pods show the effect of a change to the workload that may not have arrived yet."""
+        workload = self.watcher.workload
+        if workload and workload["spec"]["suspend"]:
+            return any(uid not in ledger.pods for uid in pods)
+        unexplained = (uid for uid, entry in ledger.current.items() if not entry.lost)
+        return bool(workload) and any(uid not in pods or pods[uid].disrupted for uid in unexplained)
 
     def _superseded(self, ledger: Ledger, workload: Json | None) -> bool:
         created = self._journal.record.created
@@ -146,53 +152,45 @@ class Tracker:
         return wait if wait.reason else reasons.Wait("Sending the job's code and values")
 
     def _conclude(self, ledger: Ledger, workload: Json | None, pods: dict[str, Pod], stop: bool) -> None:
-        verdicts, nodes = ledger.verdicts, self._journal.record.nodes
-        # A pod that has not started has nothing to say.
-        unheard = [
-            uid
-            for uid, entry in ledger.current.items()
-            if not (
-                entry.verdict
-                or self._is_read_out(uid, pods)
-                or not (uid in self._readers or pods[uid].started)
-            )
-        ]
-        said = {verdict["status"] for verdict in verdicts.values()}
+        unheard, idle = self._someone_unheard(ledger, pods), all(pod.over for pod in pods.values())
+        said = {verdict["status"] for verdict in ledger.verdicts.values()}
+        status = next((each for each in (Status.SUCCEEDED, Status.CANCELLED) if each in said), Status.FAILED)
         if workload is None or self._deleted or (stop and self._journal.load("stop")["deleted"]):
-            if Status.SUCCEEDED in said and not unheard:
+            if not unheard and (idle or status is Status.SUCCEEDED):
+                self._end_deleted(ledger, status, stop)
+            return
+        if idle and not (unheard or said or ledger.doomed) and condition(workload, "Complete", "Failed"):
+            if condition(workload, "Complete") and self._left_signs_of_success(ledger):
                 self._end(ledger, Status.SUCCEEDED)
-            elif not unheard and all(pod.over for pod in pods.values()):
-                gone = f"its {self._kind.kind} was deleted from the cluster, or has expired"
-                failed = ledger.doomed and not stop
-                self._end(
-                    ledger, Status.FAILED if failed else Status.CANCELLED, None if stop or failed else gone
-                )
-            return
-        silent = not (unheard or verdicts or ledger.doomed) and all(pod.over for pod in pods.values())
-        if silent and condition(workload, "Complete") and self._left_signs_of_success(ledger):
-            self._end(ledger, Status.SUCCEEDED)
-            return
-        if silent and condition(workload, "Complete", "Failed"):
+                return
             self._fail_unseen(ledger, reasons.why_ended(self._kind.kind, workload))
-        if not (verdicts or ledger.doomed):
+        if not (said or ledger.doomed):
             return
         self._ending_since = self._ending_since or time.monotonic()
-        patient = time.monotonic() < self._ending_since + _LAST_WORDS
-        # Ranks that succeeded may take long to put a large result into storage.
-        if len(verdicts) < nodes and unheard and (patient or Status.SUCCEEDED in said):
-            return
-        if (
-            Status.SUCCEEDED in said
-            and len(ledger.current) < nodes
-            and patient
-            and not condition(workload, "Complete")
-        ):
-            return
-        status = next((each for each in (Status.SUCCEEDED, Status.CANCELLED) if each in said), Status.FAILED)
-        if status is Status.FAILED and not stop and self._was_interrupted():
+        # Ranks that have succeeded may take long to put a large result into storage.
+        patient = status is Status.SUCCEEDED or time.monotonic() < self._ending_since + _LAST_WORDS
+        if (unheard and patient) or (status is Status.FAILED and not stop and self._was_interrupted()):
             return
         self._tidy_up(ledger, workload, pods)
         self._end(ledger, Status.CANCELLED if stop and status is Status.FAILED else status)
+
+    def _someone_unheard(self, ledger: Ledger, pods: dict[str, Pod]) -> bool:
+        """A pod that has not started has nothing to say. But its status may lag behind a short job's end."""
+        verdicts = ledger.verdicts
+        all_ran = any(not verdict["absent"] for verdict in verdicts.values())
+        return any(
+            entry.rank not in verdicts
+            and not self._is_read_out(uid, pods)
+            and (all_ran or uid in self._readers)
+            for uid, entry in ledger.current.items()
+        )
+
+    def _end_deleted(self, ledger: Ledger, status: Status, stop: bool) -> None:
+        if status is Status.SUCCEEDED or (ledger.doomed and not stop):
+            self._end(ledger, status)
+        else:
+            gone = f"its {self._kind.kind} was deleted from the cluster, or has expired"
+            self._end(ledger, Status.CANCELLED, None if stop else gone)
 
     def _left_signs_of_success(self, ledger: Ledger) -> bool:
         honest = not (self._kind.restarts or ledger.pool)
