@@ -49,6 +49,8 @@ class _ActorWorker(run.Worker):
         @functools.wraps(theirs)
         def report(metrics: Any, *args: Any, **kwargs: Any) -> None:
             if isinstance(metrics, Mapping):
+                # Ray's controller would start a JAX backend to load an array, and then fail to store it.
+                metrics = {name: _plain(value) for name, value in metrics.items()}
                 _chart(metrics)
             theirs(metrics, *args, **kwargs)
             self._reported_to_ray = True
@@ -87,13 +89,17 @@ class _ActorWorker(run.Worker):
         result.unlink()
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "shape") and hasattr(value, "tolist") else value
+
+
 def _chart(metrics: Mapping[Any, Any]) -> None:
     """Ray takes any values as metrics. The numbers among them go on the charts."""
-    values = {}
-    for name, value in metrics.items():
-        if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
-            with suppress(TypeError, ValueError):
-                values[f"{name}_" if name in ("rank", "time") else str(name)] = float(value)
+    values = {
+        f"{name}_" if name in ("rank", "time") else str(name): float(value)
+        for name, value in metrics.items()
+        if isinstance(value, numbers.Real)
+    }
     counts = {n: int(values.pop(n)) for n in ("step", "total_steps") if values.get(n, 0.5).is_integer()}
     charted = {name: value for name, value in values.items() if name not in ("step", "total_steps")}
     if charted:

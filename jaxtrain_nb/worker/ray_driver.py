@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import ray
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.v2.jax import JaxTrainer
 from ray.train.v2.jax.config import JaxConfig
 from ray.util.tpu import get_tpu_worker_resources
@@ -35,6 +35,16 @@ _FAILED_STARTS = 3
 
 class _DatasetError(Exception):
     """The message is the whole story; a cause is the user's own exception."""
+
+
+class _Trainer(JaxTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Less the one that starts a detached actor to remove the placement group.
+
+        The driver's exit removes it anyway, and the actor never ends if a job is cancelled early.
+        """
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]
 
 
 def _build_datasets(bundle: Path, names: list[str]) -> dict[str, Any]:
@@ -90,6 +100,10 @@ class Driver:
                 self._hub.order("stacks")
         if self._cancelled:
             self._hub.order("cancel")
+        self._await_watchers()
+        verdicts = list(self._hub.latest.verdicts.values())
+        if not self._cancelled and any(verdict.get("unexplained") for verdict in verdicts):
+            fitting.join(_VERDICT_PATIENCE)  # Ray may have killed the worker itself, and will say why.
         self._end(self._outcome())
 
     def _beyond_retry(self) -> bool:
@@ -102,16 +116,21 @@ class Driver:
         timeout, started = self._settings.timeout, self._hub.started
         return bool(timeout and started and time.time() > started + timeout)
 
-    def _outcome(self) -> Status:
-        """Wait for the watchers' last records and results, then decide."""
+    def _await_watchers(self) -> None:
+        """Wait for their last records and results."""
         attempt = self._hub.latest
         deadline = time.monotonic() + (_CANCEL_PATIENCE if self._cancelled else _VERDICT_PATIENCE)
         going_well = not (self._cancelled or self._error or attempt.failed)
         while attempt.links and (going_well or time.monotonic() < deadline):
             time.sleep(0.01)
+
+    def _outcome(self) -> Status:
+        attempt = self._hub.latest
         if self._cancelled:
             return Status.CANCELLED
-        if self._error and not self._beyond_retry():
+        # That workers died is no news if their watchers have said so, unless Ray killed them for memory.
+        known = isinstance(self._error, WorkerGroupError) and self._beyond_retry()
+        if self._error and (not known or "low on memory" in str(self._error)):
             self._hub.note("failure", **_describe(self._error))
         elif attempt.failed and self._late() and attempt.number <= self._settings.retries:
             limit = duration_text(self._settings.timeout or 0)
@@ -139,7 +158,7 @@ class Driver:
                 self._hub.note("warning", message=warning)
         self._say_waiting("Ray is starting the workers")
         self._scaling = scaling
-        return JaxTrainer(
+        return _Trainer(
             ray_actor.train,
             train_loop_config={"hub": self._hub.address},
             # Ray connects TPU hosts, and knows about slices. It would leave CPU workers unconnected,
@@ -207,8 +226,9 @@ def _describe(error: BaseException) -> dict[str, Any]:
             "message": f"{error} {theirs['message']}",
             "traceback": theirs["traceback"],
         }
-    ours = describe_failure(error)
-    return {"cause": "ray", "message": f"Ray Train {ours['message']}", "traceback": ours["traceback"]}
+    cause = getattr(error, "controller_failure", error)  # The wrapper's first line says nothing.
+    message = f"Ray Train {describe_failure(cause)['message']}"
+    return {"cause": "ray", "message": message, "traceback": describe_failure(error)["traceback"]}
 
 
 def main() -> None:

@@ -97,8 +97,13 @@ class _Watcher(Supervisor):
         """Run to the attempt's verdict. `started` is when the job's --timeout began to count."""
         self.child_type = partial(_Actor, actor, lifeline)
         self._started = started
+        messages: list[str] = []
+        self._writer.observers.append(
+            lambda e: messages.append(e.data["message"]) if e.kind == "failure" else None
+        )
         verdict = self.run() or {"status": Status.FAILED}
-        return {**verdict, "started": self._started, "fatal": bool(self._failure and self._failure["fatal"])}
+        fatal = bool(self._failure and self._failure["fatal"])
+        return {**verdict, "started": self._started, "fatal": fatal, "unexplained": _NO_WARNING in messages}
 
 
 def _take_orders(orders: BinaryIO, placement: Placement) -> None:

@@ -7,6 +7,9 @@ import pytest
 
 import jaxtrain_nb as jt
 
+# Like a test module, it then travels function by function, and not with the whole `tests` package.
+pytest.register_assert_rewrite("tests.ray.programs")
+
 
 @pytest.fixture(scope="session")
 def address():
@@ -27,13 +30,13 @@ def ask(address):
     token = Path("~/.ray/auth_token").expanduser()
     headers = {"Authorization": f"Bearer {token.read_text()}"} if token.exists() else {}
 
-    def ask(path, method="GET"):
-        with urllib.request.urlopen(
-            urllib.request.Request(address + path, None, headers, method=method)
-        ) as reply:
+    def ask(path):
+        with urllib.request.urlopen(urllib.request.Request(address + path, None, headers)) as reply:
             return json.load(reply)
 
-    return ask
+    yield ask
+    # What Ray makes of a job that was deleted too soon after its end.
+    assert "Entrypoint not found." not in [job["entrypoint"] for job in ask("/api/jobs/")]
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +48,8 @@ def holds_compute(ask):
             ask(f"/api/v0/{kind}?limit=10000")["data"]["result"]["result"]
             for kind in ("actors", "placement_groups")
         )
+        # The first Train job of a cluster starts this one for all. It reserves nothing.
+        actors = [a for a in actors if a["class_name"] != "_AutoscalingCoordinatorActor"]
         return [a for a in actors if a["job_id"] == ray_job and a["state"] != "DEAD"] + [
             g for g in groups if g["creator_job_id"] == ray_job and g["state"] != "REMOVED"
         ]

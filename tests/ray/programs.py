@@ -14,12 +14,9 @@ ROWS = 44
 LINES = 100_000
 
 
-def squared(batch):
-    return {"id": batch["id"], "square": batch["id"] ** 2}
-
-
 def numbers():
     import ray
+    from squares import squared
 
     return ray.data.range(ROWS, override_num_blocks=4).map_batches(squared)
 

@@ -33,8 +33,11 @@ def running(start, downloads, tmp_path_factory):
     """The two long jobs, side by side."""
     folder = tmp_path_factory.mktemp("notebook")
     (folder / "words.txt").write_text("included")
+    (folder / "src").mkdir()
+    (folder / "src/squares.py").write_text("def squared(batch): return {**batch, 'square': batch['id'] ** 2}")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.syspath_prepend(folder / "src")
         patch.setenv("JAXTRAIN_RAY_RESULT_LIMIT", "5000")
         guide = start(
             programs.like_rays_guide,
@@ -158,14 +161,17 @@ def doomed(start):
     }
 
 
-def test_a_job_that_does_not_fit_is_queued_until_it_is_cancelled(doomed, holds_compute):
+def test_a_job_that_does_not_fit_is_queued_until_it_is_cancelled(doomed, holds_compute, leftovers):
     job = doomed["queued"]
     wait_until(lambda: job.status == "queued", seconds=280)
     assert "the job needs 24 CPU, and the cluster has 16 CPU" in job.state().waiting
     assert holds_compute(job)
     job.cancel()
     assert job.status == "cancelled"
-    wait_until(lambda: not holds_compute(job))
+    wait_until(lambda: not holds_compute(job), seconds=60)
+    assert leftovers(job)
+    job.delete()
+    assert not leftovers(job)
 
 
 def test_an_error_in_a_dataset_function_is_shown(doomed):
@@ -179,12 +185,10 @@ def test_a_gpu_job_never_falls_back_to_the_cpu(doomed):
         doomed["gpu"].wait()
 
 
-def test_a_killed_driver_fails_the_job_and_a_job_that_ray_forgot_is_deleted(start, ask):
+def test_a_killed_driver_fails_the_job(start, ask):
     job = start(programs.nothing, cpu=12)
     route = f"/api/jobs/{job.record.id}"
     os.kill(int(wait_until(lambda: ask(route)["driver_info"], seconds=280)["pid"]), signal.SIGKILL)
     with pytest.raises(jt.JobFailed, match="driver died"):
         job.wait()
-    ask(route, "DELETE")
-    job.delete()
-    assert not job.feed.journal.exists()
+    assert "exit code" in job.state().failures[0].traceback

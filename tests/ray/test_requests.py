@@ -15,6 +15,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.backends import open_backend
 from jaxtrain_nb.backends.base import Launch
 from jaxtrain_nb.backends.ray import dashboard, packages, request
+from jaxtrain_nb.journal import Journal
 from jaxtrain_nb.record import JobRecord
 from jaxtrain_nb.spec import Options, checked
 from jaxtrain_nb.worker import ray_job
@@ -146,6 +147,16 @@ def test_the_token_comes_from_any_of_rays_three_places(options, monkeypatch, tmp
     assert check()[0][0]
 
 
+def test_a_job_that_the_cluster_has_forgotten_fails_and_can_be_deleted(address, empty_home):
+    with Journal.create(JobRecord("old", "old-1", "ray", 1, 0, location={"address": address})):
+        pass
+    job = jt.attach("old")
+    with pytest.raises(jt.JobFailed, match="no longer knows this job"):
+        job.wait()
+    job.delete()
+    assert jt.jobs() == []
+
+
 def test_files_that_do_not_fit_travel_in_pieces(tmp_path, monkeypatch):
     contents = {"files/small.txt": b"small", "files/empty": b"", "files/deep/tool": bytes(range(256)) * 10}
     contents["blobs/0"] = np.random.default_rng(0).bytes(3000)
@@ -172,7 +183,7 @@ def test_files_that_do_not_fit_travel_in_pieces(tmp_path, monkeypatch):
 def test_too_large_a_bundle_is_refused(options, monkeypatch):
     monkeypatch.setattr(packages, "BUNDLE_LIMIT", 10**6)
     with pytest.raises(jt.SubmitError, match=r"2\.0 MB would travel.*at most 1\.0 MB"):
-        jt.submit(nothing, (np.zeros(250_000),), **options)
+        jt.submit(lambda large: None, (np.zeros(250_000),), **options)
 
 
 @pytest.mark.parametrize(

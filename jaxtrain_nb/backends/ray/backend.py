@@ -29,6 +29,9 @@ from .packages import packages
 
 OLDEST_RAY = "2.61"
 _END_PATIENCE = 120.0
+# Ray looks at a job for a second or two after its end. If it finds none, it makes a new, failed one.
+_SETTLING = 4.0
+_ERRAND = "-errand-"
 
 
 def connect(options: Options) -> "RayBackend":
@@ -123,7 +126,11 @@ class RayBackend:
             with suppress(Refused):  # The driver's node is gone, and its files with it.
                 log = shlex.quote(f"job-driver-{name}.log")
                 self._run_errand(journal, "cd {folder}/.. && rm -rf {folder} " + log)
-            self._dashboard.delete(name)
+        submitted = [job["submission_id"] or "" for job in self._dashboard.jobs()]
+        for errand in submitted:
+            if errand.startswith(name + _ERRAND):
+                self._remove(errand)
+        self._remove(name)
 
     def check(self) -> Sequence[tuple[bool, str]]:
         try:
@@ -164,7 +171,7 @@ class RayBackend:
         where = self._dashboard.read(node, job_file(journal, ray_job.WHERE)) if node else None
         if not where or PurePosixPath(where.decode()).name != ray_job.folder_name(journal.record.id):
             return
-        name = f"{journal.record.id}-errand-{secrets.token_hex(3)}"
+        name = f"{journal.record.id}{_ERRAND}{secrets.token_hex(3)}"
         folder = shlex.quote(where.decode())
         own_log = shlex.quote(str(PurePosixPath(where.decode()).with_name(f"job-driver-{name}.log")))
         self._dashboard.submit(
@@ -174,10 +181,7 @@ class RayBackend:
                 "entrypoint_label_selector": {"ray.io/node-id": node},
             }
         )
-        try:
-            errand = self._finished(name, stop=False)
-        finally:
-            self._remove(name)
+        errand = self._finished(name, stop=False)
         if errand and errand["status"] != "SUCCEEDED":
             raise BackendError(
                 f"A command for job {journal.record.name} failed on the cluster: {errand['message']}"
@@ -196,7 +200,9 @@ class RayBackend:
         return job
 
     def _remove(self, name: str) -> None:
-        if self._finished(name, stop=True):
+        if job := self._finished(name, stop=True):
+            age = time.time() - (job["end_time"] or 0) / 1000
+            time.sleep(min(max(_SETTLING - age, 0), _SETTLING))
             self._dashboard.delete(name)
 
 

@@ -1,5 +1,6 @@
 """What is asked of Ray for a job, as pure functions of its options."""
 
+import hashlib
 import json
 import os
 import re
@@ -76,7 +77,9 @@ def local_packages(options: Options) -> dict[str, Path]:
 
 
 def package_place(path: Path) -> str:
-    return f"{ray_job.BUNDLE}/pip/{path.name}"
+    """Named by content, since Ray reuses an environment whose requirements read the same."""
+    with open(path, "rb") as file:
+        return f"{ray_job.BUNDLE}/pip/{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}/{path.name}"
 
 
 def submission(launch: Launch, working_dir: str, py_modules: list[str]) -> dict[str, Any]:
