@@ -107,7 +107,7 @@ def _chart(metrics: Mapping[Any, Any]) -> None:
 
 
 def _upload(file: Path, target: str) -> None:
-    from pyarrow import fs
+    from pyarrow import fs  # type: ignore[import-untyped, import-not-found]
 
     system, path = fs.FileSystem.from_uri(target) if "://" in target else (fs.LocalFileSystem(), target)
     if isinstance(system, fs.LocalFileSystem):
