@@ -83,8 +83,12 @@ class Series:
         """Add another series' buckets that end before a step, leaving that series as it is."""
         self._widen(max(self.shift, other.shift))
         for bucket in other.buckets.values():
-            if bucket.last_step < before:
-                self._insert(bucket.copy())
+            if bucket.last_step >= before:
+                continue
+            if held := self.buckets.get(key := bucket.first_step >> self.shift):
+                held.absorb(bucket)
+            else:
+                self.buckets[key] = bucket.copy()
         if other.last_step < before:
             self.last_step, self.last_value = other.last_step, other.last_value
         self._shrink()

@@ -69,12 +69,11 @@ def photograph_training(notebook: Notebook) -> Locator:
         "aria-valuenow", well_along, timeout=TRAINING_MS
     )
     take(cell, ROOT / "docs" / "images" / "dashboard.png")
-    expect(cell.locator(".badge")).to_have_text("Succeeded", timeout=TRAINING_MS)
     return cell
 
 
 def photograph_the_rest(notebook: Notebook, finished: Locator, folder: Path) -> None:
-    replay(jt.attach("mnist"), "mnist-replayed", 256)
+    replay(jt.attach("mnist").wait(), "mnist-replayed", 256)
     scenes = {"finished": finished}
     for scene, (source, selector) in SCENES.items():
         scenes[scene] = notebook.start(source).locator(selector).first

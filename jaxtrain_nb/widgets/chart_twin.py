@@ -1,6 +1,7 @@
 """Charts as SVG images. An untrusted notebook drops inline SVG, but keeps it inside an `<img>`."""
 
 import base64
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -73,20 +74,22 @@ def _plot(lines: list[dict[str, Any]]) -> str:
 
 
 def _line(line: dict[str, Any], points: list[list[Any]], x: _Scale, y: _Scale) -> str:
-    path, ranges, pen_down = [], [], False
-    for first, last, mean, low, high, _ in points:
-        if mean is not None:
-            at = x((first + last) / 2)
+    paths, bands = [], []
+    for finite, run in itertools.groupby(points, key=lambda point: point[2] is not None):
+        if finite:
+            places = [(x((p[0] + p[1]) / 2), y(p[2]), y(p[3]), y(p[4])) for p in run]
+            path = " ".join(f"{at} {mean}" for at, mean, _, _ in places)
             # "h0" leaves a dot where a point has no neighbour.
-            path.append(f" {at} {y(mean)}" if pen_down else f"M{at} {y(mean)}h0L{at} {y(mean)}")
-            if y(low) - y(high) > 1:
-                ranges.append(f"M{at} {y(low)}V{y(high)}")
-        pen_down = mean is not None
-    width = 5 if len(path) == 1 else 1.6
+            paths.append(f"M{path}h0")
+            if any(low - high > 2 for _, _, low, high in places):
+                top = " ".join(f"{at} {high}" for at, _, _, high in places)
+                bottom = " ".join(f"{at} {low}" for at, _, low, _ in reversed(places))
+                bands.append(f"M{top} {bottom}Z")
+    width = 5 if len(points) == 1 else 1.6
     return (
-        f'<g fill="none" stroke="{line["colour"]}" stroke-linecap="round" stroke-linejoin="round">'
-        f'<path d="{"".join(ranges)}" stroke-width="2" opacity=".3"/>'
-        f'<path d="{"".join(path)}" stroke-width="{width}" {_pen(line)}/></g>'
+        f'<g {_pen(line)} fill="{line["colour"]}" stroke-linecap="round" stroke-linejoin="round">'
+        f'<path d="{"".join(bands)}" fill-opacity=".16" stroke-opacity=".38" stroke-dasharray="none"/>'
+        f'<path d="{"".join(paths)}" fill="none" stroke-width="{width}"/></g>'
     )
 
 

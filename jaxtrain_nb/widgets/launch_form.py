@@ -16,6 +16,10 @@ from .fields import fields_of
 from .front_end import Kind
 
 _RESOURCES = ("nodes", "backend", "gpu", "cpu", "memory")
+_STYLE = """<style>
+.jt-launcher { border-radius: 10px }
+.jt-launcher input, .jt-launcher select, .jt-launcher button { border-radius: 6px !important }
+</style>"""
 
 
 def launcher(fn: Callable[..., Any], **options: Any) -> "Launcher":
@@ -52,15 +56,16 @@ class Launcher(ipywidgets.VBox):
         self._title = f'<b style="font-size:15px">Launch {name}</b>'
         form = ipywidgets.VBox(
             [
-                ipywidgets.HTML(self._title),
+                ipywidgets.HTML(_STYLE + self._title),
                 *_group("Arguments", self.arguments),
                 *_group("Resources", self.resources),
                 self._line,
                 self._error,
                 self.run_button,
             ],
-            layout=Layout(border=markup.RULE, padding="10px 14px", margin="0 0 8px"),
+            layout=Layout(border=markup.RULE, padding="10px 14px", margin="4px 20px 8px 0"),
         )
+        form.add_class("jt-launcher")
         super().__init__([form, self._below])
         for widget in [*self.arguments.values(), *self.resources.values()]:
             widget.observe(self._describe, "value")

@@ -36,4 +36,6 @@ class Link(_Script):
 class Beacon(_Script):
     """A few lines that make a page with no `Link` ask for one."""
 
-    _esm = _sources()["beacon.js"]
+    _esm = _sources()["beacon.js"].replace(
+        'import { sendControl } from "./channel.js";', _sources()["channel.js"]
+    )

@@ -19,7 +19,8 @@ function runs(points, drawable) {
 }
 
 function lineShapes({ colour, dash, points }, x, y, drawable) {
-  const path = (run, pick) => run.map((point) => `${x(point.step)} ${drawable(pick(point)) ? y(pick(point)) : BOTTOM}`).join("L");
+  const path = (run, pick) =>
+    run.map((point) => `${x(point.step)} ${drawable(pick(point)) ? y(pick(point)) : BOTTOM}`).join("L");
   const pieces = runs(points, drawable);
   // The band holds every value that was reported, so that thinning and smoothing hide no spike.
   const band = pieces.map((run) => `M${path(run, (p) => p.high)}L${path([...run].reverse(), (p) => p.low)}Z`);
@@ -43,13 +44,21 @@ function badShapes(points, x, right) {
   const flipped = first > right - 36;
   return [
     svg("path", { class: "bad", d: places.map((at) => `M${at} ${TOP}V${BOTTOM}`).join("") }),
-    svg("text", { class: "bad-label", x: first + (flipped ? -5 : 5), y: TOP + 10, "text-anchor": flipped ? "end" : "start" }, "NaN"),
+    svg(
+      "text",
+      { class: "bad-label", x: first + (flipped ? -5 : 5), y: TOP + 10, "text-anchor": flipped ? "end" : "start" },
+      "NaN",
+    ),
   ];
 }
 
 function reading({ line, point }, smoothed, labelled) {
-  const range = point.low !== point.high && `${numberText(point.low)} to ${numberText(point.high)}`;
-  const notes = [smoothed && point.mean !== null && `raw ${numberText(point.mean)}`, range, point.bad && `${point.bad} NaN or infinite`];
+  const range = !labelled && point.low !== point.high && `${numberText(point.low)} to ${numberText(point.high)}`;
+  const notes = [
+    smoothed && point.mean !== null && `raw ${numberText(point.mean)}`,
+    range,
+    point.bad && `${point.bad} NaN or infinite`,
+  ];
   return h(
     "div",
     {},
@@ -81,8 +90,14 @@ export function chartView() {
     x = scale(steps, left, right, { count: Math.max((right - left) / 70, 2), whole: true });
     fill(
       shapes,
-      svg("path", { class: "grid", d: y.ticks.map((tick) => `M${left} ${Math.round(y(tick)) + 0.5}H${right}`).join("") }),
-      svg("path", { class: "axis", d: `M${left} ${BOTTOM + 0.5}H${right}${x.ticks.map((tick) => `M${x(tick)} ${BOTTOM}v4`).join("")}` }),
+      svg("path", {
+        class: "grid",
+        d: y.ticks.map((tick) => `M${left} ${Math.round(y(tick)) + 0.5}H${right}`).join(""),
+      }),
+      svg("path", {
+        class: "axis",
+        d: `M${left} ${BOTTOM + 0.5}H${right}${x.ticks.map((tick) => `M${x(tick)} ${BOTTOM}v4`).join("")}`,
+      }),
       y.ticks.map((tick, index) => svg("text", { class: "y", x: left - 6, y: y(tick) + 3.5 }, labels[index])),
       x.ticks.map((tick) => svg("text", { class: "x", x: x(tick), y: BOTTOM + 16 }, stepText(tick))),
       badShapes(points, x, right),
@@ -93,7 +108,8 @@ export function chartView() {
     point(pointer);
   }
 
-  const nearest = (points, pixel) => points.reduce((a, b) => (Math.abs(x(b.step) - pixel) < Math.abs(x(a.step) - pixel) ? b : a));
+  const nearest = (points, pixel) =>
+    points.reduce((a, b) => (Math.abs(x(b.step) - pixel) < Math.abs(x(a.step) - pixel) ? b : a));
 
   /** Show the values nearest to a pixel; null hides them. */
   function point(pixel) {
@@ -102,15 +118,22 @@ export function chartView() {
     tip.hidden = pixel === null || !drawn.length;
     if (tip.hidden) return fill(cursor);
     const all = drawn.map((line) => ({ line, point: nearest(line.points, pixel) }));
-    const chosen = nearest(all.map((each) => each.point), pixel);
+    const chosen = nearest(
+      all.map((each) => each.point),
+      pixel,
+    );
     const at = x(chosen.step);
-    const found = all.filter(({ line }) => line.points[0].first <= chosen.last && line.points.at(-1).last >= chosen.first);
+    const found = all.filter(
+      ({ line }) => line.points[0].first <= chosen.last && line.points.at(-1).last >= chosen.first,
+    );
     found.sort((a, b) => (b.point.value ?? Infinity) - (a.point.value ?? Infinity));
     const dots = found.filter((each) => drawable(each.point.value));
     fill(
       cursor,
       svg("path", { class: "axis", d: `M${at} ${TOP}V${BOTTOM}` }),
-      dots.map(({ line, point }) => svg("circle", { class: "dot", cx: x(point.step), cy: y(point.value), r: 4, fill: line.colour })),
+      dots.map(({ line, point }) =>
+        svg("circle", { class: "dot", cx: x(point.step), cy: y(point.value), r: 4, fill: line.colour }),
+      ),
     );
     const steps = chosen.first === chosen.last ? `step ${chosen.first}` : `steps ${chosen.first} to ${chosen.last}`;
     fill(

@@ -29,7 +29,11 @@ export const toneOf = (status) => TONES[status] ?? "waiting";
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
 export const icon = (shape) =>
-  svg("svg", { class: `icon ${shape}-icon`, viewBox: "0 0 12 12", "aria-hidden": "true" }, svg("path", { d: SHAPES[shape] }));
+  svg(
+    "svg",
+    { class: `icon ${shape}-icon`, viewBox: "0 0 12 12", "aria-hidden": "true" },
+    svg("path", { d: SHAPES[shape] }),
+  );
 
 export const badge = (status) => h("span", { class: `badge ${toneOf(status)}` }, icon(toneOf(status)), capital(status));
 
@@ -76,6 +80,31 @@ export const swatch = ({ colour, dash }) =>
   );
 
 export function table(heads, rows) {
-  const head = heads && h("thead", {}, h("tr", {}, heads.map((text) => h("th", { scope: "col" }, text))));
-  return h("table", {}, head, h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))))));
+  const head =
+    heads &&
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        heads.map((text) => h("th", { scope: "col" }, text)),
+      ),
+    );
+  return h(
+    "table",
+    {},
+    head,
+    h(
+      "tbody",
+      {},
+      rows.map((cells) =>
+        h(
+          "tr",
+          {},
+          cells.map((cell) => h("td", {}, cell)),
+        ),
+      ),
+    ),
+  );
 }

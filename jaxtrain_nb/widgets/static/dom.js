@@ -42,7 +42,14 @@ export function roving(group, onMove = () => {}) {
     const items = [...group.children].filter((item) => !item.hidden);
     const at = items.indexOf(event.target);
     const across = items.filter((item) => item.offsetTop === items[0].offsetTop).length;
-    const moves = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across, Home: -at, End: items.length - 1 - at };
+    const moves = {
+      ArrowLeft: -1,
+      ArrowRight: 1,
+      ArrowUp: -across,
+      ArrowDown: across,
+      Home: -at,
+      End: items.length - 1 - at,
+    };
     if (at < 0 || !(event.key in moves)) return;
     event.preventDefault();
     const target = items[at + moves[event.key]];

@@ -10,7 +10,11 @@ import { ranksView } from "./ranks.js";
 function headerView(panel, showStacks) {
   const [status, name, facts] = [h("span", { role: "status" }), h("h3"), h("span", { class: "faint facts" })];
   const stacks = h("button", { onclick: showStacks, title: "Show where every rank is now" }, "Stacks");
-  const detach = h("button", { onclick: () => panel.ask("detach"), title: "End the cell, and let the job carry on" }, "Detach");
+  const detach = h(
+    "button",
+    { onclick: () => panel.ask("detach"), title: "End the cell, and let the job carry on" },
+    "Detach",
+  );
   const stop = confirming("Stop", () => panel.ask("stop"));
   const [filled, pace, percent] = [h("div"), h("span"), h("span")];
   const progress = h("div", { class: "progress", role: "progressbar", "aria-label": "Steps done" }, filled);
@@ -27,7 +31,11 @@ function headerView(panel, showStacks) {
       setText(name, head.name);
       setText(facts, [...head.facts, head.elapsed].join(" · "));
       const live = panel.reachable && !head.finished && !stopping;
-      [stop.hidden, detach.hidden, stacks.hidden] = [!live, !live || !head.blocking, !live || head.status !== "running"];
+      [stop.hidden, detach.hidden, stacks.hidden] = [
+        !live,
+        !live || !head.blocking,
+        !live || head.status !== "running",
+      ];
       progress.hidden = head.fraction === null;
       progress.setAttribute("aria-valuenow", Math.floor(head.fraction * 100));
       filled.style.width = `${head.fraction * 100}%`;
@@ -56,7 +64,10 @@ function overview(nodes, showLog) {
       if (changed.has("log") || changed.has("bars") || changed.has("charts")) {
         const most = parts.charts.length ? 5 : 20;
         const lines = [...(parts.log?.lines ?? []).slice(-most), ...parts.bars.map(([rank, text]) => ({ rank, text }))];
-        fill(tail, lines.slice(-most).map((line) => lineElement(line, nodes > 1))).hidden = !lines.length;
+        fill(
+          tail,
+          lines.slice(-most).map((line) => lineElement(line, nodes > 1)),
+        ).hidden = !lines.length;
       }
     },
   };
@@ -100,7 +111,10 @@ export function jobView(panel) {
     tabs[name] = h("button", { role: "tab", "data-page": name, onclick: () => select(name) }, name);
   }
   const header = headerView(panel, showStacks);
-  const [notices, body] = [h("div", { class: "notices", "aria-live": "polite" }), h("div", { class: "body", role: "tabpanel" })];
+  const [notices, body] = [
+    h("div", { class: "notices", "aria-live": "polite" }),
+    h("div", { class: "body", role: "tabpanel" }),
+  ];
   const tablist = roving(h("div", { role: "tablist" }, Object.values(tabs)), (tab) => select(tab.dataset.page));
   let [current, failed, noticed] = [null, false, ""];
 
@@ -123,11 +137,21 @@ export function jobView(panel) {
     if (look === noticed) return;
     noticed = look;
     const button = () => h("button", { onclick: panel.reachable ? showStacks : () => select("Stacks") }, "Show stacks");
-    fill(notices, all.map((each) => notice(each, each.kind === "stall" && button())));
+    fill(
+      notices,
+      all.map((each) => notice(each, each.kind === "stall" && button())),
+    );
   }
 
   return {
-    element: h("div", { class: "card job" }, header.element, notices, tablist, body),
+    element: h(
+      "div",
+      { class: "card job", style: `--digits: ${String(nodes - 1).length}ch` },
+      header.element,
+      notices,
+      tablist,
+      body,
+    ),
     update(parts, changed) {
       header.update(parts.head);
       drawNotices(parts);

@@ -1,5 +1,7 @@
 // The page's end of the connection: what each panel holds, and requests to the kernel.
 
+import { sendControl } from "./channel.js";
+
 const MOST_LINES = 5000;
 
 /** One panel's latest parts. Listeners hear the names of those that changed. */
@@ -53,7 +55,7 @@ export class Link {
     this.model = model;
     this.settings = model.get("settings");
     this.panels = new Map();
-    // The control channel is heard even while a cell runs. Only JupyterLab lets a widget reach it.
+    // Only JupyterLab lets a widget reach the control channel.
     this.kernel = model.widget_manager?.kernel;
     this.control = Boolean(this.settings.control && this.kernel?.sendControlMessage);
   }
@@ -71,15 +73,7 @@ export class Link {
   }
 
   ask(content) {
-    if (!this.control) return this.model.send(content);
-    const header = {
-      msg_id: `${this.settings.token}-${Math.random()}`,
-      msg_type: this.settings.control,
-      session: this.kernel.clientId,
-      username: this.kernel.username,
-      date: new Date().toISOString(),
-      version: "5.3",
-    };
-    this.kernel.sendControlMessage({ channel: "control", header, parent_header: {}, metadata: {}, content, buffers: [] });
+    if (this.control) sendControl(this.kernel, this.settings, content);
+    else this.model.send(content);
   }
 }

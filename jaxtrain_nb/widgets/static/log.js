@@ -8,7 +8,12 @@ const PAGE = 300;
 
 export function lineElement({ rank, stderr, text }, labelled, needle = "") {
   const label = labelled && h("span", { class: "who", title: `rank ${rank}` }, String(rank));
-  return h("div", { class: stderr ? "row stderr" : "row" }, label, h("span", { class: "text" }, coloured(text, needle)));
+  return h(
+    "div",
+    { class: stderr ? "row stderr" : "row" },
+    label,
+    h("span", { class: "text" }, coloured(text, needle)),
+  );
 }
 
 export function logView(nodes) {
@@ -20,8 +25,18 @@ export function logView(nodes) {
     scroller.scrollTop = scroller.scrollHeight;
   };
   const options = Array.from({ length: nodes }, (_, rank) => h("option", { value: rank }, `Rank ${rank}`));
-  const rank = h("select", { "aria-label": "Rank", hidden: nodes === 1, onchange: refilter }, h("option", { value: "" }, "All ranks"), options);
-  const search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search the log", oninput: refilter });
+  const rank = h(
+    "select",
+    { "aria-label": "Rank", hidden: nodes === 1, onchange: refilter },
+    h("option", { value: "" }, "All ranks"),
+    options,
+  );
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search",
+    "aria-label": "Search the log",
+    oninput: refilter,
+  });
   const follow = toggle("Follow", (down) => down && draw(), true);
   const count = h("span", { class: "faint count" });
   const earlier = h("button", { class: "earlier", onclick: showEarlier }, "Show earlier lines");
@@ -65,10 +80,12 @@ export function logView(nodes) {
     const open = bars.filter(([number, text]) => chosen(number) && matches(text));
     drawing.replaceChildren(...open.map(([number, text]) => lineElement({ rank: number, text }, nodes > 1, needle)));
     earlier.hidden = found.length <= most;
-    scroller.dataset.empty = shown.length + open.length ? "" : needle ? "No line matches." : "Nothing has been printed.";
+    scroller.dataset.empty =
+      shown.length + open.length ? "" : needle ? "No line matches." : "Nothing has been printed.";
     shownTotal = total();
     const lines = plural(shownTotal, "line");
-    const scope = held.length < shownTotal ? `${held.length.toLocaleString("en")} of ${lines}; job.logs() has all` : lines;
+    const scope =
+      held.length < shownTotal ? `${held.length.toLocaleString("en")} of ${lines}; job.logs() has all` : lines;
     setText(count, needle ? `${found.length.toLocaleString("en")} found in ${scope}` : scope);
     if (follow.pressed) scroller.scrollTop = scroller.scrollHeight;
   }

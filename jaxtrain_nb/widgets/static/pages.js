@@ -13,13 +13,20 @@ export function failurePage([first, ...others], retried) {
     headline,
   ];
   const brief = (failure) =>
-    failure.traceback ? h("details", {}, h("summary", {}, title(failure)), code(failure.traceback)) : h("p", {}, title(failure));
+    failure.traceback
+      ? h("details", {}, h("summary", {}, title(failure)), code(failure.traceback))
+      : h("p", {}, title(failure));
   return [h("div", { class: "cause failed" }, title(first)), code(first.traceback), others.map(brief)];
 }
 
 export function stacksPage(stacks, asking) {
   const one = ({ title, text, when }, index) =>
-    h("details", { open: index < 3 }, h("summary", {}, h("b", {}, title), h("span", { class: "faint" }, ` · ${when}`)), code(text));
+    h(
+      "details",
+      { open: index < 3 },
+      h("summary", {}, h("b", {}, title), h("span", { class: "faint" }, ` · ${when}`)),
+      code(text),
+    );
   return [asking && h("p", { class: "faint" }, "Asking every rank where it is…"), stacks.map(one)];
 }
 

@@ -7,7 +7,8 @@ const MOST_FULL_TILES = 12;
 
 const stepOf = (rank) => (rank.step === null ? "" : `step ${rank.step.toLocaleString("en")}`);
 const joined = (...texts) => texts.filter(Boolean).join(" · ");
-const summary = (rank, number) => joined(`Rank ${number}`, rank.phase, stepOf(rank), rank.host, rank.devices, ...rank.usage);
+const summary = (rank, number) =>
+  joined(`Rank ${number}`, rank.phase, stepOf(rank), rank.host, rank.devices, ...rank.usage);
 
 function fullTile(rank, number) {
   const phase = h("span", { class: "phase" }, icon(toneOf(rank.phase)), capital(rank.phase));
@@ -37,7 +38,9 @@ export function ranksView(nodes, onChoose) {
       onpointerenter: () => describe(number),
     }),
   );
-  const grid = roving(h("div", { class: small ? "ranks small" : "ranks", role: "group", "aria-label": "Ranks" }, tiles));
+  const grid = roving(
+    h("div", { class: small ? "ranks small" : "ranks", role: "group", "aria-label": "Ranks" }, tiles),
+  );
   const drawn = [];
   return {
     element: h("section", {}, small && h("div", { class: "bar" }, h("h4", {}, "Ranks"), counts), grid, detail),
@@ -53,7 +56,12 @@ export function ranksView(nodes, onChoose) {
         tiles[number].title = `Rank ${number}: ${rank.phase}. Show its log.`;
         fill(tiles[number], small ? [icon(toneOf(rank.phase)), String(number)] : fullTile(rank, number));
       });
-      fill(counts, [...phases].map(([phase, count]) => h("span", { class: `phase ${toneOf(phase)}` }, icon(toneOf(phase)), `${count} ${phase}`)));
+      fill(
+        counts,
+        [...phases].map(([phase, count]) =>
+          h("span", { class: `phase ${toneOf(phase)}` }, icon(toneOf(phase)), `${count} ${phase}`),
+        ),
+      );
       describe(pointed);
     },
   };

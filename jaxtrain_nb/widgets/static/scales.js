@@ -16,7 +16,8 @@ export function stepText(step) {
 export function pointsOf(line, smoothing) {
   let [sum, weight] = [0, 0];
   return line.points.map((point) => {
-    const [first, last, mean, low, high, bad] = point.length > 2 ? point : [point[0], point[0], point[1], point[1], point[1], 0];
+    const [first, last, mean, low, high, bad] =
+      point.length > 2 ? point : [point[0], point[0], point[1], point[1], point[1], 0];
     if (mean !== null) [sum, weight] = [sum * smoothing + mean, weight * smoothing + 1];
     return { first, last, step: (first + last) / 2, mean, value: mean === null ? null : sum / weight, low, high, bad };
   });

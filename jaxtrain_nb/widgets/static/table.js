@@ -15,12 +15,12 @@ function rowView(panel, name) {
   const [status, doing] = [h("td"), h("span", { class: "faint" })];
   const cells = panel.parts.heads.slice(2).map((head) => h("td", { "data-column": head }));
   const actions = h("td", { class: "row-actions" }, doing, Object.values(buttons));
-  const element = h("tr", {}, h("th", { scope: "row" }, name), status, cells, actions);
+  const element = h("tr", {}, h("th", { scope: "row", title: name }, name), status, cells, actions);
   return {
     element,
     update(row) {
       if (status.dataset.status !== row.status) fill(status, badge(row.status)).dataset.status = row.status;
-      row.cells.forEach((text, index) => setText(cells[index], text));
+      row.cells.forEach((text, index) => setText(cells[index], (cells[index].title = text)));
       setText(doing, row.doing ?? "");
       setText(buttons.open, isOpen() ? "Close" : "Open");
       element.classList.toggle("open", isOpen());
@@ -33,12 +33,26 @@ function rowView(panel, name) {
 
 export function tableView(panel, liveView) {
   let [views, most, opened] = [new Map(), PAGE, null];
-  const search = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter the jobs", oninput: () => draw() });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Filter",
+    "aria-label": "Filter the jobs",
+    oninput: () => draw(),
+  });
   const more = h("button", { class: "more", onclick: () => ((most += 4 * PAGE), draw()) });
-  const [count, notices, body, below] = [h("span", { class: "faint facts" }), h("div", { class: "notices" }), h("tbody"), h("div")];
+  const [count, notices, body, below] = [
+    h("span", { class: "faint facts" }),
+    h("div", { class: "notices" }),
+    h("tbody"),
+    h("div"),
+  ];
   const heads = [...panel.parts.heads, ""].map((text) => h("th", { scope: "col", "data-column": text }, text));
   const rows = h("div", { class: "wide" }, h("table", {}, h("thead", {}, h("tr", {}, heads)), body), more);
-  const header = h("header", {}, h("div", { class: "title" }, h("h3", {}, "Jobs"), count, h("span", { class: "actions" }, search)));
+  const header = h(
+    "header",
+    {},
+    h("div", { class: "title" }, h("h3", {}, "Jobs"), count, h("span", { class: "actions" }, search)),
+  );
 
   function draw() {
     const needle = search.value.toLowerCase();
@@ -47,10 +61,16 @@ export function tableView(panel, liveView) {
     const next = new Map();
     for (const row of found.slice(0, most)) {
       const key = `${row.actions.includes("open")} ${row.name}`;
-      next.set(key, views.get(key) ?? rowView(panel, row.name)).get(key).update(row);
+      next
+        .set(key, views.get(key) ?? rowView(panel, row.name))
+        .get(key)
+        .update(row);
     }
     views = next;
-    arrange(body, [...views.values()].map((view) => view.element));
+    arrange(
+      body,
+      [...views.values()].map((view) => view.element),
+    );
     const running = all.filter((row) => row.status === "running").length;
     setText(count, all.length ? `${all.length} in all · ${running} running` : "There are no jobs.");
     setText(more, `Show ${plural(Math.min(found.length - most, 4 * PAGE), "more job")}`);
@@ -77,7 +97,10 @@ export function tableView(panel, liveView) {
     element: h("div", { class: "stack" }, h("div", { class: "card jobs" }, header, notices, rows), below),
     update(parts) {
       const cut = { kind: "note", text: "This table is no longer live. Run its cell again." };
-      fill(notices, (panel.closed ? [cut] : parts.notices).map((each) => notice(each)));
+      fill(
+        notices,
+        (panel.closed ? [cut] : parts.notices).map((each) => notice(each)),
+      );
       draw();
       drawOpened();
     },
