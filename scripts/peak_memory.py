@@ -61,6 +61,12 @@ class Meter(threading.Thread):
             self.peak = max(self.peak, private + sum(files.values()))
 
 
+def is_listening(server: subprocess.Popen[bytes]) -> bool:
+    with suppress(psutil.Error):
+        return any(each.status == "LISTEN" for each in psutil.Process(server.pid).net_connections())
+    return False
+
+
 def open_notebook(server: dict[str, Any], name: str) -> str:
     """Start the notebook's kernel as the page would, and return its id."""
     body = {"path": f"{name}.ipynb", "type": "notebook", "kernel": {"name": "python3"}}
@@ -104,7 +110,7 @@ def measure(name: str, folder: Path) -> int:
     meter = Meter()
     meter.start()
     try:
-        while "is running at" not in log.read_text():
+        while not ("is running at" in log.read_text() and is_listening(server)):
             if server.poll() is not None:
                 sys.exit(f"JupyterLab did not start:\n{log.read_text()}")
             time.sleep(0.2)
