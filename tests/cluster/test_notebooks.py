@@ -24,7 +24,6 @@ def runs(site, trainer, volume, tmp_path_factory):
 
     with ThreadPoolExecutor(2) as pool:
         small = {"read": ["accuracy", WORKERS, KERNEL], "epochs": 2, "sweep": []}
-        settings = {f"JAXTRAIN_{name.upper()}": value for name, value in site.options("kubernetes").items()}
         yield {
             "kubernetes": notebook("mnist", "kubernetes", **small),
             "gpt2": notebook(
@@ -36,9 +35,6 @@ def runs(site, trainer, volume, tmp_path_factory):
             ),
             "kubeflow": notebook("mnist", "kubeflow", **small),
             "cluster": notebook("cluster", "kubeflow", read=["error", "starts", "reason"], volume=volume[1]),
-            "manual": pool.submit(
-                run_page, ROOT / "docs" / "kubernetes.md", tmp_path_factory.mktemp("manual"), **settings
-            ),
         }
 
 
@@ -65,5 +61,7 @@ def test_the_cluster_notebook(runs):
     assert "jax-distributed" in shown
 
 
-def test_the_manual(runs):
-    assert "cloud.google.com/gke-tpu-topology: 4x4" in runs["manual"].result()
+def test_the_manual(site, tmp_path):
+    settings = {f"JAXTRAIN_{name.upper()}": value for name, value in site.options("kubernetes").items()}
+    printed = run_page(ROOT / "docs" / "kubernetes.md", tmp_path, **settings)
+    assert "cloud.google.com/gke-tpu-topology: 4x4" in printed

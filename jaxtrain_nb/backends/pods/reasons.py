@@ -100,7 +100,8 @@ def _why_pending(pod: Pod, warnings: Sequence[Json]) -> Wait:
         if claim := re.search(r'persistentvolumeclaim "(.*?)" not found', message):
             return Wait(f"there is no PersistentVolumeClaim {claim[1]}. Create it, or check --volume.")
         words = next((words for sign, words in _SHORTAGES.items() if sign in message), "no node can take it")
-        return Wait(f"{words}. ({_brief(message.partition(' preemption:')[0])})", queued=True)
+        said = _brief(re.split(" preemption:| no new claims", message)[0])
+        return Wait(f"{words}. ({said})", queued=True)
     waiting = pod.state("waiting") or {}
     reason, message = waiting.get("reason", ""), _brief(waiting.get("message", ""))
     image = pod.container.get("image")
