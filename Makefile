@@ -32,11 +32,11 @@ test-browser test-cluster test-ray test-install: test-%: .venv/.dev
 	tests/$*/run.sh $(ARGS)
 
 bench: .venv/.dev
-	$(INSTALL) --editable ".[bench]" --group ray-cluster
+	$(INSTALL) --editable ".[bench,ray]"
 	$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group ray-cluster --universal --python-version 3.11 \
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
 		--fork-strategy fewest --no-header --no-annotate --output-file constraints.txt $(ARGS)
 
 setup: .venv/.dev

@@ -52,10 +52,10 @@ def timed(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def cell_seconds(kernel: Kernel, source: str, fails: bool = False) -> float:
+def cell_seconds(kernel: Kernel, source: str, pause: float = 0.5) -> float:
     """From sending the cell until the kernel is idle, after a pause such as an edit takes."""
-    time.sleep(0.5)
-    return timed(lambda: kernel.run(source, fails))
+    time.sleep(pause)
+    return timed(lambda: kernel.run(source))
 
 
 def seconds_after_mark(kernel: Kernel, source: str) -> float:

@@ -6,7 +6,7 @@ from ..errors import SubmitError
 from ..spec import Options
 from .base import Backend
 
-_EXTRAS = {"kubernetes": "kubernetes", "kubeflow": "kubernetes", "ray": "ray"}
+_EXTRAS = {"kubernetes": "kubernetes", "kubeflow": "kubernetes"}
 
 
 def open_backend(options: Options) -> Backend:
