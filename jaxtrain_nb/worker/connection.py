@@ -29,6 +29,8 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
     options = {**settings.jax_config, "jax_enable_preemption_service": False}
     if settings.devices:
         options["jax_num_cpu_devices"] = settings.devices
+        # XLA has one thread for each core, and devices that wait in collectives can hold them all.
+        os.environ.setdefault("PJRT_NPROC", str(max(os.cpu_count() or 1, 4 * settings.devices)))
     for name, value in options.items():
         if name in jax.config.values:
             jax.config.update(name, value)
