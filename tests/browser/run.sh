@@ -21,4 +21,5 @@ if [ ! -d "$JAXTRAIN_TEST_IPYKERNEL6/ipykernel" ]; then
     "${pip[@]}" -q --no-deps --target "$JAXTRAIN_TEST_IPYKERNEL6" "ipykernel>=6.29,<7" nest-asyncio
 fi
 
-exec "$python" -m pytest tests/browser "$@"
+# The first test also waits for the server, the browser and the kernel to start.
+exec "$python" -m pytest --timeout 900 tests/browser "$@"
