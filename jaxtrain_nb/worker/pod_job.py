@@ -85,13 +85,7 @@ class PodJob:
     def _gather(self) -> None:
         order, store, began = self._order, self._store, time.monotonic()
         if order.arrives_by == "storage":
-            for digest in store.missing(order.digests):
-                try:
-                    store.add(digest, Shelf(order.storage or "", order.job).get(digest))
-                except OSError as error:
-                    raise SetupError(
-                        f"{error}. The notebook and the pods must see the same --storage"
-                    ) from None
+            self._take_from_storage()
         others = [rank for rank in range(self._plan.nodes) if rank != self._rank]
         for turn in itertools.count():
             if not (missing := store.missing(order.digests)):
@@ -104,6 +98,22 @@ class PodJob:
                 if peer is not None and all(self._fetch(peer, digest) for digest in missing):
                     return
             time.sleep(0.05)
+
+    def _take_from_storage(self) -> None:
+        """In a process of its own: one that has used TensorStore cannot fork."""
+        order, store, problem = self._order, self._store, self.folder / "problem"
+        if (child := os.fork()) == 0:
+            try:
+                for digest in store.missing(order.digests):
+                    store.add(digest, Shelf(order.storage or "", order.job).get(digest))
+            except OSError as error:
+                problem.write_text(str(error))
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        if store.missing(order.digests):
+            said = problem.read_text() if problem.exists() else "the copy was cut short"
+            raise SetupError(f"{said}. The notebook and the pods must see the same --storage")
 
     def _fetch(self, peer: int, digest: str) -> bool:
         address = (self._plan.host(peer), PEER_PORT)
