@@ -29,9 +29,14 @@ def runs(address, tmp_path_factory):
             name: pool.submit(run_notebook, name, tmp_path_factory.mktemp(name), **parameters)
             for name, parameters in notebooks.items()
         }
-        folder = tmp_path_factory.mktemp("manual")
-        started["manual"] = pool.submit(run_page, ROOT / "docs/ray.md", folder, JAXTRAIN_ADDRESS=address)
         yield started
+
+
+def test_the_manuals_examples_run(runs, address, tmp_path):
+    # Not in the pool: a kernel client would leave that thread's event loop open.
+    printed = run_page(ROOT / "docs/ray.md", tmp_path, JAXTRAIN_ADDRESS=address)
+    assert "2 ranks summed 328350" in printed
+    assert "ScalingConfig(num_workers=4" in printed
 
 
 def test_ray_data_trains_two_workers_to_equal_weights(runs):
@@ -52,9 +57,3 @@ def test_mnist_learns(runs):
 def test_gpt2_learns(runs):
     first, *_, last = runs["gpt2"].result()["validation_losses.tolist()"]
     assert last < 3.0 < first
-
-
-def test_the_manuals_examples_run(runs):
-    printed = runs["manual"].result()
-    assert "2 ranks summed 328350" in printed
-    assert "ScalingConfig(num_workers=4" in printed
