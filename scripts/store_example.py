@@ -26,6 +26,8 @@ def main(home: Path) -> None:
     journal = job.feed.journal
     journal.amend(storage="checkpoints", line="--nodes 2 --name stored --storage checkpoints")
     (journal.folder / "launch.json").unlink()
+    for marker in home.glob("checkpoints/*/commit_success.txt"):
+        marker.write_text(marker.read_text().replace(f"{home}/", ""))
     for cache in ("cache", "runtimes"):
         shutil.rmtree(home / cache)
 
