@@ -82,6 +82,7 @@ def as_text(found: list[Row]) -> str:
     lines = [("NAME", "STATUS", "BACKEND", "NODES", "AGE", "TOOK", "PROGRESS")]
     for each in found:
         progress = [] if each["step"] is None else [f"step {each['step']}"]
+        progress += filter(None, [each.get("note")])
         progress += [f"{name} {number_text(value)}" for name, value in list(each["metrics"].items())[:3]]
         lines.append(
             (

@@ -98,8 +98,7 @@ class PodBackend(ABC):
         ):
             raise SubmitError(
                 f"--storage {options.storage} is a relative path, which each pod would find in its own "
-                "scratch "
-                "folder. Give a bucket's URL, or a path under a --volume."
+                "scratch folder. Give a bucket's URL, or a path under a --volume."
             )
         if not self.has_own_image(options):
             image, pip = default_image(launch.settings)
