@@ -1,6 +1,7 @@
 """Where options come from when the cell does not give them."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -85,7 +86,7 @@ def profiles() -> dict[str, dict[str, Any]]:
     if path is None:
         return {}
     document = _read(path)
-    if document.pop("format", FORMAT) != FORMAT:
+    if str(document.pop("format", FORMAT)) != str(FORMAT):
         raise SubmitError(f"{path} is not in format {FORMAT}. Upgrade jaxtrain-nb, or correct its `format`.")
     tables = document.pop("profiles", {})
     if (
@@ -104,11 +105,16 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return tomllib.loads(raw.decode(encoding))
+        return tomllib.loads(re.sub(r"\r\n?", "\n", raw.decode(encoding)))
     except UnicodeDecodeError as error:
         raise SubmitError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise SubmitError(f"{path} cannot be read as TOML: {error}.") from None
+    except OSError as error:
+        raise SubmitError(f"{path} cannot be read: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SubmitError(
+            f"{path} cannot be read as TOML: {error}. Text needs straight quotes, and pasted lines may "
+            "hold no-break spaces."
+        ) from None
 
 
 def _from_environment() -> dict[str, Any]:

@@ -33,7 +33,8 @@ def copy_gallery(folder: Path) -> list[Path]:
                 path.write_bytes(content)
     except OSError as error:
         raise GalleryError(
-            f"The gallery cannot be copied to {folder}: {error.strerror}. Choose a folder that you can write to."
+            f"The gallery cannot be copied to {folder}: {error.strerror}. "
+            "Choose a folder that you can write to."
         ) from None
     return list(contents)
 

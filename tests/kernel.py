@@ -54,6 +54,9 @@ class Kernel:
         if self._busy:  # An earlier test failed half way; later ones should not wait behind its cell.
             self.manager.interrupt_kernel()
         self._cell, self._busy = Cell(), True
+        return self.send(source)
+
+    def send(self, source):
         return self.client.execute(source, stop_on_error=False)
 
     def finish(self, request, until_text=None):

@@ -86,9 +86,9 @@ env = { A = 1, B = true }
     assert (options.env, options.gpu, options.devices) == ({"A": "4", "B": "true"}, 0, 2)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_the_file_is_read_as_editors_save_it(settings, encoding):
-    settings.write_bytes('[profiles.default]\r\nname = "é"\r\n'.encode(encoding))
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")])
+def test_the_file_is_read_as_editors_save_it(settings, encoding, newline):
+    settings.write_text('format = "1"\n[profiles.default]\nname = "é"\n', encoding, newline=newline)
     assert config.resolve({}).name == "é"
 
 
