@@ -17,7 +17,7 @@ lab: .venv/.gallery
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks/index.ipynb
 
 test: .venv/.dev
-	JAXTRAIN_TEST_OTHER_PYTHON="$$(scripts/other-python.sh || true)" $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	JAXTRAIN_TEST_OTHER_PYTHON="$$(scripts/other-python.sh || true)" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.kernel import Kernel
+from tests.kernel import Kernel, LabKernel
 
 ROUNDS = 7
 
@@ -38,20 +38,10 @@ class Row:
         return [self.name, f"{median:.3g} {self.unit}", spread, ratio, target, verdict]
 
 
-class _LabKernel(Kernel):
-    """Sends cells as JupyterLab does, so that the kernel does all its work for the live dashboard."""
-
-    def send(self, source: str) -> str:
-        content = {"code": source, "silent": False, "store_history": True, "allow_stdin": True}
-        request = self.client.session.msg("execute_request", content, metadata={"deletedCells": []})
-        self.client.shell_channel.send(request)
-        return str(request["header"]["msg_id"])
-
-
 @contextmanager
 def new_kernel(load: bool = True) -> Iterator[Kernel]:
-    """A kernel in an empty folder, with the default view."""
-    with tempfile.TemporaryDirectory() as folder, _LabKernel(Path(folder)) as kernel:
+    """A kernel in an empty folder, which does all its work for a live dashboard."""
+    with tempfile.TemporaryDirectory() as folder, LabKernel(Path(folder)) as kernel:
         kernel.run("%load_ext jaxtrain_nb\nimport jaxtrain_nb as jt" if load else "pass")
         yield kernel
 

@@ -57,7 +57,8 @@ class JaxtrainMagics(Magics):
     @property
     def _namespace(self) -> dict[str, Any]:
         assert self.shell
-        return self.shell.user_ns
+        variables: dict[str, Any] = self.shell.user_ns
+        return variables
 
     def _expanded(self, line: str) -> str:
         """IPython's own expansion, which would silently leave the whole line as it is on any error."""

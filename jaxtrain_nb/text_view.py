@@ -73,7 +73,7 @@ class TextView:
         return fresh if self._affordable("rest", fresh) else []
 
     def _write_logs(self) -> None:
-        lines = []
+        lines: list[str] = []
         for rank, text in self._assembler.feed(self._reader.read()):
             if is_chatter(text):
                 continue

@@ -50,11 +50,11 @@ class Kernel:
         """The value of an expression whose repr is a Python literal."""
         return ast.literal_eval(self.run(f"print(ascii({expression}))").text)
 
-    def start(self, source):
+    def start(self, source, **details):
         if self._busy:  # An earlier test failed half way; later ones should not wait behind its cell.
             self.manager.interrupt_kernel()
         self._cell, self._busy = Cell(), True
-        return self.send(source)
+        return self.send(source, **details)
 
     def send(self, source):
         return self.client.execute(source, stop_on_error=False)
@@ -84,3 +84,14 @@ class Kernel:
                 )
                 break
         return cell
+
+
+class LabKernel(Kernel):
+    """Sends cells as JupyterLab does."""
+
+    def send(self, source, cell_id=None):
+        content = {"code": source, "silent": False, "allow_stdin": True, "stop_on_error": False}
+        request = self.client.session.msg("execute_request", content)
+        request["metadata"] = {"deletedCells": [], "cellId": cell_id or request["msg_id"]}
+        self.client.shell_channel.send(request)
+        return request["msg_id"]

@@ -29,9 +29,8 @@ def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
             "--gpu needs an NVIDIA GPU, and this machine has no nvidia-smi. Leave --gpu out to run on "
             "the CPU, or choose a --backend that has GPUs."
         )
-    gpus = [
-        Gpu(*row[:2], *map(_mib, row[2:])) for row in _query("gpu", "index,uuid,memory.total,memory.free")
-    ]
+    rows = _query("gpu", "index,uuid,memory.total,memory.free")
+    gpus = [Gpu(index, uuid, _mib(total), _mib(free)) for index, uuid, total, free in rows]
     visible = _visible(gpus, environment.get("CUDA_VISIBLE_DEVICES"))
     needed = nodes * each
     if len(visible) < needed:

@@ -26,11 +26,11 @@ class Readable(Protocol):
 class Loop:
     def __init__(self) -> None:
         self._poll = select.poll()
-        self._readers: dict[int, tuple[Readable, Callable[[], None]]] = {}
-        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._readers: dict[int, tuple[Readable, Callable[[], object]]] = {}
+        self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
-    def watch(self, file: Readable, callback: Callable[[], None]) -> None:
+    def watch(self, file: Readable, callback: Callable[[], object]) -> None:
         self._readers[file.fileno()] = (file, callback)
         self._poll.register(file.fileno(), select.POLLIN)
 
@@ -38,10 +38,10 @@ class Loop:
         if self._readers.pop(file.fileno(), None):
             self._poll.unregister(file.fileno())
 
-    def later(self, seconds: float, callback: Callable[[], None]) -> None:
+    def later(self, seconds: float, callback: Callable[[], object]) -> None:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), callback))
 
-    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+    def every(self, seconds: float, callback: Callable[[], object]) -> None:
         def tick() -> None:
             self.later(seconds, tick)
             callback()

@@ -4,10 +4,10 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.widgets.front_end import CONTROL_MESSAGE
-from tests.kernel import Cell, Kernel
+from tests.kernel import LabKernel
 
 
-class LabKernel(Kernel):
+class Listener(LabKernel):
     """A kernel that is spoken to as JupyterLab does, with a record of all that it sends."""
 
     def __init__(self, folder):
@@ -20,14 +20,6 @@ class LabKernel(Kernel):
             return self.heard[-1]
 
         self.client.get_iopub_msg = recording
-
-    def start(self, source, cell_id=None):
-        self._cell = Cell()
-        content = {"code": source, "silent": False, "allow_stdin": True, "stop_on_error": False}
-        request = self.client.session.msg("execute_request", content)
-        request["metadata"] = {"deletedCells": [], "cellId": cell_id or request["msg_id"]}
-        self.client.shell_channel.send(request)
-        return request["msg_id"]
 
     def press(self, action, panel, **details):
         content = {"action": action, "panel": panel, **details}
@@ -65,7 +57,7 @@ class LabKernel(Kernel):
 
 @pytest.fixture(scope="package")
 def shared_kernel(tmp_path_factory):
-    with LabKernel(tmp_path_factory.mktemp("notebook")) as kernel:
+    with Listener(tmp_path_factory.mktemp("notebook")) as kernel:
         kernel.run("%load_ext jaxtrain_nb\nimport jaxtrain_nb as jt")
         yield kernel
 
