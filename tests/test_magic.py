@@ -124,8 +124,8 @@ def test_one_percent_sign_is_explained(kernel):
 
 
 def test_an_interrupt_cancels_and_leaves_no_process_or_port(kernel):
-    request = kernel.start(f"%%jaxtrain --nodes 2 --name interrupted{WAITS}")
-    job, pids = pids_of("interrupted")
+    request = kernel.start(f"%%jaxtrain --nodes 2 --name cut-short{WAITS}")
+    job, pids = pids_of("cut-short")
     ports = ports_of(pids)
     assert {port.ip.removeprefix("::ffff:") for port in ports} == {"127.0.0.1"}
     kernel.manager.interrupt_kernel()

@@ -67,6 +67,7 @@ def test_the_kernels_memory_stays_flat_while_a_job_runs(lab):
         lab.run("import gc, sys; gc.collect()")
         blocks.append(lab.value("sys.getallocatedblocks()"))
     stream.end()
+    lab.wait_for(named("long", status="succeeded"))
     # Keeping the new points or lines would take over 100,000 blocks.
     assert blocks[1] - blocks[0] < 10_000
 
