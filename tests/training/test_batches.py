@@ -127,6 +127,7 @@ def test_a_batch_may_be_donated_and_kept(shuffle):
 
 def test_a_file_larger_than_memory_is_read_only_where_needed(tmp_path):
     huge = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=(1 << 26, 1 << 12))  # 256 GiB of holes
+    (tmp_path / "sparse").unlink()  # pytest keeps its folders, and a tool that copies them may fill holes.
     huge[-1] = 7
     (last,) = jt.batches(huge, 4, start_step=(1 << 24) - 1)
     assert last[:, 0].tolist() == [0, 0, 0, 7]
