@@ -131,7 +131,10 @@ class Worker:
                     self.emit("stack", **execution.stack())
                 elif order["op"] == "flush" and execution:
                     execution.flush()
-        os.killpg(0, signal.SIGKILL)  # The supervisor is gone.
+        # The supervisor is gone. The group is named, so that only one that this process leads is hit.
+        with suppress(ProcessLookupError):
+            os.killpg(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _ignore(*_: object) -> None:
