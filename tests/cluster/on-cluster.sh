@@ -4,10 +4,13 @@
 # With JAXTRAIN_TEST_KUBECONFIG and JAXTRAIN_TEST_IMAGE set, that cluster is used as it is. Otherwise
 # cluster.sh starts one, and it is stopped afterwards unless it was already up. Its image has the
 # JAX libraries of .venv on the other of Python 3.11 and 3.12, and lacks this package.
+#
+# on-cluster.sh --install only fetches that cluster's programs and builds its images.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 if [[ ${JAXTRAIN_TEST_KUBECONFIG:-} ]]; then
+    [[ $1 != --install ]] || exit 0
     : "${JAXTRAIN_TEST_IMAGE:?name an image that has Python, JAX, Flax, Optax and Orbax}"
     KUBECONFIG=$JAXTRAIN_TEST_KUBECONFIG exec "$@"
 fi
@@ -19,7 +22,8 @@ K8S_IMAGE_PIP=$(.venv/bin/python -c '
 from importlib.metadata import version
 names = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "ml-dtypes"
 print(*(f"{name}=={version(name)}" for name in names))')
-export K8S_IMAGE_PYTHON K8S_IMAGE_PIP
+export K8S_IMAGE_PYTHON K8S_IMAGE_PIP K8S_UV=$PWD/.venv/bin/uv
+[[ $1 != --install ]] || exec "$cluster" install
 
 if ! "$cluster" exec true 2>/dev/null; then
     "$cluster" install

@@ -52,4 +52,4 @@ def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, versi
     assert mnist["accuracy"] > 0.9
     assert Path(mnist["jt.__file__"]).is_relative_to(tmp_path / "venv")
     assert mnist["set(widget.sources)"] == set(assets)
-    assert any("succeeded" in html for html in mnist.shown("text/html"))
+    assert any("Succeeded" in html for html in mnist.shown("text/html"))
