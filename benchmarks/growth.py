@@ -32,6 +32,14 @@ for n in range(1_000_000):
     if n % 1000 == 0:
         time.sleep(0.01)
 """
+_RECORDED = """%%jaxtrain --name recorded
+import time
+for step in range(2000):
+    jt.report(step, loss=1 / (step + 1), accuracy=step / 2000)
+    if step % 10 == 0:
+        print("step", step)
+        time.sleep(0.01)
+"""
 
 
 def _tenfold(name: str, small: int, seconds: Callable[[int], float]) -> Row:
@@ -60,14 +68,6 @@ def _memory(kernel: Kernel) -> Row:
     sampler.join()
     name = "Kernel memory after a million lines and points"
     return Row(name, sizes[-1:], "MB", [sizes[len(sizes) // 5]], "at a fifth", at_most=1.05)
-
-
-def _recorded() -> None:
-    for step in range(2000):
-        jt.report(step, loss=1 / (step + 1), accuracy=step / 2000)
-        if step % 10 == 0:
-            print("step", step)
-            time.sleep(0.01)
 
 
 def _replayed(job: jt.Job, events: list[Event], ranks: int) -> tuple[float, int]:
@@ -101,7 +101,8 @@ def measure() -> Iterator[Row]:
         yield _tenfold("MB captured", 100, lambda megabytes: _captured(kernel, megabytes))
     with new_kernel() as kernel:
         yield _memory(kernel)
-    job = jt.submit(_recorded).wait()
+        kernel.run(_RECORDED)
+    job = jt.attach("recorded")
     yield _tenfold("stored jobs, listed", 200, lambda count: _listed(job, count))
     events = list(Reader(job.feed.journal).read())
     few, many = ([_replayed(job, events, ranks) for _ in range(3)] for ranks in (26, 256))

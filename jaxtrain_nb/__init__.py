@@ -63,8 +63,24 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    home = f"{__name__}.{_HOMES[name]}"
+    try:
+        value = getattr(import_module(home), name)
+    except ModuleNotFoundError as error:
+        if not f"{home}.".startswith(f"{error.name}."):
+            raise
+        value = _left_behind(name)
+    globals()[name] = value
     return value
+
+
+def _left_behind(name: str) -> type:
+    """Stands for a name that workers lack, so that a module may still import it or annotate with it."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise RuntimeError(f"jt.{name} does not work inside a job. Call it in the notebook.")
+
+    return type(name, (), {"__new__": refuse})
 
 
 def __dir__() -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -106,3 +107,19 @@ def test_a_job_starts_behind_a_dead_proxy_and_keeps_the_variables():
     proxies = dict.fromkeys(["http_proxy", "HTTPS_PROXY", "grpc_proxy"], "http://127.0.0.1:9")
     job = jt.submit(lambda: (sum_of_ranks(), os.environ["HTTPS_PROXY"]), nodes=2, env=proxies)
     assert job.result() == (3, "http://127.0.0.1:9")
+
+
+def test_a_module_may_import_every_public_name_but_a_job_cannot_submit(tmp_path):
+    (tmp_path / "sweeps.py").write_text("""
+from jaxtrain_nb import *
+
+def train(nested):
+    return submit(print) if nested else "trained"
+
+def start(nested) -> Job | None:
+    return submit(train, (nested,))
+""")
+    script = "import sweeps; print(sweeps.start(False).result()); sweeps.start(True).wait()"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "trained\n"
+    assert "RuntimeError: jt.submit does not work inside a job" in done.stderr
