@@ -8,19 +8,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import psutil
 
 import jaxtrain_nb as jt
 from jaxtrain_nb import listing
-from jaxtrain_nb.events import Event
 from jaxtrain_nb.journal import Journal, Reader
 from jaxtrain_nb.record import new_id
 from jaxtrain_nb.widgets.dashboard import JobPanel
 from tests.kernel import Kernel
 
-from .measuring import Row, cell_seconds, new_kernel, timed
+from .measuring import ROUNDS, Row, cell_seconds, new_kernel, timed
 
 _LINES = "%%jaxtrain\nfor n in range({}): print('line', n)"
 _POINTS = "%%jaxtrain\nfor n in range({}): jt.report(n, loss=1 / (n + 1))"
@@ -42,8 +42,8 @@ for step in range(2000):
 """
 
 
-def _tenfold(name: str, small: int, seconds: Callable[[int], float]) -> Row:
-    few, many = ([seconds(size) for _ in range(3)] for size in (small, 10 * small))
+def _tenfold(name: str, small: int, seconds: Callable[[int], float], rounds: int = 3) -> Row:
+    few, many = zip(*((seconds(small), seconds(10 * small)) for _ in range(rounds)), strict=True)
     return Row(f"{10 * small:,} {name}", many, "s", few, f"{small:,}", at_most=11)
 
 
@@ -70,8 +70,12 @@ def _memory(kernel: Kernel) -> Row:
     return Row(name, sizes[-1:], "MB", [sizes[len(sizes) // 5]], "at a fifth", at_most=1.05)
 
 
-def _replayed(job: jt.Job, events: list[Event], ranks: int) -> tuple[float, int]:
-    """Seconds to fold one rank's records as those of `ranks` and draw them, and the message's size."""
+def replayed(job: jt.Job, ranks: int) -> tuple[float, int]:
+    """Seconds to fold one rank's records as those of `ranks` and draw them, and the message's size.
+
+    A dashboard needs a kernel, so this is called in one.
+    """
+    events = list(Reader(job.feed.journal).read())
     with Journal.create(replace(job.record, id=new_id("replay"), nodes=ranks)) as journal:
         for rank in range(ranks):
             journal.append(replace(event, source=f"rank-{rank}", rank=rank) for event in events)
@@ -98,14 +102,15 @@ def measure() -> Iterator[Row]:
         kernel.run(_LINES.format(1))
         yield _tenfold("log lines", 200_000, lambda count: cell_seconds(kernel, _LINES.format(count)))
         yield _tenfold("metric points", 100_000, lambda count: cell_seconds(kernel, _POINTS.format(count)))
-        yield _tenfold("MB captured", 100, lambda megabytes: _captured(kernel, megabytes))
+        yield _tenfold("MB captured", 100, lambda megabytes: _captured(kernel, megabytes), ROUNDS)
     with new_kernel() as kernel:
         yield _memory(kernel)
         kernel.run(_RECORDED)
+        kernel.run(f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})")
+        kernel.run(f"from {__name__} import replayed")
+        few, many = ([kernel.value(f"replayed(_job, {ranks})") for _ in range(3)] for ranks in (26, 256))
     job = jt.attach("recorded")
-    yield _tenfold("stored jobs, listed", 200, lambda count: _listed(job, count))
-    events = list(Reader(job.feed.journal).read())
-    few, many = ([_replayed(job, events, ranks) for _ in range(3)] for ranks in (26, 256))
+    yield _tenfold("stored jobs, listed", 200, lambda count: _listed(job, count), ROUNDS)
     seconds, sizes = zip(*many, strict=True)
     yield Row("256 ranks, replayed and drawn", seconds, "s", [each for each, _ in few], "26", at_most=11)
     yield Row("... the message to the browser", [sizes[0] / 1000], "KB")

@@ -12,7 +12,7 @@ cluster = ipyparallel.Cluster(n=2, profile_dir=".", log_level=40)
 engines = cluster.start_and_connect_sync()[:]
 engines.block = True
 engines.scatter("rank", [0, 1], flatten=True)
-engines.execute("import sys; sys.argv = ['', rank, {port}]")
+engines.execute("import sys; sys.argv = ['', str(rank), '{port}']")
 engines.execute({source!r})
 """
 
