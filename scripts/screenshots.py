@@ -72,9 +72,11 @@ def photograph_training(notebook: Notebook) -> Locator:
     return cell
 
 
-def photograph_the_rest(notebook: Notebook, finished: Locator, folder: Path) -> None:
+def photograph_the_rest(notebook: Notebook, training: Locator, folder: Path) -> None:
+    notebook.set_theme("Dark")
+    take(training, folder / "running-dark.png")
     replay(jt.attach("mnist").wait(), "mnist-replayed", 256)
-    scenes = {"finished": finished}
+    scenes = {"finished": training}
     for scene, (source, selector) in SCENES.items():
         scenes[scene] = notebook.start(source).locator(selector).first
         expect(scenes[scene]).to_be_visible(timeout=TRAINING_MS)
@@ -93,9 +95,9 @@ def main() -> None:
         os.environ["JAXTRAIN_HOME"] = f"{folder}/home"
         with running_lab(Path(folder), scale=1.5) as lab:
             notebook = lab.open("mnist.ipynb")
-            finished = photograph_training(notebook)
+            training = photograph_training(notebook)
             if review:
-                photograph_the_rest(notebook, finished, review)
+                photograph_the_rest(notebook, training, review)
 
 
 if __name__ == "__main__":
