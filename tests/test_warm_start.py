@@ -6,6 +6,7 @@ import sys
 import time
 import zipfile
 
+import numpy as np
 import psutil
 import pytest
 
@@ -114,7 +115,7 @@ def test_every_rank_gains_from_the_compilation_cache():
 
         events = []
         jax.monitoring.register_event_listener(lambda name, **_: events.append(name.rpartition("/")[2]))
-        batch = next(iter(jt.batches(__import__("numpy").ones((4, 2)), 4)))
+        batch = next(iter(jt.batches(np.ones((4, 2)), 4)))
         jax.jit(lambda x: (x * salt).sum())(batch).block_until_ready()
         return events.count("cache_hits") == events.count("compile_requests_use_cache") > 0
 
@@ -122,6 +123,20 @@ def test_every_rank_gains_from_the_compilation_cache():
     for all_hits in (False, True):
         job = jt.submit(train, (salt,), nodes=2)
         assert [job.result(0), job.result(1)] == [all_hits] * 2
+
+
+def test_ranks_meet_when_only_one_finds_its_program_in_the_cache(empty_home):
+    def train():
+        import jax
+
+        return float(jax.jit(lambda x: (x * 3).sum())(next(iter(jt.batches(np.ones(4), 4)))))
+
+    assert jt.submit(train, nodes=2).result() == 12
+    entries = sorted(empty_home.rglob("compiled/jit__lambda*"))
+    assert len(entries) == 2
+    for entry in entries:
+        entry.unlink()
+        assert jt.submit(train, nodes=2, timeout="2m").result() == 12
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):

@@ -53,3 +53,7 @@ def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, versi
     assert Path(mnist["jt.__file__"]).is_relative_to(tmp_path / "venv")
     assert mnist["set(widget.sources)"] == set(assets)
     assert any("Succeeded" in html for html in mnist.shown("text/html"))
+
+    # The cache reaches into JAX, and this may be a newer one than the other suites have.
+    install(programs, "pytest", "pytest-timeout", "hypothesis", "psutil", cwd=tmp_path)
+    run(python, "-m", "pytest", "tests/test_warm_start.py", "-k", "cache", cwd=sources["clone"])
