@@ -155,7 +155,7 @@ def test_the_kernels_death_ends_only_the_job_that_it_waits_for(kernel, tmp_path)
     gate = tmp_path / "gate"
     with Kernel(tmp_path, JAXTRAIN_VIEW="text") as doomed:
         doomed.run("%load_ext jaxtrain_nb")
-        doomed.run("""%%jaxtrain --nodes 2 --detach --name survivor
+        doomed.run("""%%jaxtrain --nodes 2 --detach --name outlives
 import os, time
 print("before")
 while not os.path.exists("gate"):
@@ -171,7 +171,7 @@ print("after")
             job.wait()
         wait_until(lambda: not any(map(is_running, [*pids, parent])))
 
-    request = kernel.start("%jaxtrain attach survivor --out found")
+    request = kernel.start("%jaxtrain attach outlives --out found")
     kernel.finish(request, until_text="[1] before")
     gate.touch()
     assert "[1] after" in kernel.finish(request).text

@@ -99,7 +99,7 @@ def enable(settings: Settings, placement: Placement) -> None:
 
 def _can_replace_writing(compiler: Any) -> bool:
     theirs = getattr(compiler, "_cache_write", None)
-    return bool(theirs) and tuple(inspect.signature(theirs).parameters)[:5] == _WRITE_PARAMETERS
+    return callable(theirs) and tuple(inspect.signature(theirs).parameters)[:5] == _WRITE_PARAMETERS
 
 
 def _write_on_every_rank(folder: str) -> None:
