@@ -3,12 +3,18 @@
 # libraries as .venv and, like a worker's image, without jaxtrain_nb.
 #
 #   JAXTRAIN_TEST_OTHER_PYTHON=$(scripts/other-python.sh) .venv/bin/pytest tests/capture
+#
+# With --version, only print which of the two it is.
 set -eu
 cd "$(dirname "$0")/.."
 ours=$PWD/.venv/bin/python
 other=$PWD/.venv-other
 
 version=$("$ours" -c 'import sys; print("3.12" if sys.version_info[:2] == (3, 11) else "3.11")')
+if [ "${1:-}" = --version ]; then
+    echo "$version"
+    exit
+fi
 pins=$("$ours" -c '
 from importlib.metadata import version
 for name in "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "ml-dtypes":

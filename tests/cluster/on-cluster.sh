@@ -17,7 +17,7 @@ fi
 
 cluster=tests/cluster/cluster.sh
 export K8S_STATE=${K8S_STATE:-${TMPDIR:-/tmp}/jaxtrain-cluster-$(pwd | cksum | cut -d' ' -f1)}
-K8S_IMAGE_PYTHON=$(.venv/bin/python -c 'import sys; print("3.12" if sys.version_info[1] == 11 else "3.11")')
+K8S_IMAGE_PYTHON=$(scripts/other-python.sh --version)
 K8S_IMAGE_PIP=$(.venv/bin/python -c '
 from importlib.metadata import version
 names = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "ml-dtypes"

@@ -14,7 +14,7 @@ pins=$(.venv/bin/uv pip freeze --quiet --python .venv/bin/python |
     grep -E '^(ray|jax|jaxlib|flax|optax|orbax-checkpoint|numpy|ml-dtypes|pip)==' | sed 's/^ray=/ray[default,data,train]=/')
 if [ ! -x .venv-ray/bin/python ] && command -v micromamba >/dev/null; then
     # Most of the suite's time goes in imports, which conda-forge's optimised build does a quarter faster.
-    other=$(.venv/bin/python -c 'import sys; print("3.12" if sys.version_info[1] == 11 else "3.11")')
+    other=$(scripts/other-python.sh --version)
     micromamba create --yes --quiet --prefix "$PWD/.venv-ray" --channel conda-forge "python=$other" >/dev/null
 fi
 [ -x .venv-ray/bin/python ] || .venv/bin/uv venv --quiet --python "$(scripts/other-python.sh)" .venv-ray
