@@ -1,10 +1,12 @@
 """Why a job failed, cause first, with identical errors told once."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from .events import Event
 from .wording import name_ranks
+
+_REMOVALS = ("deleted", "evicted", "node")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,21 @@ class Failure:
         if len(self.ranks) > 1 and message.startswith("was "):
             message = "were " + message[4:]
         return f"{name_ranks(self.ranks).capitalize()} {message}"
+
+
+def reconciled(events: Sequence[Event]) -> Iterator[Event]:
+    """The backend knows why a node left, but may learn it last. The ranks only saw that it did."""
+    explained = {(e.attempt, e.rank) for e in events if e.data["cause"] != "lost"}
+    removed = {(e.attempt, e.rank) for e in events if e.data["cause"] in _REMOVALS}
+    signalled = {(e.attempt, e.rank): e.time for e in events if e.data.get("leaving")}
+    for event in events:
+        who, cause = (event.attempt, event.rank), event.data["cause"]
+        if cause in _REMOVALS:
+            yield replace(event, time=min(event.time, signalled.get(who, event.time)))
+        elif event.data.get("leaving") and who in removed:
+            yield replace(event, data={**event.data, "consequence": True})
+        elif cause != "lost" or who not in explained:
+            yield event
 
 
 def group(events: Iterable[Event]) -> list[Failure]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .events import Event, Status
-from .failures import Failure, group
+from .failures import Failure, group, reconciled
 from .lines import Line, Tail, gap_notice
 from .record import JobRecord
 from .series import Series
@@ -129,10 +129,7 @@ class JobState:
     @property
     def failures(self) -> list[Failure]:
         """The failures of every attempt; within each, the cause comes first."""
-        seen = self._kept["failure"]
-        # The backend knows why a node vanished; its peers only saw that it did.
-        explained = {(event.attempt, event.rank) for event in seen if event.data["cause"] != "lost"}
-        return group(e for e in seen if e.data["cause"] != "lost" or (e.attempt, e.rank) not in explained)
+        return group(reconciled(self._kept["failure"]))
 
     @property
     def warnings(self) -> list[str]:

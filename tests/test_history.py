@@ -67,6 +67,22 @@ def test_the_fold_ignores_repeats_and_order(events):
     assert seen(events) == seen(EVENTS)
 
 
+@pytest.mark.parametrize("cause", ["deleted", "evicted", "node"])
+@pytest.mark.parametrize("noticed", [0.5, 1.5, 9])
+@pytest.mark.parametrize("leaving", [True, False])
+def test_a_pods_removal_explains_its_sigterm_however_late_it_is_seen(cause, noticed, leaving):
+    state = JobState(RECORD)
+    state.apply(Event("r1", 0, "failure", 1, 1, 1, {"cause": "preempted", "message": "", "leaving": leaving}))
+    state.apply(Event("r0", 0, "failure", 2, 0, 1, {"cause": "exception", "message": ""}))
+    state.apply(Event("backend", 0, "failure", noticed, 1, 1, {"cause": cause, "message": ""}))
+    if leaving:
+        expected = [(cause, False), ("exception", False), ("preempted", True)]
+    else:  # Only the worker got the signal, so it was not the cluster's.
+        times = {"preempted": 1, "exception": 2, cause: noticed}
+        expected = [(each, False) for each in sorted(times, key=times.get)]
+    assert [(each.cause, each.consequence) for each in state.failures] == expected
+
+
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 20), st.floats(0, 1)), max_size=6))
 def test_reads_that_overlap_and_writes_that_are_cut_lose_and_repeat_nothing(cuts):
     with Journal.create(replace(RECORD, id=new_id("job"))) as journal:

@@ -240,7 +240,8 @@ class Supervisor:
     def _on_sigterm(self, leaving: bool) -> None:
         self._leaving |= leaving
         if self._stage in ("running", "finished"):
-            self._writer.emit("failure", cause="preempted", message="was told to stop by SIGTERM")
+            message = "was told to stop by SIGTERM"
+            self._writer.emit("failure", cause="preempted", message=message, leaving=leaving)
             self._tell("preempt", leaving=leaving)
         elif self._stage != "halting":
             self._over = self._leaving

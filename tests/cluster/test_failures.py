@@ -7,6 +7,8 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb import submission
+from jaxtrain_nb.backends.pods.ledger import Ledger
+from jaxtrain_nb.backends.pods.watcher import Watcher
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
@@ -58,6 +60,22 @@ def test_a_deleted_pod_is_named_and_the_job_is_not_run_again(site, jobs, backend
     assert "Rank 1 was stopped because its pod was deleted. With --retries" in first_line(job)
     wait_until(lambda: not site.holds_compute(job))
     assert list(job.logs(1)) == ["asleep"]
+
+
+def test_a_deletion_is_named_though_the_logs_end_before_the_watch_shows_it(site, start, monkeypatch):
+    on_pod = Watcher._on_pod
+
+    def lagging(watcher, change, pod):
+        if pod["metadata"].get("deletionTimestamp"):
+            wait_until(lambda: len(Ledger.load(job.feed.journal).verdicts) == 2)
+        on_pod(watcher, change, pod)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Watcher, "_on_pod", lagging)
+        job = start(programs.sleep, nodes=2)
+        wait_for_line(job, "asleep", ranks=2)
+    site.admin.delete(site.admin.path("pods", site.pod(job, 1)))
+    assert "Rank 1 was stopped because its pod was deleted" in first_line(job)
 
 
 def test_an_evicted_pod_makes_all_ranks_save(site, jobs):

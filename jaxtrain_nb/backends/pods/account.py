@@ -84,6 +84,7 @@ class Account:
             if event.kind == "verdict":
                 entry.verdict = {**event.data, "source": event.source, "time": event.time}
             elif event.kind == "failure" and event.data["cause"] in ("preempted", "lost"):
+                entry.signalled |= bool(event.data.get("leaving"))
                 if self._stopping:
                     event = replace(event, kind="stopping")
                 elif explained and event.data["cause"] == "preempted":

@@ -19,6 +19,7 @@ class Entry:
             It is -1 for a pod that was first seen while a suspension was removing it.
         attempts: The latest attempt of each of its containers, by source.
         explained: How many deaths of its container are on record.
+        signalled: Whether it got SIGTERM, which the cluster should go on to explain.
         lost: Whether it has been taken away, or has ended without a verdict.
         verdict: The data of its `verdict` record, with its `source` and `time`.
     """
@@ -28,6 +29,7 @@ class Entry:
     cohort: int
     attempts: dict[str, int] = field(default_factory=dict)
     explained: int = 0
+    signalled: bool = False
     lost: bool = False
     verdict: Json | None = None
 

@@ -169,7 +169,10 @@ class Tracker:
         self._ending_since = self._ending_since or time.monotonic()
         # Ranks that have succeeded may take long to put a large result into storage.
         patient = status is Status.SUCCEEDED or time.monotonic() < self._ending_since + _LAST_WORDS
-        if (unheard and patient) or (status is Status.FAILED and not stop and self._was_interrupted()):
+        failed = status is Status.FAILED and not stop
+        # A pod's log can end before the watch shows why the pod got SIGTERM.
+        unexplained = failed and any(entry.signalled and not entry.lost for entry in ledger.current.values())
+        if ((unheard or unexplained) and patient) or (failed and self._was_interrupted()):
             return
         self._tidy_up(ledger, workload, pods)
         self._end(ledger, Status.CANCELLED if stop and status is Status.FAILED else status)
