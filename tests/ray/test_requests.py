@@ -2,10 +2,12 @@
 
 import http.server
 import io
+import os
 import socket
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +147,16 @@ def test_the_token_comes_from_any_of_rays_three_places(options, monkeypatch, tmp
     assert "not-the-token" not in str(refused.value)
     monkeypatch.setenv("RAY_AUTH_TOKEN", file.read_text() + "\n")
     assert check()[0][0]
+
+
+@pytest.mark.parametrize("content", [None, b"", b"\0result"])
+def test_a_missing_file_never_reads_as_an_empty_one(address, content):
+    asked = dashboard.Dashboard(address)
+    node, name = asked.nodes()[0]["node_id"], os.urandom(8).hex()
+    if content is not None:
+        Path(os.environ["RAY_TMPDIR"], "ray", "session_latest", "logs", name).write_bytes(content)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(asked.read, [node] * 100, [name] * 100)) == {content or None}
 
 
 def test_a_job_that_the_cluster_has_forgotten_fails_and_can_be_deleted(address, empty_home):

@@ -122,7 +122,11 @@ class Dashboard:
         self._request("PUT", f"/api/packages/gcs/{name}", io.BytesIO(), content)
 
     def download(self, node: str, path: str, into: BinaryIO) -> bool:
-        """Copy a file from below a node's log folder. Returns whether there is one."""
+        """Copy a file from below a node's log folder. Returns whether there was anything to copy.
+
+        A busy Ray often serves a missing file as an empty one, so the two cannot be told apart.
+        """
+        start = into.tell()
         query = urlencode({"node_id": node, "filename": path, "lines": -1, "timeout": 3600})
         try:
             self._request("GET", f"/api/v0/logs/file?{query}", into)
@@ -130,7 +134,7 @@ class Dashboard:
             if "file is not found" not in str(error):
                 raise
             return False
-        return True
+        return into.tell() > start
 
     def read(self, node: str, path: str) -> bytes | None:
         content = io.BytesIO()
