@@ -58,13 +58,17 @@ def holds_compute(ask):
 
 
 @pytest.fixture(scope="session")
-def leftovers(ask):
-    session = Path(os.environ["RAY_TMPDIR"], "ray", "session_latest")
+def node_logs(address):
+    """The head node's log folder, whose files the dashboard serves."""
+    return Path(os.environ["RAY_TMPDIR"], "ray", "session_latest", "logs")
 
+
+@pytest.fixture(scope="session")
+def leftovers(ask, node_logs):
     def find(job):
         name = job.record.id
         jobs = [each for each in ask("/api/jobs/") if name in (each["submission_id"] or "")]
-        return [*jobs, *session.glob(f"logs/jaxtrain-{name}"), *session.glob(f"logs/job-driver-{name}*")]
+        return [*jobs, *node_logs.glob(f"jaxtrain-{name}"), *node_logs.glob(f"job-driver-{name}*")]
 
     return find
 

@@ -150,11 +150,11 @@ def test_the_token_comes_from_any_of_rays_three_places(options, monkeypatch, tmp
 
 
 @pytest.mark.parametrize("content", [None, b"", b"\0result"])
-def test_a_missing_file_never_reads_as_an_empty_one(address, content):
+def test_a_missing_file_never_reads_as_an_empty_one(address, node_logs, content):
     asked = dashboard.Dashboard(address)
     node, name = asked.nodes()[0]["node_id"], os.urandom(8).hex()
     if content is not None:
-        Path(os.environ["RAY_TMPDIR"], "ray", "session_latest", "logs", name).write_bytes(content)
+        (node_logs / name).write_bytes(content)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(asked.read, [node] * 100, [name] * 100)) == {content or None}
 
