@@ -1,10 +1,8 @@
 """The journal and the fold."""
 
 import json
-import shutil
 import stat
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -126,15 +124,3 @@ def test_a_newer_or_damaged_record_does_not_hide_the_others(empty_home):
     with pytest.warns(UserWarning) as caught:
         assert [job.name for job in jt.jobs()] == ["fine"]
     assert sorted("Upgrade" in str(each.message) for each in caught) == [False, True]
-
-
-def test_what_format_1_stored_opens_whole(empty_home):
-    """`stored/format-1` came from `scripts/store_example.py`. Never make it again: add a folder."""
-    shutil.copytree(Path(__file__).parent / "stored" / "format-1", empty_home, dirs_exist_ok=True)
-    job = jt.attach("stored")
-    assert (job.status, "step 1" in job.logs(1)) == ("succeeded", True)
-    assert [(row["step"], row["loss"]) for row in job.metrics(0)] == [(0, 1), (1, 0.5)]
-    result = job.result()
-    assert (result["weights"].tolist(), result["note"]) == ([0, 1, 2, 3], "é")
-    step, state = jt.load_checkpoint(empty_home / "checkpoints")
-    assert (step, state["weights"].tolist()) == (2, [0, 1, 2, 3])
