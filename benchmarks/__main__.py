@@ -6,7 +6,7 @@ import sys
 import tempfile
 from importlib import import_module, metadata
 
-from jaxtrain_nb.wording import table
+from jaxtrain_nb.protocol.wording import table
 
 PARTS = ("edit_loop", "ipyparallel_peer", "beside_ray", "on_kubernetes", "calls", "training", "growth")
 

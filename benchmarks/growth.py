@@ -14,10 +14,10 @@ from unittest import mock
 import psutil
 
 import jaxtrain_nb as jt
-from jaxtrain_nb import listing
-from jaxtrain_nb.journal import Journal, Reader
-from jaxtrain_nb.record import new_id
-from jaxtrain_nb.widgets.dashboard import JobPanel
+from jaxtrain_nb.client import listing
+from jaxtrain_nb.history.journal import Journal, Reader
+from jaxtrain_nb.history.record import new_id
+from jaxtrain_nb.notebook.dashboard import JobPanel
 from tests.kernel import Kernel
 
 from .measuring import ROUNDS, Row, cell_seconds, new_kernel, timed

@@ -7,18 +7,18 @@ have only the in-job half of the package.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import BackendError, JobCancelled, JobFailed, JobNotFound, SubmitError
+from .protocol.errors import BackendError, JobCancelled, JobFailed, JobNotFound, SubmitError
 
 if TYPE_CHECKING:
-    from .api import attach, jobs, submit
-    from .events import Status
-    from .job import Job
+    from .client.api import attach, jobs, submit
+    from .client.job import Job
+    from .notebook.comparison import compare
+    from .notebook.launch_form import launcher
+    from .protocol.events import Status
     from .training.batching import batches
     from .training.checkpoints import load_checkpoint, restore, save
     from .training.meshes import mesh
     from .training.reporting import report
-    from .widgets.comparison import compare
-    from .widgets.launch_form import launcher
 
 __version__ = "0.1.0"
 
@@ -44,19 +44,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Job": "job",
-    "Status": "events",
-    "attach": "api",
+    "Job": "client.job",
+    "Status": "protocol.events",
+    "attach": "client.api",
     "batches": "training.batching",
-    "compare": "widgets.comparison",
-    "jobs": "api",
-    "launcher": "widgets.launch_form",
+    "compare": "notebook.comparison",
+    "jobs": "client.api",
+    "launcher": "notebook.launch_form",
     "load_checkpoint": "training.checkpoints",
     "mesh": "training.meshes",
     "report": "training.reporting",
     "restore": "training.checkpoints",
     "save": "training.checkpoints",
-    "submit": "api",
+    "submit": "client.api",
 }
 
 
@@ -89,6 +89,6 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """Register `%%jaxtrain` and `%jaxtrain`."""
-    from .magics import JaxtrainMagics
+    from .notebook.magics import JaxtrainMagics
 
     shell.register_magics(JaxtrainMagics)

@@ -1,5 +1,5 @@
 """`python -m jaxtrain_nb` is the `jaxtrain` command."""
 
-from .cli import main
+from .cli.program import main
 
 raise SystemExit(main())

@@ -24,8 +24,8 @@ import nbformat
 import psutil
 from jupyter_client import BlockingKernelClient
 
-from jaxtrain_nb.examples import copy_gallery
-from jaxtrain_nb.worker.process_tree import adopt_orphans
+from jaxtrain_nb.cli.examples import copy_gallery
+from jaxtrain_nb.node.process_tree import adopt_orphans
 
 PATIENCE = 3600
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.cli import main
-from jaxtrain_nb.journal import Journal
-from jaxtrain_nb.record import JobRecord
+from jaxtrain_nb.cli.program import main
+from jaxtrain_nb.history.journal import Journal
+from jaxtrain_nb.history.record import JobRecord
 
 from .contract import one_rank_raises, one_rank_sleeps
 from .waiting import wait_for_line
@@ -128,8 +128,8 @@ def test_the_doctor_names_each_problem(jaxtrain, tmp_path, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("JAXTRAIN_HOME", str(tmp_path / "file"))
     monkeypatch.setenv("JAX_PLATFORMS", "abacus")
-    monkeypatch.setattr("jaxtrain_nb.doctor._server_prefix", lambda: tmp_path)
-    monkeypatch.setattr("jaxtrain_nb.doctor._shared_jupyter_folders", list)
+    monkeypatch.setattr("jaxtrain_nb.cli.doctor._server_prefix", lambda: tmp_path)
+    monkeypatch.setattr("jaxtrain_nb.cli.doctor._shared_jupyter_folders", list)
     found = {
         each["topic"]: each["message"] for each in jaxtrain("doctor", "--json", status=1) if not each["ok"]
     }

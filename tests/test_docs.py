@@ -3,8 +3,8 @@ import re
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb import verbs
-from jaxtrain_nb.spec import DEFINITIONS, flag_of
+from jaxtrain_nb.cli import verbs
+from jaxtrain_nb.options.definitions import DEFINITIONS, flag_of
 
 from .manual import CLUSTER_PAGES, ROOT, blocks, run_page
 

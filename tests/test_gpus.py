@@ -5,7 +5,7 @@ import os
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends import gpus
+from jaxtrain_nb.backends.local import gpus
 
 
 @pytest.fixture

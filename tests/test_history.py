@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.events import Event
-from jaxtrain_nb.journal import Journal, Reader
-from jaxtrain_nb.record import JobRecord, new_id
-from jaxtrain_nb.state import JobState
+from jaxtrain_nb.history.journal import Journal, Reader
+from jaxtrain_nb.history.record import JobRecord, new_id
+from jaxtrain_nb.history.state import JobState
+from jaxtrain_nb.protocol.events import Event
 
 RECORD = JobRecord("job", "job-000000", "local", 2, 0.0, retries=1)
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtrain_nb as jt
-from jaxtrain_nb import config, option_line
+from jaxtrain_nb.options import config, option_line
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.events import decode
-from jaxtrain_nb.lines import Assembler
-from jaxtrain_nb.masking import Mask
-from jaxtrain_nb.worker.writer import OutputStream, RecordWriter
+from jaxtrain_nb.history.lines import Assembler
+from jaxtrain_nb.node.writer import OutputStream, RecordWriter
+from jaxtrain_nb.protocol.events import decode
+from jaxtrain_nb.protocol.masking import Mask
 
 
 def test_every_kind_of_output_is_kept_in_order():

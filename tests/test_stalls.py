@@ -7,7 +7,7 @@ import time
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.worker.stalls import StallWatch, diagnose
+from jaxtrain_nb.node.stalls import StallWatch, diagnose
 
 from .contract import one_rank_sleeps, sum_of_ranks
 from .waiting import wait_for_line, wait_until

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.worker.compile_cache import Store
+from jaxtrain_nb.node.rank.compile_cache import Store
 
 from .contract import sum_of_ranks
 from .waiting import is_running, wait_until
@@ -19,7 +19,7 @@ from .waiting import is_running, wait_until
 
 def parent_and_python():
     """The warm parent's pid, and whether this worker is a fork of it."""
-    return psutil.Process(os.getppid()).ppid(), sys.orig_argv[3] == "warm"
+    return psutil.Process(os.getppid()).ppid(), sys.orig_argv[3] == "hosts.local"
 
 
 def make_wheel(folder, version):

@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from ..errors import SubmitError
-from ..spec import Options
+from ..options.definitions import Options
+from ..protocol.errors import SubmitError
 from .base import Backend
 
 _EXTRAS = {"kubernetes": "kubernetes", "kubeflow": "kubernetes"}

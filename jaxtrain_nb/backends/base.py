@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ..journal import Journal
-from ..record import JobRecord
-from ..spec import Options
-from ..worker.settings import Settings
+from ..history.journal import Journal
+from ..history.record import JobRecord
+from ..options.definitions import Options
+from ..protocol.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Launch:
 
     Attributes:
         bundle: The folder with the code, the values and `settings.json`. It lasts until the job
-            has ended. The runner that reads it is `jaxtrain_nb.runtime.runtime_folder()`.
+            has ended. The runner that reads it is `jaxtrain_nb.backends.runtime.runtime_folder()`.
         attached: Whether a cell waits for the job.
     """
 

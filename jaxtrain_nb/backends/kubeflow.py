@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from ..errors import BackendError, SubmitError
-from ..record import new_id
-from ..spec import Options
-from ..worker.pod_plan import CONTAINER
-from .pods import census, manifests
+from ..history.record import new_id
+from ..node.hosts.pod.contract import CONTAINER
+from ..options.definitions import Options
+from ..protocol.errors import BackendError, SubmitError
+from .pods import image_packages, manifests
 from .pods.backend import PodBackend
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
@@ -190,10 +190,10 @@ class KubeflowBackend(PodBackend):
         """What a runtime's image has installed, as `name==version`. It runs a one-node job to find out."""
         options = replace(self.options, runtime=runtime, nodes=1, gpu=0, tpu=None, topology=None, queue=None)
         (job,) = self.manifests(Workload(new_id("packages"), options, None, [], {}))
-        job["spec"]["trainer"]["command"] = census.COMMAND
+        job["spec"]["trainer"]["command"] = image_packages.COMMAND
         try:
             self._submit(job)
-            return census.read(self.cluster, self.kind, job["metadata"]["name"])
+            return image_packages.read(self.cluster, self.kind, job["metadata"]["name"])
         finally:
             with suppress(ApiError):
                 self.remove(job["metadata"]["name"])

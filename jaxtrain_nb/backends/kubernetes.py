@@ -9,17 +9,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..feed import Feed
-from ..journal import Journal
-from ..spec import Options
-from ..worker.pod_plan import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB
+from ..client.feed import Feed
+from ..history.journal import Journal
+from ..node.hosts.pod.contract import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB
+from ..options.definitions import Options
 from .base import Launch
-from .pods import door, manifests, routes
+from .pods import exec_client, manifests, routes
 from .pods.backend import PodBackend
+from .pods.chunked_bundle import Parcel, runner
 from .pods.cluster import ApiError, Json, Right
-from .pods.ledger import Ledger
 from .pods.manifests import Workload
-from .pods.parcel import Parcel, runner
+from .pods.pod_history import Ledger
 from .pods.pool_records import PoolRecord, pool_records
 from .pods.workloads import KEPT_SECONDS, MANAGED, RANK_KEY, RECORD_PREFIX, Kind, annotation, condition
 
@@ -140,7 +140,7 @@ class KubernetesBackend(PodBackend):
         order = routes.order_for(launch, parcel, in_manifest=False, may_exec=True)
         accepted = threading.Event()
         try:
-            receipt = door.deliver(self.cluster, pods[0]["name"], order, parcel, accepted.set)
+            receipt = exec_client.deliver(self.cluster, pods[0]["name"], order, parcel, accepted.set)
         except BaseException as error:
             if accepted.is_set():  # They may have begun the job, and it must not run unseen, or twice.
                 with suppress(ApiError):

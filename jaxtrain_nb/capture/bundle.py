@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import SubmitError
+from ..protocol.errors import SubmitError
 from ..shipping import arrays, program
 
 # A worker keeps a descriptor open for each blob file, so smaller arrays share one.

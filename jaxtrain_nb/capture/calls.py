@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MappingProxyType
 from typing import Any
 
-from ..errors import SubmitError
+from ..protocol.errors import SubmitError
 from ..shipping import references, sources
 from . import describing
 from .bundle import Capture

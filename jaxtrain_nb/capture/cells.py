@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from ..errors import SubmitError
+from ..protocol.errors import SubmitError
 from ..shipping import sources
 from ..shipping.sources import Source
 from . import describing

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from ..errors import SubmitError
+from ..protocol.errors import SubmitError
 from ..shipping import sources
 from .describing import suggestion
 

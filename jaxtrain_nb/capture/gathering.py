@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from ..errors import SubmitError
+from ..protocol.errors import SubmitError
 from ..shipping import arrays, placements, sources
 from ..shipping.packing import CannotPack, Packer
 from . import describing, libraries
@@ -223,5 +223,5 @@ def _advice(culprit: Any) -> str:
         return "The job has other devices: make it inside the job, or build it on `jt.mesh()`, which travels."
     if isinstance(culprit, io.IOBase):
         return "Open the file inside the job, and send it along with --include."
-    explained = arrays.is_jax(culprit) or type(culprit).__module__ == "jaxtrain_nb.job"
+    explained = arrays.is_jax(culprit) or type(culprit).__module__ == "jaxtrain_nb.client.job"
     return "" if explained else "Create it inside the job instead."

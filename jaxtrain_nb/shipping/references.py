@@ -5,6 +5,13 @@ import sys
 from types import ModuleType
 from typing import Any
 
+# Stored results name what they use by its module. Where a release had it elsewhere, this finds it.
+MOVED = {
+    "jaxtrain_nb.errors": "jaxtrain_nb.protocol.errors",
+    "jaxtrain_nb.events": "jaxtrain_nb.protocol.events",
+    "jaxtrain_nb.worker.display": "jaxtrain_nb.node.rank.display",
+}
+
 
 def is_importable(module: ModuleType | None) -> bool:
     """False for notebooks, scripts, pytest's modules and modules made at run time."""
@@ -53,7 +60,7 @@ def alias_of(obj: Any, module: ModuleType) -> tuple[str, str] | None:
 
 def resolve(module: str, qualname: str) -> Any:
     """Import what `name_of` named."""
-    found: Any = importlib.import_module(module)
+    found: Any = importlib.import_module(MOVED.get(module, module))
     for part in qualname.split("."):
         try:
             found = getattr(found, part)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import IO, Any
 
-from . import sources
+from . import references, sources
 
 PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -24,6 +24,11 @@ class Mismatch(Exception):
 
 class Missing(Exception):
     """Something that a value stands for is not on this machine. The message is the whole story."""
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(references.MOVED.get(module, module), name)
 
 
 class Unpacker:
@@ -46,7 +51,7 @@ class Unpacker:
         # Classes made during this load, by token; and which of them still lack their attributes.
         self.classes: dict[str, type] = {}
         self.unfinished: set[int] = set()
-        self._unpickler = pickle.Unpickler(stream)
+        self._unpickler = _Unpickler(stream)
 
     def load(self) -> Any:
         token = current.set(self)

@@ -135,8 +135,8 @@ def test_a_comparison_grows_and_hides_a_job_on_request(notebook):
 def test_other_front_ends_get_an_ordinary_widget_and_then_the_twin(notebook):
     stream = Stream("elsewhere").begin().report(0, range(5), loss=float).write()
     cell = notebook.start(
-        "from jaxtrain_nb.widgets import front_end, hub\n"
-        "hub.current().front_end.kind = front_end.Kind.OTHER\n"
+        "from jaxtrain_nb.notebook import front_end, page_connection\n"
+        "page_connection.current().front_end.kind = front_end.Kind.OTHER\n"
         "jt.attach('elsewhere')"
     )
     expect_status(cell, "Running")

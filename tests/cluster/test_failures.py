@@ -6,9 +6,9 @@ from contextlib import chdir
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb import submission
-from jaxtrain_nb.backends.pods.ledger import Ledger
+from jaxtrain_nb.backends.pods.pod_history import Ledger
 from jaxtrain_nb.backends.pods.watcher import Watcher
+from jaxtrain_nb.client import submission
 
 from ..waiting import wait_for_line, wait_until
 from . import programs

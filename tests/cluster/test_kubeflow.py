@@ -7,7 +7,7 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends import kubeflow, open_backend
-from jaxtrain_nb.spec import Options
+from jaxtrain_nb.options.definitions import Options
 
 from ..waiting import wait_until
 from . import programs

@@ -12,7 +12,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.backends import open_backend
 from jaxtrain_nb.backends.pods import cluster
 from jaxtrain_nb.backends.pods.workloads import condition
-from jaxtrain_nb.spec import Options
+from jaxtrain_nb.options.definitions import Options
 
 from ..waiting import wait_until
 from . import programs

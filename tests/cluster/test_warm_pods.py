@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb import listing
+from jaxtrain_nb.client import listing
 
 from ..waiting import wait_for_line, wait_until
 from . import programs

@@ -13,7 +13,7 @@ from pathlib import Path
 import nbformat
 import yaml
 
-from jaxtrain_nb.examples import copy_gallery
+from jaxtrain_nb.cli.examples import copy_gallery
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = ROOT / "notebooks"

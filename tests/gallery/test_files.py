@@ -8,7 +8,7 @@ import sys
 import nbformat
 import pytest
 
-from jaxtrain_nb.examples import GalleryError, copy_gallery
+from jaxtrain_nb.cli.examples import GalleryError, copy_gallery
 
 from .running import NOTEBOOKS
 

@@ -11,7 +11,7 @@ from .environments import UV, create, install, run
 pytestmark = pytest.mark.timeout(1500)
 
 # Building the widget reads its scripts from the installation, as a dashboard in a browser does.
-WIDGET = "from jaxtrain_nb.widgets.link import Link\nwidget = Link({}, print)"
+WIDGET = "from jaxtrain_nb.notebook.link import Link\nwidget = Link({}, print)"
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +40,9 @@ def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, versi
     gallery = contents(sources["clone"] / "notebooks", "*.ipynb", "*.py")
     del gallery["conftest.py"]
     assert contents(tmp_path / "gallery", "*") == gallery
-    assets = contents(sources["clone"], "jaxtrain_nb/widgets/static/*")
+    assets = contents(sources["clone"], "jaxtrain_nb/notebook/static/*")
     assert assets
-    assert contents(tmp_path, "venv/lib/*/site-packages/jaxtrain_nb/widgets/static/*") == assets
+    assert contents(tmp_path, "venv/lib/*/site-packages/jaxtrain_nb/notebook/static/*") == assets
     if not trains:
         return
 

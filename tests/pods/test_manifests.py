@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.kubeflow import TRAIN_JOB
 from jaxtrain_nb.backends.pods.accelerators import default_image
-from jaxtrain_nb.record import new_id
-from jaxtrain_nb.worker.settings import Settings
+from jaxtrain_nb.history.record import new_id
+from jaxtrain_nb.protocol.settings import Settings
 
 
 def nothing():

@@ -9,12 +9,12 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from jaxtrain_nb.backends.pods.parcel import MOST_IN_A_MANIFEST, Parcel, payload, runner
+from jaxtrain_nb.backends.pods.chunked_bundle import MOST_IN_A_MANIFEST, Parcel, payload, runner
 from jaxtrain_nb.capture import capture_call
-from jaxtrain_nb.worker import pod_peers
-from jaxtrain_nb.worker.pod_door import Door
-from jaxtrain_nb.worker.pod_plan import Order, Plan
-from jaxtrain_nb.worker.pod_store import Damaged, Store
+from jaxtrain_nb.node.blobs import Damaged, Store
+from jaxtrain_nb.node.hosts.pod import peers
+from jaxtrain_nb.node.hosts.pod.contract import Order, Plan
+from jaxtrain_nb.node.hosts.pod.exec_server import Door
 
 PLAN = Plan(2, "host-{rank}", "key", first="one")
 
@@ -113,10 +113,10 @@ def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):
 
     def fetch(name, key="key"):
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            thread = threading.Thread(target=lambda: pod_peers.answer(listener.accept()[0], source, "key"))
+            thread = threading.Thread(target=lambda: peers.answer(listener.accept()[0], source, "key"))
             thread.start()
             try:
-                return pod_peers.fetch(listener.getsockname(), name, target, key)
+                return peers.fetch(listener.getsockname(), name, target, key)
             finally:
                 thread.join()
 
@@ -131,5 +131,5 @@ def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):
         fetch(f"pieces/{first}")
     assert target.missing(parcel.pieces) == [first]
     source.closed.touch()
-    with pytest.raises(pod_peers.Closed):
+    with pytest.raises(peers.Closed):
         fetch("orders/2")

@@ -6,8 +6,8 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from jaxtrain_nb.events import Event
-from jaxtrain_nb.worker import pod_progress
+from jaxtrain_nb.node.hosts.pod import trainer_status
+from jaxtrain_nb.protocol.events import Event
 
 
 def test_progress_and_outcome_are_posted_with_the_current_token(tmp_path, closed_port):
@@ -26,12 +26,12 @@ def test_progress_and_outcome_are_posted_with_the_current_token(tmp_path, closed
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
-    progress = pod_progress.Progress(path)
+    progress = trainer_status.Progress(path)
     rows = [[5, 100.0, {"loss": 2.0}], [25, 110.0, {"loss": 1.5, "n" * 80: float("nan")}]]
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         environment = {
-            pod_progress.URL: f"https://127.0.0.1:{server.server_port}/status",
+            trainer_status.URL: f"https://127.0.0.1:{server.server_port}/status",
             "KUBEFLOW_TRAINER_SERVER_CA_CERT": str(certificate),
             "KUBEFLOW_TRAINER_SERVER_TOKEN": str(token),
         }
@@ -43,7 +43,7 @@ def test_progress_and_outcome_are_posted_with_the_current_token(tmp_path, closed
             progress(Event("0", 0, kind, 86400, 0, 1, data))
             thread = threading.Thread(target=server.handle_request)
             thread.start()
-            pod_progress.post(path, environment)
+            trainer_status.post(path, environment)
             thread.join()
 
     metrics = [{"name": "loss", "value": "1.5"}, {"name": "n" * 64, "value": "nan"}]
@@ -56,4 +56,4 @@ def test_progress_and_outcome_are_posted_with_the_current_token(tmp_path, closed
         ("Bearer metrics", {**status, "metrics": metrics}),
         ("Bearer verdict", {**status, "metrics": [{"name": "outcome", "value": "failed"}, *metrics]}),
     ]
-    pod_progress.post(path, {**environment, pod_progress.URL: f"https://127.0.0.1:{closed_port}"})
+    trainer_status.post(path, {**environment, trainer_status.URL: f"https://127.0.0.1:{closed_port}"})

@@ -17,18 +17,18 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.backends import open_backend
 from jaxtrain_nb.backends.base import Launch
 from jaxtrain_nb.backends.ray import dashboard, packages, request
-from jaxtrain_nb.journal import Journal
-from jaxtrain_nb.record import JobRecord
-from jaxtrain_nb.spec import Options, checked
-from jaxtrain_nb.worker import ray_job
-from jaxtrain_nb.worker.ray_resources import data_starvation, shortage
-from jaxtrain_nb.worker.settings import Settings
+from jaxtrain_nb.history.journal import Journal
+from jaxtrain_nb.history.record import JobRecord
+from jaxtrain_nb.node.hosts.ray import ray_job
+from jaxtrain_nb.node.hosts.ray.shortages import data_starvation, shortage
+from jaxtrain_nb.options.definitions import Options, checked
+from jaxtrain_nb.protocol.settings import Settings
 
 from .programs import nothing
 
 
 def scaling_of(**options):
-    from jaxtrain_nb.worker.ray_driver import scaling_config
+    from jaxtrain_nb.node.hosts.ray.driver import scaling_config
 
     return scaling_config(request.scaling(Options(**checked(options))))
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.widgets.front_end import CONTROL_MESSAGE
+from jaxtrain_nb.notebook.front_end import CONTROL_MESSAGE
 from tests.kernel import LabKernel
 
 

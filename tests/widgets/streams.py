@@ -3,11 +3,11 @@
 import time
 from dataclasses import replace
 
-from jaxtrain_nb.events import Event
-from jaxtrain_nb.feed import Feed
-from jaxtrain_nb.job import Job
-from jaxtrain_nb.journal import Journal, Reader
-from jaxtrain_nb.record import JobRecord, new_id
+from jaxtrain_nb.client.feed import Feed
+from jaxtrain_nb.client.job import Job
+from jaxtrain_nb.history.journal import Journal, Reader
+from jaxtrain_nb.history.record import JobRecord, new_id
+from jaxtrain_nb.protocol.events import Event
 
 
 class Stream:

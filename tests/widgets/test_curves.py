@@ -6,11 +6,11 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxtrain_nb.events import Event
-from jaxtrain_nb.record import JobRecord
-from jaxtrain_nb.state import JobState
-from jaxtrain_nb.widgets import chart_twin, curves, markup
-from jaxtrain_nb.widgets.log_stream import LogStream
+from jaxtrain_nb.history.record import JobRecord
+from jaxtrain_nb.history.state import JobState
+from jaxtrain_nb.protocol.events import Event
+from jaxtrain_nb.views import chart_html, curves, markup
+from jaxtrain_nb.views.log_stream import LogStream
 
 
 def reported(*ranks, names=("loss",), stride=1):
@@ -33,7 +33,7 @@ def test_any_values_keep_their_extremes_and_nans_and_can_be_drawn(values, repeat
     assert sum(point[5] for point in points if len(point) > 2) == len(values) - len(finite)
     for extreme in (min, max):
         assert math.isclose(extreme(drawn, default=0), extreme(finite, default=0), rel_tol=1e-5)
-    assert "<img" in chart_twin.render(charts, 60_000)
+    assert "<img" in chart_html.render(charts, 60_000)
 
 
 def test_ranks_that_agree_are_not_sent_apart_even_if_one_is_ahead():

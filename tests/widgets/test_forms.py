@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb import config, option_line
+from jaxtrain_nb.options import config, option_line
 
 from .streams import Stream
 

@@ -4,10 +4,10 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from ...errors import SubmitError
-from ...spec import Options
-from ...wording import plural
-from ...worker.settings import Settings
+from ...options.definitions import Options
+from ...protocol.errors import SubmitError
+from ...protocol.settings import Settings
+from ...protocol.wording import plural
 
 # GKE's name for each type, and the number of dimensions of its topologies.
 _TPUS = {

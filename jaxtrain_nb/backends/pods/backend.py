@@ -11,20 +11,20 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from ...errors import BackendError, SubmitError
-from ...journal import BACKEND_SOURCE, Journal
-from ...record import JobRecord
-from ...spec import Options
-from ...wording import size_text
-from ...worker.pod_plan import Plan
-from ...worker.pod_storage import Shelf
+from ...history.journal import BACKEND_SOURCE, Journal
+from ...history.record import JobRecord
+from ...node.blob_storage import Shelf
+from ...node.hosts.pod.contract import Plan
+from ...options.definitions import Options
+from ...protocol.errors import BackendError, SubmitError
+from ...protocol.wording import size_text
 from ..base import Launch
-from . import couriers, door, results, routes
+from . import downloads, exec_client, routes, transfers
 from .accelerators import default_image
+from .chunked_bundle import Parcel, payload, runner
 from .cluster import METADATA_ONLY, ApiError, Cluster, Json, Right
-from .ledger import Ledger
 from .manifests import Workload
-from .parcel import Parcel, payload, runner
+from .pod_history import Ledger
 from .tracker import Tracker
 from .workloads import MANAGED, RECORD_PREFIX, Kind, annotation, records_of
 
@@ -119,8 +119,8 @@ class PodBackend(ABC):
 
     def start(self, launch: Launch, template: Workload, parcel: Parcel, journal: Journal) -> None:
         options, record = launch.options, launch.record
-        lacking = self.cluster.lacking(*self.creates, *_READING, *door.EXEC)
-        if needed := [right for right in lacking if right not in door.EXEC]:
+        lacking = self.cluster.lacking(*self.creates, *_READING, *exec_client.EXEC)
+        if needed := [right for right in lacking if right not in exec_client.EXEC]:
             raise SubmitError(self._forbidden(needed))
         pool = self.pool_name(launch)
         if pool and lacking:
@@ -150,7 +150,7 @@ class PodBackend(ABC):
             )
             if order.arrives_by == "exec":
                 journal.store("delivery", {"order": asdict(order), "pieces": parcel.pieces})
-                couriers.summon(journal, "deliver")
+                transfers.summon(journal, "deliver")
         except BaseException:
             with suppress(BackendError):
                 self.remove(name)
@@ -191,16 +191,16 @@ class PodBackend(ABC):
         return ledger
 
     def request_stacks(self, journal: Journal) -> None:
-        if lacking := self.cluster.lacking(*door.EXEC):
+        if lacking := self.cluster.lacking(*exec_client.EXEC):
             raise BackendError(
                 f"Stacks are asked for by exec. {self._forbidden(lacking)} A stall is reported without it."
             )
         if first := self._ledger(journal).latest(0):
             with suppress(ApiError):  # The pod is not running, and the caller says that it did not answer.
-                door.ask(self.cluster, first.name, journal.record.id, "all-stacks")
+                exec_client.ask(self.cluster, first.name, journal.record.id, "all-stacks")
 
     def fetch_result(self, journal: Journal, rank: int) -> Path:
-        return results.fetch(self.cluster, journal, self._ledger(journal), rank)
+        return downloads.fetch(self.cluster, journal, self._ledger(journal), rank)
 
     # Ending
 
@@ -216,7 +216,7 @@ class PodBackend(ABC):
         )
         journal.store("stop", {"time": began, "deleted": False})
         with suppress(ApiError):
-            if first and reachable and door.ask(self.cluster, first.name, journal.record.id, "cancel"):
+            if first and reachable and exec_client.ask(self.cluster, first.name, journal.record.id, "cancel"):
                 return
         try:
             self.remove(ledger.workload)
@@ -272,7 +272,7 @@ class PodBackend(ABC):
     def check(self) -> builtins.list[tuple[bool, str]]:
         kind = self.kind
         optional = {
-            door.EXEC: "stacks, --keep-warm, and large values without --storage",
+            exec_client.EXEC: "stacks, --keep-warm, and large values without --storage",
             (Right("list", "events"),): "the reason for a quota or a missing Secret",
             (Right("delete", kind.plural, kind.group),): "deleting jobs, and cancelling those that wait",
             tuple(

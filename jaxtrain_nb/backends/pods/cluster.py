@@ -19,8 +19,8 @@ import urllib3
 from kubernetes import client, config
 from kubernetes.stream import ws_client
 
-from ...errors import BackendError
-from ...masking import without_credentials
+from ...protocol.errors import BackendError
+from ...protocol.masking import without_credentials
 
 Json = dict[str, Any]
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"

@@ -6,9 +6,9 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ...errors import JaxtrainError
-from ...events import PREFIX, Event, decode
-from ...worker.pod_plan import CONTAINER
+from ...node.hosts.pod.contract import CONTAINER
+from ...protocol.errors import JaxtrainError
+from ...protocol.events import PREFIX, Event, decode
 from .cluster import ApiError, Cluster, Json
 from .watcher import Watcher
 from .workloads import Pod

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...errors import SubmitError
-from ...spec import Options
-from ...worker.pod_plan import ROOT, SECRETS
+from ...node.hosts.pod.contract import ROOT, SECRETS
+from ...options.definitions import Options
+from ...protocol.errors import SubmitError
 from . import accelerators
 from .workloads import MANAGED, RANK_KEY, Json
 
@@ -26,7 +26,7 @@ if sys.version_info < (3, 11):
     print("The image has Python %s, and 3.11 or later is needed." % sys.version.split()[0])
     sys.exit(refusal)
 zipfile.ZipFile(io.BytesIO(base64.b64decode("".join(sys.argv[3:])))).extractall(root)
-os.execv(sys.executable, [sys.executable, "-u", root + "/runtime", "pod"])
+os.execv(sys.executable, [sys.executable, "-u", root + "/runtime", "hosts.pod.first_process"])
 """
 
 

@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
-from ...config import home
-from ...events import check_format
-from ...journal import private_folder
-from ...worker.pod_store import write_whole
+from ...history.journal import private_folder
+from ...node.blobs import write_whole
+from ...options.config import home
+from ...protocol.events import check_format
 
 FORMAT = 1
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ...wording import name_ranks
+from ...protocol.wording import name_ranks
 from .manifests import QUEUE_LABEL
 from .workloads import Json, Pod, condition
 

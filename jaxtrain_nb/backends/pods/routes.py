@@ -3,14 +3,14 @@
 import os
 from pathlib import PurePosixPath
 
-from ...errors import SubmitError
-from ...spec import Options
-from ...wording import size_text
-from ...worker.pod_plan import Order
-from ...worker.pod_storage import Shelf
+from ...node.blob_storage import Shelf
+from ...node.hosts.pod.contract import Order
+from ...options.definitions import Options
+from ...protocol.errors import SubmitError
+from ...protocol.wording import size_text
 from ..base import Launch
+from .chunked_bundle import MOST_IN_A_MANIFEST, Parcel, runner
 from .manifests import mount_points
-from .parcel import MOST_IN_A_MANIFEST, Parcel, runner
 
 
 def order_for(launch: Launch, parcel: Parcel, in_manifest: bool, may_exec: bool) -> Order:

@@ -4,14 +4,14 @@ import queue
 import time
 from contextlib import suppress
 
-from ...errors import BackendError
-from ...events import Status
-from ...journal import Journal
-from . import couriers, reasons, results
-from .account import Account
+from ...history.journal import Journal
+from ...protocol.errors import BackendError
+from ...protocol.events import Status
+from . import downloads, reasons, transfers
 from .cluster import ApiError, Cluster
-from .ledger import Ledger
 from .log_reader import Batch, LogReader
+from .pod_history import Ledger
+from .reconciler import Account
 from .watcher import Watcher
 from .workloads import Json, Kind, Pod, condition, records_of
 
@@ -142,13 +142,13 @@ class Tracker:
         wait = reasons.why_waiting(live, nodes, watcher.warnings)
         watcher.wants_warnings = bool(wait.reason)
         first = next((pod for pod in live if pod.rank == 0 and pod.running), None)
-        if not (first and couriers.must_deliver(self._journal, first.uid, ledger.pool)):
+        if not (first and transfers.must_deliver(self._journal, first.uid, ledger.pool)):
             return wait
         if failure := self._journal.load("undeliverable"):
             return reasons.Wait(f"The job's code and values could not be sent. {failure}", hopeless=True)
-        if time.monotonic() > self._summoned + _STOP_PATIENCE and not couriers.at_work(self._journal):
+        if time.monotonic() > self._summoned + _STOP_PATIENCE and not transfers.at_work(self._journal):
             self._summoned = time.monotonic()
-            couriers.summon(self._journal, "deliver")
+            transfers.summon(self._journal, "deliver")
         return wait if wait.reason else reasons.Wait("Sending the job's code and values")
 
     def _conclude(self, ledger: Ledger, workload: Json | None, pods: dict[str, Pod], stop: bool) -> None:
@@ -197,7 +197,7 @@ class Tracker:
 
     def _left_signs_of_success(self, ledger: Ledger) -> bool:
         honest = not (self._kind.restarts or ledger.pool)
-        if not (honest or results.receipt(self._journal, 0)):
+        if not (honest or downloads.receipt(self._journal, 0)):
             return False
         message = "The job's pods were removed after it had ended, with whatever of their logs was unread."
         self._journal.note("warning", message=message)
@@ -227,7 +227,7 @@ class Tracker:
         sidecar = not ledger.pool and any(pod.has_sidecar for pod in pods.values())
         if any(verdict.get("result", {}).get("way") == "exec" for verdict in ledger.verdicts.values()):
             ledger.save(self._journal)
-            couriers.summon(self._journal, "collect-and-delete" if sidecar else "collect")
+            transfers.summon(self._journal, "collect-and-delete" if sidecar else "collect")
         elif sidecar or (stranded and not (ledger.pool and self._superseded(ledger, workload))):
             with suppress(ApiError):
                 self._delete()

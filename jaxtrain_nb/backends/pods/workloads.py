@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ...record import JobRecord
-from ...worker.pod_plan import CONTAINER
+from ...history.record import JobRecord
+from ...node.hosts.pod.contract import CONTAINER
 
 Json = dict[str, Any]
 

@@ -14,13 +14,13 @@ from typing import Any, BinaryIO, cast
 
 from packaging.version import Version
 
-from ...errors import BackendError, JaxtrainError, SubmitError
-from ...journal import Journal
-from ...masking import without_credentials
-from ...record import JobRecord
-from ...spec import Options
-from ...wording import plural
-from ...worker import ray_job
+from ...history.journal import Journal
+from ...history.record import JobRecord
+from ...node.hosts.ray import ray_job
+from ...options.definitions import Options
+from ...protocol.errors import BackendError, JaxtrainError, SubmitError
+from ...protocol.masking import without_credentials
+from ...protocol.wording import plural
 from ..base import Launch
 from . import request
 from .dashboard import Dashboard, Refused, checked_address

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, urlencode, urlsplit
 
-from ...errors import BackendError, SubmitError
+from ...protocol.errors import BackendError, SubmitError
 
 _QUICK = 5.0
 _PATIENT = 120.0

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from ...events import Event, Status, decode
-from ...journal import Journal
-from ...masking import without_credentials
-from ...worker import ray_job
+from ...history.journal import Journal
+from ...node.hosts.ray import ray_job
+from ...protocol.events import Event, Status, decode
+from ...protocol.masking import without_credentials
 from .dashboard import Dashboard, Refused
 
 OVER = ("SUCCEEDED", "FAILED", "STOPPED")

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...errors import SubmitError
-from ...runtime import runtime_files
-from ...wording import size_text
-from ...worker import ray_job
+from ...node.hosts.ray import ray_job
+from ...protocol.errors import SubmitError
+from ...protocol.wording import size_text
 from ..base import Launch
+from ..runtime import runtime_files
 from . import request
 
 # The dashboard takes at most 100 MiB in one request.
@@ -35,7 +35,7 @@ def _zipped(entries: dict[str, bytes | Path]) -> bytes:
 
 
 def _runner() -> Package:
-    files: dict[str, bytes | Path] = {name: text for name, text in runtime_files().items() if "/" in name}
+    files: dict[str, bytes | Path] = {**runtime_files()}
     digest = hashlib.sha256(repr(files).encode()).hexdigest()[:16]
     return f"_ray_pkg_jaxtrain-runner-{digest}.zip", partial(_zipped, files)
 

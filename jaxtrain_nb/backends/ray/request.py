@@ -7,16 +7,16 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...errors import SubmitError
+from ...node.hosts.ray import ray_job
+from ...options.definitions import Options
+from ...protocol.errors import SubmitError
 from ...shipping.program import MANIFEST
-from ...spec import Options
-from ...worker import ray_job
 from ..base import Launch
 
 METADATA_KEY = "jaxtrain"
 RESULT_LIMIT = 1_000_000_000
 _LIMIT_VARIABLE = "JAXTRAIN_RAY_RESULT_LIMIT"
-_ENTRY_POINT = "exec python -u -c 'from jaxtrain_nb.worker.ray_driver import main; main()'"
+_ENTRY_POINT = "exec python -u -c 'from jaxtrain_nb.node.hosts.ray.driver import main; main()'"
 _TPUS = {name: f"TPU-{name.upper()}" for name in ("v2", "v3", "v4", "v5p", "v5litepod", "v6e", "v7x")}
 _TPUS["v5e"] = _TPUS["v5litepod"]
 _VARIABLES = {

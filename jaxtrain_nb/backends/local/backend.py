@@ -1,0 +1,202 @@
+"""Runs the ranks as processes on this machine. Their supervisors write straight into the journal."""
+
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+from ...history.journal import BACKEND_SOURCE, Journal, private_folder
+from ...history.record import JobRecord
+from ...options.definitions import Options
+from ...protocol.errors import SubmitError
+from ...protocol.events import Status
+from ...protocol.settings import Placement
+from ...protocol.wording import plural
+from ..base import Launch
+from . import gpus, warm_parent
+
+# More processes than this on one machine is surely a slip.
+_MOST_NODES = 256
+# The kernel's own JAX set-up must not decide where the job runs.
+_NOT_INHERITED = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_LOCAL_DEVICE_IDS", "PYTEST_CURRENT_TEST")
+_owned: dict[Path, BinaryIO] = {}
+
+
+def connect(options: Options) -> "LocalBackend":
+    return LocalBackend()
+
+
+def disown(journal: Journal) -> None:
+    """Let a job outlive this kernel. Harmless for any job that it does not own."""
+    if lock := _owned.pop(journal.folder, None):
+        (journal.folder / "owner").unlink(missing_ok=True)
+        lock.close()
+
+
+class LocalBackend:
+    @property
+    def location(self) -> dict[str, str]:
+        return {}
+
+    def describe(self, launch: Launch) -> str:
+        options = launch.options
+        python, _, shares = _plan(options)
+        lines = [f"{plural(options.nodes, 'process')} on this machine, running {python}"]
+        return "\n".join(lines + [f"  rank {rank}: {share}" for rank, share in enumerate(shares)])
+
+    def submit(self, launch: Launch, journal: Journal) -> None:
+        python, environment, shares = _plan(launch.options)
+        owner = journal.folder / "owner"
+        placements = [
+            Placement(
+                rank,
+                bundle=str(launch.bundle),
+                workdir=str(_workdir(journal, rank)),
+                cwd=os.getcwd(),
+                cache=str(private_folder("cache")),
+                owner=str(owner) if launch.attached else None,
+                env={"CUDA_VISIBLE_DEVICES": shares[rank]} if shares else {},
+                path=[] if launch.options.python else [os.path.abspath(folder) for folder in sys.path],
+            )
+            for rank in range(launch.options.nodes)
+        ]
+        for placement in placements:
+            placement.requests.mkdir(parents=True)
+        journal.store(
+            "launch", {"streams": str(journal.streams), "placements": list(map(asdict, placements))}
+        )
+        if launch.attached:
+            # lockf, not flock: processes that the kernel forks must not keep the job alive.
+            _owned[journal.folder] = open(owner, "wb")  # noqa: SIM115
+            fcntl.lockf(_owned[journal.folder], fcntl.LOCK_EX)
+        try:
+            with open(journal.folder / "alive", "wb") as alive:
+                fcntl.flock(alive, fcntl.LOCK_EX)
+                warm_parent.launch(python, environment, journal.folder / "launch.json", alive.fileno())
+        except BaseException:
+            disown(journal)
+            raise
+        if not shares and "JAX_PLATFORMS" not in launch.options.env and os.path.exists("/dev/nvidia0"):
+            journal.note(
+                "warning", message="This job runs on the CPU. Add `--gpu 1` to use this machine's GPUs."
+            )
+
+    def sync(self, journal: Journal, attempt: int) -> None:
+        if _alive(journal) or journal.load("exited"):
+            return
+        ranks = range(journal.record.nodes)
+        endings = [each for rank in ranks if (each := journal.last(f"rank-{rank}")) and each.kind == "ended"]
+        if len(endings) < len(ranks):
+            times = [
+                path.stat().st_mtime for path in journal.streams.iterdir() if BACKEND_SOURCE not in path.name
+            ]
+            if not endings:
+                journal.note(
+                    "failure", attempt=attempt, cause="vanished", message=_vanished(journal, bool(times))
+                )
+            status = endings[0].data["status"] if endings else Status.FAILED
+            journal.note(
+                "ended", attempt=attempt, status=status, at=max(times, default=journal.record.created)
+            )
+        journal.store("exited", True)
+
+    def request_stacks(self, journal: Journal) -> None:
+        _request(journal, "stacks")
+
+    def fetch_result(self, journal: Journal, rank: int) -> Path:
+        return _workdir(journal, rank) / "result"
+
+    def stop(self, journal: Journal) -> None:
+        _request(journal, "cancel")
+
+    def delete(self, journal: Journal) -> None:
+        disown(journal)
+
+    def check(self) -> Sequence[tuple[bool, str]]:
+        try:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                socket.create_connection(server.getsockname(), timeout=5).close()
+        except OSError as error:
+            return [(False, f"Ranks cannot talk over 127.0.0.1: {error}. Allow loopback connections.")]
+        return [(True, "Ranks can talk over 127.0.0.1.")]
+
+    def list(self) -> list[JobRecord]:
+        return []
+
+
+def _workdir(journal: Journal, rank: int) -> Path:
+    return journal.folder / "ranks" / str(rank)
+
+
+def _request(journal: Journal, order: str) -> None:
+    for rank in range(journal.record.nodes):
+        with suppress(FileNotFoundError):
+            (_workdir(journal, rank) / "requests" / order).touch()
+
+
+def _alive(journal: Journal) -> bool:
+    """Every supervisor shares one lock, so it is free only when they are all gone, even after a reboot."""
+    try:
+        with open(journal.folder / "alive", "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _vanished(journal: Journal, started: bool) -> str:
+    message = "The job's processes vanished without an outcome: they were killed, or the machine restarted."
+    with suppress(OSError):
+        log = journal.folder / "supervisor.log" if started else warm_parent.log_path()
+        if said := log.read_text(errors="replace").strip():
+            return f"{message} Their last words:\n{said[-3000:]}"
+    return message
+
+
+def _plan(options: Options) -> tuple[str, dict[str, str], list[str]]:
+    """The workers' Python, their environment, and each rank's GPUs."""
+    if options.nodes > _MOST_NODES:
+        raise SubmitError(
+            f"--nodes {options.nodes} is more than {_MOST_NODES} processes on one machine. Use a cluster."
+        )
+    if options.tpu:
+        raise SubmitError(
+            "--tpu needs a cluster --backend. On a TPU VM, use `--env JAX_PLATFORMS=tpu` instead."
+        )
+    environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    if not options.gpu:
+        environment["JAX_PLATFORMS"] = "cpu"
+    environment.update(options.env)
+    shares = gpus.assign(options.nodes, options.gpu, environment) if options.gpu else []
+    return _checked_python(options.python) if options.python else sys.executable, environment, shares
+
+
+def _checked_python(name: str) -> str:
+    found = shutil.which(os.path.expanduser(name))
+    if not found:
+        raise SubmitError(
+            f"--python {name} is not a program. Give the path of an interpreter, such as .venv/bin/python."
+        )
+    return _recent_enough(os.path.abspath(found))
+
+
+@cache
+def _recent_enough(python: str) -> str:
+    check = "import sys; print(sys.version_info >= (3, 11))"
+    with suppress(OSError):
+        if (
+            subprocess.run([python, "-S", "-c", check], capture_output=True, check=False).stdout.strip()
+            == b"True"
+        ):
+            return python
+    raise SubmitError(f"--python {python} is not a working Python 3.11 or later. Choose one that is.")

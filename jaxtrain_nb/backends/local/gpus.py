@@ -1,0 +1,112 @@
+"""Shares this machine's NVIDIA GPUs among local ranks, without starting JAX in the kernel."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ...protocol.errors import SubmitError
+from ...protocol.wording import plural
+
+# The share of a GPU's memory that JAX takes at its first allocation, unless told otherwise.
+_DEFAULT_FRACTION = 0.75
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: str
+    uuid: str
+    total_mib: float
+    free_mib: float
+
+
+def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
+    """The `CUDA_VISIBLE_DEVICES` of each rank."""
+    if not shutil.which("nvidia-smi"):
+        raise SubmitError(
+            "--gpu needs an NVIDIA GPU, and this machine has no nvidia-smi. Leave --gpu out to run on "
+            "the CPU, or choose a --backend that has GPUs."
+        )
+    rows = _query("gpu", "index,uuid,memory.total,memory.free")
+    gpus = [Gpu(index, uuid, _mib(total), _mib(free)) for index, uuid, total, free in rows]
+    visible = _visible(gpus, environment.get("CUDA_VISIBLE_DEVICES"))
+    needed = nodes * each
+    if len(visible) < needed:
+        limit = environment.get("CUDA_VISIBLE_DEVICES")
+        have = "this machine has" if limit is None else f"CUDA_VISIBLE_DEVICES={limit} leaves"
+        raise SubmitError(
+            f"--nodes {nodes} --gpu {each} needs {plural(needed, 'GPU')}, as each process gets its own, "
+            f"and {have} {len(visible)}. Ask for fewer, or run on a cluster."
+        )
+    fraction = _fraction(environment)
+    roomy = [gpu for gpu in visible if gpu.free_mib >= fraction * gpu.total_mib]
+    if len(roomy) < needed:
+        raise SubmitError(_explain_full([gpu for gpu in visible if gpu not in roomy], fraction))
+    # By UUID, because CUDA and nvidia-smi may number the GPUs differently.
+    return [",".join(gpu.uuid for gpu in roomy[rank * each : (rank + 1) * each]) for rank in range(nodes)]
+
+
+def count() -> int:
+    """How many NVIDIA GPUs the driver knows."""
+    with suppress(OSError, SubmitError):
+        return len(_query("gpu", "index,uuid"))
+    return 0
+
+
+def _query(what: str, columns: str) -> list[list[str]]:
+    command = ["nvidia-smi", f"--query-{what}={columns}", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    if answer.returncode:
+        said = (answer.stdout + answer.stderr).strip()
+        raise SubmitError(f"--gpu needs a working NVIDIA driver, and nvidia-smi said: {said}")
+    return [[cell.strip() for cell in line.split(",")] for line in answer.stdout.splitlines() if "," in line]
+
+
+def _mib(text: str) -> float:
+    return float(text) if text.isdigit() else 0.0  # "[N/A]" where memory is shared with the host.
+
+
+def _visible(gpus: list[Gpu], limit: str | None) -> list[Gpu]:
+    if limit is None:
+        return gpus
+    visible = []
+    for name in (word.strip() for word in limit.split(",")):
+        found = [
+            gpu
+            for gpu in gpus
+            if name == gpu.index or (name.startswith("GPU-") and gpu.uuid.startswith(name))
+        ]
+        if name.startswith("MIG-"):
+            found = [Gpu(name, name, 0, 0)]
+        if not found:
+            break  # CUDA ignores an unknown entry and all that follow it.
+        visible.append(found[0])
+    return list(dict.fromkeys(visible))
+
+
+def _fraction(environment: Mapping[str, str]) -> float:
+    if environment.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() in ("false", "0"):
+        return 0.0
+    chosen = environment.get("XLA_CLIENT_MEM_FRACTION") or environment.get("XLA_PYTHON_CLIENT_MEM_FRACTION")
+    try:
+        return min(float(chosen or _DEFAULT_FRACTION), 0.95)
+    except ValueError:
+        return _DEFAULT_FRACTION
+
+
+def _explain_full(full: list[Gpu], fraction: float) -> str:
+    ours = {uuid for uuid, pid in _query("compute-apps", "gpu_uuid,pid") if pid == str(os.getpid())}
+    gpu = next((gpu for gpu in full if gpu.uuid in ours), full[0])
+    found = (
+        f"GPU {gpu.index} has {gpu.free_mib:.0f} of {gpu.total_mib:.0f} MiB free, "
+        f"and JAX takes {fraction:.0%} at start."
+    )
+    share = "add `--env XLA_PYTHON_CLIENT_PREALLOCATE=false` to make do with what is left."
+    if gpu.uuid in ours:
+        return (
+            f"{found} This kernel holds the memory, because it has used JAX on the GPU. Restart it and run "
+            f'`jax.config.update("jax_platforms", "cpu")` before any other use of JAX, or {share}'
+        )
+    return f"{found} Another process holds the memory (see nvidia-smi). Stop it, or {share}"

@@ -1,0 +1,87 @@
+"""What the notebook knows about a job's pods. It is kept in the journal, so all viewers share it."""
+
+from dataclasses import asdict, dataclass, field
+
+from ...history.journal import Journal
+from ...protocol.events import check_format
+from .workloads import Json
+
+FORMAT = 1
+
+
+@dataclass
+class Entry:
+    """One pod.
+
+    Attributes:
+        cohort: Pods that knew each other share one. After a suspension, or the loss of all pods at
+            once, the new ones count attempts from the start again, and `offsets` corrects that.
+            It is -1 for a pod that was first seen while a suspension was removing it.
+        attempts: The latest attempt of each of its containers, by source.
+        explained: How many deaths of its container are on record.
+        signalled: Whether it got SIGTERM, which the cluster should go on to explain.
+        lost: Whether it has been taken away, or has ended without a verdict.
+        verdict: The data of its `verdict` record, with its `source` and `time`.
+    """
+
+    name: str
+    rank: int
+    cohort: int
+    attempts: dict[str, int] = field(default_factory=dict)
+    explained: int = 0
+    signalled: bool = False
+    lost: bool = False
+    verdict: Json | None = None
+
+
+@dataclass
+class Ledger:
+    """
+    Attributes:
+        submitted: Whether the job was started from this journal. No other viewer tidies up after it.
+        offsets: What to add to the attempts of each cohort.
+        generation: The workload's, when the latest cohort began.
+        forgiven: The attempts up to the last suspension, which `--retries` does not count.
+        doomed: Whether a loss has left the job no way to succeed.
+    """
+
+    workload: str
+    pool: bool = False
+    submitted: bool = False
+    server: str = ""
+    pods: dict[str, Entry] = field(default_factory=dict)
+    offsets: list[int | None] = field(default_factory=lambda: [0])
+    generation: int | None = None
+    highest: int = 0
+    forgiven: int = 0
+    doomed: bool = False
+    waiting: str | None = None
+
+    @property
+    def cohort(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def current(self) -> dict[str, Entry]:
+        return {uid: entry for uid, entry in self.pods.items() if entry.cohort == self.cohort}
+
+    @property
+    def verdicts(self) -> dict[int, Json]:
+        """By rank, from the first pod of that rank to give one."""
+        return {entry.rank: entry.verdict for entry in reversed(self.current.values()) if entry.verdict}
+
+    def latest(self, rank: int) -> Entry | None:
+        return next((entry for entry in reversed(self.pods.values()) if entry.rank == rank), None)
+
+    def to_json(self) -> Json:
+        return {"format": FORMAT, **asdict(self)}
+
+    def save(self, journal: Journal) -> None:
+        journal.store("pods", self.to_json())
+
+    @classmethod
+    def load(cls, journal: Journal) -> "Ledger | None":
+        if not (stored := journal.load("pods")):
+            return None
+        check_format(stored.pop("format"), FORMAT, f"The list of job {journal.record.name}'s pods")
+        return cls(**{**stored, "pods": {uid: Entry(**each) for uid, each in stored["pods"].items()}})

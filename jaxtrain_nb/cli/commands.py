@@ -1,0 +1,170 @@
+"""What each verb of `%jaxtrain` and `jaxtrain` does."""
+
+import json
+import math
+import time
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..backends import open_backend
+from ..client import api, listing
+from ..notebook import showing
+from ..options import config
+from ..protocol.errors import JaxtrainError, SubmitError
+from ..protocol.wording import plural, table
+from . import verbs
+
+
+@dataclass(frozen=True)
+class _Call:
+    """`variables` are the notebook's, and None on the command line."""
+
+    arguments: Namespace
+    options: dict[str, Any]
+    variables: dict[str, Any] | None
+
+    def say(self, data: Any, text: str) -> None:
+        print(json.dumps(_finite(data), indent=2) if self.arguments.json else text)
+
+
+def run(words: Sequence[str], variables: dict[str, Any] | None = None) -> None:
+    """Run a verb, in the notebook whose `variables` are given or else in a terminal."""
+    try:
+        arguments, options = verbs.parse(words, "jaxtrain" if variables is None else "%jaxtrain")
+    except verbs.Answered:
+        return
+    _ACTIONS[arguments.verb](_Call(arguments, options, variables))
+
+
+def _jobs(call: _Call) -> None:
+    if not call.arguments.json and showing.has_dashboard(call.options.get("view")):
+        from ..notebook import job_table
+
+        job_table.show(call.options)
+    else:
+        rows = listing.rows(call.options)
+        call.say(rows, listing.as_text(rows))
+
+
+def _attach(call: _Call) -> None:
+    job = api.attach(call.arguments.job, **call.options)
+    options = config.resolve(call.options)
+    view = "none" if call.arguments.json else options.view
+    if call.variables is not None:
+        call.variables[options.out] = job
+    watched = not call.arguments.detach and showing.watch(job, view)
+    if call.arguments.json:
+        call.say(listing.row(job), "")
+    elif call.arguments.detach:
+        showing.show(job, view)
+    if watched:
+        job.wait()
+
+
+def _logs(call: _Call) -> None:
+    arguments = call.arguments
+    job = api.attach(arguments.job, **call.options)
+    try:
+        lines = job.logs(arguments.rank, arguments.follow)
+    except ValueError as error:
+        raise SubmitError(str(error)) from None
+    if arguments.json:
+        ranked = job.ranked_lines(arguments.rank, arguments.follow)
+        lines = (json.dumps({"rank": rank, "line": line}) for rank, line in ranked)
+    for line in lines:
+        # A kernel sends what is printed in batches by itself, and a flush for each line would flood it.
+        print(line, flush=arguments.follow and call.variables is None)
+
+
+def _cancel(call: _Call) -> None:
+    _for_each(call, call.arguments.names, lambda name: listing.cancel(name, call.options), "stopped")
+
+
+def _delete(call: _Call) -> None:
+    names, age = call.arguments.names, call.arguments.older_than
+    if bool(names) == bool(age):
+        raise SubmitError("delete takes either the names of jobs or --older-than, as in `--older-than 30d`.")
+    if age:
+        rows = listing.rows(call.options)
+        names = [row["name"] for row in rows if row["ended"] and row["ended"] < time.time() - age]
+    _for_each(call, names, lambda name: listing.delete(name, call.options, call.arguments.force), "deleted")
+
+
+def _for_each(call: _Call, names: list[str], action: Callable[[str], None], done: str) -> None:
+    """One job's error does not spare the others."""
+    finished, errors = [], []
+    for name in dict.fromkeys(names):
+        try:
+            action(name)
+            finished.append(name)
+        except JaxtrainError as error:
+            errors.append(error)
+    if finished or not errors:
+        which = ", ".join(finished) if 0 < len(finished) <= 5 else plural(len(finished), "job")
+        call.say({done: finished}, f"{done.capitalize()} {which}.")
+    if errors:
+        raise type(errors[0])("\n".join(map(str, errors)))
+
+
+def _config(call: _Call) -> None:
+    given = call.options
+    if call.variables is not None:
+        config.set_notebook_defaults(given, reset=call.arguments.reset)
+        given = {}
+    rows = config.describe(given)
+    text = table([("OPTION", "VALUE", "FROM"), *(tuple(row.values()) for row in rows)])
+    call.say(rows, text if rows else "Every option has its default.")
+
+
+def _runtimes(call: _Call) -> None:
+    backend: Any = open_backend(config.resolve({**call.options, "backend": "kubeflow"}))
+    if call.arguments.packages:
+        packages = backend.packages(call.arguments.packages)
+        call.say(packages, "\n".join(packages))
+    elif rows := backend.runtimes():
+        cells = [["" if value is None else str(value) for value in row.values()] for row in rows]
+        call.say(rows, table([[key.upper() for key in rows[0]], *cells]))
+    else:
+        call.say(rows, "Kubeflow Trainer has no runtimes here. Ask its administrator to install them.")
+
+
+def _doctor(call: _Call) -> None:
+    from . import doctor
+
+    findings = doctor.examine(call.options)
+    call.say([asdict(finding) for finding in findings], doctor.as_text(findings))
+    if problems := sum(not finding.ok for finding in findings):
+        raise JaxtrainError(f"The doctor found {plural(problems, 'problem')}.")
+
+
+def _examples(call: _Call) -> None:
+    from .examples import copy_gallery
+
+    folder = Path(call.arguments.folder).expanduser()
+    files = [str(path) for path in copy_gallery(folder)]
+    call.say(files, f"The gallery is in {folder}. Open {folder / 'index.ipynb'} in JupyterLab.")
+
+
+def _finite(data: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the texts "nan", "inf" and "-inf"."""
+    if isinstance(data, dict):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_finite(value) for value in data]
+    return str(data) if isinstance(data, float) and not math.isfinite(data) else data
+
+
+_ACTIONS: dict[str, Callable[[_Call], None]] = {
+    "jobs": _jobs,
+    "attach": _attach,
+    "logs": _logs,
+    "cancel": _cancel,
+    "delete": _delete,
+    "config": _config,
+    "runtimes": _runtimes,
+    "doctor": _doctor,
+    "examples": _examples,
+}

@@ -1,0 +1,160 @@
+"""Checks what usually goes wrong, and says how to fix it."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from .. import __version__
+from ..backends import open_backend
+from ..backends.local import gpus
+from ..history.journal import private_folder
+from ..node.rank.versions import installed_version
+from ..options import config
+from ..options.definitions import Options
+from ..protocol.errors import JaxtrainError
+from ..protocol.wording import plural, size_text, table
+
+_LITTLE_SPACE = 500_000_000
+_FRONT_END = {"jupyterlab_widgets": "@jupyter-widgets/jupyterlab-manager", "anywidget": "anywidget"}
+_LIST_DEVICES = "import jax; print(*(f'{d.platform}: {d.device_kind}' for d in jax.devices()), sep='\\n')"
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    ok: bool
+    message: str
+
+
+def examine(given: Mapping[str, Any]) -> list[Finding]:
+    findings = [*_versions(), *_front_end(), _devices(), _records()]
+    try:
+        profiles = [{"profile": name} for name in config.profiles()] if not given else []
+        chosen = [config.resolve(each) for each in (given, *profiles)]
+    except JaxtrainError as error:
+        return [*findings, Finding("settings", False, str(error))]
+    findings.append(Finding("settings", True, str(config.find_file() or f"no {config.FILE_NAME}")))
+    places = {
+        (each.backend, each.context, each.namespace, each.address, each.runtime): each for each in chosen
+    }
+    for options in places.values():
+        findings += _backend(options)
+    return findings
+
+
+def as_text(findings: list[Finding]) -> str:
+    return table([("ok" if each.ok else "PROBLEM", each.topic, each.message) for each in findings])
+
+
+def _versions() -> Iterator[Finding]:
+    names = ("jax", "jaxlib", "flax", "orbax-checkpoint", "ipykernel", "anywidget")
+    found = [f"{name} {version}" for name in names if (version := installed_version(name))]
+    yield Finding(
+        "versions",
+        True,
+        ", ".join([f"jaxtrain-nb {__version__}", f"Python {platform.python_version()}", *found]),
+    )
+    for needer in ("jaxtrain-nb", "jax", "flax", "optax", "orbax-checkpoint"):
+        for wanted in map(Requirement, (installed_version(needer) and metadata.requires(needer)) or ()):
+            if wanted.marker and not wanted.marker.evaluate({"extra": ""}):
+                continue
+            have = installed_version(wanted.name)
+            if not have or not wanted.specifier.contains(have, prereleases=True):
+                fix = f'Run `pip install "{wanted.name}{wanted.specifier}"`.'
+                state = f"{have} is installed" if have else "it is not installed"
+                yield Finding(
+                    "versions", False, f"{needer} needs {wanted.name}{wanted.specifier}; {state}. {fix}"
+                )
+
+
+def _front_end() -> Iterator[Finding]:
+    """The browser's half of the widgets must be where the server looks, which may not be our environment."""
+    server = _server_prefix()
+    if server is None:
+        yield Finding("widgets", True, "JupyterLab is not on PATH, so its extensions were not checked.")
+        return
+    data = [server / "share" / "jupyter", *_shared_jupyter_folders()]
+    for package, extension in _FRONT_END.items():
+        manifests = [folder / "labextensions" / extension / "package.json" for folder in data]
+        if manifest := next(filter(Path.is_file, manifests), None):
+            yield Finding("widgets", True, f"{extension} {json.loads(manifest.read_bytes())['version']}")
+        else:
+            yield Finding(
+                "widgets",
+                False,
+                f"JupyterLab in {server} lacks {extension}, which the dashboard needs. Run "
+                f"`{server / 'bin' / 'python'} -m pip install {package}` and reload the page, "
+                "or use --view text.",
+            )
+
+
+def _server_prefix() -> Path | None:
+    import psutil
+
+    try:
+        parents = [process.cmdline() for process in psutil.Process().parents()]
+    except psutil.Error:
+        parents = []
+    servers = ("jupyter-lab", "jupyter-labhub", "jupyter-notebook", "jupyterhub-singleuser")
+    running = (word for words in parents for word in words[:2] if Path(word).name in servers and "/" in word)
+    beside = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    program = next(running, None) or shutil.which("jupyter-lab", path=beside)
+    return Path(program).resolve().parents[1] if program else None
+
+
+def _shared_jupyter_folders() -> list[Path]:
+    chosen = filter(None, os.environ.get("JUPYTER_PATH", "").split(os.pathsep))
+    usual = ("~/.local/share/jupyter", "~/Library/Jupyter", "/usr/local/share/jupyter", "/usr/share/jupyter")
+    return [Path(folder).expanduser() for folder in (*chosen, *usual)]
+
+
+def _devices() -> Finding:
+    """Asked of another process, since a backend in the kernel would take the GPU from jobs."""
+    environment = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    answer = subprocess.run(
+        [sys.executable, "-c", _LIST_DEVICES], env=environment, capture_output=True, text=True, check=False
+    )
+    if answer.returncode:
+        said = (answer.stderr.strip().splitlines() or [f"it ended with status {answer.returncode}"])[-1]
+        return Finding("devices", False, f"JAX does not start: {said} Check JAX_PLATFORMS, or reinstall jax.")
+    devices = answer.stdout.splitlines()
+    unused = gpus.count() if not any(device.startswith("gpu") for device in devices) else 0
+    if unused and os.environ.get("JAX_PLATFORMS") != "cpu":
+        fix = 'For --gpu, run `pip install "jax[cuda12]"`, and check CUDA_VISIBLE_DEVICES.'
+        return Finding(
+            "devices", False, f"This machine has {plural(unused, 'GPU')} that JAX cannot use. {fix}"
+        )
+    kinds = [f"{devices.count(device)} x {device}" for device in dict.fromkeys(devices)]
+    return Finding("devices", True, f"{', '.join(kinds)}; {plural(os.cpu_count() or 1, 'core')}")
+
+
+def _records() -> Finding:
+    fix = "JAXTRAIN_HOME chooses another folder."
+    try:
+        with tempfile.TemporaryFile(dir=private_folder("jobs")):
+            free = shutil.disk_usage(config.home()).free
+    except OSError as error:
+        return Finding("records", False, f"{config.home()} cannot be written: {error.strerror}. {fix}")
+    room = f"{config.home()} has {size_text(free)} free."
+    if free < _LITTLE_SPACE:
+        return Finding("records", False, f"{room} `jaxtrain delete --older-than 30d` makes room; {fix}")
+    return Finding("records", True, room)
+
+
+def _backend(options: Options) -> list[Finding]:
+    topic = options.backend + (f" ({options.profile})" if options.profile else "")
+    try:
+        return [Finding(topic, ok, message) for ok, message in open_backend(options).check()]
+    except JaxtrainError as error:
+        return [Finding(topic, False, str(error))]

@@ -1,0 +1,104 @@
+"""The grammar of `%jaxtrain VERB` and `jaxtrain VERB`."""
+
+import argparse
+import difflib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from .. import __version__
+from ..options import option_line, values
+from ..options.definitions import DEFINITIONS, checked, flag_of
+from ..protocol.errors import SubmitError
+
+_WHERE = ("backend", "profile", "namespace", "context", "address")
+VERBS = {
+    "jobs": "List jobs and warm pods.",
+    "attach": "Watch a job from its start until it ends. An interrupt only stops the watching.",
+    "logs": "Print a job's log.",
+    "cancel": "Stop jobs or warm pods. Logs and metrics stay.",
+    "delete": "Stop jobs and remove every trace of them, except a --storage that was named.",
+    "config": "Show the options in force and their sources. In a notebook, options given become defaults.",
+    "runtimes": "List Kubeflow's training runtimes.",
+    "doctor": "Check the set-up, and say how to fix it.",
+    "examples": "Copy the gallery of notebooks into a folder.",
+}
+
+
+class Answered(Exception):
+    """Help or the version was printed, and there is nothing to run."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SubmitError(f"{self.prog}: {message}. See `{self.prog} --help`.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise Answered
+
+
+def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The verb with its own arguments, and the checked job options among the words."""
+    if words and not words[0].startswith("-") and words[0] not in VERBS:
+        guesses = difflib.get_close_matches(words[0], VERBS, 1)
+        advice = f"Did you mean {guesses[0]}?" if guesses else f"The verbs are {', '.join(VERBS)}."
+        raise SubmitError(f"{program} has no verb {words[0]!r}. {advice}")
+    if words and words[0].startswith("--") and words[0] not in ("--help", "--version"):
+        raise SubmitError(
+            f"{program} needs a verb first: {', '.join(VERBS)}. To run a cell, put `%%jaxtrain`, "
+            "with two percent signs, on its very first line."
+        )
+    parser, subparsers = _build(program)
+    arguments, rest = parser.parse_known_args(words or ["--help"])
+    if arguments.verb == "config":
+        return arguments, option_line.parse(rest)
+    if rest:
+        guesses = difflib.get_close_matches(rest[0], subparsers[arguments.verb]._option_string_actions, 1)
+        advice = f" (did you mean {guesses[0]}?)" if guesses else ""
+        subparsers[arguments.verb].error(f"{rest[0].partition('=')[0]} is not expected here{advice}")
+    # An unset notebook parameter expands to the word None.
+    given = {
+        name: value for name, value in vars(arguments).items() if name in DEFINITIONS and value != "None"
+    }
+    return arguments, checked(given)
+
+
+def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = _Parser(program, description="Manage distributed JAX jobs.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"jaxtrain-nb {__version__}")
+    group = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    verbs: dict[str, argparse.ArgumentParser] = {
+        verb: group.add_parser(verb, help=text, description=text, allow_abbrev=False)
+        for verb, text in VERBS.items()
+    }
+    for verb in ("attach", "logs"):
+        verbs[verb].add_argument("job", metavar="NAME")
+    verbs["cancel"].add_argument("names", metavar="NAME", nargs="+")
+    verbs["delete"].add_argument("names", metavar="NAME", nargs="*")
+    verbs["delete"].add_argument(
+        "--older-than", metavar="DURATION", type=_duration, help="Delete all jobs that ended this long ago."
+    )
+    verbs["delete"].add_argument(
+        "--force", action="store_true", help="Remove the record here even if its backend cannot be reached."
+    )
+    verbs["logs"].add_argument("--rank", metavar="N", type=int, help="One rank's lines, exactly as printed.")
+    verbs["logs"].add_argument("-f", "--follow", action="store_true", help="Go on until the job ends.")
+    verbs["attach"].add_argument("--detach", action="store_true", default=None, help="Show it and return.")
+    verbs["config"].add_argument("--reset", action="store_true", help="Forget this notebook's defaults.")
+    verbs["config"].epilog = "It also takes every option of %%jaxtrain."
+    verbs["runtimes"].add_argument("--packages", metavar="RUNTIME", help="List the packages in one runtime.")
+    verbs["examples"].add_argument("folder", metavar="DIR")
+    shared = {"attach": ("out", "view", *_WHERE), "jobs": ("view", *_WHERE), "config": (), "examples": ()}
+    for verb, subparser in verbs.items():
+        for name in shared.get(verb, _WHERE):
+            subparser.add_argument(
+                flag_of(name), metavar=DEFINITIONS[name].metavar, help=DEFINITIONS[name].help
+            )
+        subparser.add_argument("--json", action="store_true", help="Print JSON, for scripts.")
+    return parser, verbs
+
+
+def _duration(text: str) -> float:
+    try:
+        return values.duration(text)
+    except ValueError as expected:
+        raise argparse.ArgumentTypeError(f"must be {expected}, not {text!r}") from None

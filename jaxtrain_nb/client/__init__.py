@@ -1,0 +1,1 @@
+"""Submitting, finding and handling jobs, with no notebook needed."""

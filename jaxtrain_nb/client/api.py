@@ -1,0 +1,114 @@
+"""`jt.submit`, `jt.attach` and `jt.jobs`."""
+
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, overload
+
+from ..backends import open_backend
+from ..capture import capture_call
+from ..history.journal import Journal
+from ..options import config
+from ..options.definitions import checked
+from ..protocol.errors import JobNotFound, SubmitError
+from . import submission
+from .feed import Feed
+from .job import Job
+
+_Arguments = Mapping[str, Any] | None
+
+
+@overload
+def submit(
+    fn: Callable[..., Any],
+    args: Sequence[Any] = (),
+    kwargs: _Arguments = None,
+    *,
+    dry_run: Literal[True],
+    **options: Any,
+) -> submission.Plan: ...
+@overload
+def submit(
+    fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: _Arguments = None, **options: Any
+) -> Job: ...
+def submit(
+    fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: _Arguments = None, **options: Any
+) -> Job | submission.Plan:
+    """Start `fn(*args, **kwargs)` on every node, and return the job at once.
+
+    What the function uses travels with it, and the job outlives this process.
+
+    Args:
+        **options: Those of `%%jaxtrain`: `--keep-warm 10m` is `keep_warm="10m"`. Repeatable ones
+            take a list or a dict. With `dry_run=True` the plan is returned in place of a job.
+
+    Raises:
+        SubmitError: Nothing was started.
+    """
+    given = checked(options)
+    if not callable(fn):
+        raise SubmitError(
+            f"jt.submit needs a function, and got {type(fn).__name__}. Pass `train`, not `train()`."
+        )
+    if not isinstance(args, list | tuple):
+        raise SubmitError(
+            f"args must be a tuple or a list, not {type(args).__name__}. For one argument: args=(x,)."
+        )
+    if cell_only := sorted({"out", "entry"} & set(given)):
+        raise SubmitError(f"{cell_only[0]} is an option of cells. jt.submit calls `fn`, and returns the job.")
+    resolved = config.resolve(given)
+    extras = resolved.dataset if resolved.backend == "ray" else {}
+    capture = capture_call(
+        fn, tuple(args), {**resolved.arg, **(kwargs or {})}, include=resolved.include, extras=extras
+    )
+    if resolved.dry_run:
+        return submission.plan(capture, resolved, given)
+    return submission.start(capture, resolved, given)
+
+
+def attach(name: str, **options: Any) -> Job:
+    """The job of that name, from this machine's records or else from the backend that `options` choose."""
+    given = checked(options)
+    journal = Journal.find(name)
+    if journal and _matches(journal, given):
+        return _following(Job(Feed(journal)))
+    found = jobs(**options)
+    # A cluster's job gets another name here if a job on record already has its own.
+    for job in found:
+        if name in (job.name, job.record.id, job.feed.journal.load("known-as")):
+            return _following(job)
+    guesses = difflib.get_close_matches(name, [job.name for job in found], 1)
+    advice = (
+        f"Did you mean {guesses[0]}?"
+        if guesses
+        else "`jaxtrain jobs` lists them; add --backend for a cluster's."
+    )
+    raise JobNotFound(f"There is no job named {name}. {advice}")
+
+
+def jobs(**options: Any) -> list[Job]:
+    """The jobs on record here and those on the backend that `options` choose, newest first.
+
+    With `backend=`, only that backend's jobs are listed.
+    """
+    given = checked(options)
+    backend = open_backend(config.resolve(given))
+    journals = {journal.record.id: journal for journal in Journal.all()}
+    for record in backend.list():
+        if record.id not in journals:
+            with Journal.create(record) as journal:
+                journal.amend(location=backend.location)
+                journal.store("known-as", record.name)
+                journals[record.id] = journal
+    matching = [journal for journal in journals.values() if _matches(journal, given)]
+    return [Job(Feed(journal)) for journal in sorted(matching, key=lambda each: -each.record.created)]
+
+
+def _matches(journal: Journal, given: Mapping[str, Any]) -> bool:
+    facts = {"backend": journal.record.backend, "namespace": journal.record.location.get("namespace")}
+    return all(given.get(name, value) == value for name, value in facts.items() if value)
+
+
+def _following(job: Job) -> Job:
+    if job.record.backend != "local":
+        job.feed.follow_in_background()
+    return job

@@ -1,0 +1,211 @@
+"""The handle on a job."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ..history import failures
+from ..history.journal import Reader
+from ..history.lines import Assembler
+from ..history.record import JobRecord
+from ..history.state import JobState
+from ..protocol.errors import BackendError, JobCancelled, JobFailed
+from ..protocol.events import Status
+from ..protocol.wording import duration_text, name_ranks, plural
+from .feed import Feed
+
+_BULK = ("output", "metrics", "usage", "display", "result", "stack")
+_STOP_PATIENCE = 120.0
+_STACK_PATIENCE = 20.0
+
+
+class Job:
+    """A job, running or finished. Get one from `%%jaxtrain`, `jt.submit`, `jt.attach` or `jt.jobs`.
+
+    Only `result` unpickles anything that the job sent.
+    """
+
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+
+    @property
+    def record(self) -> JobRecord:
+        return self.feed.journal.record
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def storage(self) -> str | None:
+        """Where the job's checkpoints go."""
+        return self.record.storage
+
+    @property
+    def status(self) -> Status:
+        return Status(self.feed.summary()["status"])
+
+    def state(self) -> JobState:
+        """All that the dashboard knows. Its layout is not a stable interface."""
+        return self.feed.refresh()
+
+    def wait(self, timeout: float | None = None) -> "Job":
+        """Wait until the job has succeeded, and return it. An interrupt only stops the waiting.
+
+        Raises:
+            JobFailed: It ran and failed.
+            JobCancelled: It was stopped.
+            TimeoutError: It is still going after `timeout` seconds, and carries on.
+        """
+        for state in self.updates(timeout):
+            status = state.status
+        if not status.finished:
+            raise TimeoutError(f"Job {self.name} is still {status} after {duration_text(timeout or 0)}.")
+        if status is Status.CANCELLED:
+            reason = f": {state.end_reason}" if state.end_reason else ""
+            raise JobCancelled(f"Job {self.name} was cancelled{reason}.")
+        if status is Status.FAILED:
+            raise JobFailed(f"Job {self.name} failed. {failures.explain(state.failures)}")
+        return self
+
+    def updates(self, timeout: float | None = None) -> Iterator[JobState]:
+        """The state, again and again, until the job has finished or `timeout` has passed."""
+        began = time.monotonic()
+        while True:
+            state = self.feed.refresh()
+            finished = state.status.finished
+            yield state
+            waited = time.monotonic() - began
+            if finished or (timeout is not None and waited >= timeout):
+                return
+            self.feed.check()
+            # Quick at first, for short jobs; then seldom enough to take nothing from a long one.
+            time.sleep(min(0.01 + waited / 200, 0.1))
+
+    def result(self, rank: int = 0) -> Any:
+        """Wait for the job, and return what a rank returned, with every array whole and on the host."""
+        from ..shipping import results
+
+        self._check_rank(rank)
+        self.wait()
+        feed = self.feed
+        try:
+            return results.read_result(
+                rank, self.record.nodes, lambda r: feed.backend.fetch_result(feed.journal, r)
+            )
+        except results.ResultError as error:
+            raise JobFailed(f"The result of job {self.name} cannot be had: {error}") from error.__cause__
+
+    def logs(self, rank: int | None = None, follow: bool = False) -> Iterator[str]:
+        """The lines of stdout and stderr.
+
+        One rank's are exactly as printed, less the newline. With several ranks, each line starts
+        with `[rank] `. With `follow`, new lines keep coming until the job ends.
+        """
+        self._check_rank(rank)
+        labelled = rank is None and self.record.nodes > 1
+        return (
+            f"[{printer}] {line}" if labelled else line for printer, line in self.ranked_lines(rank, follow)
+        )
+
+    def ranked_lines(self, rank: int | None, follow: bool) -> Iterator[tuple[int, str]]:
+        """The lines of `logs`, each with the rank that printed it."""
+        reader, assembler = Reader(self.feed.journal), Assembler()
+        for _ in self.updates(None if follow else 0):
+            yield from assembler.feed(event for event in reader.read() if rank in (None, event.rank))
+        yield from assembler.close()
+
+    def metrics(self, rank: int | None = None) -> list[dict[str, Any]]:
+        """Every `jt.report` so far, in time order, as dicts of `rank`, `step`, `time` and the values.
+
+        Steps that were run again after a restart appear once, from the later attempt.
+        """
+        self._check_rank(rank)
+        self.feed.refresh()
+        reader = Reader(self.feed.journal)
+        events = [event for event in reader.read() if event.kind == "metrics" and rank in (None, event.rank)]
+        rows = []
+        with self.feed.lock:
+            state = self.feed.refresh()
+            for event in events:
+                before = state.superseded_from(event.rank or 0, event.attempt)
+                rows += [
+                    {"rank": event.rank, "step": step, "time": when, **values}
+                    for step, when, values in event.data["rows"]
+                    if step < before
+                ]
+        return sorted(rows, key=lambda row: row["time"])
+
+    def events(self) -> list[dict[str, Any]]:
+        """What happened and why, oldest first: dicts of `time`, `kind`, `rank`, `attempt` and details."""
+        self.feed.refresh()
+        return [
+            {
+                "time": event.time,
+                "kind": event.kind,
+                "rank": event.rank,
+                "attempt": event.attempt,
+                **event.data,
+            }
+            for event in Reader(self.feed.journal).read()
+            if event.kind not in _BULK
+        ]
+
+    def stacks(self) -> dict[int, str]:
+        """Each rank's Python stack now, in notebook lines. Empty once the job has finished."""
+        state = self.feed.refresh()
+        if state.status.finished:
+            return {}
+        old = [rank.stack for rank in state.ranks]
+        self.feed.backend.request_stacks(self.feed.journal)
+        for state in self.updates(_STACK_PATIENCE):
+            new = {
+                r.rank: r.stack.data["text"] for r in state.ranks if r.stack and r.stack is not old[r.rank]
+            }
+            if len(new) == len(old):
+                break
+        if state.status.finished:
+            return new
+        return {rank: new.get(rank, "This rank did not answer.") for rank in range(len(old))}
+
+    def cancel(self) -> None:
+        """Stop the job and wait until its compute is free. Its logs and metrics stay."""
+        if self.status.finished:
+            return
+        journal = self.feed.journal
+        with journal.lock():
+            if not self.feed.state.failures or self.record.retries:
+                journal.note("cancelling")
+        self.feed.backend.stop(journal)
+        for state in self.updates(_STOP_PATIENCE):
+            if state.status.finished:
+                return
+        raise BackendError(
+            f"Job {self.name} was told to stop, but has not. {self.feed.problem or ''}".strip()
+        )
+
+    def delete(self) -> None:
+        """Cancel the job and remove every trace of it, except a `--storage` that was named."""
+        journal = self.feed.journal
+        if journal.exists():
+            self.cancel()
+            self.feed.backend.delete(journal)
+            journal.remove()
+
+    def _check_rank(self, rank: int | None) -> None:
+        if rank is not None and rank not in range(self.record.nodes):
+            raise ValueError(
+                f"Job {self.name} has {name_ranks(range(self.record.nodes))}, and no rank {rank!r}."
+            )
+
+    def __repr__(self) -> str:
+        status = self.status if self.feed.journal.exists() else "deleted"
+        return f"<Job {self.name}: {status}, {plural(self.record.nodes, 'node')}, {self.record.backend}>"
+
+    def _ipython_display_(self) -> None:
+        from ..notebook.showing import show
+
+        show(self)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Job cannot travel. Put job.result() or job.storage in a variable, and use that")

@@ -1,0 +1,99 @@
+"""Jobs and warm pods as plain rows, for the jobs table and the command line."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ..protocol.errors import BackendError, JaxtrainError, JobNotFound, SubmitError
+from ..protocol.wording import duration_text, number_text, table
+from . import api, pools
+from .job import Job
+
+Row = dict[str, Any]
+
+# Handles of unfinished jobs, so that listing again folds only their new records.
+_watched: dict[str, Job] = {}
+
+
+def rows(options: Mapping[str, Any]) -> list[Row]:
+    """Warm pods, then jobs, newest first. `options` are those of `jt.jobs`."""
+    global _watched
+    jobs = [_watched.get(str(job.feed.journal.folder / job.record.id), job) for job in api.jobs(**options)]
+    found, unfinished = [], {}
+    for job in jobs:
+        try:
+            found.append(row(job))
+        except JobNotFound:  # Deleted meanwhile.
+            continue
+        if found[-1]["ended"] is None:
+            unfinished[str(job.feed.journal.folder / job.record.id)] = job
+    _watched = unfinished
+    return [*pools.rows(options), *found]
+
+
+def row(job: Job) -> Row:
+    """`problem` says why the status may be out of date."""
+    record = job.record
+    summary = job.feed.summary()
+    return {
+        "kind": "job",
+        "name": record.name,
+        "backend": record.backend,
+        "nodes": record.nodes,
+        "created": record.created,
+        **summary,
+        "problem": str(job.feed.problem) if job.feed.problem else None,
+    }
+
+
+def cancel(name: str, options: Mapping[str, Any]) -> None:
+    """Stop the job, or the warm pods, of that name."""
+    try:
+        job = api.attach(name, **options)
+    except JobNotFound:
+        if not pools.stop(name, options):
+            raise
+    else:
+        job.cancel()
+
+
+def delete(name: str, options: Mapping[str, Any], force: bool = False) -> None:
+    """Remove the job, or the warm pods, of that name. With `force`, a backend that is gone is no obstacle."""
+    try:
+        job = api.attach(name, **options)
+    except JobNotFound:
+        if not pools.stop(name, options):
+            raise
+        return
+    try:
+        job.delete()
+    except (BackendError, SubmitError) as error:
+        if not force:
+            raise JaxtrainError(
+                f"{error} If that backend is gone for good, --force removes the record of {name} here."
+            ) from error
+        job.feed.journal.remove()
+
+
+def as_text(found: list[Row]) -> str:
+    if not found:
+        return "There are no jobs."
+    now = time.time()
+    lines = [("NAME", "STATUS", "BACKEND", "NODES", "AGE", "TOOK", "PROGRESS")]
+    for each in found:
+        progress = [] if each["step"] is None else [f"step {each['step']}"]
+        progress += filter(None, [each.get("note")])
+        progress += [f"{name} {number_text(value)}" for name, value in list(each["metrics"].items())[:3]]
+        lines.append(
+            (
+                each["name"],
+                each["status"] + ("" if each["kind"] == "job" else f" ({each['kind']})"),
+                each["backend"],
+                str(each["nodes"]),
+                duration_text(max(now - each["created"], 0)),
+                duration_text(max(each["ended"] - each["created"], 0)) if each["ended"] else "",
+                "  ".join(progress),
+            )
+        )
+    problems = dict.fromkeys(each["problem"] for each in found if each["problem"])
+    return "\n".join([table(lines), *(f"A status may be out of date: {problem}" for problem in problems)])

@@ -1,0 +1,157 @@
+"""From a capture and its options to a started job, or to the plan of one."""
+
+import os
+import secrets
+import sys
+import tempfile
+import time
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..backends import open_backend
+from ..backends.base import Backend, Launch
+from ..capture import Capture
+from ..history.journal import Journal
+from ..history.record import JobRecord, new_id
+from ..options.definitions import DEFINITIONS, Options, flag_of
+from ..options.option_line import render
+from ..protocol.errors import SubmitError
+from ..protocol.masking import without_credentials
+from ..protocol.settings import Settings
+from ..protocol.wording import size_text, table
+from .feed import Feed
+from .job import Job
+
+_MOST_ITEMS = 100
+# JAX options that change what a program computes, with their defaults. They travel if changed.
+_JAX_DEFAULTS = {
+    "jax_debug_infs": False,
+    "jax_debug_nans": False,
+    "jax_default_matmul_precision": None,
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_disable_jit": False,
+    "jax_enable_x64": False,
+    "jax_numpy_dtype_promotion": "standard",
+    "jax_numpy_rank_promotion": "allow",
+    "jax_threefry_partitionable": True,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What a dry run found. It shows as its text."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def start(capture: Capture, options: Options, given: Collection[str], attached: bool = False) -> Job:
+    """Start a job. `given` are the options that the user wrote on this call."""
+    backend = open_backend(options)
+    record = _record(capture, options, backend)
+    try:
+        with Journal.create(record) as journal:
+            if record.storage is None and options.backend == "local":
+                journal.amend(storage=str(journal.folder / "checkpoints"))
+            if journal.record.name != record.name:
+                journal.note(
+                    "warning", message=f"The name {record.name} is taken, so this is {journal.record.name}."
+                )
+            if notice := _ignored(options, given):
+                journal.note("warning", message=notice)
+            backend.submit(_launch(capture, options, journal.record, journal.bundle, attached), journal)
+    except OSError as error:
+        raise SubmitError(
+            f"The job could not be set up: {error}. JAXTRAIN_HOME chooses the folder for job records."
+        ) from error
+    feed = Feed(journal, backend)
+    if options.backend != "local":
+        feed.follow_in_background()
+    return Job(feed)
+
+
+def plan(capture: Capture, options: Options, given: Collection[str]) -> Plan:
+    backend = open_backend(options)
+    record = _record(capture, options, backend)
+    with tempfile.TemporaryDirectory() as folder:
+        created = backend.describe(_launch(capture, options, record, Path(folder, "bundle"), attached=False))
+    items = sorted(capture.inventory, key=lambda item: -item.size_bytes)
+    rows = [(item.name, item.kind, size_text(item.size_bytes) if item.size_bytes else "") for item in items]
+    travels = f"Would travel ({size_text(sum(item.size_bytes for item in items))}):\n{table(rows, '  ')}"
+    paragraphs = [f"Dry run of {capture.name}: nothing was started.", _ignored(options, given), travels]
+    return Plan("\n\n".join(filter(None, [*paragraphs, f"Would start:\n{created}"])))
+
+
+def _ignored(options: Options, given: Collection[str]) -> str | None:
+    flags = [flag_of(name) for name in given if options.backend not in DEFINITIONS[name].backends]
+    return f"The {options.backend} backend ignores {', '.join(flags)}." if flags else None
+
+
+def _record(capture: Capture, options: Options, backend: Backend) -> JobRecord:
+    identity = new_id(options.name or capture.name)
+    storage = options.storage
+    if storage and options.backend == "local" and "://" not in storage:
+        storage = os.path.abspath(os.path.expanduser(storage))
+    if storage and without_credentials(storage) != storage:
+        raise SubmitError(
+            "--storage holds credentials, which would be stored. Pass them by --env or --secret."
+        )
+    shown = {
+        name: getattr(options, name) for name in DEFINITIONS if name not in ("arg", "out", "detach", "view")
+    }
+    items = sorted(capture.inventory, key=lambda item: -item.size_bytes)[:_MOST_ITEMS]
+    return JobRecord(
+        name=options.name or identity,
+        id=identity,
+        backend=options.backend,
+        nodes=options.nodes,
+        created=time.time(),
+        retries=options.retries,
+        storage=storage,
+        location=backend.location,
+        line=render(shown),
+        arguments=capture.arguments,
+        inventory=[asdict(item) for item in items],
+        versions=capture.versions,
+    )
+
+
+def _launch(capture: Capture, options: Options, record: JobRecord, bundle: Path, attached: bool) -> Launch:
+    settings = Settings(
+        token=secrets.token_hex(16),
+        nodes=options.nodes,
+        retries=options.retries,
+        timeout=options.timeout,
+        stall_timeout=options.stall_timeout,
+        grace=options.grace,
+        storage=record.storage,
+        platform=options.platform,
+        devices=options.devices,
+        pip=list(options.pip),
+        imports=capture.imports,
+        versions=capture.versions,
+        jax_config=_changed_jax_config(options),
+    )
+    bundle.mkdir()
+    capture.write(bundle)
+    settings.write(bundle)
+    # Otherwise `list(set(words))` would be in another order on each rank, and again after each restart.
+    options = replace(options, env={"PYTHONHASHSEED": "0", **options.env})
+    return Launch(record, options, settings, bundle, attached)
+
+
+def _changed_jax_config(options: Options) -> dict[str, Any]:
+    if "jax" not in sys.modules:
+        return {}
+    values = sys.modules["jax"].config.values
+    now = {name: values.get(name, default) for name, default in _JAX_DEFAULTS.items()}
+    now = {name: getattr(value, "value", value) for name, value in now.items()}
+    return {
+        name: value
+        for name, value in now.items()
+        if value != _JAX_DEFAULTS[name] and name.upper() not in options.env
+    }

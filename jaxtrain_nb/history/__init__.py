@@ -1,0 +1,1 @@
+"""A job's records on disk, and the pure fold over them."""

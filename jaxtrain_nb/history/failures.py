@@ -1,0 +1,78 @@
+"""Why a job failed, cause first, with identical errors told once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..protocol.events import Event
+from ..protocol.wording import name_ranks
+
+_REMOVALS = ("deleted", "evicted", "node")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One error, with every rank that met it. A consequence only follows from another failure."""
+
+    ranks: tuple[int, ...]
+    attempt: int
+    cause: str
+    message: str
+    traceback: str
+    consequence: bool
+
+    @property
+    def headline(self) -> str:
+        """Such as "Rank 1 raised ValueError: bad shape"."""
+        if not self.ranks:
+            return self.message
+        message = self.message
+        if len(self.ranks) > 1 and message.startswith("was "):
+            message = "were " + message[4:]
+        return f"{name_ranks(self.ranks).capitalize()} {message}"
+
+
+def reconciled(events: Sequence[Event]) -> Iterator[Event]:
+    """The backend knows why a node left, but may learn it last. The ranks only saw that it did."""
+    explained = {(e.attempt, e.rank) for e in events if e.data["cause"] != "lost"}
+    removed = {(e.attempt, e.rank) for e in events if e.data["cause"] in _REMOVALS}
+    signalled = {(e.attempt, e.rank): e.time for e in events if e.data.get("leaving")}
+    for event in events:
+        who, cause = (event.attempt, event.rank), event.data["cause"]
+        if cause in _REMOVALS:
+            yield replace(event, time=min(event.time, signalled.get(who, event.time)))
+        elif event.data.get("leaving") and who in removed:
+            yield replace(event, data={**event.data, "consequence": True})
+        elif cause != "lost" or who not in explained:
+            yield event
+
+
+def group(events: Iterable[Event]) -> list[Failure]:
+    """Failure records by attempt; within one, causes before consequences and then by time."""
+    ranks: dict[tuple[int, str, str, str, bool], set[int]] = {}
+    for event in sorted(events, key=lambda e: (e.attempt, bool(e.data.get("consequence")), e.time, e.source)):
+        data = event.data
+        key = (event.attempt, data["cause"], data["message"], data.get("traceback", ""))
+        met = ranks.setdefault((*key, bool(data.get("consequence"))), set())
+        met.update([] if event.rank is None else [event.rank])
+    return [Failure(tuple(sorted(met)), *key) for key, met in ranks.items()]
+
+
+def explain(failures: list[Failure], most: int = 4) -> str:
+    """The last attempt's failures in full, then a line for each earlier attempt."""
+    if not failures:
+        return "No cause was recorded; see job.events() and job.logs()."
+    last = failures[-1].attempt
+    first, *others = [failure for failure in failures if failure.attempt == last]
+    paragraphs = [_in_full(first)]
+    for failure in others[:most]:
+        brief = f"Then, as a consequence: {failure.headline.splitlines()[0][:300]}"
+        paragraphs.append(brief if failure.consequence else f"Also: {_in_full(failure)}")
+    if len(others) > most:
+        paragraphs.append(f"{len(others) - most} more errors are in job.events().")
+    causes = {failure.attempt: failure for failure in reversed(failures) if failure.attempt != last}
+    earlier = [f"Attempt {n}: {causes[n].headline.splitlines()[0]}" for n in sorted(causes)[-5:]]
+    return "\n\n".join([*paragraphs, "\n".join(earlier)]).rstrip()
+
+
+def _in_full(failure: Failure) -> str:
+    return f"{failure.headline}\n\n{failure.traceback}".rstrip()

@@ -1,0 +1,256 @@
+"""Job records on disk: one private folder for each job, readable after a kill at any moment.
+
+Streams are only appended to, and a reader ignores a last line that has no newline. Every other
+file is written whole and then renamed.
+"""
+
+import fcntl
+import hashlib
+import heapq
+import itertools
+import json
+import os
+import shutil
+import tempfile
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from ..options.config import home
+from ..protocol.errors import JaxtrainError, JobNotFound
+from ..protocol.events import Event, decode
+from .record import JobRecord, slug
+
+BACKEND_SOURCE = "backend"
+_CHUNK = 1 << 16
+
+
+def private_folder(name: str) -> Path:
+    """A folder under `JAXTRAIN_HOME` that only this user can enter."""
+    folder = home() / name
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _folder_of(name: str) -> Path:
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
+    return home() / "jobs" / f"{slug(name)}.{digest}"
+
+
+class Journal:
+    """One job's folder."""
+
+    def __init__(self, folder: Path, record: JobRecord) -> None:
+        self.folder = folder
+        self.record = record
+        self.streams = folder / "events"
+        self.bundle = folder / "bundle"
+        self._lock_file = folder / f"{record.id}.lock"
+        self._ends: dict[str, tuple[int, int]] = {}
+
+    @classmethod
+    @contextmanager
+    def create(cls, record: JobRecord) -> Iterator["Journal"]:
+        """Make a job's folder, locked while the caller sets it up and removed if that fails.
+
+        If the name is taken, the record gets the next free one.
+        """
+        journal = cls(Path(tempfile.mkdtemp(prefix=".new-", dir=private_folder("jobs"))), record)
+        try:
+            journal.streams.mkdir()
+            journal._lock_file.touch()
+            with journal.lock():
+                journal = journal._claim_name()
+                yield journal
+        except BaseException:
+            journal.remove()
+            raise
+
+    def _claim_name(self) -> "Journal":
+        wanted = self.record.name
+        names = (wanted if n == 1 else f"{wanted}-{n}" for n in itertools.count(1))
+        while True:
+            named = replace(self.record, name=next(name for name in names if not _folder_of(name).exists()))
+            self.store("job", named.to_json())
+            try:
+                return Journal(self.folder.rename(_folder_of(named.name)), named)
+            except OSError:
+                if not _folder_of(named.name).exists():
+                    raise
+
+    @classmethod
+    def find(cls, name: str) -> "Journal | None":
+        return cls._open(_folder_of(name))
+
+    @classmethod
+    def all(cls) -> list["Journal"]:
+        """Every job on record, newest first. One that cannot be read draws a warning."""
+        found = []
+        for folder in (home() / "jobs").glob("[!.]*"):
+            try:
+                found.append(cls._open(folder))
+            except JaxtrainError as error:
+                warnings.warn(str(error), stacklevel=2)
+        return sorted(filter(None, found), key=lambda journal: journal.record.created, reverse=True)
+
+    @classmethod
+    def _open(cls, folder: Path) -> "Journal | None":
+        try:
+            return cls(folder, JobRecord.from_json(json.loads((folder / "job.json").read_bytes())))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, TypeError, AttributeError) as error:
+            raise JaxtrainError(f"{folder / 'job.json'} is damaged ({error}). Remove its folder.") from None
+
+    def amend(self, **changes: Any) -> None:
+        self.record = replace(self.record, **changes)
+        self.store("job", self.record.to_json())
+
+    def remove(self) -> None:
+        # Renamed first, so that a kill never leaves half a job in view.
+        with suppress(FileNotFoundError):
+            doomed = self.folder.rename(self.folder.with_name(f".gone-{self.record.id}"))
+            shutil.rmtree(doomed, ignore_errors=True)
+
+    def exists(self) -> bool:
+        """False once the job is deleted, even if a new one has taken its name."""
+        return self._lock_file.exists()
+
+    def gone(self) -> JobNotFound:
+        return JobNotFound(f"Job {self.record.name} has been deleted.")
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Exclude other viewers, in any thread or process. Hold it to `append` or `note`."""
+        try:
+            file = open(self._lock_file, "r+b")  # noqa: SIM115
+        except FileNotFoundError:
+            raise self.gone() from None
+        with file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                # Closing is not enough if the user's code has forked meanwhile.
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+    def store(self, name: str, value: Any) -> None:
+        """Keep a JSON value with the job, such as a backend's cursor."""
+        with tempfile.NamedTemporaryFile("w", dir=self.folder, prefix=".new-", delete=False) as file:
+            json.dump(value, file)
+        os.replace(file.name, self.folder / f"{name}.json")
+
+    def load(self, name: str) -> Any:
+        """What `store` kept, or None."""
+        try:
+            return json.loads((self.folder / f"{name}.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def stream(self, source: str) -> Path:
+        return self.streams / f"{quote(source, safe='')}.jsonl"
+
+    def last(self, source: str) -> Event | None:
+        """A source's latest record, if it is a short one."""
+        with suppress(FileNotFoundError, IndexError), open(self.stream(source), "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _CHUNK, 0))
+            return decode(file.readlines()[-1])
+        return None
+
+    def next_seq(self, source: str) -> int:
+        """The sequence number of the first record of this source that the journal lacks."""
+        path = self.stream(source)
+        offset, seq = self._ends.get(source, (0, 0))
+        with suppress(FileNotFoundError):
+            for event, offset in _read_stream(path, offset):  # noqa: B020
+                seq = event.next_seq
+                self._ends[source] = (offset, seq)
+        return seq
+
+    def append(self, events: Iterable[Event]) -> None:
+        """Add records that a backend fetched, each source's in order.
+
+        Repeats are dropped. A jump in the sequence numbers is recorded as a gap.
+        """
+        by_source: dict[str, list[Event]] = {}
+        for event in events:
+            by_source.setdefault(event.source, []).append(event)
+        for source, fetched in by_source.items():
+            seq = self.next_seq(source)
+            lines = []
+            for event in fetched:
+                if event.seq > seq:
+                    lines.append(
+                        replace(event, seq=seq, kind="gap", data={"count": event.seq - seq}).encode()
+                    )
+                if event.seq >= seq:
+                    lines.append(event.encode())
+                    seq = event.next_seq
+            if not lines:
+                continue
+            with open(self.stream(source), "a+b") as file:
+                if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                    file.write(b"\0\n")  # Spoils the line that a kill cut short: it is written again.
+                file.writelines(lines)
+                self._ends[source] = (file.tell(), seq)
+
+    def note(self, kind: str, /, rank: int | None = None, attempt: int = 1, **data: Any) -> None:
+        """Record what the backend or the notebook saw, as opposed to what a rank said."""
+        self.append(
+            [Event(BACKEND_SOURCE, self.next_seq(BACKEND_SOURCE), kind, time.time(), rank, attempt, data)]
+        )
+
+
+class Reader:
+    """Reads a journal's records once each, oldest first, in bounded memory."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._offsets: dict[str, int] = {}
+
+    def read(self) -> Iterator[Event]:
+        """The records that are there now and have not been read yet."""
+        if not self._journal.exists():
+            raise self._journal.gone()
+        try:
+            # The backend's stream is measured first: if it says that the job has ended, then the
+            # other streams are complete.
+            last = self._journal.stream(BACKEND_SOURCE)
+            sizes = {last.name: last.stat().st_size} if last.exists() else {}
+            with os.scandir(self._journal.streams) as entries:
+                sizes |= {each.name: each.stat().st_size for each in entries if each.name != last.name}
+            grown = [
+                self._follow(name, size) for name, size in sizes.items() if size > self._offsets.get(name, 0)
+            ]
+            for event, name, offset in heapq.merge(*grown, key=lambda item: item[0].time):
+                self._offsets[name] = offset
+                yield event
+        except FileNotFoundError:
+            raise self._journal.gone() from None
+
+    def _follow(self, name: str, size: int) -> Iterator[tuple[Event, str, int]]:
+        for event, offset in _read_stream(self._journal.streams / name, self._offsets.get(name, 0)):
+            if offset > size:
+                return
+            yield event, name, offset
+
+
+def _read_stream(path: Path, offset: int) -> Iterator[tuple[Event, int]]:
+    """Whole records from `offset` on, each with the offset after it. Holds no file open."""
+    while True:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            lines = file.readlines(_CHUNK)
+        for line in lines:
+            if not line.endswith(b"\n"):
+                return
+            offset += len(line)
+            if event := decode(line):
+                yield event, offset
+        if not lines:
+            return

@@ -1,0 +1,94 @@
+"""Turns output records, which are cut anywhere, back into lines."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ..protocol.events import Event
+
+SHOWN_LENGTH = 2000
+
+
+class Line(NamedTuple):
+    """A line for display. `number` counts its rank's lines from 0."""
+
+    time: float
+    rank: int
+    number: int
+    stream: str
+    text: str
+
+
+def gap_notice(event: Event) -> str:
+    return f"[jaxtrain: {event.data['count']} records of rank {event.rank} were lost here]"
+
+
+def is_chatter(text: str) -> bool:
+    """Whether views should skip the line: JAX's CPU collectives announce every new connection."""
+    return text.startswith("[Gloo] Rank ") and " is connected to " in text
+
+
+def shown(text: str) -> str:
+    """A line as a terminal would leave it: the last drawing of a progress bar, and not too long."""
+    if "\r" in text:
+        text = text.rstrip("\r").rpartition("\r")[2]
+    return text if len(text) <= SHOWN_LENGTH else text[:SHOWN_LENGTH] + " [cut; see job.logs()]"
+
+
+class Assembler:
+    """Yields every line exactly as it was printed, less the newline."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[int, str, str], list[str]] = {}
+
+    def feed(self, events: Iterable[Event]) -> Iterator[tuple[int, str]]:
+        for event in events:
+            if event.rank is None:
+                continue
+            if event.kind == "gap":
+                yield from self.close(event.source)
+                yield event.rank, gap_notice(event)
+            elif event.kind == "output":
+                key = (event.rank, event.source, event.data["stream"])
+                *whole, rest = event.data["text"].split("\n")
+                if whole:
+                    whole[0] = "".join([*self._open.pop(key, []), whole[0]])
+                if rest:
+                    self._open.setdefault(key, []).append(rest)
+                for line in whole:
+                    yield event.rank, line
+
+    def close(self, source: str | None = None) -> Iterator[tuple[int, str]]:
+        """The lines that never got their newline."""
+        for key in [key for key in self._open if source in (None, key[1])]:
+            yield key[0], "".join(self._open.pop(key))
+
+
+class Tail:
+    """One rank's last lines, and the unfinished ones (progress bars), ready for display."""
+
+    def __init__(self, rank: int, capacity: int) -> None:
+        self.rank = rank
+        self.lines: deque[Line] = deque(maxlen=capacity)
+        self.count = 0
+        self._capacity = capacity
+        self._open: dict[str, str] = {}
+
+    @property
+    def unfinished(self) -> dict[str, str]:
+        """The line being drawn on each stream."""
+        return {stream: shown(text) for stream, text in self._open.items() if text.strip()}
+
+    def add(self, time: float, stream: str, text: str) -> None:
+        *whole, rest = (self._open.get(stream, "") + text).split("\n")
+        rest = rest[max(rest.rstrip("\r").rfind("\r"), 0) :]
+        self._open[stream] = rest[: 2 * SHOWN_LENGTH]
+        self.count += max(len(whole) - self._capacity, 0)
+        for line in whole[-self._capacity :]:
+            if not is_chatter(line):
+                self.lines.append(Line(time, self.rank, self.count, stream, shown(line)))
+                self.count += 1
+
+    def close(self, time: float) -> None:
+        for stream in [stream for stream, text in self._open.items() if text]:
+            self.add(time, stream, "\n")

@@ -1,0 +1,273 @@
+"""The pure fold from a job's records to what people see.
+
+Records may arrive repeated and in any order: each source's are applied once, in sequence, and the
+outcome does not depend on how the sources interleave. Memory is bounded however long the job runs.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..protocol.events import Event, Status
+from .failures import Failure, group, reconciled
+from .lines import Line, Tail, gap_notice
+from .record import JobRecord
+from .series import Series
+
+MOST_METRICS = 64
+MOST_DISPLAYS = 12
+_RATE_WINDOW = 40
+
+
+@dataclass
+class RankState:
+    """One rank in its latest attempt.
+
+    `phase` is one of pending, installing, waiting, connecting, loading, running, done, failed and
+    stopped. `usage` may hold `cpu` (percent of a core), and `memory`, `device_memory` and
+    `device_memory_limit` (bytes). `stack` is the latest `stack` record.
+    """
+
+    rank: int
+    log: Tail
+    attempt: int = 1
+    phase: str = "pending"
+    host: str = ""
+    pid: int | None = None
+    devices: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    step: int | None = None
+    usage: dict[str, float] = field(default_factory=dict)
+    stack: Event | None = None
+    ended: Event | None = None
+    pace: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=_RATE_WINDOW))
+
+
+class JobState:
+    """A job as its records so far describe it. `version` grows with every change."""
+
+    def __init__(self, record: JobRecord) -> None:
+        self.record = record
+        self.version = 0
+        lines = max(20, 4000 // record.nodes)
+        self.ranks = [RankState(rank, Tail(rank, lines)) for rank in range(record.nodes)]
+        self.total_steps: int | None = None
+        self.started: float | None = None
+        self._capacity = min(512, max(32, 8192 // record.nodes))
+        self._series: dict[str, dict[int, dict[int, Series]]] = {}
+        self._first_steps: dict[tuple[int, int], int] = {}
+        self._kept: dict[str, list[Event]] = {"failure": [], "warning": [], "display": []}
+        self._latest: dict[tuple[str, bool], Event] = {}
+        self._next_seq: dict[str, int] = {}
+        self._early: dict[tuple[str, int], Event] = {}
+
+    def apply(self, event: Event) -> None:
+        if event.seq < self._next_seq.get(event.source, 0):
+            return
+        self._early[event.source, event.seq] = event
+        while due := self._early.pop((event.source, self._next_seq.get(event.source, 0)), None):
+            self._next_seq[due.source] = due.next_seq
+            self._fold(due)
+            self.version += 1
+
+    @property
+    def attempt(self) -> int:
+        return max(rank.attempt for rank in self.ranks)
+
+    @property
+    def status(self) -> Status:
+        if endings := self._endings():
+            said = {event.data["status"] for event in endings}
+            if Status.FAILED in said and ("cancelling", True) in self._latest:
+                return Status.CANCELLED  # A cluster stops its ranks with SIGTERM, which looks like a failure.
+            return next(each for each in (Status.CANCELLED, Status.FAILED, Status.SUCCEEDED) if each in said)
+        waiting = self._latest.get(("waiting", True))
+        if waiting and waiting.data.get("queued"):
+            return Status.QUEUED
+        attempt = self.attempt
+        begun = any(rank.attempt == attempt and rank.pid and rank.phase in _BEGUN for rank in self.ranks)
+        return Status.RUNNING if begun else Status.STARTING
+
+    @property
+    def ended(self) -> float | None:
+        """When the job finished."""
+        return max((event.data.get("at", event.time) for event in self._endings()), default=None)
+
+    @property
+    def end_reason(self) -> str | None:
+        """Why the job was cancelled, where more is known than that someone asked."""
+        return next(filter(None, (event.data.get("reason") for event in self._endings())), None)
+
+    @property
+    def waiting(self) -> str | None:
+        """What stands between the job and running, in words."""
+        status = self.status
+        if status.finished:
+            return None
+        for from_backend in (True, False):
+            event = self._latest.get(("waiting", from_backend))
+            if event and event.data.get("reason"):
+                return str(event.data["reason"])
+        if status is Status.RUNNING:
+            return None
+        phases = {rank.phase for rank in self.ranks}
+        return next((words for phase, words in _WAITING.items() if phase in phases), "Stopping the processes")
+
+    @property
+    def stall(self) -> str | None:
+        event = self._newest("stall")
+        live = event and event.attempt == self.attempt and not self.status.finished
+        return event.data["message"] if event and live else None
+
+    @property
+    def checkpoint(self) -> int | None:
+        """The step that was last saved or restored."""
+        event = self._newest("checkpoint")
+        return event.data["step"] if event else None
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The failures of every attempt; within each, the cause comes first."""
+        return group(reconciled(self._kept["failure"]))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(event.data["message"] for event in self._kept["warning"]))
+
+    @property
+    def displays(self) -> list[Event]:
+        """The latest `display` records, oldest first."""
+        return self._kept["display"]
+
+    @property
+    def step(self) -> int | None:
+        attempt = self.attempt
+        return max((r.step for r in self.ranks if r.step is not None and r.attempt == attempt), default=None)
+
+    @property
+    def steps_per_second(self) -> float | None:
+        pace = max((rank.pace for rank in self.ranks), key=len)
+        if len(pace) < 2 or pace[-1][0] <= pace[0][0] or pace[-1][1] <= pace[0][1]:
+            return None
+        return (pace[-1][1] - pace[0][1]) / (pace[-1][0] - pace[0][0])
+
+    @property
+    def seconds_left(self) -> float | None:
+        rate, step = self.steps_per_second, self.step
+        if not rate or step is None or not self.total_steps or self.status.finished:
+            return None
+        return max(self.total_steps - step, 0) / rate
+
+    @property
+    def metric_names(self) -> list[str]:
+        return sorted(self._series)
+
+    def series(self, name: str, capacity: int = 512) -> dict[int, Series]:
+        """A copy of a metric's history by rank. Steps that a later attempt ran again count once."""
+        joined = {}
+        for rank, attempts in sorted(self._series[name].items()):
+            joined[rank] = Series(capacity)
+            for attempt, series in sorted(attempts.items()):
+                joined[rank].absorb(series, before=self.superseded_from(rank, attempt))
+        return joined
+
+    def latest(self) -> dict[str, float]:
+        """Each metric's last value, from the lowest rank that reports it."""
+        by_attempt = {name: self._series[name][min(self._series[name])] for name in self.metric_names}
+        return {name: attempts[max(attempts)].last_value for name, attempts in by_attempt.items()}
+
+    def superseded_from(self, rank: int, attempt: int) -> float:
+        """The step from which later attempts replace what this one reported."""
+        later = range(attempt + 1, self.ranks[rank].attempt + 1)
+        return min((self._first_steps.get((rank, n), math.inf) for n in later), default=math.inf)
+
+    def log_tail(self) -> list[Line]:
+        """The last lines of all ranks, oldest first."""
+        return sorted(line for rank in self.ranks for line in rank.log.lines)
+
+    def _newest(self, kind: str) -> Event | None:
+        return max((e for key, e in self._latest.items() if key[0] == kind), key=_age, default=None)
+
+    def _endings(self) -> list[Event]:
+        own = [rank.ended for rank in self.ranks if rank.ended]
+        if len(own) == len(self.ranks):
+            return own
+        return [verdict] if (verdict := self._latest.get(("ended", True))) else []
+
+    def _fold(self, event: Event) -> None:
+        if event.kind in self._kept:
+            kept = self._kept[event.kind]
+            kept.append(event)
+            kept.sort(key=_age)
+            del kept[: -(MOST_DISPLAYS if event.kind == "display" else 1000)]
+        elif event.kind in ("waiting", "stall", "checkpoint", "cancelling", "ended"):
+            key = (event.kind, event.rank is None)
+            self._latest[key] = max(event, self._latest.get(key, event), key=_age)
+        if event.rank is not None and 0 <= event.rank < len(self.ranks):
+            self._fold_rank(self.ranks[event.rank], event)
+
+    def _fold_rank(self, rank: RankState, event: Event) -> None:
+        kind, data = event.kind, event.data
+        if event.attempt > rank.attempt:
+            rank = self.ranks[rank.rank] = RankState(rank.rank, rank.log, event.attempt)
+        if kind == "output":
+            rank.log.add(event.time, data["stream"], data["text"])
+        elif kind == "gap":
+            rank.log.close(event.time)
+            rank.log.add(event.time, "stderr", gap_notice(event) + "\n")
+        elif kind == "metrics":
+            self._fold_metrics(rank.rank, event.attempt, data)
+        elif kind == "phase" and data["phase"] == "running":
+            self.started = min(self.started or event.time, event.time)
+        if event.attempt < rank.attempt:
+            return
+        if kind == "phase" and rank.phase != "failed":
+            rank.phase = data["phase"]
+        elif kind == "failure":
+            rank.phase = "failed"
+        elif kind == "ready":
+            rank.host, rank.pid = data["host"], data["pid"]
+            rank.devices, rank.versions = data["devices"], data["versions"]
+        elif kind == "metrics" and data["rows"]:
+            rank.step = data["rows"][-1][0]
+            rank.pace.append((data["rows"][-1][1], rank.step))
+        elif kind == "usage":
+            rank.usage = data
+        elif kind == "stack":
+            rank.stack = event
+        elif kind == "ended":
+            rank.ended = event
+
+    def _fold_metrics(self, rank: int, attempt: int, data: dict[str, Any]) -> None:
+        if data.get("total_steps"):
+            self.total_steps = data["total_steps"]
+        found: dict[str, Series | None] = {}
+        for step, _, values in data["rows"]:
+            self._first_steps.setdefault((rank, attempt), step)
+            for name, value in values.items():
+                if name not in found:
+                    found[name] = self._series_for(name, rank, attempt)
+                if series := found[name]:
+                    series.add(step, value)
+
+    def _series_for(self, name: str, rank: int, attempt: int) -> Series | None:
+        if name not in self._series and len(self._series) >= MOST_METRICS:
+            return None
+        attempts = self._series.setdefault(name, {}).setdefault(rank, {})
+        return attempts.setdefault(attempt, Series(self._capacity))
+
+
+_BEGUN = ("running", "done", "failed", "stopped")
+_WAITING = {
+    "pending": "Starting the processes",
+    "installing": "Installing packages",
+    "waiting": "Waiting for all ranks",
+    "connecting": "Connecting the JAX processes",
+    "loading": "Loading the notebook's code and values",
+    "failed": "Stopping after a failure",
+}
+
+
+def _age(event: Event) -> tuple[float, str, int]:
+    return event.time, event.source, event.seq

@@ -1,0 +1,1 @@
+"""What runs on each node: a supervisor, the leader among them, and the user's process below."""

@@ -1,0 +1,173 @@
+"""JaxTrainer's training function: one attempt of one rank, inside Ray's actor.
+
+The user's code runs on this thread, where `ray.train` and Ray Data shards work.
+"""
+
+import functools
+import json
+import numbers
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.train
+from ray.train.collective import broadcast_from_rank_zero
+
+from ....protocol.settings import Placement, Settings
+from ....protocol.wording import size_text
+from ....training import reporting
+from ...leader import listen
+from ...rank import run
+from ...rank.tracebacks import RUNTIME, SetupError
+from . import ray_job
+
+_COMMIT_PATIENCE = 10
+
+
+class _ActorWorker(run.Worker):
+    _off_main_thread = True
+    _reported_to_ray = False
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._chart_rays_reports()
+
+    def _hear_sigterm(self) -> None:
+        """Signals go to the main thread, which is Ray's."""
+
+    def _chart_rays_reports(self) -> None:
+        theirs = ray.train.report
+
+        @functools.wraps(theirs)
+        def report(metrics: Any, *args: Any, **kwargs: Any) -> None:
+            if isinstance(metrics, Mapping):
+                # Ray's controller would start a JAX backend to load an array, and then fail to store it.
+                metrics = {name: _plain(value) for name, value in metrics.items()}
+                _chart(metrics)
+            theirs(metrics, *args, **kwargs)
+            self._reported_to_ray = True
+
+        ray.train.report = report
+
+    def emit(self, kind: str, /, **data: Any) -> None:
+        if kind == "failure" and self._reported_to_ray:
+            # The actors are killed next, and a checkpoint that Ray has not collected would be lost.
+            with suppress(Exception):
+                committed = ray.train.CheckpointConsistencyMode.COMMITTED
+                ray.train.get_all_reported_checkpoints(committed, timeout_s=_COMMIT_PATIENCE)
+        super().emit(kind, **data)
+
+    def _before_outcome(self) -> None:
+        """The process is Ray's, so its threads and exit handlers are left alone."""
+        run.flush_open_files()
+        plan, result = ray_job.Plan.read(Path(self._placement.bundle)), self._placement.result
+        size = result.stat().st_size
+        if size <= plan.result_limit:
+            return
+        too_large = f"returned {size_text(size)}, more than the {size_text(plan.result_limit)} that a rank"
+        if not self._settings.storage:
+            raise SetupError(
+                f"{too_large} may send through Ray's dashboard. Add --storage with a folder or bucket "
+                "that the notebook can read too, or return less",
+                cause="result",
+            )
+        target = ray_job.stored_result(self._settings.storage, plan.id, self._placement.rank)
+        try:
+            _upload(result, target)
+        except (OSError, ValueError) as error:
+            raise SetupError(
+                f"{too_large} may send, and could not write {target}: {error}", "result"
+            ) from None
+        result.unlink()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "shape") and hasattr(value, "tolist") else value
+
+
+def _chart(metrics: Mapping[Any, Any]) -> None:
+    """Ray takes any values as metrics. The numbers among them go on the charts."""
+    values = {
+        f"{name}_" if name in ("rank", "time") else str(name): float(value)
+        for name, value in metrics.items()
+        if isinstance(value, numbers.Real)
+    }
+    counts = {n: int(values.pop(n)) for n in ("step", "total_steps") if values.get(n, 0.5).is_integer()}
+    charted = {name: value for name, value in values.items() if name not in ("step", "total_steps")}
+    if charted:
+        reporting.report(**counts, **charted)
+
+
+def _upload(file: Path, target: str) -> None:
+    from pyarrow import fs  # type: ignore[import-untyped, import-not-found]
+
+    system, path = fs.FileSystem.from_uri(target) if "://" in target else (fs.LocalFileSystem(), target)
+    if isinstance(system, fs.LocalFileSystem):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    fs.copy_files(str(file), path, source_filesystem=fs.LocalFileSystem(), destination_filesystem=system)
+
+
+def session_folder() -> Path:
+    context = ray.get_runtime_context()
+    return Path(context.get_temp_dir(), context.get_session_name())
+
+
+def _start_watcher(placement: Placement, hub: tuple[str, int]) -> tuple[Placement, socket.socket]:
+    """Returns the placement with rank 0's address in it, and the line to the watcher."""
+    lifeline, theirs = socket.socketpair()
+    with ExitStack() as stack:
+        files = {"lifeline": stack.enter_context(theirs).fileno()}
+        meeting = None
+        if placement.rank == 0:
+            listener = stack.enter_context(listen(placement))
+            files["listener"] = listener.fileno()
+            meeting = (placement.host, listener.getsockname()[1], secrets.token_hex(8))
+        host, port, group = broadcast_from_rank_zero(meeting)
+        placement = replace(placement, host=host, control_port=port)
+        task = {**files, "placement": asdict(placement), "hub": hub, "group": group, "pid": os.getpid()}
+        # Isolated, so that none of the user's files can stand in for a standard module.
+        start = f"import sys; sys.path.insert(0, {RUNTIME!r}); import {__package__}.actor_supervisor as w; w.main()"
+        command = [sys.executable, "-I", "-S", "-c", start, json.dumps(task)]
+        subprocess.run(command, pass_fds=list(files.values()), start_new_session=True, check=True)
+    os.register_at_fork(after_in_child=lifeline.close)
+    return placement, lifeline
+
+
+def train(config: dict[str, Any]) -> None:
+    """Returns if every rank succeeds. Otherwise the watcher kills the actor, and Ray decides what follows."""
+    if os.getpgid(0) != os.getpid():  # The whole group is killed, so it must not be the raylet's.
+        os.setpgid(0, 0)
+    os.environ.update(ray_job.verbatim_variables())
+    bundle, session = ray_job.open_bundle(), session_folder()
+    placement, lifeline = _start_watcher(
+        Placement(
+            ray.train.get_context().get_world_rank(),
+            bundle=str(bundle),
+            workdir=tempfile.mkdtemp(prefix="jaxtrain-rank-", dir=session),
+            cwd=str(bundle.parent),
+            cache=str(session / "jaxtrain-cache"),
+            host=ray.util.get_node_ip_address(),
+            control_port=0,
+        ),
+        config["hub"],
+    )
+    files = socket.recv_fds(lifeline, 16, 3)[1]
+    if not files:
+        raise RuntimeError("The process that watches this worker could not start. See the worker's log.")
+    link, *pipes = files
+    for stream, pipe in enumerate(pipes, 1):
+        os.dup2(pipe, stream)
+        os.close(pipe)
+    # Ray has installed the --pip packages already.
+    _ActorWorker(replace(Settings.read(bundle), pip=[]), placement, socket.socket(fileno=link)).run()
+    if not lifeline.recv(16):
+        raise RuntimeError("The process that watches this worker was killed.")

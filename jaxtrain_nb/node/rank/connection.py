@@ -1,0 +1,114 @@
+"""Joins this process to the job's JAX world, and checks that it is the world that was asked for."""
+
+import functools
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...protocol.settings import Placement, Settings
+from .tracebacks import SetupError
+
+# Every supervisor has reported in before any worker connects, so the coordinator is never far off.
+_PATIENCE = 300
+
+
+def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
+    """Returns a description of each local device."""
+    import jax
+
+    address = f"{placement.host}:{port}"
+    os.environ.update(
+        JAX_COORDINATOR_ADDRESS=address,
+        JAX_NUM_PROCESSES=str(settings.nodes),
+        JAX_PROCESS_ID=str(placement.rank),
+    )
+    # With JAX's preemption service on, SIGTERM never reaches us.
+    options = {**settings.jax_config, "jax_enable_preemption_service": False}
+    if settings.devices:
+        options["jax_num_cpu_devices"] = settings.devices
+        # XLA has one thread for each core, and devices that wait in collectives can hold them all.
+        os.environ.setdefault("PJRT_NPROC", str(max(os.cpu_count() or 1, 4 * settings.devices)))
+    for name, value in options.items():
+        if name in jax.config.values:
+            jax.config.update(name, value)
+    if not jax.distributed.is_initialized():
+        if placement.rank:
+            _wait_for(placement.host, port)
+        if placement.listen_on:
+            _keep_collectives_on(placement.listen_on)
+        with _without_proxies():
+            jax.distributed.initialize(
+                f"127.0.0.1:{port}" if placement.rank == 0 else address,
+                settings.nodes,
+                placement.rank,
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=f"{placement.listen_on or '[::]'}:{port}",
+            )
+    # Scripts written for other launchers make these calls themselves.
+    for name in ("initialize", "shutdown"):
+        setattr(jax.distributed, name, _already_done)
+    return _check_world(settings)
+
+
+def _already_done(*args: Any, **kwargs: Any) -> None:
+    """jaxtrain connects JAX before the cell runs, and disconnects it afterwards."""
+
+
+def _wait_for(host: str, port: int) -> None:
+    """JAX's own retry would lose a second if the coordinator is not listening yet."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            socket.create_connection((host, port), timeout=2).close()
+            return
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise SetupError(f"could not reach rank 0 at {host}:{port}: {error}", fatal=False) from None
+            time.sleep(0.003)
+
+
+def _keep_collectives_on(host: str) -> None:
+    """Gloo would listen on whatever address the host name has, and JAX has no setting for it."""
+    from jax._src import lib
+
+    native = getattr(lib, "_jax", None)
+    if native and hasattr(native, "make_gloo_tcp_collectives"):
+        native.make_gloo_tcp_collectives = functools.partial(native.make_gloo_tcp_collectives, hostname=host)
+
+
+@contextmanager
+def _without_proxies() -> Iterator[None]:
+    """gRPC would send even loopback traffic to a proxy. The user's code gets the variables back."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if "_proxy" in name.lower()}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _check_world(settings: Settings) -> list[str]:
+    import jax
+
+    wanted = settings.platform
+    advice = f"Its Python needs JAX's {'CUDA' if wanted == 'gpu' else 'TPU'} packages and a working driver."
+    try:
+        devices = jax.local_devices()
+    except (RuntimeError, AssertionError) as error:
+        if wanted == "cpu":
+            raise
+        raise SetupError(
+            f"asked for a {wanted.upper()}, and JAX could not start one: {error}\n{advice}"
+        ) from None
+    if wanted != "cpu" and devices[0].platform != wanted:
+        raise SetupError(
+            f"asked for a {wanted.upper()}, but JAX fell back to {devices[0].platform}. {advice}"
+        )
+    if jax.process_count() != settings.nodes:
+        raise SetupError(
+            f"is in a JAX world of {jax.process_count()} processes, not {settings.nodes}. "
+            "Something used a JAX device before the processes were connected."
+        )
+    return [device.device_kind for device in devices]

@@ -1,0 +1,132 @@
+"""One attempt on one rank: connect JAX, load the program, run it, store its result.
+
+Nothing here needs the main thread or a process of its own, so it also runs inside a Ray actor.
+"""
+
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from ...protocol.settings import Placement, Settings
+from ...training import context, reporting
+from . import compile_cache, connection, display, usage
+from .tracebacks import SetupError, describe_failure, describe_stack
+from .versions import installed_versions, mismatch
+
+Outcome = Literal["done", "failed", "preempted"]
+_FLUSH_INTERVAL = 0.2
+
+
+class Execution:
+    """`run` is called on the thread that is to run the user's code; the rest from any other."""
+
+    def __init__(
+        self, settings: Settings, placement: Placement, attempt: int, emit: Callable[..., None]
+    ) -> None:
+        self._settings, self._placement, self._emit = settings, placement, emit
+        self._context = context.JobContext(
+            placement.rank, settings.nodes, attempt, settings.storage, self._on_emit
+        )
+        self._reporter = reporting.Reporter(emit)
+        self._thread: int | None = None
+        self._busy: str | None = "starting"
+        self._over = threading.Event()
+        self._outcome: Outcome | None = None
+
+    def run(self, port: int, before_outcome: Callable[[], None] = lambda: None) -> Outcome:
+        """Run to an outcome. A failure is written as a record, not raised."""
+        self._thread = threading.get_ident()
+        try:
+            self._outcome = self._run(port, before_outcome)
+        except BaseException as error:
+            self.flush()
+            self._emit("failure", **describe_failure(error))
+            self._outcome = "failed"
+        finally:
+            self._over.set()
+        if self._outcome == "done":
+            self._emit("phase", phase="done")
+        return self._outcome
+
+    def flush(self) -> None:
+        self._reporter.flush(wait=False)
+
+    def stack(self) -> dict[str, Any]:
+        """The data of a `stack` record."""
+        frame = sys._current_frames().get(self._thread or 0)
+        if self._outcome or frame is None:
+            return {"where": "finished", "text": "This rank's code has finished."}
+        stack = describe_stack(frame)
+        return {**stack, "busy": self._busy or stack["busy"]}
+
+    def preempt(self) -> bool:
+        """Give the program the chance to save. Returns False if it does not use checkpoints."""
+        for callback in self._context.on_preemption:
+            threading.Thread(target=callback, name="jaxtrain-preemption", daemon=True).start()
+        return bool(self._context.on_preemption)
+
+    def _on_emit(self, kind: str, /, **data: Any) -> None:
+        if kind == "busy":
+            self._busy = data["reason"]
+            return
+        if kind == "checkpoint":
+            self.flush()
+        self._emit(kind, **data)
+
+    def _run(self, port: int, before_outcome: Callable[[], None]) -> Outcome:
+        from ...shipping import program, results
+
+        self._connect(port)
+        self._emit("phase", phase="loading")
+        context.activate(self._context)
+        reporting.activate(self._reporter)
+        display.install(self._emit, self._settings.imports)
+        threading.Thread(target=self._keep_reporting, name="jaxtrain-reports", daemon=True).start()
+        try:
+            loaded = program.load(Path(self._placement.bundle))
+        except program.LoadError as error:
+            raise SetupError(f"could not load the job: {error}") from error.__cause__
+        self._emit("phase", phase="running")
+        self._busy = None
+        value, preempted = None, False
+        try:
+            value = loaded.run()
+        except context.Preempted:
+            preempted = True
+        except SystemExit as stop:
+            if stop.code not in (0, None):
+                raise
+        for callback in self._context.on_return:
+            callback()
+        self._reporter.flush(wait=True)
+        display.show_figures()
+        if preempted:
+            return "preempted"
+        try:
+            results.write_result(value, self._placement.result)
+        except results.ResultError as error:
+            raise SetupError(f"returned a result that cannot travel: {error}", cause="result") from None
+        before_outcome()
+        self._reporter.flush(wait=True)
+        return "done"
+
+    def _connect(self, port: int) -> None:
+        settings, placement = self._settings, self._placement
+        self._emit("phase", phase="connecting")
+        versions = installed_versions(settings.versions)
+        if placement.rank == 0 and (warning := mismatch(settings.versions, versions)):
+            self._emit("warning", message=warning)
+        compile_cache.enable(settings, placement)
+        devices = connection.connect(settings, placement, port)
+        self._emit("ready", host=socket.gethostname(), pid=os.getpid(), devices=devices, versions=versions)
+
+    def _keep_reporting(self) -> None:
+        meter = usage.Meter()
+        while not self._over.wait(_FLUSH_INTERVAL):
+            self.flush()
+            if meter.due():
+                self._emit("usage", **meter.read())

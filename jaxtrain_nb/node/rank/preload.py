@@ -1,0 +1,42 @@
+"""Imports the heavy libraries ahead of the job."""
+
+import importlib
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from .tracebacks import SetupError
+
+# Known to start no JAX backend and no thread on import, so safe before connecting and before a fork.
+# Anything else that the program imports waits until JAX is connected.
+HEAVY = (
+    "flax.linen",
+    "flax.nnx",
+    "IPython.display",
+    "jax.experimental.multihost_utils",
+    "matplotlib.pyplot",
+    "optax",
+    "orbax.checkpoint",
+)
+_OWN = ("shipping.program", "shipping.results")
+FIGURE_BACKEND = "module://jaxtrain_nb.node.rank.figures"
+
+
+def wanted(imports: Iterable[str]) -> list[str]:
+    used = [f"{name}." for name in imports]
+    return [module for module in HEAVY if any(name.startswith(f"{module}.") for name in used)]
+
+
+def preload(imports: Iterable[str]) -> None:
+    os.environ["MPLBACKEND"] = FIGURE_BACKEND
+    try:
+        importlib.import_module("jax")
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"has no JAX ({error}). Add `--pip jax`, or choose an image or Python that has it"
+        ) from None
+    for module in _OWN:
+        importlib.import_module(f"jaxtrain_nb.{module}")
+    for module in wanted(imports):
+        with suppress(Exception):  # Loading the program meets the same error, and explains it.
+            importlib.import_module(module)

@@ -1,0 +1,170 @@
+"""The worker process under a supervisor: prepares, runs one attempt, then waits to be killed.
+
+It never exits by itself. Rank 0 hosts JAX's coordinator, which slower ranks still need, and a rank
+that left after an error would bury that error under its peers' complaints.
+"""
+
+import atexit
+import faulthandler
+import gc
+import importlib
+import io
+import json
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ...protocol.settings import Placement, Settings
+from ..loop import Message, encode
+from . import installer
+from .execution import Execution
+from .preload import preload
+from .tracebacks import describe_failure
+
+DUMP_SIGNAL = signal.SIGUSR2
+
+
+class Worker:
+    # Whether a dump of the stack must show every thread to show the user's code.
+    _off_main_thread = False
+
+    def __init__(self, settings: Settings, placement: Placement, link: socket.socket) -> None:
+        self._settings, self._placement, self._link = settings, placement, link
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._start: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._execution: Execution | None = None
+
+    def send(self, op: str, /, **fields: Any) -> None:
+        if os.getpid() == self._pid:  # Not from a process that the user's code forked.
+            with self._lock, suppress(OSError):
+                self._link.sendall(encode(op, **fields))
+
+    def emit(self, kind: str, /, **data: Any) -> None:
+        self.send("record", kind=kind, data=data)
+
+    def run(self) -> None:
+        threading.Thread(target=self._obey, name="jaxtrain-orders", daemon=True).start()
+        try:
+            self._prepare()
+        except Exception as error:
+            self.emit("failure", **{**describe_failure(error), "fatal": True})
+            return
+        self.send("prepared")
+        start = self._start.get()
+        self._execution = Execution(self._settings, self._placement, start["attempt"], self.emit)
+        self._hear_sigterm()
+        outcome = self._execution.run(start["port"], before_outcome=self._before_outcome)
+        if os.getpid() != self._pid:
+            os._exit(0)
+        if outcome == "done":
+            # When the job ends, the last ranks to be killed would complain about the first.
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        if outcome != "failed":
+            self.send(outcome)
+
+    def _before_outcome(self) -> None:
+        _shut_down_like_python()
+
+    def _prepare(self) -> None:
+        os.chdir(self._placement.cwd)
+        if self._settings.pip:
+            python = installer.environment_with(self._settings.pip, Path(self._placement.cache), self.emit)
+            if python != sys.executable:
+                os.environ["PATH"] = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])
+                os.execv(python, [python, *sys.orig_argv[1:]])
+        self._link.set_inheritable(False)
+        for number, name in ((1, "stdout"), (2, "stderr")):
+            raw = io.FileIO(number, "w", closefd=False)
+            stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+            vars(sys).update({name: stream, f"__{name}__": stream})
+        dump = os.open(Path(self._placement.workdir, "fault-dump"), os.O_WRONLY | os.O_APPEND)
+        faulthandler.enable(dump, all_threads=self._off_main_thread)
+        faulthandler.register(DUMP_SIGNAL, dump, all_threads=self._off_main_thread)
+        sys.path.extend(folder for folder in self._placement.path if folder not in sys.path)
+        importlib.invalidate_caches()
+        preload(self._settings.imports)
+        # Forked ranks would otherwise all draw the same "random" numbers.
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed()
+        gc.freeze()
+
+    def _hear_sigterm(self) -> None:
+        """Pass SIGTERM on to the supervisor, even while the main thread is blocked in native code."""
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGTERM, _ignore)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def listen() -> None:
+            while True:
+                if signal.SIGTERM in os.read(reader, 64):
+                    self.send("sigterm")
+
+        def in_forked_child() -> None:
+            if threading.current_thread() is threading.main_thread():
+                signal.set_wakeup_fd(-1)
+                if signal.getsignal(signal.SIGTERM) is _ignore:
+                    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+        os.register_at_fork(after_in_child=in_forked_child)
+        threading.Thread(target=listen, name="jaxtrain-signals", daemon=True).start()
+
+    def _obey(self) -> None:
+        with suppress(OSError):
+            for line in self._link.makefile("rb"):
+                order = json.loads(line)
+                execution = self._execution
+                if order["op"] == "start":
+                    self._start.put(order)
+                elif order["op"] == "preempt" and not (execution and execution.preempt()):
+                    self.send("preempted", cannot_save=True)
+                elif order["op"] == "stacks" and execution:
+                    self.emit("stack", **execution.stack())
+                elif order["op"] == "flush" and execution:
+                    execution.flush()
+        # The supervisor is gone. The group is named, so that only one that this process leads is hit.
+        with suppress(ProcessLookupError):
+            os.killpg(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _ignore(*_: object) -> None:
+    """A handler, not SIG_IGN, which programs that the user's code starts would inherit."""
+
+
+def _shut_down_like_python() -> None:
+    """Join threads, run exit handlers and flush open files, as a script's end would."""
+    import jax._src.api
+
+    # JAX's own handler waits at a barrier for every rank.
+    atexit.unregister(getattr(jax._src.api, "clean_up", _ignore))
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    flush_open_files()
+
+
+def flush_open_files() -> None:
+    files = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for file in [each for each in gc.get_objects() if type(each) in files]:
+        with suppress(OSError, ValueError):
+            file.flush()
+
+
+def work(settings: Settings, placement: Placement, link: socket.socket) -> NoReturn:
+    Worker(settings, placement, link).run()
+    while True:
+        signal.pause()
+
+
+def main() -> None:
+    placement = Placement(**json.loads(sys.argv[2]))
+    work(Settings.read(Path(placement.bundle)), placement, socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,122 @@
+"""Errors and stacks as text, in notebook lines and without our own frames."""
+
+import json
+import re
+import sysconfig
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+RUNTIME = str(Path(__file__).parents[3])
+_OURS = (str(Path(__file__).parents[2]), str(Path(RUNTIME, "cloudpickle")), str(Path(RUNTIME, "__main__.py")))
+# What a rank sees when a peer has died.
+_FROM_A_PEER = re.compile(
+    r"gloo|NCCL|heartbeat|coordination[ _]?service|Connection (closed|reset) by peer", re.I
+)
+_COMPILING = re.compile(r"backend_compile|compile_or_get_cached|trace_to_jaxpr|lower_jaxpr_to_module")
+
+
+class SetupError(Exception):
+    """A failure that is not the user's exception. The message follows "Rank N"; no retry helps if fatal."""
+
+    def __init__(self, message: str, cause: str = "setup", fatal: bool = True) -> None:
+        super().__init__(message)
+        self.cause, self.fatal = cause, fatal
+
+
+def describe_failure(error: BaseException) -> dict[str, Any]:
+    """The data of a `failure` record, with `fatal` for the supervisor."""
+    if isinstance(error, SetupError):
+        text = _format(error.__cause__) if error.__cause__ else ""
+        return {
+            "cause": error.cause,
+            "message": _shorten(str(error), 6000),
+            "traceback": text,
+            "fatal": error.fatal,
+        }
+    report, text = traceback.TracebackException(type(error), error, None), _format(error)
+    if isinstance(error, SystemExit):
+        return {
+            "cause": "exit",
+            "message": _shorten(f"called sys.exit({error.code!r})", 500),
+            "traceback": text,
+        }
+    summary = f"{type(error).__name__}: {report}".removesuffix(": ")
+    message = "raised " + _shorten(summary.splitlines()[0], 500)
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        message += f". If it is a package, add `--pip {error.name}`; if it is your file, `--include` it"
+    missing = error.filename if isinstance(error, FileNotFoundError) else None
+    if isinstance(missing, str) and not Path(missing).is_absolute():
+        message += f". On a cluster, a file beside the notebook needs `--include {_shorten(missing, 200)}`"
+    consequence = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError", "ValueError") and bool(
+        re.match(r"[A-Z_]{5,}: ", str(report)) and _FROM_A_PEER.search(summary)
+    )
+    return {"cause": "exception", "message": message, "traceback": text, "consequence": consequence}
+
+
+def _format(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    _drop_our_frames(report)
+    return _shorten("".join(report.format()), 16_000)
+
+
+def _drop_our_frames(report: traceback.TracebackException) -> None:
+    report.stack[:] = _theirs(report.stack)
+    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
+        if linked:
+            _drop_our_frames(linked)
+
+
+def _theirs(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    return [frame for frame in frames if not frame.filename.startswith((*_OURS, "<frozen "))]
+
+
+def _is_users(frame: traceback.FrameSummary) -> bool:
+    library = "-packages/" in frame.filename or frame.filename.startswith((sysconfig.get_path("stdlib"), "<"))
+    return not library
+
+
+def _shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"
+
+
+def describe_stack(frame: FrameType) -> dict[str, Any]:
+    """The data of a `stack` record: `text`, `where` in words, `in_jax`, and `busy` if a pause is expected."""
+    return _describe(traceback.extract_stack(frame))
+
+
+def from_fault_dump(dump: str, bundle: Path) -> dict[str, Any] | None:
+    """The same, from the last stack that `faulthandler` wrote."""
+    sources = {}
+    with suppress(OSError, ValueError):
+        sources = json.loads((bundle / "bundle.json").read_bytes()).get("sources", {})
+    frames = []
+    for file, number, name in re.findall(
+        r'File "(.*)", line (\d+) in (.*)', dump.rpartition("call first):")[2]
+    ):
+        lines = sources.get(file, "").split("\n")[int(number) - 1 :]
+        frames.append(
+            traceback.FrameSummary(
+                file, int(number), name, line=lines[0] if file in sources and lines else None
+            )
+        )
+    return _describe(frames[::-1]) if frames else None
+
+
+def _describe(everything: list[traceback.FrameSummary]) -> dict[str, Any]:
+    frames = _theirs(everything)
+    own = [frame for frame in frames if _is_users(frame)]
+    where = (
+        f"at {Path(own[-1].filename).name} line {own[-1].lineno}" if own else "outside the notebook's code"
+    )
+    compiling = any(_COMPILING.match(frame.name) and not _is_users(frame) for frame in frames)
+    shown = frames[frames.index(own[0]) :] if own else frames
+    return {
+        "text": _shorten("".join(traceback.format_list(shown)), 8000)
+        or "None of the notebook's code is running.",
+        "where": where,
+        "in_jax": bool(frames) and "/jax/" in frames[-1].filename,
+        "busy": "compiling" if compiling else None,
+    }

@@ -1,0 +1,70 @@
+"""The single writer of a rank's stream of records."""
+
+import codecs
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+from ..protocol.events import Event
+from ..protocol.masking import Mask
+
+_LONGEST_TEXT = 32_000
+
+
+class RecordWriter:
+    """Numbers records and writes each as one line. `observers` see every record afterwards."""
+
+    def __init__(self, file: BinaryIO, rank: int, attempt: int = 1, source: str | None = None) -> None:
+        self.file = file
+        self.rank = rank
+        self.attempt = attempt
+        self.source = source or f"r{rank}-{secrets.token_hex(4)}"
+        self.observers: list[Callable[[Event], None]] = []
+        self.mask = Mask(os.environ)
+        self._seq = 0
+        self._lock = threading.RLock()
+
+    def emit(self, kind: str, /, **data: Any) -> None:
+        self.emit_about(self.rank, kind, **data)
+
+    def emit_about(self, rank: int | None, kind: str, /, **data: Any) -> None:
+        """Write a record about a rank that cannot speak for itself, or about the whole job."""
+        data = {name: self.mask.apply(value) for name, value in data.items()}
+        with self._lock:
+            event = Event(self.source, self._seq, kind, time.time(), rank, self.attempt, data)
+            self._seq += 1
+            self.file.write(event.encode())
+            self.file.flush()
+            for observer in self.observers:
+                observer(event)
+
+
+class OutputStream:
+    """Turns the bytes of stdout or stderr into `output` records. Invalid UTF-8 becomes `\\xff` text."""
+
+    def __init__(self, writer: RecordWriter, name: str) -> None:
+        self._writer, self._name = writer, name
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._held = ""
+        self.recent = ""
+
+    def write(self, data: bytes) -> None:
+        text = self._writer.mask.apply(self._held + self._decoder.decode(data))
+        cut = len(text) - self._writer.mask.undecided(text)
+        self._held = text[cut:]
+        self._emit(text[:cut])
+
+    def close(self) -> None:
+        """End a last line that has no newline."""
+        self._emit(self._held + self._decoder.decode(b"", final=True))
+        self._held = ""
+        if self.recent and not self.recent.endswith("\n"):
+            self._emit("\n")
+
+    def _emit(self, text: str) -> None:
+        for start in range(0, len(text), _LONGEST_TEXT):
+            self._writer.emit("output", stream=self._name, text=text[start : start + _LONGEST_TEXT])
+        self.recent = (self.recent + text[-4000:])[-4000:]

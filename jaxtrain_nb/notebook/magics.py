@@ -1,0 +1,121 @@
+"""`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
+
+from itertools import takewhile
+from typing import Any
+
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+from IPython.utils.text import DollarFormatter
+
+from ..options import config, option_line
+from ..protocol.errors import SubmitError
+
+_HELP = f"""Run a cell as a distributed JAX job, or manage jobs.
+
+::
+
+  %%jaxtrain --nodes 2 --out job
+  def train(epochs=5):
+      ...
+      jt.report(step=step, loss=loss)
+      return weights
+
+The cell runs on every node, once JAX is connected, with whatever it uses from the notebook. If it
+ends in a def, that function is called; otherwise its last expression is the result. Get the result
+with `job.result()`. Interrupting the cell cancels the job.
+
+The option line expands $name and {{expression}}. Options come from that line, then
+`%jaxtrain config`, then JAXTRAIN_<OPTION> variables, then a profile in jaxtrain.toml.
+
+{option_line.describe_options()}
+
+As a line magic::
+
+  %jaxtrain jobs                 list jobs
+  %jaxtrain attach NAME          watch a job, and bind its handle to --out
+  %jaxtrain logs NAME            print its log (--rank N, --follow)
+  %jaxtrain cancel NAME          stop it
+  %jaxtrain delete NAME          remove it (or --older-than 30d)
+  %jaxtrain config [OPTIONS]     show or set this notebook's defaults (--reset clears them)
+  %jaxtrain runtimes             list Kubeflow's runtimes (--packages NAME)
+  %jaxtrain doctor               check the set-up
+  %jaxtrain examples DIR         copy the gallery of notebooks
+"""
+
+
+@magics_class
+class JaxtrainMagics(Magics):
+    @no_var_expand
+    @line_cell_magic
+    def jaxtrain(self, line: str, cell: str | None = None) -> None:
+        if cell is None:
+            self._run_verb(line)
+        else:
+            self._run_cell(option_line.parse(self._expanded(line)), cell)
+
+    jaxtrain.__doc__ = _HELP
+
+    @property
+    def _namespace(self) -> dict[str, Any]:
+        assert self.shell
+        variables: dict[str, Any] = self.shell.user_ns
+        return variables
+
+    def _expanded(self, line: str) -> str:
+        """IPython's own expansion, which would silently leave the whole line as it is on any error."""
+        try:
+            return str(DollarFormatter().vformat(line, args=[], kwargs=dict(self._namespace)))
+        except Exception as error:
+            raise SubmitError(
+                f"The option line cannot be expanded: {type(error).__name__}: {error}. "
+                "For a literal $ or brace, write it twice."
+            ) from None
+
+    def _run_verb(self, line: str) -> None:
+        from ..cli import commands
+
+        words = takewhile(lambda word: word != "#", option_line.split(self._expanded(line)))
+        try:
+            commands.run(list(words), self._namespace)
+        except KeyboardInterrupt:
+            raise _Interrupted("Stopped watching. A job that was running carries on.") from None
+
+    def _run_cell(self, given: dict[str, Any], cell: str) -> None:
+        from ..backends.local.backend import disown
+        from ..capture import capture_cell
+        from ..client import submission
+        from . import showing
+
+        options = config.resolve(given)
+        extras = options.dataset if options.backend == "ray" else {}
+        capture = capture_cell(
+            cell,
+            self.shell,
+            entry=options.entry,
+            arguments=options.arg,
+            include=options.include,
+            extras=extras,
+        )
+        if options.dry_run:
+            print(submission.plan(capture, options, given))
+            return
+        job = submission.start(capture, options, given, attached=not options.detach)
+        try:
+            self._namespace[options.out] = job
+            if options.detach:
+                showing.show(job, options.view)
+            elif showing.watch(job, options.view):
+                job.wait()
+        except KeyboardInterrupt:
+            job.cancel()
+            # Still an interrupt, so that Run All stops here, but without a traceback of our frames.
+            raise _Interrupted(f"Job {job.name} was cancelled.") from None
+        finally:
+            disown(job.feed.journal)
+
+
+class _Interrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return [f"\x1b[31mKeyboardInterrupt\x1b[0m: {self}"]
+
+
+_Interrupted.__name__ = KeyboardInterrupt.__name__

@@ -1,0 +1,1 @@
+"""One definition of each option, and where values come from."""

@@ -1,0 +1,99 @@
+"""What a supervisor is told: the job's settings, and its own place in the job."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .events import check_format
+
+FORMAT = 1
+# Requests to the warm parent are padded to one size, so that two never run together.
+REQUEST_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The same on every rank; stored in the bundle. Durations are in seconds.
+
+    Attributes:
+        token: Shows the leader that a supervisor belongs to this job.
+        platform: "gpu" or "tpu" if the job must not run on anything else.
+        imports: The installed modules that the program imports.
+        versions: The notebook's Python and libraries.
+        jax_config: JAX options that the notebook has changed.
+    """
+
+    token: str
+    nodes: int = 1
+    retries: int = 0
+    timeout: float | None = None
+    stall_timeout: float | None = None
+    grace: float = 30.0
+    storage: str | None = None
+    platform: str = "cpu"
+    devices: int | None = None
+    pip: list[str] = field(default_factory=list)
+    imports: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    jax_config: dict[str, Any] = field(default_factory=dict)
+
+    def write(self, bundle: Path) -> None:
+        (bundle / "settings.json").write_text(json.dumps({"format": FORMAT, **asdict(self)}))
+
+    @classmethod
+    def read(cls, bundle: Path) -> "Settings":
+        stored = json.loads((bundle / "settings.json").read_bytes())
+        check_format(stored.pop("format"), FORMAT, "The bundle")
+        return cls(**stored)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One rank's surroundings, as its backend arranged them.
+
+    Attributes:
+        workdir: This rank's own writable folder. It gets `result`; a file named `cancel` or
+            `stacks` (`all-stacks` for every rank's) in its `requests` folder is an order to the supervisor.
+        cwd: Where the user's code runs.
+        cache: A writable folder for installed packages and compiled programs.
+        host: The address of rank 0. On 127.0.0.1, nothing listens on any other interface.
+        control_port: Where rank 0's supervisor leads the others.
+        coordinator_port: JAX's port; 0 picks a free one for each attempt.
+        attempt: The first attempt that this supervisor may join; above 1 on a replaced node.
+        replaceable: Whether a lost node comes back, so that waiting for it makes sense.
+        patience: How long to wait for the other ranks before failing; None is for ever.
+        forkable: Whether the worker may be forked from the supervisor, keeping its imports.
+        owner: A file that the waiting kernel has locked. If it is there but unlocked, the
+            kernel has died and the job is cancelled.
+        env: Variables for this rank's worker alone.
+        path: Folders to add to the end of the worker's `sys.path`.
+    """
+
+    rank: int
+    bundle: str
+    workdir: str
+    cwd: str
+    cache: str
+    host: str = "127.0.0.1"
+    control_port: int = 29501
+    coordinator_port: int = 0
+    attempt: int = 1
+    replaceable: bool = False
+    patience: float | None = None
+    forkable: bool = False
+    owner: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    path: list[str] = field(default_factory=list)
+
+    @property
+    def listen_on(self) -> str:
+        return self.host if self.host == "127.0.0.1" else ""
+
+    @property
+    def result(self) -> Path:
+        return Path(self.workdir, "result")
+
+    @property
+    def requests(self) -> Path:
+        return Path(self.workdir, "requests")

@@ -1,0 +1,151 @@
+"""A job's state in the words and numbers that the live view and the twin both show."""
+
+import shlex
+import time
+from collections import Counter
+from typing import Any
+
+from ..history.state import MOST_METRICS, JobState, RankState
+from ..protocol.wording import duration_text, name_ranks, plural, size_text
+
+_MOST_FAILURES = 6
+_MOST_STACKS = 16
+
+
+def clip(text: str, most: int) -> str:
+    """Both ends of a long text: a traceback starts in the user's cell and ends with the error."""
+    return text if len(text) <= most else f"{text[: most // 2]}\n[…]\n{text[-most // 2 :]}"
+
+
+def head(state: JobState) -> dict[str, Any]:
+    record, status, step, total = state.record, state.status, state.step, state.total_steps
+    facts = [record.backend, plural(record.nodes, "node")]
+    if state.attempt > 1:
+        facts.append(f"attempt {state.attempt} of {max(record.retries + 1, state.attempt)}")
+    # Loops count from 0 as often as from 1.
+    if total and step == total - 1 and status == "succeeded":
+        step = total
+    pace = []
+    if step is not None:
+        pace.append(f"step {step:,}" + (f" of {total:,}" if total else ""))
+    if (rate := state.steps_per_second) and not state.stall:
+        pace.append(_rate_text(rate))
+        if state.seconds_left:
+            pace.append(f"{duration_text(max(round(state.seconds_left), 1))} left")
+    if state.checkpoint is not None:
+        pace.append(f"checkpoint at {state.checkpoint:,}")
+    elapsed = max((state.ended or time.time()) - record.created, 0)
+    return {
+        "name": record.name,
+        "status": status.value,
+        "finished": status.finished,
+        "facts": facts,
+        "elapsed": duration_text(elapsed if status.finished else int(elapsed)),
+        "waiting": state.waiting and clip(state.waiting, 1000),
+        "pace": pace,
+        "fraction": min(max(step / total, 0), 1) if total and step is not None else None,
+        "attach": f"%jaxtrain attach {shlex.quote(record.name)}",
+    }
+
+
+def _rate_text(rate: float) -> str:
+    if rate < 1:
+        return f"{duration_text(1 / rate)} a step"
+    return f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.3g} steps/s"
+
+
+def notices(state: JobState, problems: list[str]) -> list[dict[str, str]]:
+    """What should be seen unasked. `kind` is stall, retry, warning or note."""
+    found = [("stall", state.stall)] + [("warning", problem) for problem in problems]
+    causes = {failure.attempt: failure for failure in reversed(state.failures)}
+    earlier = sorted(attempt for attempt in causes if attempt < state.attempt)
+    if len(earlier) > 3:
+        found.append(("retry", f"{plural(len(earlier) - 3, 'earlier attempt')} failed; see Attempts."))
+    found += [("retry", f"Attempt {n} failed: {causes[n].headline.splitlines()[0]}") for n in earlier[-3:]]
+    found += [("warning", message) for message in state.warnings[:4]]
+    if len(state.warnings) > 4:
+        found.append(("warning", f"job.events() has {plural(len(state.warnings) - 4, 'more warning')}."))
+    if len(state.metric_names) >= MOST_METRICS:
+        found.append(("note", f"At most {MOST_METRICS} metrics are charted. job.metrics() has them all."))
+    if state.status == "cancelled" and state.end_reason:
+        found.append(("note", f"Cancelled: {state.end_reason}"))
+    return [{"kind": kind, "text": clip(text, 600)} for kind, text in found if text]
+
+
+def failures(state: JobState) -> list[dict[str, Any]]:
+    """The last failed attempt's errors, cause first, and then the cause of each attempt before it."""
+    everything = state.failures
+    last = [each for each in everything if each.attempt == everything[-1].attempt]
+    causes = {each.attempt: each for each in reversed(everything) if each.attempt != last[0].attempt}
+    return [
+        {
+            "attempt": each.attempt,
+            "headline": clip(each.headline, 2000 if index == 0 else 400),
+            "traceback": clip(each.traceback, 12_000 if index == 0 else 2000),
+            "consequence": each.consequence,
+        }
+        for index, each in enumerate([*last[:_MOST_FAILURES], *list(causes.values())[:30]])
+    ]
+
+
+def ranks(state: JobState) -> list[dict[str, Any]]:
+    finished = state.status.finished
+    return [_rank(rank, finished) for rank in state.ranks]
+
+
+def _rank(rank: RankState, finished: bool) -> dict[str, Any]:
+    phase = "stopped" if finished and rank.phase not in ("done", "failed") else rank.phase
+    usage, used = rank.usage, []
+    if "cpu" in usage and not finished:
+        used.append(f"CPU {usage['cpu']:.0f}%")
+    if "memory" in usage:
+        used.append(f"RAM {size_text(usage['memory'])}")
+    if "device_memory" in usage:
+        limit = usage.get("device_memory_limit")
+        used.append(
+            f"device {size_text(usage['device_memory'])}" + (f" of {size_text(limit)}" if limit else "")
+        )
+    kinds = Counter(rank.devices)
+    devices = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
+    return {"phase": phase, "host": rank.host[:64], "devices": devices[:64], "step": rank.step, "usage": used}
+
+
+def stacks(state: JobState) -> list[dict[str, str]]:
+    """The latest stacks, with ranks that are in one place told once and the smallest group first."""
+    groups: dict[tuple[str, str], list[RankState]] = {}
+    for rank in state.ranks:
+        if rank.stack:
+            groups.setdefault((rank.stack.data["where"], rank.stack.data["text"]), []).append(rank)
+    ordered = sorted(groups.items(), key=lambda item: len(item[1]))
+    return [
+        {
+            "title": f"{name_ranks(rank.rank for rank in met).capitalize()} {where}",
+            "text": clip(text, 3000),
+            "when": f"{duration_text(max(met[0].stack.time - state.record.created, 0))} into the job",
+        }
+        for (where, text), met in ordered[:_MOST_STACKS]
+        if met[0].stack
+    ]
+
+
+def details(state: JobState) -> dict[str, Any]:
+    """What was captured, and the versions on both sides."""
+    record = state.record
+    workers: dict[str, set[str]] = {}
+    for rank in state.ranks:
+        for name, version in rank.versions.items():
+            workers.setdefault(name, set()).add(version)
+    settings = [("Options", record.line or "the defaults"), ("Storage", record.storage)]
+    settings += [(name.capitalize(), value) for name, value in record.location.items()]
+    return {
+        "settings": [[name, clip(value, 2000)] for name, value in settings if value],
+        "arguments": [[name, clip(text, 200)] for name, text in list(record.arguments.items())[:100]],
+        "captured": [
+            [item["name"], item["kind"], size_text(item["size_bytes"]) if item["size_bytes"] else ""]
+            for item in record.inventory
+        ],
+        "versions": [
+            [name, record.versions.get(name, ""), ", ".join(sorted(workers.get(name, ())))]
+            for name in dict.fromkeys([*record.versions, *workers])
+        ],
+    }

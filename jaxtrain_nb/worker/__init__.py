@@ -1,1 +1,0 @@
-"""What runs on each node. Travels in the bundle, and imports nothing from the notebook side."""
