@@ -83,7 +83,7 @@ def replayed(job: jt.Job, ranks: int) -> tuple[float, int]:
     panel = JobPanel(jt.attach(journal.record.name))
     panel.refresh()
     parts = panel.collect()
-    panel.twin(parts)
+    panel.static_view(parts)
     size = len(json.dumps({**parts, **panel.additions(afresh=True)}))
     assert parts["head"]["status"] == "succeeded"
     return time.perf_counter() - began, size

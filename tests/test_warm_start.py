@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.node.rank.compile_cache import Store
+from jaxtrain_nb.node.rank.compile_cache import CompiledPrograms
 
 from .contract import sum_of_ranks
 from .waiting import is_running, wait_until
@@ -140,7 +140,7 @@ def test_ranks_meet_when_only_one_finds_its_program_in_the_cache(empty_home):
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
-    store = Store(tmp_path, limit=250)
+    store = CompiledPrograms(tmp_path, limit=250)
     for age, key in enumerate("ab"):
         store.put(key, bytes(100))
         os.utime(tmp_path / key, (age, age))

@@ -13,9 +13,9 @@ from .pods import image_packages, manifests
 from .pods.backend import PodBackend
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
-from .pods.workloads import KEPT_SECONDS, Kind, condition, moment
+from .pods.workloads import KEPT_SECONDS, WorkloadKind, condition, moment
 
-TRAIN_JOB = Kind(
+TRAIN_JOB = WorkloadKind(
     "TrainJob",
     "trainer.kubeflow.org/v1alpha1",
     "trainjobs",

@@ -16,14 +16,22 @@ from ..options.definitions import Options
 from .base import Launch
 from .pods import exec_client, manifests, routes
 from .pods.backend import PodBackend
-from .pods.chunked_bundle import Parcel, runner
+from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
-from .pods.pod_history import Ledger
+from .pods.pod_history import PodHistory
 from .pods.pool_records import PoolRecord, pool_records
-from .pods.workloads import KEPT_SECONDS, MANAGED, RANK_KEY, RECORD_PREFIX, Kind, annotation, condition
+from .pods.workloads import (
+    KEPT_SECONDS,
+    MANAGED,
+    RANK_KEY,
+    RECORD_PREFIX,
+    WorkloadKind,
+    annotation,
+    condition,
+)
 
-JOB = Kind(
+JOB = WorkloadKind(
     "Job", "batch/v1", "jobs", "batch.kubernetes.io/job-name={name}", "{name}-{rank}.{name}", restarts=False
 )
 _FAILURES = "batch.kubernetes.io/job-index-failure-count"
@@ -90,24 +98,24 @@ class KubernetesBackend(PodBackend):
         options = launch.options
         return f"warm-{secrets.token_hex(4)}" if options.keep_warm and not options.retries else None
 
-    def start(self, launch: Launch, template: Workload, parcel: Parcel, journal: Journal) -> None:
+    def start(self, launch: Launch, template: Workload, chunked: ChunkedBundle, journal: Journal) -> None:
         options, record = launch.options, launch.record
         if not options.keep_warm or options.retries:
             if options.keep_warm:
                 message = "--keep-warm is ignored with --retries, since warm pods are not replaced when lost."
                 journal.note("warning", message=message)
-            super().start(launch, template, parcel, journal)
+            super().start(launch, template, chunked, journal)
             return
         shape = self._shape(launch, template)
         for pool in self._pools():
-            if pool.shape == shape and self._hand_over(pool, launch, parcel, journal):
+            if pool.shape == shape and self._hand_over(pool, launch, chunked, journal):
                 return
-        super().start(launch, template, parcel, journal)
-        ledger = Ledger.load(journal)
-        assert ledger
+        super().start(launch, template, chunked, journal)
+        history = PodHistory.load(journal)
+        assert history
         image, now = template.image or "", time.time()
         PoolRecord(
-            ledger.workload,
+            history.workload,
             shape,
             self.location,
             options.nodes,
@@ -127,7 +135,7 @@ class KubernetesBackend(PodBackend):
     def _pools(self) -> list[PoolRecord]:
         return [pool for pool in pool_records() if pool.location == self.location]
 
-    def _hand_over(self, pool: PoolRecord, launch: Launch, parcel: Parcel, journal: Journal) -> bool:
+    def _hand_over(self, pool: PoolRecord, launch: Launch, chunked: ChunkedBundle, journal: Journal) -> bool:
         """Rank 0's pod decides whether it is free, so two notebooks can never both have it."""
         selector = f"{JOB.selector.format(name=pool.name)},{RANK_KEY}=0"
         listed = self.cluster.get(
@@ -137,10 +145,10 @@ class KubernetesBackend(PodBackend):
         if not pods:
             self._is_alive(pool)
             return False
-        order = routes.order_for(launch, parcel, in_manifest=False, may_exec=True)
+        order = routes.order_for(launch, chunked, in_manifest=False, may_exec=True)
         accepted = threading.Event()
         try:
-            receipt = exec_client.deliver(self.cluster, pods[0]["name"], order, parcel, accepted.set)
+            receipt = exec_client.deliver(self.cluster, pods[0]["name"], order, chunked, accepted.set)
         except BaseException as error:
             if accepted.is_set():  # They may have begun the job, and it must not run unseen, or twice.
                 with suppress(ApiError):
@@ -152,7 +160,7 @@ class KubernetesBackend(PodBackend):
             return False
         record = launch.record
         journal.store("delivered", {**receipt, "uid": pods[0]["uid"]})
-        Ledger(pool.name, pool=True, submitted=True, server=self.cluster.server).save(journal)
+        PodHistory(pool.name, pool=True, submitted=True, server=self.cluster.server).save(journal)
         jobs = [*pool.jobs, record.id]
         replace(pool, keep_warm=order.keep_warm, job=record.name, jobs=jobs[-_JOBS_LISTED_FOR_A_POOL:]).save()
         unlisted = {RECORD_PREFIX + job: None for job in jobs[:-_JOBS_LISTED_FOR_A_POOL]}

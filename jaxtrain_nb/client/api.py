@@ -25,14 +25,14 @@ def submit(
     *,
     dry_run: Literal[True],
     **options: Any,
-) -> submission.Plan: ...
+) -> submission.DryRun: ...
 @overload
 def submit(
     fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: _Arguments = None, **options: Any
 ) -> Job: ...
 def submit(
     fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: _Arguments = None, **options: Any
-) -> Job | submission.Plan:
+) -> Job | submission.DryRun:
     """Start `fn(*args, **kwargs)` on every node, and return the job at once.
 
     What the function uses travels with it, and the job outlives this process.

@@ -40,7 +40,7 @@ _JAX_DEFAULTS = {
 
 
 @dataclass(frozen=True, repr=False)
-class Plan:
+class DryRun:
     """What a dry run found. It shows as its text."""
 
     text: str
@@ -74,7 +74,7 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
     return Job(feed)
 
 
-def plan(capture: Capture, options: Options, given: Collection[str]) -> Plan:
+def plan(capture: Capture, options: Options, given: Collection[str]) -> DryRun:
     backend = open_backend(options)
     record = _record(capture, options, backend)
     with tempfile.TemporaryDirectory() as folder:
@@ -83,7 +83,7 @@ def plan(capture: Capture, options: Options, given: Collection[str]) -> Plan:
     rows = [(item.name, item.kind, size_text(item.size_bytes) if item.size_bytes else "") for item in items]
     travels = f"Would travel ({size_text(sum(item.size_bytes for item in items))}):\n{table(rows, '  ')}"
     paragraphs = [f"Dry run of {capture.name}: nothing was started.", _ignored(options, given), travels]
-    return Plan("\n\n".join(filter(None, [*paragraphs, f"Would start:\n{created}"])))
+    return DryRun("\n\n".join(filter(None, [*paragraphs, f"Would start:\n{created}"])))
 
 
 def _ignored(options: Options, given: Collection[str]) -> str | None:

@@ -10,7 +10,7 @@ _REMOVALS = ("deleted", "evicted", "node")
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureGroup:
     """One error, with every rank that met it. A consequence only follows from another failure."""
 
     ranks: tuple[int, ...]
@@ -46,7 +46,7 @@ def reconciled(events: Sequence[Event]) -> Iterator[Event]:
             yield event
 
 
-def group(events: Iterable[Event]) -> list[Failure]:
+def group(events: Iterable[Event]) -> list[FailureGroup]:
     """Failure records by attempt; within one, causes before consequences and then by time."""
     ranks: dict[tuple[int, str, str, str, bool], set[int]] = {}
     for event in sorted(events, key=lambda e: (e.attempt, bool(e.data.get("consequence")), e.time, e.source)):
@@ -54,10 +54,10 @@ def group(events: Iterable[Event]) -> list[Failure]:
         key = (event.attempt, data["cause"], data["message"], data.get("traceback", ""))
         met = ranks.setdefault((*key, bool(data.get("consequence"))), set())
         met.update([] if event.rank is None else [event.rank])
-    return [Failure(tuple(sorted(met)), *key) for key, met in ranks.items()]
+    return [FailureGroup(tuple(sorted(met)), *key) for key, met in ranks.items()]
 
 
-def explain(failures: list[Failure], most: int = 4) -> str:
+def explain(failures: list[FailureGroup], most: int = 4) -> str:
     """The last attempt's failures in full, then a line for each earlier attempt."""
     if not failures:
         return "No cause was recorded; see job.events() and job.logs()."
@@ -74,5 +74,5 @@ def explain(failures: list[Failure], most: int = 4) -> str:
     return "\n\n".join([*paragraphs, "\n".join(earlier)]).rstrip()
 
 
-def _in_full(failure: Failure) -> str:
+def _in_full(failure: FailureGroup) -> str:
     return f"{failure.headline}\n\n{failure.traceback}".rstrip()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..protocol.events import Event, Status
-from .failures import Failure, group, reconciled
+from .failures import FailureGroup, group, reconciled
 from .lines import Line, Tail, gap_notice
 from .record import JobRecord
 from .series import Series
@@ -127,7 +127,7 @@ class JobState:
         return event.data["step"] if event else None
 
     @property
-    def failures(self) -> list[Failure]:
+    def failures(self) -> list[FailureGroup]:
         """The failures of every attempt; within each, the cause comes first."""
         return group(reconciled(self._kept["failure"]))
 

@@ -16,7 +16,7 @@ _SUBFOLDER = ".jaxtrain"
 _CHUNKS_IN_AN_OBJECT = 32
 
 
-class Shelf:
+class BlobStorage:
     """Files by name, usually their digest. Every failure is an OSError."""
 
     def __init__(self, storage: str, job: str) -> None:

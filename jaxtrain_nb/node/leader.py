@@ -18,7 +18,7 @@ from typing import Any
 from ..protocol.events import Status
 from ..protocol.settings import Placement, Settings
 from ..protocol.wording import duration_text, name_ranks
-from .loop import Link, Loop, Message
+from .loop import Channel, Loop, Message
 from .stalls import StallWatch, diagnose
 from .writer import RecordWriter
 
@@ -51,7 +51,7 @@ class Leader:
     ) -> None:
         self._loop, self._listener = loop, listener
         self._settings, self._placement, self._writer = settings, placement, writer
-        self.members: dict[Link, int] = {}
+        self.members: dict[Channel, int] = {}
         self.someone_absent = False
         self._ready: dict[int, int] = {}
         self._attempt = placement.attempt
@@ -71,13 +71,13 @@ class Leader:
 
     def _accept(self) -> None:
         with suppress(OSError):
-            Link(self._loop, self._listener.accept()[0], self._on_message, self._on_close)
+            Channel(self._loop, self._listener.accept()[0], self._on_message, self._on_close)
 
     def _broadcast(self, op: str, **fields: Any) -> None:
         for link in self.members:
             link.send(op, **fields)
 
-    def _on_message(self, link: Link, message: Message) -> None:
+    def _on_message(self, link: Channel, message: Message) -> None:
         op, rank = message["op"], self.members.get(link)
         if rank is None:
             self._admit(link, message)
@@ -107,7 +107,7 @@ class Leader:
             if len(self._stacks) == self._settings.nodes:
                 self._finish_probe(self._probe)
 
-    def _admit(self, link: Link, hello: Message) -> None:
+    def _admit(self, link: Channel, hello: Message) -> None:
         token = str(hello.get("token")).encode(errors="replace")
         rank = hello.get("rank")
         if not hmac.compare_digest(token, self._settings.token.encode()) or rank not in range(
@@ -127,7 +127,7 @@ class Leader:
         elif hello.get("attempt", self._attempt) < self._attempt:
             link.send("join", attempt=self._attempt)
 
-    def _on_close(self, link: Link) -> None:
+    def _on_close(self, link: Channel) -> None:
         rank = self.members.pop(link, None)
         if rank is None or self._verdict:
             return

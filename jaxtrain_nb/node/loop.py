@@ -69,15 +69,15 @@ def encode(op: str, /, **fields: Any) -> bytes:
     return json.dumps({"op": op, **fields}).encode() + b"\n"
 
 
-class Link:
+class Channel:
     """One end of a conversation. Messages are data; nothing received is ever run."""
 
     def __init__(
         self,
         loop: Loop,
         connection: socket.socket,
-        on_message: Callable[["Link", Message], None],
-        on_close: Callable[["Link"], None],
+        on_message: Callable[["Channel", Message], None],
+        on_close: Callable[["Channel"], None],
     ) -> None:
         self._loop, self._socket = loop, connection
         self._on_message, self._on_close = on_message, on_close

@@ -14,8 +14,8 @@ from ..protocol.settings import Placement, Settings
 from ..protocol.wording import duration_text
 from . import process_tree
 from .leader import LEAVING, LOST, Leader, listen
-from .loop import Link, Loop, Message
-from .worker_process import Child, restore_signals
+from .loop import Channel, Loop, Message
+from .worker_process import WorkerProcess, restore_signals
 from .writer import RecordWriter
 
 # Between the order to stop and the kill, ranks that are failing at the same moment get to say so.
@@ -34,7 +34,7 @@ class Supervisor:
         someone_absent: After `run`, whether this rank knows of one that never heard of the end.
     """
 
-    child_type: Callable[..., Child] = Child
+    child_type: Callable[..., WorkerProcess] = WorkerProcess
 
     def __init__(
         self,
@@ -48,8 +48,8 @@ class Supervisor:
         self._listener, self._on_fork = listener, on_fork
         self._loop = Loop()
         self._wakeup = socket.socketpair()
-        self._link: Link | None = None
-        self._child: Child | None = None
+        self._link: Channel | None = None
+        self._child: WorkerProcess | None = None
         self._stage = "preparing"  # Then prepared, running, finished; halting while a worker is stopped.
         self._started: float | None = None
         self._failure: Message | None = None
@@ -124,7 +124,7 @@ class Supervisor:
             else:
                 self._on_leader_lost()
             return
-        self._link = Link(self._loop, connection, self._on_order, lambda _: self._on_leader_lost())
+        self._link = Channel(self._loop, connection, self._on_order, lambda _: self._on_leader_lost())
         self._tell("hello", token=self._settings.token, rank=placement.rank, started=self._started)
         self._report_in()
 
@@ -143,7 +143,7 @@ class Supervisor:
         if self._link:
             self._link.send(op, attempt=self._writer.attempt, **fields)
 
-    def _on_order(self, _: Link, order: Message) -> None:
+    def _on_order(self, _: Channel, order: Message) -> None:
         op = order["op"]
         if op == "start" and self._child:
             self._writer.attempt, self._started, self._stage = order["attempt"], order["started"], "running"

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from ..protocol.settings import Placement, Settings
 from . import process_tree
-from .loop import Link, Loop, Message
+from .loop import Channel, Loop, Message
 from .rank import run
 from .rank.tracebacks import RUNTIME, from_fault_dump
 from .writer import OutputStream, RecordWriter
@@ -60,7 +60,7 @@ class _Pipe:
         self._file.close()
 
 
-class Child:
+class WorkerProcess:
     """Starts a worker in a process group of its own. `let_go` runs in the forked child first."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Child:
             _Pipe(loop, OutputStream(writer, name), self._on_output) for name in ("stdout", "stderr")
         ]
         ours, theirs = socket.socketpair()
-        self.link = Link(loop, ours, lambda _, message: on_message(message), lambda _: None)
+        self.link = Channel(loop, ours, lambda _, message: on_message(message), lambda _: None)
         self.pid = self._start(settings, theirs, let_go)
         theirs.close()
         for pipe in self._pipes:

@@ -90,7 +90,7 @@ class ComparisonPanel(Panel):
             notices.append({"kind": "note", "text": f"With this many jobs, {most} metrics are charted."})
         return {"summary": summary, "charts": self._charts[1], "notices": notices}
 
-    def twin(self, parts: Parts) -> tuple[str, str]:
+    def static_view(self, parts: Parts) -> tuple[str, str]:
         summary = parts["summary"]
         rows = [
             [

@@ -113,7 +113,7 @@ class JobPanel(Panel):
             }
         return parts
 
-    def twin(self, parts: Parts) -> tuple[str, str]:
+    def static_view(self, parts: Parts) -> tuple[str, str]:
         with self.job.feed.lock:
             state = self.job.feed.state
             tail, displays = job_html.log_tail(state), list(state.displays)

@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 CONTROL_MESSAGE = "jaxtrain_request"
 
 
-class Kind(Enum):
+class FrontEndKind(Enum):
     LAB = "JupyterLab or Notebook 7, where all outputs share one page"
     HEADLESS = "papermill or nbconvert, where nobody is looking"
     OTHER = "a front end that may keep each output in a frame of its own"
@@ -24,7 +24,7 @@ class FrontEnd:
         self._lock = threading.Lock()
         self._request: dict[str, Any] | None = None
         self._depth = 0
-        self.kind = Kind.OTHER
+        self.kind = FrontEndKind.OTHER
         self.cell_id: str | None = None
         self.cell_started()
 
@@ -44,9 +44,11 @@ class FrontEnd:
         metadata = request.get("metadata", {})
         self.cell_id = metadata.get("cellId")
         if "deletedCells" in metadata:
-            self.kind = Kind.LAB
+            self.kind = FrontEndKind.LAB
         else:
-            self.kind = Kind.OTHER if request["content"].get("allow_stdin", True) else Kind.HEADLESS
+            self.kind = (
+                FrontEndKind.OTHER if request["content"].get("allow_stdin", True) else FrontEndKind.HEADLESS
+            )
         return True
 
     def cell_ended(self) -> None:

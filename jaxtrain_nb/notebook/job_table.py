@@ -62,7 +62,7 @@ class TablePanel(Panel):
             "opened": self._opened and {"panel": self._opened.id, "name": self._opened.job.name},
         }
 
-    def twin(self, parts: Parts) -> tuple[str, str]:
+    def static_view(self, parts: Parts) -> tuple[str, str]:
         rows = [
             [
                 f"<b>{markup.text(row['name'])}</b>",

@@ -15,7 +15,7 @@ from ..views import markup
 from . import page_connection, showing
 from .dashboard import JobPanel
 from .fields import fields_of
-from .front_end import Kind
+from .front_end import FrontEndKind
 
 _RESOURCES = ("nodes", "backend", "gpu", "cpu", "memory")
 _STYLE = """<style>
@@ -141,13 +141,13 @@ class Launcher(ipywidgets.VBox):
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         """Where nobody can fill in a form, only its line is shown."""
         note = markup.block(markup.faint("Run this cell in JupyterLab to get the form."))
-        twin = {
+        static = {
             "text/html": markup.card(self._title, self._line.value, note),
             "text/plain": "<jaxtrain launcher>",
         }
-        if self._front_end is Kind.HEADLESS:
-            return twin
-        return {**super()._repr_mimebundle_(**kwargs), **twin}
+        if self._front_end is FrontEndKind.HEADLESS:
+            return static
+        return {**super()._repr_mimebundle_(**kwargs), **static}
 
 
 def _resource_widgets(options: Options) -> dict[str, Any]:

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from .link import Beacon, Link
     from .panel import Panel
 
-# Beyond this many, the oldest panels that have stopped changing are left to their twins.
+# Beyond this many, the oldest panels that have stopped changing are left to their static views.
 _MOST_PANELS = 50
 _BEACON_SECONDS = 5.0
 
 
-class Hub:
-    """`seen` says whether a page has answered. Until then the twins are all that anyone sees."""
+class PageConnection:
+    """`seen` says whether a page has answered. Until then the static views are all that anyone sees."""
 
     def __init__(self) -> None:
         self.front_end = FrontEnd()
@@ -110,5 +110,5 @@ class Hub:
 
 
 @cache
-def current() -> Hub:
-    return Hub()
+def current() -> PageConnection:
+    return PageConnection()

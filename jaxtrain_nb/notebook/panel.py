@@ -1,4 +1,4 @@
-"""One live output: when it is updated, what is sent, and how its twin is kept current."""
+"""One live output: when it is updated, what is sent, and how its static view is kept current."""
 
 import json
 import threading
@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ..protocol.errors import JaxtrainError
 from . import page_connection
-from .front_end import Kind
+from .front_end import FrontEndKind
 
 Parts = dict[str, Any]
 
@@ -34,11 +34,11 @@ class Panel:
     def __init__(self) -> None:
         self.over = self.resting = self.blocking = False
         self.problem = ""
-        self._hub = page_connection.current()
-        self._front_end = self._hub.front_end.kind
-        self.cell_id = self._hub.front_end.cell_id
+        self._page = page_connection.current()
+        self._front_end = self._page.front_end.kind
+        self.cell_id = self._page.front_end.cell_id
         # Kept, since `%%capture` in a later cell swaps the shell's.
-        self._publisher = self._hub.front_end.shell.display_pub
+        self._publisher = self._page.front_end.shell.display_pub
         self._lock = threading.RLock()
         self._wake = threading.Event()
         self._own_link: Any = None
@@ -50,7 +50,7 @@ class Panel:
         self._mark: Hashable = None
         self._began = time.monotonic()
         self._due = self._earliest = self._paint_due = 0.0
-        self.id = self._hub.add(self)
+        self.id = self._page.add(self)
 
     def refresh(self) -> None:
         """Fetch what is new."""
@@ -68,14 +68,14 @@ class Panel:
         """Parts that the page adds to what it has."""
         return {}
 
-    def twin(self, parts: Parts) -> tuple[str, str]:
+    def static_view(self, parts: Parts) -> tuple[str, str]:
         """The parts as static HTML, and as plain text."""
         raise NotImplementedError
 
     def act(self, request: dict[str, Any]) -> None:
         """Do what a button asks. Runs in a thread of its own."""
 
-    def put_in(self, box: Any, front_end: Kind) -> None:
+    def put_in(self, box: Any, front_end: FrontEndKind) -> None:
         """Appear in an ipywidgets box, and not in a cell's output."""
         self._box, self._front_end, self.cell_id = box, front_end, None
 
@@ -86,7 +86,7 @@ class Panel:
     def start(self) -> None:
         """Appear now, and keep up to date in the background."""
         self.update()
-        if not self.over and self._front_end is not Kind.HEADLESS:
+        if not self.over and self._front_end is not FrontEndKind.HEADLESS:
             threading.Thread(target=self._follow, name="jaxtrain-panel", daemon=True).start()
 
     def poll(self) -> None:
@@ -94,7 +94,7 @@ class Panel:
         now = time.monotonic()
         if now >= self._due or (now >= self._earliest and self.mark() != self._mark):
             self.update()
-        self._hub.signal()
+        self._page.signal()
 
     def update(self, afresh: bool = False, paint: bool = False) -> None:
         with self._lock:
@@ -105,15 +105,15 @@ class Panel:
             parts = self.collect()
             now = time.monotonic()
             age = now - self._began
-            twin = None
+            static = None
             outdated = mark != self._mark or (now >= self._paint_due and not self.resting)
             if not self._parent and (paint or outdated or self.over):
-                twin = self._bundle(parts)
-                watched = self._hub.seen or self._front_end is Kind.HEADLESS
+                static = self._bundle(parts)
+                watched = self._page.seen or self._front_end is FrontEndKind.HEADLESS
                 self._paint_due = now + min((15 if watched else 2) + age / 20, 60)
-            message = None if self._front_end is Kind.HEADLESS else self._message(parts, afresh)
+            message = None if self._front_end is FrontEndKind.HEADLESS else self._message(parts, afresh)
             cost = time.thread_time() - began
-            self._deliver(message, twin)
+            self._deliver(message, static)
             pause = 0.5 if age < 5 else 1 if age < 20 else 2 if age < 600 else 5
             self._mark, self._earliest = mark, now + _SHORTEST_PAUSE
             self._due = now + min(max(pause, cost * _THRIFT), _LONGEST_PAUSE)
@@ -136,16 +136,16 @@ class Panel:
 
     def cell_ended(self) -> None:
         """A headless run saves only what is shown while a cell runs, and any cell may be its last."""
-        if self._front_end is Kind.HEADLESS:
+        if self._front_end is FrontEndKind.HEADLESS:
             self.refresh()
             self.update(paint=True)
 
     def close(self) -> None:
-        """Stop for good. The twin stays as it is."""
+        """Stop for good. The static view stays as it is."""
         with self._lock:
             self._closed = True
             self._wake.set()
-            self._hub.panels.pop(self.id, None)
+            self._page.panels.pop(self.id, None)
             if self._own_link:
                 self._own_link.close()
             elif self._sent:
@@ -167,41 +167,41 @@ class Panel:
         return {"panel": self.id, "kind": self.kind, "afresh": afresh, "parts": changed}
 
     def _bundle(self, parts: Parts) -> dict[str, Any]:
-        html, text = (each.encode(errors="replace").decode() for each in self.twin(parts))
+        html, text = (each.encode(errors="replace").decode() for each in self.static_view(parts))
         # The class is all that survives in an untrusted notebook. MathJax would read $...$ in a log.
-        classes = f"jt-twin jt-panel-{self.id} tex2jax_ignore mathjax_ignore"
+        classes = f"jt-static jt-panel-{self.id} tex2jax_ignore mathjax_ignore"
         return {"text/html": f'<div class="{classes}">{html}</div>', "text/plain": text}
 
-    def _deliver(self, message: dict[str, Any] | None, twin: dict[str, Any] | None) -> None:
-        if message and twin and self._front_end is Kind.OTHER:
-            self._deliver_framed(message, twin)
+    def _deliver(self, message: dict[str, Any] | None, static: dict[str, Any] | None) -> None:
+        if message and static and self._front_end is FrontEndKind.OTHER:
+            self._deliver_framed(message, static)
             return
         if message:
-            if twin and self._adopted_late:
+            if static and self._adopted_late:
                 # A reloaded page has forgotten which output to update, so our script does that.
-                message |= {"twin": twin, "cell": self.cell_id if self.blocking else None}
-            if message["parts"] or "twin" in message:
+                message |= {"staticView": static, "cell": self.cell_id if self.blocking else None}
+            if message["parts"] or "staticView" in message:
                 self._send(message)
-        if twin:
-            self._paint(twin)
+        if static:
+            self._paint(static)
 
-    def _deliver_framed(self, message: dict[str, Any], twin: dict[str, Any]) -> None:
-        """Outside JupyterLab the output is a widget of its own, until the twin takes its place."""
+    def _deliver_framed(self, message: dict[str, Any], static: dict[str, Any]) -> None:
+        """Outside JupyterLab the output is a widget of its own, until the static view takes its place."""
         if self.over:
-            self._paint(twin)
+            self._paint(static)
             self.close()
         elif self._own_link:
             self._send(message)
         else:
-            self._own_link = self._hub.new_link(first=message)
+            self._own_link = self._page.new_link(first=message)
             view = {"version_major": 2, "version_minor": 0, "model_id": self._own_link.model_id}
-            self._paint({**twin, _WIDGET_VIEW: view})
+            self._paint({**static, _WIDGET_VIEW: view})
 
     def _send(self, message: dict[str, Any]) -> None:
         if self._parent:
             self._parent._send(message)
-        elif self._front_end is Kind.LAB:
-            self._hub.send(message)
+        elif self._front_end is FrontEndKind.LAB:
+            self._page.send(message)
         elif self._own_link:
             self._own_link.send(message)
 

@@ -53,7 +53,9 @@ def reduce_class(packer: "Packer", cls: type) -> Reduction:
         _by_token[_tokens[cls]] = cls
     packer.open_class(cls)
     statement = statements.find(cls, packer.finder, packer.main)
-    plan = statements.Plan(cls, statement) if statement and not _is_ordinary(cls, statement) else None
+    plan = (
+        statements.ClassStatement(cls, statement) if statement and not _is_ordinary(cls, statement) else None
+    )
     if plan and not plan.lost:
         make, arguments, attributes, contents = _from_statement(packer, plan)
     else:
@@ -107,7 +109,7 @@ def _is_ordinary(cls: type, statement: statements.Statement) -> bool:
     )
 
 
-def _from_statement(packer: "Packer", plan: statements.Plan) -> tuple[Any, ...]:
+def _from_statement(packer: "Packer", plan: statements.ClassStatement) -> tuple[Any, ...]:
     cls, statement = plan.cls, plan.statement
     local = "<locals>" in cls.__qualname__
     free = tuple(plan.cells) if local else None

@@ -3,7 +3,7 @@
 Dataclasses, NamedTuples, enums and Flax modules hold generated code that has no source, so the other
 side must generate its own. Running the statement as written would evaluate its defaults and bases
 afresh, from variables that may since have changed. So each such expression is replaced with the
-value that the class holds now; `Plan.given` has those values, by the expression's place in the text.
+value that the class holds now. `ClassStatement.given` has those values, by place in the text.
 """
 
 import ast
@@ -159,7 +159,7 @@ def field_recipe(spec: "dataclasses.Field[Any]") -> Call:
 
 
 @dataclass
-class Plan:
+class ClassStatement:
     """The values with which to run a class's statement."""
 
     cls: type

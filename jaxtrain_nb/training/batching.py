@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from .agreement import by_rank, gather
 from .arguments import whole_number
 from .meshes import current_mesh
-from .placement import Placement
+from .placement import BatchLayout
 from .prefetching import prefetch
 from .sources import Columns, Records, indexed
 from .streams import Stream, is_shard
@@ -44,7 +44,7 @@ class CountedBatches(Batches):
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Schedule:
     """All that decides which rows make up each batch. Every rank must have the same."""
 
     rows: int | None
@@ -96,7 +96,7 @@ def batches(
     if remainder not in ("drop", "pad"):
         raise ValueError(f"remainder must be 'drop' or 'pad', but it is {remainder!r}.")
     source = None if is_shard(data) or batched else indexed(data)
-    plan = _Plan(
+    plan = _Schedule(
         rows=None if source is None else len(source),
         batch_size=whole_number("batch_size", batch_size, 1),
         epochs=None if epochs is None else whole_number("epochs", epochs, 0),
@@ -104,7 +104,7 @@ def batches(
         start_step=whole_number("start_step", start_step, 0),
         remainder=remainder,
     )
-    placement = Placement(current_mesh() if mesh is None else mesh, plan.batch_size)
+    placement = BatchLayout(current_mesh() if mesh is None else mesh, plan.batch_size)
     _check_ranks_agree(plan, placement.ranks)
     if source is None:
         _check_iterable(data, plan.epochs)
@@ -126,7 +126,7 @@ def batches(
     return CountedBatches(_assembled(shares, placement), count)
 
 
-def _check_ranks_agree(plan: _Plan, ranks: list[int]) -> None:
+def _check_ranks_agree(plan: _Schedule, ranks: list[int]) -> None:
     plans = gather("jt.batches", asdict(plan), ranks)
     for name in plans[0]:
         values = [theirs[name] for theirs in plans]
@@ -154,7 +154,7 @@ def _check_iterable(data: Any, epochs: int | None) -> None:
         )
 
 
-def _shares(source: Columns | Records, plan: _Plan, positions: np.ndarray) -> Generator[Any, None, None]:
+def _shares(source: Columns | Records, plan: _Schedule, positions: np.ndarray) -> Generator[Any, None, None]:
     """This process's rows of each batch, which are at `positions` in it."""
     rows, size = len(source), plan.batch_size
     first_epoch, first_step = divmod(plan.start_step, plan.steps_per_epoch)
@@ -173,7 +173,7 @@ def _shares(source: Columns | Records, plan: _Plan, positions: np.ndarray) -> Ge
         first_step = 0
 
 
-def _assembled(shares: Generator[Any, None, None], placement: Placement) -> Generator[Any, None, None]:
+def _assembled(shares: Generator[Any, None, None], placement: BatchLayout) -> Generator[Any, None, None]:
     with closing(shares):
         for share in shares:
             yield placement.assemble(share)

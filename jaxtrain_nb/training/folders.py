@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from . import manifests
-from .manifests import Entry
+from .manifests import Leaf
 
 _MANIFEST = "jaxtrain.json"
 # The name is distinctive because leftovers that match it are deleted.
@@ -48,7 +48,7 @@ class Folder:
         """The steps that are whole, oldest first."""
         return sorted(step for step, _ in self._children() if step is not None)
 
-    def commit(self, step: int, entries: list[Entry]) -> None:
+    def commit(self, step: int, entries: list[Leaf]) -> None:
         store = self._tensorstore.KvStore.open(self._store(step)).result()
         store.write(_MANIFEST, manifests.encode(entries)).result()  # Atomic, and synced to the disk.
 
@@ -62,11 +62,11 @@ class Folder:
             if step is None:
                 path.rmtree(missing_ok=True)
 
-    def entries(self, step: int) -> list[Entry]:
+    def entries(self, step: int) -> list[Leaf]:
         path = self.step_path(step)
         return manifests.decode((path / _MANIFEST).read_text(), str(path))
 
-    def open_arrays(self, step: int, entries: list[Entry]) -> dict[str | None, Any]:
+    def open_arrays(self, step: int, entries: list[Leaf]) -> dict[str | None, Any]:
         """A TensorStore for each stored array, by name. Orbax's own reader would start a backend."""
         context = self._tensorstore.Context()
         opening = {

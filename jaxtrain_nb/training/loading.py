@@ -10,7 +10,7 @@ from jax.sharding import AbstractMesh, NamedSharding
 
 from . import leaves, manifests
 from .folders import Folder
-from .manifests import Entry
+from .manifests import Leaf
 from .meshes import current_mesh
 
 
@@ -52,7 +52,7 @@ def _reading(folder: Folder, step: int) -> Iterator[None]:
         ) from error
 
 
-def _load(entry: Entry, store: Any, like: Any, host: bool) -> Any:
+def _load(entry: Leaf, store: Any, like: Any, host: bool) -> Any:
     if entry.kind == "function":
         return like
     if entry.dtype is None:
@@ -86,13 +86,13 @@ def _sharding(like: Any) -> Any:
     return sharding
 
 
-def _on_host(entry: Entry, store: Any) -> Any:
+def _on_host(entry: Leaf, store: Any) -> Any:
     if entry.dtype is not None:
         return _read(entry, store)
     return bytes.fromhex(entry.value) if entry.kind == "bytes" else entry.value
 
 
-def _read(entry: Entry, store: Any, index: Any = ...) -> np.ndarray:
+def _read(entry: Leaf, store: Any, index: Any = ...) -> np.ndarray:
     if store is None:
         return np.asarray(np.empty(entry.shape, entry.dtype)[index])
     return np.asarray(store[index].read().result(), dtype=entry.dtype)

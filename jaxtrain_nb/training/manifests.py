@@ -16,7 +16,7 @@ _MISFITS_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Entry:
+class Leaf:
     """One leaf.
 
     Attributes:
@@ -47,7 +47,7 @@ class Entry:
         return isinstance(self.value, int | float) or (self.weak and not self.shape)
 
 
-def describe(leaves: list[tuple[Path, Any]]) -> list[Entry]:
+def describe(leaves: list[tuple[Path, Any]]) -> list[Leaf]:
     entries = [_describe(number, path, leaf) for number, (path, leaf) in enumerate(leaves)]
     seen = set()
     for name in (label(entry.path) for entry in entries):
@@ -57,16 +57,16 @@ def describe(leaves: list[tuple[Path, Any]]) -> list[Entry]:
     return entries
 
 
-def encode(entries: list[Entry]) -> str:
+def encode(entries: list[Leaf]) -> str:
     return json.dumps({"format": FORMAT, "leaves": [asdict(entry) for entry in entries]})
 
 
-def decode(text: str, where: str) -> list[Entry]:
+def decode(text: str, where: str) -> list[Leaf]:
     try:
         manifest = json.loads(text)
         version = manifest["format"]
         if version == FORMAT:
-            return [Entry(**entry) for entry in manifest["leaves"]]
+            return [Leaf(**entry) for entry in manifest["leaves"]]
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"The checkpoint {where} is damaged. Remove it to use the one before.") from error
     raise ValueError(
@@ -75,7 +75,7 @@ def decode(text: str, where: str) -> list[Entry]:
     )
 
 
-def misfits(saved: list[Entry], wanted: list[Entry]) -> str:
+def misfits(saved: list[Leaf], wanted: list[Leaf]) -> str:
     """One line for each leaf that differs; empty if the checkpoint fits."""
     left = {label(entry.path): entry for entry in saved}
     lines = []
@@ -92,7 +92,7 @@ def misfits(saved: list[Entry], wanted: list[Entry]) -> str:
     return "\n".join(lines)
 
 
-def _fits(saved: Entry, wanted: Entry) -> bool:
+def _fits(saved: Leaf, wanted: Leaf) -> bool:
     if "key" in (saved.kind, wanted.kind):
         return (saved.kind, saved.value, saved.shape) == (wanted.kind, wanted.value, wanted.shape)
     if saved.is_loose_number or wanted.is_loose_number:
@@ -104,13 +104,13 @@ def _fits(saved: Entry, wanted: Entry) -> bool:
     return saved.shape == wanted.shape and len(dtypes) == 1
 
 
-def _describe(number: int, path: Path, leaf: Any) -> Entry:
+def _describe(number: int, path: Path, leaf: Any) -> Leaf:
     if isinstance(leaf, complex):
         leaf = np.asarray(leaf)
     if type(leaf) in (bool, int, float, str):
-        return Entry(path, "value", value=leaf)
+        return Leaf(path, "value", value=leaf)
     if isinstance(leaf, bytes):
-        return Entry(path, "bytes", value=leaf.hex())
+        return Leaf(path, "bytes", value=leaf.hex())
     name = f"{number}_" + re.sub(r"[^A-Za-z0-9]+", "_", label(path)).strip("_")[-100:]
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
@@ -118,9 +118,9 @@ def _describe(number: int, path: Path, leaf: Any) -> Entry:
             # `jax.random.key_impl` needs a real array, and this may be only the shape of one.
             implementation = leaf.dtype._impl.name
             stored = name if raw.size else None
-            return Entry(path, "key", list(raw.shape), raw.dtype.name, value=implementation, array=stored)
+            return Leaf(path, "key", list(raw.shape), raw.dtype.name, value=implementation, array=stored)
         if isinstance(leaf.dtype, np.dtype) and leaf.dtype.kind not in "OSUMmT" and not leaf.dtype.names:
-            return Entry(
+            return Leaf(
                 path,
                 "numpy" if isinstance(leaf, np.ndarray | np.generic) else "jax",
                 list(leaf.shape),
@@ -129,7 +129,7 @@ def _describe(number: int, path: Path, leaf: Any) -> Entry:
                 array=name if math.prod(leaf.shape) else None,
             )
     elif callable(leaf):
-        return Entry(path, "function")
+        return Leaf(path, "function")
     found = f"an array of {leaf.dtype}" if hasattr(leaf, "dtype") else f"a {type(leaf).__name__}"
     raise TypeError(
         f"{label(path)} is {found}, which a checkpoint cannot hold. Leaves can be arrays of numbers, PRNG "

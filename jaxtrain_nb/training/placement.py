@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 
-class Placement:
+class BatchLayout:
     """A batch's layout on a mesh: split along `data`, repeated along every other axis.
 
     Attributes:

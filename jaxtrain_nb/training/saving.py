@@ -18,7 +18,7 @@ from .agreement import by_rank, gather
 from .context import JobContext
 from .folders import Folder
 from .loading import load_into
-from .manifests import Entry
+from .manifests import Leaf
 
 _WRITE_TIMEOUT_SECONDS = 3600
 # A network file system can take a moment to show one node what another wrote.
@@ -36,7 +36,7 @@ class Run:
         self._pending: threading.Thread | None = None
         self._failure: BaseException | None = None
         self._own_step: int | None = None  # The last that this run saved or restored.
-        self._restored_into: list[Entry] | None = None
+        self._restored_into: list[Leaf] | None = None
         self._warned: set[str] = set()
         self._is_checked = False
         self._is_first_save = True
@@ -139,7 +139,7 @@ class Run:
             )
         self._is_checked = True
 
-    def _compare_copies(self, entries: list[Entry], values: list[Any]) -> None:
+    def _compare_copies(self, entries: list[Leaf], values: list[Any]) -> None:
         """Warn of leaves that each rank holds for itself and that differ, such as its own PRNG key."""
         if jax.process_count() == 1:
             return
@@ -185,7 +185,7 @@ class Run:
             path = self.folder.step_path(step)
             elsewhere.submit(self._checkpointer.save, path, args=ocp.args.PyTreeSave(item)).result()
 
-    def _finish(self, step: int, entries: list[Entry], stale: list[int]) -> None:
+    def _finish(self, step: int, entries: list[Leaf], stale: list[int]) -> None:
         try:
             self._checkpointer.wait_until_finished()
             if self._leads:
@@ -220,7 +220,7 @@ class Run:
             self._job.emit("warning", message=message)
 
 
-def _checksum(entry: Entry, leaf: Any) -> int:
+def _checksum(entry: Leaf, leaf: Any) -> int:
     if entry.array is None:
         return zlib.crc32(repr(entry.value).encode())
     if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
@@ -228,7 +228,7 @@ def _checksum(entry: Entry, leaf: Any) -> int:
     return zlib.crc32(_storable(entry, leaf).tobytes())
 
 
-def _storable(entry: Entry, leaf: Any) -> Any:
+def _storable(entry: Leaf, leaf: Any) -> Any:
     if isinstance(leaf, jax.ShapeDtypeStruct | jax.core.Tracer):
         raise TypeError(
             f"{leaves.label(entry.path)} has a shape but no values. Call jt.save outside jit, on real arrays."

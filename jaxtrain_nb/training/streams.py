@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from .agreement import gather
-from .placement import Placement, nearest_multiples
+from .placement import BatchLayout, nearest_multiples
 from .prefetching import prefetch
 from .sources import Columns, as_arrays, stack
 
@@ -23,7 +23,7 @@ class Stream:
     """One process's iterable or Ray Data shard, kept in step with the others'."""
 
     def __init__(
-        self, data: Any, placement: Placement, *, seed: int | None, pad: bool, batched: bool | None
+        self, data: Any, placement: BatchLayout, *, seed: int | None, pad: bool, batched: bool | None
     ) -> None:
         self._data = data
         self._placement = placement

@@ -53,7 +53,7 @@ def _from_the_end(length: int) -> range:
 
 
 def render(parts: dict[str, Any], tail: list[str], images: str) -> tuple[str, str]:
-    """The twin, as HTML and as plain text."""
+    """The static view, as HTML and as plain text."""
     head, charts = parts["head"], parts["charts"]
     facts = " · ".join([*head["facts"], head["elapsed"]])
     pace = " · ".join(filter(None, [head["waiting"], *head["pace"]]))

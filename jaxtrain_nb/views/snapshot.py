@@ -1,4 +1,4 @@
-"""A job's state in the words and numbers that the live view and the twin both show."""
+"""A job's state in the words and numbers that the live view and the static view both show."""
 
 import shlex
 import time

@@ -122,11 +122,11 @@ def test_a_reload_and_a_kernel_restart_lose_nothing(lab, notebook):
     for trusted in (False, True):
         if trusted:
             reopened.trust()
-        twin = reopened.page.locator(".jt-twin").last
+        static = reopened.page.locator(".jt-static").last
         for words in ("Succeeded", "hello from 0", MARKUP):
-            expect(twin).to_contain_text(words)
-        expect(twin.locator("img")).to_be_visible()
-        assert twin.locator("img").evaluate("image => image.naturalWidth") > 0
+            expect(static).to_contain_text(words)
+        expect(static.locator("img")).to_be_visible()
+        assert static.locator("img").evaluate("image => image.naturalWidth") > 0
         expect(reopened.page.locator(".jp-Notebook")).not_to_contain_text("model not found")
     assert reopened.page.evaluate("window.injected") is None
     reopened.close()

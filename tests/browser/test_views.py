@@ -132,17 +132,17 @@ def test_a_comparison_grows_and_hides_a_job_on_request(notebook):
     expect(cell.locator(".line")).to_have_count(1)
 
 
-def test_other_front_ends_get_an_ordinary_widget_and_then_the_twin(notebook):
+def test_other_front_ends_get_an_ordinary_widget_and_then_the_static_view(notebook):
     stream = Stream("elsewhere").begin().report(0, range(5), loss=float).write()
     cell = notebook.start(
         "from jaxtrain_nb.notebook import front_end, page_connection\n"
-        "page_connection.current().front_end.kind = front_end.Kind.OTHER\n"
+        "page_connection.current().front_end.kind = front_end.FrontEndKind.OTHER\n"
         "jt.attach('elsewhere')"
     )
     expect_status(cell, "Running")
     stream.print(0, ["news"]).write()
     expect(cell.locator(".job .log")).to_have_text("news")
-    expect(cell.locator(".jt-twin")).to_have_count(0)
+    expect(cell.locator(".jt-static")).to_have_count(0)
     stream.end()
-    expect(cell.locator(".jt-twin")).to_contain_text(re.compile(r"Succeeded.*news", re.DOTALL))
-    expect(cell.locator(".jt-twin")).to_be_visible()
+    expect(cell.locator(".jt-static")).to_contain_text(re.compile(r"Succeeded.*news", re.DOTALL))
+    expect(cell.locator(".jt-static")).to_be_visible()

@@ -6,7 +6,7 @@ from contextlib import chdir
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends.pods.pod_history import Ledger
+from jaxtrain_nb.backends.pods.pod_history import PodHistory
 from jaxtrain_nb.backends.pods.watcher import Watcher
 from jaxtrain_nb.client import submission
 
@@ -67,7 +67,7 @@ def test_a_deletion_is_named_though_the_logs_end_before_the_watch_shows_it(site,
 
     def lagging(watcher, change, pod):
         if pod["metadata"].get("deletionTimestamp"):
-            wait_until(lambda: len(Ledger.load(job.feed.journal).verdicts) == 2)
+            wait_until(lambda: len(PodHistory.load(job.feed.journal).verdicts) == 2)
         on_pod(watcher, change, pod)
 
     with monkeypatch.context() as patch:

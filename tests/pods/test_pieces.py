@@ -9,27 +9,27 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from jaxtrain_nb.backends.pods.chunked_bundle import MOST_IN_A_MANIFEST, Parcel, payload, runner
+from jaxtrain_nb.backends.pods.chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, payload, runner
 from jaxtrain_nb.capture import capture_call
 from jaxtrain_nb.node.blobs import Damaged, Store
 from jaxtrain_nb.node.hosts.pod import peers
-from jaxtrain_nb.node.hosts.pod.contract import Order, Plan
-from jaxtrain_nb.node.hosts.pod.exec_server import Door
+from jaxtrain_nb.node.hosts.pod.contract import Order, PodPlan
+from jaxtrain_nb.node.hosts.pod.exec_server import ExecServer
 
-PLAN = Plan(2, "host-{rank}", "key", first="one")
+PLAN = PodPlan(2, "host-{rank}", "key", first="one")
 
 
 def noise(seed, size=300_000):
     return np.frombuffer(np.random.default_rng(seed).bytes(size), np.uint8)
 
 
-def parcel_of(folder, *values):
+def chunked_of(folder, *values):
     folder.mkdir()
     capture_call(len, (values,)).write(folder)
     script = folder / "files" / "run.sh"
     script.write_text("exit 0")
     script.chmod(0o755)
-    return Parcel.of(folder)
+    return ChunkedBundle.of(folder)
 
 
 def store_at(folder):
@@ -38,12 +38,12 @@ def store_at(folder):
     return Store(folder)
 
 
-def deliver(store, parcel, job, spoil=False):
+def deliver(store, chunked, job, spoil=False):
     """What the door says is missing."""
-    request = {"op": "deliver", "order": asdict(Order(job, parcel.files)), "sizes": parcel.sizes}
-    data = b"".join(part for digest in store.missing(parcel.pieces) for part in parcel.read(digest))
+    request = {"op": "deliver", "order": asdict(Order(job, chunked.files)), "sizes": chunked.sizes}
+    data = b"".join(part for digest in store.missing(chunked.pieces) for part in chunked.read(digest))
     answers = io.BytesIO()
-    Door(store, io.BytesIO(json.dumps(request).encode() + b"\n" + data[spoil:]), answers).serve()
+    ExecServer(store, io.BytesIO(json.dumps(request).encode() + b"\n" + data[spoil:]), answers).serve()
     return json.loads(answers.getvalue().splitlines()[0])["missing"]
 
 
@@ -59,57 +59,57 @@ def contents(folder):
 
 def test_a_bundle_arrives_as_it_was_and_only_what_changed_is_sent_again(tmp_path):
     store = store_at(tmp_path / "pod")
-    deliver(store, parcel_of(tmp_path / "a", noise(0), noise(1), noise(2, 17_000_000)), "one")
+    deliver(store, chunked_of(tmp_path / "a", noise(0), noise(1), noise(2, 17_000_000)), "one")
     finish(store, "one")
-    parcel = parcel_of(tmp_path / "b", noise(3, 3000), noise(4), noise(1), noise(2, 17_000_000))
-    assert 300_000 < sum(parcel.sizes[digest] for digest in deliver(store, parcel, "two")) < 350_000
-    store.trim(parcel.pieces, spare=0)
-    assert {path.name for path in store.pieces.iterdir()} == set(parcel.pieces)
-    store.unpack(parcel.files, tmp_path / "unpacked")
+    chunked = chunked_of(tmp_path / "b", noise(3, 3000), noise(4), noise(1), noise(2, 17_000_000))
+    assert 300_000 < sum(chunked.sizes[digest] for digest in deliver(store, chunked, "two")) < 350_000
+    store.trim(chunked.pieces, spare=0)
+    assert {path.name for path in store.pieces.iterdir()} == set(chunked.pieces)
+    store.unpack(chunked.files, tmp_path / "unpacked")
     assert contents(tmp_path / "unpacked") == contents(tmp_path / "b")
 
 
 def test_a_pool_takes_one_job_at_a_time(tmp_path):
-    store, parcel = store_at(tmp_path / "pod"), parcel_of(tmp_path / "a")
-    assert deliver(store, parcel, "two") is None, "the pool is promised to its first job"
-    assert deliver(store, parcel, "one")
-    assert deliver(store, parcel, "one") == []
-    assert deliver(store, parcel, "two") is None
+    store, chunked = store_at(tmp_path / "pod"), chunked_of(tmp_path / "a")
+    assert deliver(store, chunked, "two") is None, "the pool is promised to its first job"
+    assert deliver(store, chunked, "one")
+    assert deliver(store, chunked, "one") == []
+    assert deliver(store, chunked, "two") is None
     assert store.order_count() == 1
     finish(store, "one")
     with store.claim():
-        assert deliver(store, parcel, "two") is None
+        assert deliver(store, chunked, "two") is None
     store.closed.touch()
-    assert deliver(store, parcel, "two") is None
+    assert deliver(store, chunked, "two") is None
     store.closed.unlink()
-    assert deliver(store, parcel, "two") == []
+    assert deliver(store, chunked, "two") == []
     assert store.order_count() == 2
 
 
 def test_a_damaged_piece_is_not_kept_and_starts_nothing(tmp_path):
     store = store_at(tmp_path / "pod")
     with pytest.raises(Damaged):
-        deliver(store, parcel_of(tmp_path / "a", noise(0)), "one", spoil=True)
+        deliver(store, chunked_of(tmp_path / "a", noise(0)), "one", spoil=True)
     assert not [*store.pieces.iterdir(), *store.orders.iterdir()]
 
 
 def test_what_fits_a_manifest_fits_etcd_and_the_arguments_of_a_process(tmp_path):
     room = MOST_IN_A_MANIFEST - len(runner())
     assert room > 550_000, "the manual promises about 600 KB"
-    assert parcel_of(tmp_path / "large", noise(0, room)).in_manifest() is None
-    arguments = payload(parcel_of(tmp_path / "a", noise(0, room - 10_000)).in_manifest(), PLAN)
+    assert chunked_of(tmp_path / "large", noise(0, room)).in_manifest() is None
+    arguments = payload(chunked_of(tmp_path / "a", noise(0, room - 10_000)).in_manifest(), PLAN)
     assert max(map(len, arguments)) <= 131_071
     assert sum(map(len, arguments)) < 1_100_000
-    assert parcel_of(tmp_path / "zeros", np.zeros(5_000_000, np.uint8)).in_manifest()
+    assert chunked_of(tmp_path / "zeros", np.zeros(5_000_000, np.uint8)).in_manifest()
 
 
 def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):
-    source, target, parcel = (
+    source, target, chunked = (
         store_at(tmp_path / "0"),
         store_at(tmp_path / "1"),
-        parcel_of(tmp_path / "a", noise(0)),
+        chunked_of(tmp_path / "a", noise(0)),
     )
-    deliver(source, parcel, "one")
+    deliver(source, chunked, "one")
 
     def fetch(name, key="key"):
         with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -120,7 +120,7 @@ def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):
             finally:
                 thread.join()
 
-    first, *others = parcel.pieces
+    first, *others = chunked.pieces
     for name, key in (("orders/1", "another"), (f"pieces/{first}", "another"), ("plan.json", "key")):
         with pytest.raises(Damaged):
             fetch(name, key)
@@ -129,7 +129,7 @@ def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):
     (source.pieces / first).write_bytes(b"something else")
     with pytest.raises(Damaged):
         fetch(f"pieces/{first}")
-    assert target.missing(parcel.pieces) == [first]
+    assert target.missing(chunked.pieces) == [first]
     source.closed.touch()
     with pytest.raises(peers.Closed):
         fetch("orders/2")

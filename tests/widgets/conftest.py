@@ -47,7 +47,7 @@ class Listener(LabKernel):
             while self.client.get_iopub_msg(timeout=120)["msg_type"] != "comm_msg":
                 pass
 
-    def twin(self, panel):
+    def static_view(self, panel):
         """The panel's output as it would be saved now."""
         shown = [m["content"] for m in self.heard if m["msg_type"].endswith("display_data")]
         return [each["data"] for each in shown if each["transient"].get("display_id") == f"jaxtrain-{panel}"][

@@ -43,7 +43,7 @@ def test_a_million_points_and_200_000_lines_make_small_messages(lab):
     points = next(chart for chart in parts["charts"] if chart["name"] == "loss")["lines"][0]["points"]
     assert [first <= 77_777 <= last for first, last, _, _, high, _ in points if high == 1e6] == [True]
     assert [first <= 99_999 <= last for first, last, *_, bad in points if bad] == [True]
-    assert len(json.dumps(lab.twin(panel))) < 200_000
+    assert len(json.dumps(lab.static_view(panel))) < 200_000
 
 
 def test_a_recorded_job_replayed_as_256_ranks(lab, recorded):
@@ -54,7 +54,7 @@ def test_a_recorded_job_replayed_as_256_ranks(lab, recorded):
     assert float(loss["last"]) == pytest.approx(0.51)
     assert {line[0] for line in parts["log"]["lines"]} == set(range(256))
     assert max(update["bytes"] for update in lab.updates()) < LARGEST_MESSAGE
-    assert "Ranks 0-255 done" in lab.twin(panel)["text/html"]
+    assert "Ranks 0-255 done" in lab.static_view(panel)["text/html"]
 
 
 def test_the_kernels_memory_stays_flat_while_a_job_runs(lab):
@@ -105,7 +105,7 @@ def test_stacks_and_stop_work_while_the_cell_blocks(lab):
     lab.press("stop", panel)
     assert lab.finish(request).error_name == "JobCancelled"
     assert not is_running(pid)
-    assert "cancelled" in lab.twin(panel)["text/plain"]
+    assert "cancelled" in lab.static_view(panel)["text/plain"]
 
 
 def test_detach_ends_the_cell_and_the_dashboard_carries_on(lab):
@@ -170,7 +170,7 @@ def test_the_jobs_table_says_why_a_button_failed(lab, recorded):
     row = next(row for row in parts["rows"] if row["name"] == "recorded")
     assert (row["status"], row["actions"]) == ("succeeded", ["open", "delete"])
     assert row["cells"][-1] == "step 99 · loss 0.01 · rate 0.5"
-    assert "recorded" in lab.twin(panel)["text/html"]
+    assert "recorded" in lab.static_view(panel)["text/html"]
     lab.press("delete", panel, name="no-such-job")
     _, parts = lab.wait_for(lambda parts: "rows" in parts and parts["notices"])
     assert "There is no job named no-such-job" in parts["notices"][0]["text"]

@@ -13,20 +13,20 @@ import yaml
 
 from ...history.journal import BACKEND_SOURCE, Journal
 from ...history.record import JobRecord
-from ...node.blob_storage import Shelf
-from ...node.hosts.pod.contract import Plan
+from ...node.blob_storage import BlobStorage
+from ...node.hosts.pod.contract import PodPlan
 from ...options.definitions import Options
 from ...protocol.errors import BackendError, SubmitError
 from ...protocol.wording import size_text
 from ..base import Launch
 from . import downloads, exec_client, routes, transfers
 from .accelerators import default_image
-from .chunked_bundle import Parcel, payload, runner
+from .chunked_bundle import ChunkedBundle, payload, runner
 from .cluster import METADATA_ONLY, ApiError, Cluster, Json, Right
 from .manifests import Workload
-from .pod_history import Ledger
+from .pod_history import PodHistory
 from .tracker import Tracker
-from .workloads import MANAGED, RECORD_PREFIX, Kind, annotation, records_of
+from .workloads import MANAGED, RECORD_PREFIX, WorkloadKind, annotation, records_of
 
 _READING = (Right("list", "pods"), Right("get", "pods/log"))
 # Where GKE mounts the driver. The default image does not know.
@@ -36,7 +36,7 @@ _trackers: dict[tuple[Path, str], Tracker] = {}
 
 
 class PodBackend(ABC):
-    kind: Kind
+    kind: WorkloadKind
     creates: tuple[Right, ...]
 
     def __init__(self, options: Options) -> None:
@@ -67,8 +67,8 @@ class PodBackend(ABC):
 
     def describe(self, launch: Launch) -> str:
         launch, template = self.template(launch)
-        parcel, pool = Parcel.of(launch.bundle), self.pool_name(launch)
-        archive = None if pool else parcel.in_manifest()
+        chunked, pool = ChunkedBundle.of(launch.bundle), self.pool_name(launch)
+        archive = None if pool else chunked.in_manifest()
         held = (
             "the runner, code and values"
             if archive
@@ -113,11 +113,11 @@ class PodBackend(ABC):
         launch, template = self.template(launch)
         self.manifests(template)  # Refuses bad options before any request.
         try:
-            self.start(launch, template, Parcel.of(launch.bundle), journal)
+            self.start(launch, template, ChunkedBundle.of(launch.bundle), journal)
         except BackendError as error:
             raise SubmitError(str(error)) from None
 
-    def start(self, launch: Launch, template: Workload, parcel: Parcel, journal: Journal) -> None:
+    def start(self, launch: Launch, template: Workload, chunked: ChunkedBundle, journal: Journal) -> None:
         options, record = launch.options, launch.record
         lacking = self.cluster.lacking(*self.creates, *_READING, *exec_client.EXEC)
         if needed := [right for right in lacking if right not in exec_client.EXEC]:
@@ -125,10 +125,10 @@ class PodBackend(ABC):
         pool = self.pool_name(launch)
         if pool and lacking:
             raise SubmitError(f"--keep-warm hands jobs to the pods by exec. {self._forbidden(lacking)}")
-        archive = None if pool else parcel.in_manifest()
-        order = routes.order_for(launch, parcel, in_manifest=bool(archive), may_exec=not lacking)
+        archive = None if pool else chunked.in_manifest()
+        order = routes.order_for(launch, chunked, in_manifest=bool(archive), may_exec=not lacking)
         name = pool or record.id
-        plan = Plan(
+        plan = PodPlan(
             options.nodes,
             hosts=self.kind.hosts.format(name=name, rank="{rank}"),
             key=secrets.token_hex(16),
@@ -139,18 +139,18 @@ class PodBackend(ABC):
             secrets=len(options.secret),
             variables=sorted(options.env),
         )
-        Ledger(name, bool(pool), submitted=True, server=self.cluster.server).save(journal)
+        PodHistory(name, bool(pool), submitted=True, server=self.cluster.server).save(journal)
         if warning := routes.unshared_storage(options):
             journal.note("warning", message=warning)
         try:
             if order.arrives_by == "storage":
-                routes.shelve(launch, parcel)
+                routes.shelve(launch, chunked)
             self.create(
                 replace(template, name=name, pool=bool(pool), payload=payload(archive or runner(), plan))
             )
             if order.arrives_by == "exec":
-                journal.store("delivery", {"order": asdict(order), "pieces": parcel.pieces})
-                transfers.summon(journal, "deliver")
+                journal.store("delivery", {"order": asdict(order), "pieces": chunked.pieces})
+                transfers.start(journal, "deliver")
         except BaseException:
             with suppress(BackendError):
                 self.remove(name)
@@ -173,66 +173,66 @@ class PodBackend(ABC):
         if key not in _trackers:
             if (last := journal.last(BACKEND_SOURCE)) and last.kind == "ended":
                 return
-            ledger = self._ledger(journal)
-            fresh = ledger.submitted and not ledger.pods and time.time() < journal.record.created + 5
-            _trackers[key] = Tracker(self.cluster, self.kind, journal, ledger.workload, fresh)
+            history = self._history(journal)
+            fresh = history.submitted and not history.pods and time.time() < journal.record.created + 5
+            _trackers[key] = Tracker(self.cluster, self.kind, journal, history.workload, fresh)
         _trackers[key].sync()
 
-    def _ledger(self, journal: Journal) -> Ledger:
-        if ledger := Ledger.load(journal):
-            return ledger
+    def _history(self, journal: Journal) -> PodHistory:
+        if history := PodHistory.load(journal):
+            return history
         job = journal.record.id
         owners = (each["metadata"] for each in self.workloads())
         name = next(
             (each["name"] for each in owners if RECORD_PREFIX + job in each.get("annotations", {})), job
         )
-        ledger = Ledger(name, pool=name != job, server=self.cluster.server)
-        ledger.save(journal)
-        return ledger
+        history = PodHistory(name, pool=name != job, server=self.cluster.server)
+        history.save(journal)
+        return history
 
     def request_stacks(self, journal: Journal) -> None:
         if lacking := self.cluster.lacking(*exec_client.EXEC):
             raise BackendError(
                 f"Stacks are asked for by exec. {self._forbidden(lacking)} A stall is reported without it."
             )
-        if first := self._ledger(journal).latest(0):
+        if first := self._history(journal).latest(0):
             with suppress(ApiError):  # The pod is not running, and the caller says that it did not answer.
                 exec_client.ask(self.cluster, first.name, journal.record.id, "all-stacks")
 
     def fetch_result(self, journal: Journal, rank: int) -> Path:
-        return downloads.fetch(self.cluster, journal, self._ledger(journal), rank)
+        return downloads.fetch(self.cluster, journal, self._history(journal), rank)
 
     # Ending
 
     def stop(self, journal: Journal) -> None:
         """Ranks that are asked stop at once, and leave their logs and any warm pods. Others are deleted."""
-        ledger, began = self._ledger(journal), time.time()
-        heard = {entry.rank for entry in ledger.current.values() if entry.attempts and not entry.lost}
-        first = ledger.latest(0)
+        history, began = self._history(journal), time.time()
+        heard = {entry.rank for entry in history.current.values() if entry.attempts and not entry.lost}
+        first = history.latest(0)
         reachable = (
             journal.load("delivered")
-            if ledger.pool
-            else len(heard) == journal.record.nodes and not ledger.waiting
+            if history.pool
+            else len(heard) == journal.record.nodes and not history.waiting
         )
         journal.store("stop", {"time": began, "deleted": False})
         with suppress(ApiError):
             if first and reachable and exec_client.ask(self.cluster, first.name, journal.record.id, "cancel"):
                 return
         try:
-            self.remove(ledger.workload)
+            self.remove(history.workload)
         except BackendError:
             (journal.folder / "stop.json").unlink()
             raise
         journal.store("stop", {"time": began, "deleted": True})
 
     def delete(self, journal: Journal) -> None:
-        ledger = self._ledger(journal)
+        history = self._history(journal)
         if tracker := _trackers.pop((journal.folder, journal.record.id), None):
             tracker.watcher.close()
-        if ledger.pool:
-            self.annotate(ledger.workload, {RECORD_PREFIX + journal.record.id: None})
+        if history.pool:
+            self.annotate(history.workload, {RECORD_PREFIX + journal.record.id: None})
         else:
-            self.remove(ledger.workload)
+            self.remove(history.workload)
         self._clear_shelf(journal.record)
 
     def remove(self, name: str) -> None:
@@ -251,7 +251,7 @@ class PodBackend(ABC):
     def _clear_shelf(self, record: JobRecord) -> None:
         if record.storage and ("://" in record.storage or os.path.isdir(record.storage)):
             with suppress(OSError):
-                Shelf(record.storage, record.id).remove()
+                BlobStorage(record.storage, record.id).remove()
 
     # Looking around
 

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from ...node.blobs import ARCHIVE, chunks
-from ...node.hosts.pod.contract import Plan
+from ...node.hosts.pod.contract import PodPlan
 from ..runtime import runtime_files
 
 # etcd takes 1.5 MB an object, and this grows by a third in base64.
@@ -26,7 +26,7 @@ _ARCHIVE_FILE = ".archive"
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ChunkedBundle:
     """`files` is as in `Order`. `pieces` gives each digest's file in the bundle, offset and size."""
 
     bundle: Path
@@ -34,8 +34,8 @@ class Parcel:
     pieces: dict[str, tuple[str, int, int]]
 
     @classmethod
-    def of(cls, bundle: Path) -> "Parcel":
-        parcel = cls(bundle, {}, {})
+    def of(cls, bundle: Path) -> "ChunkedBundle":
+        chunked = cls(bundle, {}, {})
         paths = sorted(
             path for path in bundle.rglob("*") if path.is_file() and path != bundle / _ARCHIVE_FILE
         )
@@ -52,9 +52,9 @@ class Parcel:
                     for file, at, size in arrays
                     if f"blobs/{file}" == name and size >= _OWN_PIECE
                 ]
-                parcel._add(name, name, sorted({0, stat.st_size, *itertools.chain(*large)}))
-        parcel._add(ARCHIVE, _ARCHIVE_FILE, [0, (bundle / _ARCHIVE_FILE).stat().st_size])
-        return parcel
+                chunked._add(name, name, sorted({0, stat.st_size, *itertools.chain(*large)}))
+        chunked._add(ARCHIVE, _ARCHIVE_FILE, [0, (bundle / _ARCHIVE_FILE).stat().st_size])
+        return chunked
 
     def _add(self, name: str, file: str, cuts: list[int]) -> None:
         self.files[name] = []
@@ -96,7 +96,7 @@ def runner() -> bytes:
     return _with(b"", files)
 
 
-def payload(archive: bytes, plan: Plan) -> list[str]:
+def payload(archive: bytes, plan: PodPlan) -> list[str]:
     text = base64.b64encode(_with(archive, {"plan.json": plan.encode()})).decode()
     return [text[start : start + _ARGUMENT] for start in range(0, len(text), _ARGUMENT)]
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...history.journal import Journal
-from ...node.blob_storage import Shelf
+from ...node.blob_storage import BlobStorage
 from ...node.blobs import Damaged, write_whole
 from ...node.hosts.pod.outputs import receipt_name
 from ...protocol.errors import JobFailed
@@ -15,7 +15,7 @@ from ...protocol.events import decode
 from ...protocol.wording import size_text
 from . import exec_client, transfers
 from .cluster import ApiError, Cluster, Json
-from .pod_history import Entry, Ledger
+from .pod_history import PodEntry, PodHistory
 from .workloads import Pod
 
 _WHY_LOST = {
@@ -30,8 +30,8 @@ _WAY_OUT = (
 )
 
 
-def fetch(cluster: Cluster, journal: Journal, ledger: Ledger, rank: int) -> Path:
-    entries = (each for each in ledger.current.values() if each.rank == rank)
+def fetch(cluster: Cluster, journal: Journal, history: PodHistory, rank: int) -> Path:
+    entries = (each for each in history.current.values() if each.rank == rank)
     entry = next((each for each in entries if each.verdict and "result" in each.verdict), None)
     result = entry.verdict["result"] if entry and entry.verdict else receipt(journal, rank)
     lost = f"Rank {rank}'s result of job {journal.record.name} cannot be had"
@@ -54,7 +54,7 @@ def fetch(cluster: Cluster, journal: Journal, ledger: Ledger, rank: int) -> Path
             said = (f"{lost}: it is {size_text(result['size'])}, and {why}.", result.get("problem"), problem)
             raise JobFailed(" ".join(filter(None, said)))
         released = journal.folder / f"released-{rank}"
-        if entry and result["way"] == "exec" and ledger.submitted and not released.exists():
+        if entry and result["way"] == "exec" and history.submitted and not released.exists():
             released.touch()
             with suppress(ApiError):  # The pod may end before it has answered.
                 exec_client.release(cluster, entry.name, journal.record.id)
@@ -65,8 +65,8 @@ def receipt(journal: Journal, rank: int) -> Json | None:
     """What a rank that succeeded left in `--storage` about its result, if that can be read from here."""
     if journal.record.storage:
         with suppress(OSError, ValueError):
-            shelf = Shelf(journal.record.storage, journal.record.id)
-            return dict(json.loads(b"".join(shelf.get(receipt_name(rank)))))
+            storage = BlobStorage(journal.record.storage, journal.record.id)
+            return dict(json.loads(b"".join(storage.get(receipt_name(rank)))))
     return None
 
 
@@ -74,11 +74,11 @@ def _from_storage(journal: Journal, digest: str, path: Path) -> str | None:
     """Returns why not, with the way out."""
     if not journal.record.storage:
         return _WAY_OUT
-    shelf = Shelf(journal.record.storage, journal.record.id)
+    storage = BlobStorage(journal.record.storage, journal.record.id)
     try:
-        write_whole(path, shelf.get(digest), digest)
+        write_whole(path, storage.get(digest), digest)
     except OSError as error:
-        return f"{shelf.place} cannot be read from here ({error}). Attach to the job from where it can."
+        return f"{storage.place} cannot be read from here ({error}). Attach to the job from where it can."
     return None
 
 
@@ -89,7 +89,7 @@ def _parts(stream: Path) -> Iterator[bytes]:
                 yield from map(base64.b64decode, event.data["parts"])
 
 
-def _download(cluster: Cluster, journal: Journal, entry: Entry, digest: str, path: Path) -> None:
+def _download(cluster: Cluster, journal: Journal, entry: PodEntry, digest: str, path: Path) -> None:
     """Does nothing if the pod has ended, or may not be entered."""
     if cluster.lacking(*exec_client.EXEC):
         return

@@ -11,7 +11,7 @@ import websocket
 
 from ...node.blobs import Damaged, chunks, write_whole
 from ...node.hosts.pod.contract import CONTAINER, ROOT, Order
-from .chunked_bundle import Parcel
+from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError, Cluster, Json, Right
 
 # A WebSocket begins as a GET, which newer API servers authorise as `create` too.
@@ -73,17 +73,21 @@ def _open(cluster: Cluster, pod: str, op: str, **fields: Any) -> Iterator[_Conve
 
 
 def deliver(
-    cluster: Cluster, pod: str, order: Order, parcel: Parcel, on_accepted: Callable[[], None] = lambda: None
+    cluster: Cluster,
+    pod: str,
+    order: Order,
+    chunked: ChunkedBundle,
+    on_accepted: Callable[[], None] = lambda: None,
 ) -> Json | None:
     """Hand rank 0 a job. Returns the pod's `time` and the bytes `sent`, or None if it is not free."""
-    sizes = parcel.sizes
+    sizes = chunked.sizes
     with _open(cluster, pod, "deliver", order=asdict(order), sizes=sizes) as door:
         missing = door.answer()["missing"]
         if missing is None:
             return None
         on_accepted()
         for digest in missing:
-            for part in parcel.read(digest):
+            for part in chunked.read(digest):
                 door.write(part)
         return {**door.answer(), "sent": sum(sizes[digest] for digest in missing)}
 

@@ -7,7 +7,7 @@ from ...protocol.errors import BackendError
 from . import reasons
 from .cluster import Cluster
 from .watcher import Watcher
-from .workloads import Kind
+from .workloads import WorkloadKind
 
 _MARK = "package: "
 COMMAND = [
@@ -25,7 +25,7 @@ for line in sorted(lines, key=str.lower):
 _PATIENCE = 900.0
 
 
-def read(cluster: Cluster, kind: Kind, workload: str) -> list[str]:
+def read(cluster: Cluster, kind: WorkloadKind, workload: str) -> list[str]:
     """Wait for a workload that runs `COMMAND`, and return what it listed."""
     watcher, deadline = Watcher(cluster, kind, workload), time.monotonic() + _PATIENCE
     watcher.wants_warnings = True

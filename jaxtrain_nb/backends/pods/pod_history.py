@@ -10,7 +10,7 @@ FORMAT = 1
 
 
 @dataclass
-class Entry:
+class PodEntry:
     """One pod.
 
     Attributes:
@@ -35,7 +35,7 @@ class Entry:
 
 
 @dataclass
-class Ledger:
+class PodHistory:
     """
     Attributes:
         submitted: Whether the job was started from this journal. No other viewer tidies up after it.
@@ -49,7 +49,7 @@ class Ledger:
     pool: bool = False
     submitted: bool = False
     server: str = ""
-    pods: dict[str, Entry] = field(default_factory=dict)
+    pods: dict[str, PodEntry] = field(default_factory=dict)
     offsets: list[int | None] = field(default_factory=lambda: [0])
     generation: int | None = None
     highest: int = 0
@@ -62,7 +62,7 @@ class Ledger:
         return len(self.offsets) - 1
 
     @property
-    def current(self) -> dict[str, Entry]:
+    def current(self) -> dict[str, PodEntry]:
         return {uid: entry for uid, entry in self.pods.items() if entry.cohort == self.cohort}
 
     @property
@@ -70,7 +70,7 @@ class Ledger:
         """By rank, from the first pod of that rank to give one."""
         return {entry.rank: entry.verdict for entry in reversed(self.current.values()) if entry.verdict}
 
-    def latest(self, rank: int) -> Entry | None:
+    def latest(self, rank: int) -> PodEntry | None:
         return next((entry for entry in reversed(self.pods.values()) if entry.rank == rank), None)
 
     def to_json(self) -> Json:
@@ -80,8 +80,8 @@ class Ledger:
         journal.store("pods", self.to_json())
 
     @classmethod
-    def load(cls, journal: Journal) -> "Ledger | None":
+    def load(cls, journal: Journal) -> "PodHistory | None":
         if not (stored := journal.load("pods")):
             return None
         check_format(stored.pop("format"), FORMAT, f"The list of job {journal.record.name}'s pods")
-        return cls(**{**stored, "pods": {uid: Entry(**each) for uid, each in stored["pods"].items()}})
+        return cls(**{**stored, "pods": {uid: PodEntry(**each) for uid, each in stored["pods"].items()}})

@@ -7,11 +7,11 @@ from dataclasses import replace
 from ...history.journal import Journal
 from ...protocol.events import Event
 from . import reasons
-from .pod_history import Entry, Ledger
+from .pod_history import PodEntry, PodHistory
 from .workloads import Json, Pod, condition
 
 
-class Account:
+class Reconciler:
     """One look at the cluster, under the journal's lock.
 
     Args:
@@ -20,9 +20,14 @@ class Account:
     """
 
     def __init__(
-        self, journal: Journal, ledger: Ledger, workload: Json | None, pods: Mapping[str, Pod], stopping: bool
+        self,
+        journal: Journal,
+        history: PodHistory,
+        workload: Json | None,
+        pods: Mapping[str, Pod],
+        stopping: bool,
     ) -> None:
-        self._journal, self._ledger = journal, ledger
+        self._journal, self._history = journal, history
         self._workload, self._pods, self._stopping = workload, pods, stopping
 
     @property
@@ -31,52 +36,52 @@ class Account:
 
     def note_suspension(self) -> None:
         """Close the cohort if the workload has been suspended since it began, even if it has resumed."""
-        ledger, workload = self._ledger, self._workload
-        if not workload or not ledger.current:
+        history, workload = self._history, self._workload
+        if not workload or not history.current:
             return
         resumed = condition(workload, "Suspended", status="False")
-        changed = ledger.generation not in (None, workload["metadata"]["generation"])
-        pods = [self._pods.get(uid) for uid in ledger.current]
+        changed = history.generation not in (None, workload["metadata"]["generation"])
+        pods = [self._pods.get(uid) for uid in history.current]
         removed = [pod is None or pod.deleted_at is not None for pod in pods]
         silenced = all(gone or (pod and pod.over) for gone, pod in zip(removed, pods, strict=True))
         if not (any(removed) and (self.suspended or (resumed and changed and silenced))):
             return
-        if any(verdict["status"] != "failed" for verdict in ledger.verdicts.values()):
+        if any(verdict["status"] != "failed" for verdict in history.verdicts.values()):
             return
-        if ledger.highest > ledger.forgiven:
+        if history.highest > history.forgiven:
             message = "The job was suspended, which stopped its pods. It starts again when it is resumed."
-            self._journal.note("failure", attempt=ledger.highest, cause="suspended", message=message)
+            self._journal.note("failure", attempt=history.highest, cause="suspended", message=message)
             for rank in range(self._journal.record.nodes):
-                self._journal.note("phase", rank=rank, attempt=ledger.highest + 1, phase="pending")
-        ledger.offsets.append(ledger.highest)
-        ledger.forgiven, ledger.doomed, ledger.generation = ledger.highest, False, None
+                self._journal.note("phase", rank=rank, attempt=history.highest + 1, phase="pending")
+        history.offsets.append(history.highest)
+        history.forgiven, history.doomed, history.generation = history.highest, False, None
 
     def enrol(self, pods: Iterable[Pod]) -> None:
-        ledger = self._ledger
+        history = self._history
         for pod in sorted(pods, key=lambda each: each.created):
-            if pod.uid in ledger.pods or pod.rank not in range(self._journal.record.nodes):
+            if pod.uid in history.pods or pod.rank not in range(self._journal.record.nodes):
                 continue
             if self.suspended and (pod.deleted_at or pod.uid not in self._pods):
-                ledger.pods[pod.uid] = Entry(pod.name, pod.rank, cohort=-1)
+                history.pods[pod.uid] = PodEntry(pod.name, pod.rank, cohort=-1)
                 continue
-            cohort = ledger.current
+            cohort = history.current
             replaces = any(entry.rank == pod.rank for entry in cohort.values())
             alone = all(entry.lost or uid not in self._pods for uid, entry in cohort.items())
-            if replaces and alone and not ledger.verdicts:
-                ledger.offsets.append(None)
-            if self._workload and not ledger.current:
-                ledger.generation = self._workload["metadata"]["generation"]
-            ledger.pods[pod.uid] = Entry(pod.name, pod.rank, ledger.cohort)
+            if replaces and alone and not history.verdicts:
+                history.offsets.append(None)
+            if self._workload and not history.current:
+                history.generation = self._workload["metadata"]["generation"]
+            history.pods[pod.uid] = PodEntry(pod.name, pod.rank, history.cohort)
 
     def absorb(self, uid: str, events: list[Event]) -> None:
-        ledger, entry = self._ledger, self._ledger.pods[uid]
+        history, entry = self._history, self._history.pods[uid]
         if not events:
             return
-        offset = ledger.offsets[entry.cohort] if entry.cohort >= 0 else 0
+        offset = history.offsets[entry.cohort] if entry.cohort >= 0 else 0
         if offset is None:
-            offset = ledger.offsets[entry.cohort] = max(ledger.highest + 1 - events[0].attempt, 0)
+            offset = history.offsets[entry.cohort] = max(history.highest + 1 - events[0].attempt, 0)
         pod = self._pods.get(uid)
-        explained = entry.cohort != ledger.cohort or pod is None or pod.disrupted
+        explained = entry.cohort != history.cohort or pod is None or pod.disrupted
         shown = []
         for event in events:
             event = replace(event, attempt=event.attempt + offset) if offset else event
@@ -90,15 +95,15 @@ class Account:
                 elif explained and event.data["cause"] == "preempted":
                     event = replace(event, data={**event.data, "consequence": True})
             shown.append(event)
-        if entry.cohort == ledger.cohort:
-            ledger.highest = max(ledger.highest, *entry.attempts.values())
+        if entry.cohort == history.cohort:
+            history.highest = max(history.highest, *entry.attempts.values())
         else:  # A suspended pod's last words belong to the attempt that was stopped.
-            shown = [replace(event, attempt=min(event.attempt, max(ledger.forgiven, 1))) for event in shown]
+            shown = [replace(event, attempt=min(event.attempt, max(history.forgiven, 1))) for event in shown]
         self._journal.append(shown)
 
     def explain(self, uid: str, last_seen: Pod | None, read_out: bool, last_words: Iterable[str]) -> None:
         """Put on record what happened to a pod that it could not say itself."""
-        entry = self._ledger.pods[uid]
+        entry = self._history.pods[uid]
         if entry.lost or self._stopping or self._workload is None:
             return
         if last_seen is None and condition(self._workload, "Complete", "Failed"):
@@ -125,21 +130,21 @@ class Account:
             entry.explained = deaths
             self._lose(entry, reasons.why_terminated(death, last_words), deaths - 1)
 
-    def _lose(self, entry: Entry, loss: reasons.Loss, container: int, doom: bool = True) -> None:
-        ledger = self._ledger
-        attempts = list(entry.attempts.values()) or [max(ledger.highest, ledger.forgiven + 1)]
+    def _lose(self, entry: PodEntry, loss: reasons.Loss, container: int, doom: bool = True) -> None:
+        history = self._history
+        attempts = list(entry.attempts.values()) or [max(history.highest, history.forgiven + 1)]
         attempt = attempts[min(container, len(attempts) - 1)]
         self._journal.note("failure", entry.rank, attempt, cause=loss.cause, message=loss.message)
-        spent = attempt - ledger.forgiven > self._journal.record.retries
-        ledger.doomed |= doom and (loss.fatal or spent)
+        spent = attempt - history.forgiven > self._journal.record.retries
+        history.doomed |= doom and (loss.fatal or spent)
 
     def note_waiting(self, wait: reasons.Wait) -> None:
-        ledger = self._ledger
-        if wait.hopeless and not ledger.doomed:
-            ledger.doomed = True
-            self._journal.note("failure", attempt=max(ledger.highest, 1), cause="setup", message=wait.reason)
-        if wait.reason != ledger.waiting:
-            ledger.waiting = wait.reason
+        history = self._history
+        if wait.hopeless and not history.doomed:
+            history.doomed = True
+            self._journal.note("failure", attempt=max(history.highest, 1), cause="setup", message=wait.reason)
+        if wait.reason != history.waiting:
+            history.waiting = wait.reason
             self._journal.note(
-                "waiting", attempt=max(ledger.highest, 1), reason=wait.reason, queued=wait.queued
+                "waiting", attempt=max(history.highest, 1), reason=wait.reason, queued=wait.queued
             )

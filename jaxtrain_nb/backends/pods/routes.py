@@ -3,28 +3,28 @@
 import os
 from pathlib import PurePosixPath
 
-from ...node.blob_storage import Shelf
+from ...node.blob_storage import BlobStorage
 from ...node.hosts.pod.contract import Order
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ...protocol.wording import size_text
 from ..base import Launch
-from .chunked_bundle import MOST_IN_A_MANIFEST, Parcel, runner
+from .chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, runner
 from .manifests import mount_points
 
 
-def order_for(launch: Launch, parcel: Parcel, in_manifest: bool, may_exec: bool) -> Order:
+def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exec: bool) -> Order:
     options = launch.options
     shared = _notebook_sees_storage(options)
     if not (in_manifest or may_exec or shared):
-        raise SubmitError(_too_large(launch, parcel, "you may not exec into pods"))
+        raise SubmitError(_too_large(launch, chunked, "you may not exec into pods"))
     # A result in a shared folder holds no pod, and any machine can read it. A bucket may be closed
     # to the notebook, and so is the second choice.
     exec_first = may_exec and not (shared and "://" not in str(options.storage))
     ways = ["exec"] * exec_first + ["storage"] * bool(options.storage) + ["exec"] * may_exec
     return Order(
         launch.record.id,
-        parcel.files,
+        chunked.files,
         arrives_by="manifest" if in_manifest else "exec" if may_exec else "storage",
         leaves_by=list(dict.fromkeys(ways)),
         storage=options.storage,
@@ -32,14 +32,14 @@ def order_for(launch: Launch, parcel: Parcel, in_manifest: bool, may_exec: bool)
     )
 
 
-def shelve(launch: Launch, parcel: Parcel) -> None:
-    shelf = Shelf(launch.options.storage or "", launch.record.id)
+def shelve(launch: Launch, chunked: ChunkedBundle) -> None:
+    storage = BlobStorage(launch.options.storage or "", launch.record.id)
     try:
-        for digest in parcel.pieces:
-            shelf.put(digest, parcel.read(digest))
+        for digest in chunked.pieces:
+            storage.put(digest, chunked.read(digest))
     except OSError as error:
         why = f"you may not exec into pods, and --storage cannot be written from here ({error})"
-        raise SubmitError(_too_large(launch, parcel, why)) from None
+        raise SubmitError(_too_large(launch, chunked, why)) from None
 
 
 def unshared_storage(options: Options) -> str | None:
@@ -64,14 +64,14 @@ def _notebook_sees_storage(options: Options) -> bool:
     return bool(mount and os.path.isdir(mount) and os.access(mount, os.W_OK))
 
 
-def _too_large(launch: Launch, parcel: Parcel, why: str) -> str:
+def _too_large(launch: Launch, chunked: ChunkedBundle, why: str) -> str:
     largest = ", ".join(
         f"{item['name']} ({size_text(item['size_bytes'])})"
         for item in launch.record.inventory[:3]
         if item["size_bytes"]
     )
     return (
-        f"The job's code and values are {size_text(sum(parcel.sizes.values()))}. Only "
+        f"The job's code and values are {size_text(sum(chunked.sizes.values()))}. Only "
         f"{size_text(MOST_IN_A_MANIFEST - len(runner()))}, once compressed, fit in a manifest, and {why}. "
         f"The largest are: {largest}. Load those inside the cell; or add a --storage that the notebook "
         "and the "

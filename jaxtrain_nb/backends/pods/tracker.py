@@ -10,10 +10,10 @@ from ...protocol.events import Status
 from . import downloads, reasons, transfers
 from .cluster import ApiError, Cluster
 from .log_reader import Batch, LogReader
-from .pod_history import Ledger
-from .reconciler import Account
+from .pod_history import PodHistory
+from .reconciler import Reconciler
 from .watcher import Watcher
-from .workloads import Json, Kind, Pod, condition, records_of
+from .workloads import Json, Pod, WorkloadKind, condition, records_of
 
 # After the first verdict or a fatal loss, the other ranks get this long for their last words.
 _LAST_WORDS = 10.0
@@ -27,7 +27,9 @@ _CLOCK_SKEW = 60.0
 class Tracker:
     """`fresh` is for a job that was started just now, and so has no history to catch up on."""
 
-    def __init__(self, cluster: Cluster, kind: Kind, journal: Journal, workload: str, fresh: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, kind: WorkloadKind, journal: Journal, workload: str, fresh: bool
+    ) -> None:
         self._cluster, self._kind, self._journal = cluster, kind, journal
         self._path = cluster.path(kind.plural, workload, api=kind.api)
         self.watcher = Watcher(cluster, kind, workload)
@@ -47,67 +49,69 @@ class Tracker:
         idle = watcher.version == self._seen[0] and time.monotonic() < self._seen[1] + _QUIET_PACE
         if not (idle and self._batches.empty()):
             self._seen = (watcher.version, time.monotonic())
-            ledger = Ledger.load(self._journal)
-            assert ledger
-            before = ledger.to_json()
+            history = PodHistory.load(self._journal)
+            assert history
+            before = history.to_json()
             try:
-                self._update(ledger)
+                self._update(history)
             finally:
-                if ledger.to_json() != before:
-                    ledger.save(self._journal)
+                if history.to_json() != before:
+                    history.save(self._journal)
         for problem in list(watcher.problems.values()):
             raise BackendError(str(problem))
 
-    def _update(self, ledger: Ledger) -> None:
+    def _update(self, history: PodHistory) -> None:
         watcher, journal = self.watcher, self._journal
         pods, stop = watcher.pods, journal.load("stop")
         seen = {**watcher.departed, **pods}
-        if not stop and self._may_be_stale(ledger, pods):
+        if not stop and self._may_be_stale(history, pods):
             watcher.refresh_workload()
         workload = watcher.workload
-        if workload is None and ledger.server not in ("", self._cluster.server):
+        if workload is None and history.server not in ("", self._cluster.server):
             watcher.close()
             raise BackendError(
-                f"The job was started on {ledger.server}, but the kubeconfig now leads to "
+                f"The job was started on {history.server}, but the kubeconfig now leads to "
                 f"{self._cluster.server}."
             )
-        account = Account(journal, ledger, workload, pods, stopping=bool(stop) or workload is None)
-        account.note_suspension()
-        account.enrol(seen.values())
-        superseded = self._catch_up and self._superseded(ledger, workload)
-        self._read_logs(ledger, account, pods)
-        for uid in ledger.current:
+        reconciler = Reconciler(journal, history, workload, pods, stopping=bool(stop) or workload is None)
+        reconciler.note_suspension()
+        reconciler.enrol(seen.values())
+        superseded = self._catch_up and self._superseded(history, workload)
+        self._read_logs(history, reconciler, pods)
+        for uid in history.current:
             words = list(self._readers[uid].last_words) if uid in self._readers else []
-            account.explain(uid, seen.get(uid), self._is_read_out(uid, pods), words)
-        if superseded and not ledger.verdicts:
+            reconciler.explain(uid, seen.get(uid), self._is_read_out(uid, pods), words)
+        if superseded and not history.verdicts:
             self._fail_unseen(
-                ledger, "The warm pods have moved on, and their log no longer holds this job's end."
+                history, "The warm pods have moved on, and their log no longer holds this job's end."
             )
         if stop and not self._deleted and time.time() > stop["time"] + _STOP_PATIENCE:
             self._delete()
         leaving = any(pod.over and not self._is_read_out(uid, pods) for uid, pod in pods.items())
-        if not (stop or leaving or ledger.verdicts or ledger.doomed or workload is None):
-            account.note_waiting(self._why_waiting(ledger, account, pods))
-        if not account.suspended or ledger.verdicts:
-            self._conclude(ledger, workload, pods, bool(stop))
+        if not (stop or leaving or history.verdicts or history.doomed or workload is None):
+            reconciler.note_waiting(self._why_waiting(history, reconciler, pods))
+        if not reconciler.suspended or history.verdicts:
+            self._conclude(history, workload, pods, bool(stop))
 
-    def _may_be_stale(self, ledger: Ledger, pods: dict[str, Pod]) -> bool:
+    def _may_be_stale(self, history: PodHistory, pods: dict[str, Pod]) -> bool:
         """Whether the pods show the effect of a change to the workload that may not have arrived yet."""
         workload = self.watcher.workload
         if workload and workload["spec"]["suspend"]:
-            return any(uid not in ledger.pods for uid in pods)
-        unexplained = (uid for uid, entry in ledger.current.items() if not entry.lost)
+            return any(uid not in history.pods for uid in pods)
+        unexplained = (uid for uid, entry in history.current.items() if not entry.lost)
         return bool(workload) and any(uid not in pods or pods[uid].disrupted for uid in unexplained)
 
-    def _superseded(self, ledger: Ledger, workload: Json | None) -> bool:
+    def _superseded(self, history: PodHistory, workload: Json | None) -> bool:
         created = self._journal.record.created
-        return bool(ledger.pool and workload and any(each.created > created for each in records_of(workload)))
+        return bool(
+            history.pool and workload and any(each.created > created for each in records_of(workload))
+        )
 
-    def _read_logs(self, ledger: Ledger, account: Account, pods: dict[str, Pod]) -> None:
-        delivered = self._journal.load("delivered") if ledger.pool else None
+    def _read_logs(self, history: PodHistory, reconciler: Reconciler, pods: dict[str, Pod]) -> None:
+        delivered = self._journal.load("delivered") if history.pool else None
         since = delivered["time"] - _CLOCK_SKEW if delivered else None
         for uid, pod in pods.items():
-            if pod.started and uid in ledger.pods and uid not in self._readers:
+            if pod.started and uid in history.pods and uid not in self._readers:
                 reader = LogReader(
                     self._cluster, self.watcher, pod, self._journal.record.id, self._batches, since
                 )
@@ -121,7 +125,7 @@ class Tracker:
             )
             for _ in range(self._batches.qsize()):
                 batch = self._batches.get()
-                account.absorb(batch.uid, batch.events)
+                reconciler.absorb(batch.uid, batch.events)
                 if batch.last:
                     self._read_out.add(batch.uid)
             if not behind:
@@ -134,69 +138,69 @@ class Tracker:
             return uid in self._read_out
         return uid not in pods or pods[uid].over
 
-    def _why_waiting(self, ledger: Ledger, account: Account, pods: dict[str, Pod]) -> reasons.Wait:
+    def _why_waiting(self, history: PodHistory, reconciler: Reconciler, pods: dict[str, Pod]) -> reasons.Wait:
         watcher, nodes = self.watcher, self._journal.record.nodes
-        if account.suspended and watcher.workload:
+        if reconciler.suspended and watcher.workload:
             return reasons.why_suspended(watcher.workload)
-        live = [pod for uid, pod in pods.items() if uid in ledger.current and not pod.over]
+        live = [pod for uid, pod in pods.items() if uid in history.current and not pod.over]
         wait = reasons.why_waiting(live, nodes, watcher.warnings)
         watcher.wants_warnings = bool(wait.reason)
         first = next((pod for pod in live if pod.rank == 0 and pod.running), None)
-        if not (first and transfers.must_deliver(self._journal, first.uid, ledger.pool)):
+        if not (first and transfers.must_deliver(self._journal, first.uid, history.pool)):
             return wait
         if failure := self._journal.load("undeliverable"):
             return reasons.Wait(f"The job's code and values could not be sent. {failure}", hopeless=True)
         if time.monotonic() > self._summoned + _STOP_PATIENCE and not transfers.at_work(self._journal):
             self._summoned = time.monotonic()
-            transfers.summon(self._journal, "deliver")
+            transfers.start(self._journal, "deliver")
         return wait if wait.reason else reasons.Wait("Sending the job's code and values")
 
-    def _conclude(self, ledger: Ledger, workload: Json | None, pods: dict[str, Pod], stop: bool) -> None:
-        unheard, idle = self._someone_unheard(ledger, pods), all(pod.over for pod in pods.values())
-        said = {verdict["status"] for verdict in ledger.verdicts.values()}
+    def _conclude(self, history: PodHistory, workload: Json | None, pods: dict[str, Pod], stop: bool) -> None:
+        unheard, idle = self._someone_unheard(history, pods), all(pod.over for pod in pods.values())
+        said = {verdict["status"] for verdict in history.verdicts.values()}
         status = next((each for each in (Status.SUCCEEDED, Status.CANCELLED) if each in said), Status.FAILED)
         if workload is None or self._deleted or (stop and self._journal.load("stop")["deleted"]):
             if not unheard and (idle or status is Status.SUCCEEDED):
-                self._end_deleted(ledger, status, stop)
+                self._end_deleted(history, status, stop)
             return
-        if idle and not (unheard or said or ledger.doomed) and condition(workload, "Complete", "Failed"):
-            if condition(workload, "Complete") and self._left_signs_of_success(ledger):
-                self._end(ledger, Status.SUCCEEDED)
+        if idle and not (unheard or said or history.doomed) and condition(workload, "Complete", "Failed"):
+            if condition(workload, "Complete") and self._left_signs_of_success(history):
+                self._end(history, Status.SUCCEEDED)
                 return
-            self._fail_unseen(ledger, reasons.why_ended(self._kind.kind, workload))
-        if not (said or ledger.doomed):
+            self._fail_unseen(history, reasons.why_ended(self._kind.kind, workload))
+        if not (said or history.doomed):
             return
         self._ending_since = self._ending_since or time.monotonic()
         # Ranks that have succeeded may take long to put a large result into storage.
         patient = status is Status.SUCCEEDED or time.monotonic() < self._ending_since + _LAST_WORDS
         failed = status is Status.FAILED and not stop
         # A pod's log can end before the watch shows why the pod got SIGTERM.
-        unexplained = failed and any(entry.signalled and not entry.lost for entry in ledger.current.values())
+        unexplained = failed and any(entry.signalled and not entry.lost for entry in history.current.values())
         if ((unheard or unexplained) and patient) or (failed and self._was_interrupted()):
             return
-        self._tidy_up(ledger, workload, pods)
-        self._end(ledger, Status.CANCELLED if stop and status is Status.FAILED else status)
+        self._tidy_up(history, workload, pods)
+        self._end(history, Status.CANCELLED if stop and status is Status.FAILED else status)
 
-    def _someone_unheard(self, ledger: Ledger, pods: dict[str, Pod]) -> bool:
+    def _someone_unheard(self, history: PodHistory, pods: dict[str, Pod]) -> bool:
         """A pod that has not started has nothing to say. But its status may lag behind a short job's end."""
-        verdicts = ledger.verdicts
+        verdicts = history.verdicts
         all_ran = any(not verdict["absent"] for verdict in verdicts.values())
         return any(
             entry.rank not in verdicts
             and not self._is_read_out(uid, pods)
             and (all_ran or uid in self._readers)
-            for uid, entry in ledger.current.items()
+            for uid, entry in history.current.items()
         )
 
-    def _end_deleted(self, ledger: Ledger, status: Status, stop: bool) -> None:
-        if status is Status.SUCCEEDED or (ledger.doomed and not stop):
-            self._end(ledger, status)
+    def _end_deleted(self, history: PodHistory, status: Status, stop: bool) -> None:
+        if status is Status.SUCCEEDED or (history.doomed and not stop):
+            self._end(history, status)
         else:
             gone = f"its {self._kind.kind} was deleted from the cluster, or has expired"
-            self._end(ledger, Status.CANCELLED, None if stop else gone)
+            self._end(history, Status.CANCELLED, None if stop else gone)
 
-    def _left_signs_of_success(self, ledger: Ledger) -> bool:
-        honest = not (self._kind.restarts or ledger.pool)
+    def _left_signs_of_success(self, history: PodHistory) -> bool:
+        honest = not (self._kind.restarts or history.pool)
         if not (honest or downloads.receipt(self._journal, 0)):
             return False
         message = "The job's pods were removed after it had ended, with whatever of their logs was unread."
@@ -209,26 +213,26 @@ class Tracker:
         now = self.watcher.workload
         return now is None or bool(now and now["spec"]["suspend"])
 
-    def _fail_unseen(self, ledger: Ledger, message: str) -> None:
-        if not any(entry.lost for entry in ledger.current.values()):
-            self._journal.note("failure", attempt=max(ledger.highest, 1), cause="vanished", message=message)
-        ledger.doomed = True
+    def _fail_unseen(self, history: PodHistory, message: str) -> None:
+        if not any(entry.lost for entry in history.current.values()):
+            self._journal.note("failure", attempt=max(history.highest, 1), cause="vanished", message=message)
+        history.doomed = True
 
-    def _tidy_up(self, ledger: Ledger, workload: Json, pods: dict[str, Pod]) -> None:
+    def _tidy_up(self, history: PodHistory, workload: Json, pods: dict[str, Pod]) -> None:
         """Free what would not end by itself. The workload stays where it can, for those who attach later."""
-        if not ledger.submitted or condition(workload, "Complete", "Failed"):
+        if not history.submitted or condition(workload, "Complete", "Failed"):
             return
         sound = {
             e.rank
-            for uid, e in ledger.current.items()
+            for uid, e in history.current.items()
             if e.verdict and uid in pods and not pods[uid].disrupted
         }
-        stranded = len(sound) < self._journal.record.nodes if self._kind.restarts else not ledger.verdicts
-        sidecar = not ledger.pool and any(pod.has_sidecar for pod in pods.values())
-        if any(verdict.get("result", {}).get("way") == "exec" for verdict in ledger.verdicts.values()):
-            ledger.save(self._journal)
-            transfers.summon(self._journal, "collect-and-delete" if sidecar else "collect")
-        elif sidecar or (stranded and not (ledger.pool and self._superseded(ledger, workload))):
+        stranded = len(sound) < self._journal.record.nodes if self._kind.restarts else not history.verdicts
+        sidecar = not history.pool and any(pod.has_sidecar for pod in pods.values())
+        if any(verdict.get("result", {}).get("way") == "exec" for verdict in history.verdicts.values()):
+            history.save(self._journal)
+            transfers.start(self._journal, "collect-and-delete" if sidecar else "collect")
+        elif sidecar or (stranded and not (history.pool and self._superseded(history, workload))):
             with suppress(ApiError):
                 self._delete()
 
@@ -236,14 +240,14 @@ class Tracker:
         self._cluster.delete(self._path)
         self._deleted = True
 
-    def _end(self, ledger: Ledger, status: Status, reason: str | None = None) -> None:
-        verdicts = ledger.verdicts.values()
+    def _end(self, history: PodHistory, status: Status, reason: str | None = None) -> None:
+        verdicts = history.verdicts.values()
         reason = next(filter(None, (verdict["reason"] for verdict in verdicts)), None) or reason
         at = max((verdict["time"] for verdict in verdicts), default=time.time())
-        ledger.save(self._journal)
+        history.save(self._journal)
         self._journal.note(
             "ended",
-            attempt=max(ledger.highest, 1),
+            attempt=max(history.highest, 1),
             status=status,
             reason=reason if status != "succeeded" else None,
             at=at,

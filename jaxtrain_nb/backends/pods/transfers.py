@@ -14,7 +14,7 @@ from ...history.journal import Journal
 _START = f"import sys; sys.path.append(sys.argv.pop(1)); import {__package__}.transfer_process as m; m.main()"
 
 
-def summon(journal: Journal, errand: str) -> None:
+def start(journal: Journal, errand: str) -> None:
     """`errand` is deliver, collect or collect-and-delete."""
     package_parent = Path(__file__).parents[3]
     with open(journal.folder / "courier.log", "ab") as log:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from .cluster import ApiError, Cluster, Json, lines_of
-from .workloads import Kind, Pod
+from .workloads import Pod, WorkloadKind
 
 # The server ends each watch after this long, so one that is quiet for longer is dead.
 WATCH_SECONDS = 20
@@ -26,7 +26,7 @@ class Watcher:
         warnings: The Warning events about it or its pods, while `wants_warnings` is set.
     """
 
-    def __init__(self, cluster: Cluster, kind: Kind, name: str) -> None:
+    def __init__(self, cluster: Cluster, kind: WorkloadKind, name: str) -> None:
         self._cluster, self._kind, self._name = cluster, kind, name
         self._collection = cluster.path(kind.plural, api=kind.api)
         self._selector = {"labelSelector": kind.selector.format(name=name)}

@@ -21,7 +21,7 @@ _OVERDUE = 30.0
 
 
 @dataclass(frozen=True)
-class Kind:
+class WorkloadKind:
     """Templates take the workload's `{name}`.
 
     Attributes:

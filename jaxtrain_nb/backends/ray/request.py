@@ -54,7 +54,7 @@ def scaling(options: Options) -> dict[str, Any]:
     return keywords
 
 
-def plan(launch: Launch) -> ray_job.Plan:
+def plan(launch: Launch) -> ray_job.RayPlan:
     options = launch.options
     storage = options.storage
     if storage and "://" not in storage and not os.path.isabs(storage):
@@ -65,7 +65,7 @@ def plan(launch: Launch) -> ray_job.Plan:
     limit = os.environ.get(_LIMIT_VARIABLE) or str(RESULT_LIMIT)
     if not limit.isdecimal():
         raise SubmitError(f"{_LIMIT_VARIABLE} must be a whole number of bytes, not {limit!r}.")
-    return ray_job.Plan(launch.record.id, scaling(options), list(options.dataset), int(limit))
+    return ray_job.RayPlan(launch.record.id, scaling(options), list(options.dataset), int(limit))
 
 
 def local_packages(options: Options) -> dict[str, Path]:

@@ -19,7 +19,7 @@ LIMIT = 1 << 30
 _WRITE_PARAMETERS = ("cache_key", "compile_time_secs", "module_name", "backend", "executable")
 
 
-class Store:
+class CompiledPrograms:
     """Files by key. Past the limit, those that were used longest ago are removed."""
 
     def __init__(self, folder: Path, limit: int = LIMIT) -> None:
@@ -81,7 +81,7 @@ def enable(settings: Settings, placement: Placement) -> None:
     if peers_on_cpus and not _can_replace_writing(compiler):
         return
     folder = os.path.join(placement.cache, "compiled")
-    store = Store(Path(folder))
+    store = CompiledPrograms(Path(folder))
     jax.config.update("jax_compilation_cache_dir", folder)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -118,7 +118,7 @@ def _write_on_every_rank(folder: str) -> None:
     vars(compiler)["_cache_write"] = write
 
 
-def _run_only_loaded_programs(store: Store) -> None:
+def _run_only_loaded_programs(store: CompiledPrograms) -> None:
     """Load what was just compiled, so that it makes no difference which ranks had an entry.
 
     In JAX 0.12, a collective hangs if one rank has loaded the program and another has compiled it.

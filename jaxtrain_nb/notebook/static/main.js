@@ -1,10 +1,10 @@
-// Puts live views in the page: over the static twins in JupyterLab, or in a widget's own element.
+// Puts live views in the page: over the static views in JupyterLab, or in a widget's own element.
 
 import { comparisonView } from "./comparison.js";
 import { h } from "./dom.js";
 import { jobView } from "./job.js";
 import { Link } from "./link.js";
-import { saveTwin } from "./notebook.js";
+import { saveStatic } from "./notebook.js";
 import { tableView } from "./table.js";
 
 const VIEWS = { job: jobView, table: tableView, comparison: comparisonView };
@@ -45,7 +45,7 @@ function liveView(panel) {
   };
 }
 
-/** A shadow root hides the host's own children, so the twin can be replaced under the live view. */
+/** A shadow root hides the host's own children, so the static view can be replaced under the live view. */
 function cover(host, panel, css) {
   const view = liveView(panel);
   (host.shadowRoot ?? host.attachShadow({ mode: "open" })).replaceChildren(h("style", {}, css), view.element);
@@ -57,27 +57,27 @@ function cover(host, panel, css) {
   };
 }
 
-/** Keeps every twin of this kernel's panels covered. */
-function twinWatcher(link, css) {
+/** Keeps every static view of this kernel's panels covered. */
+function staticWatcher(link, css) {
   const prefix = "jt-panel-";
   const covered = new Map();
   const asked = new Set();
-  const twins = document.getElementsByClassName("jt-twin");
+  const staticViews = document.getElementsByClassName("jt-static");
   const scan = () => {
     for (const [host, { panel, uncover }] of covered) {
       const replaced = !host.firstElementChild?.classList.contains(prefix + panel.id);
       if (replaced) uncover();
       if (replaced || (panel.closed && !host.isConnected)) covered.delete(host);
     }
-    for (const twin of twins) {
-      const name = [...twin.classList].find((each) => each.startsWith(`${prefix}${link.settings.token}-`));
-      const host = twin.parentElement;
+    for (const staticView of staticViews) {
+      const name = [...staticView.classList].find((each) => each.startsWith(`${prefix}${link.settings.token}-`));
+      const host = staticView.parentElement;
       if (!name || covered.has(host) || host.childElementCount > 1) continue;
       const panel = link.panel(name.slice(prefix.length));
       if (panel.kind) covered.set(host, { panel, uncover: cover(host, panel, css) });
       else if (!asked.has(panel.id)) {
         asked.add(panel.id);
-        // What the kernel sent before the twin may still be on its way through the widget manager.
+        // What the kernel sent before the static view may still be on its way through the widget manager.
         setTimeout(() => panel.kind || panel.closed || panel.ask("resend"), 300);
       }
     }
@@ -91,10 +91,10 @@ export function start(model, early) {
   const link = new Link(model);
   const css = model.get("sources")["style.css"];
   const { token, first, late } = link.settings;
-  const watcher = first ? null : twinWatcher(link, css);
+  const watcher = first ? null : staticWatcher(link, css);
   const receive = (message) => {
     link.receive(message);
-    if (message.twin) saveTwin(model, message);
+    if (message.staticView) saveStatic(model, message);
     watcher?.scan();
   };
   const links = (globalThis.jaxtrainLinks ??= new Map());

@@ -43,7 +43,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PodPlan:
     """The same in every pod of a workload.
 
     Attributes:
@@ -71,7 +71,7 @@ class Plan:
         return json.dumps({"format": FORMAT, **asdict(self)}).encode()
 
     @classmethod
-    def read(cls, root: Path) -> "Plan":
+    def read(cls, root: Path) -> "PodPlan":
         stored: dict[str, Any] = json.loads((root / "plan.json").read_bytes())
         check_format(stored.pop("format"), FORMAT, "The pod's plan")
         return cls(**{**stored, "order": stored["order"] and Order(**stored["order"])})

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from ...blobs import Store, chunks, write_whole
 
 
-class Door:
+class ExecServer:
     def __init__(self, store: Store, incoming: BinaryIO, outgoing: BinaryIO) -> None:
         self._store, self._incoming, self._outgoing = store, incoming, outgoing
 
@@ -74,4 +74,4 @@ class Door:
 
 
 def main() -> None:
-    Door(Store(Path(__file__).parents[5]), sys.stdin.buffer, sys.stdout.buffer).serve()
+    ExecServer(Store(Path(__file__).parents[5]), sys.stdin.buffer, sys.stdout.buffer).serve()

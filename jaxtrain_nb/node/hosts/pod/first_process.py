@@ -25,7 +25,7 @@ from ...rank.preload import preload
 from ...rank.tracebacks import RUNTIME
 from ...rank.versions import installed_versions
 from . import peers, trainer_status
-from .contract import CONTROL_PORT, EXIT_THIS_RANK, EXIT_WHOLE_JOB, PEER_PORT, SECRETS, Order, Plan
+from .contract import CONTROL_PORT, EXIT_THIS_RANK, EXIT_WHOLE_JOB, PEER_PORT, SECRETS, Order, PodPlan
 from .pod_job import PodJob, patience, verdict_in
 
 _EXIT_TERMINATED = 128 + signal.SIGTERM
@@ -35,7 +35,7 @@ _SPARE_PIECES = 2 << 30
 
 class _Pod:
     def __init__(self, store: Store) -> None:
-        self._store, self._plan = store, Plan.read(store.root)
+        self._store, self._plan = store, PodPlan.read(store.root)
         self._rank = int(os.environ["JAXTRAIN_POD_RANK"])
         self._listener: socket.socket | None = None
         self._child: int | None = None
@@ -206,7 +206,7 @@ def _fork(work: Callable[[], None]) -> int:
         os._exit(0)
 
 
-def _load_secrets(plan: Plan) -> list[str]:
+def _load_secrets(plan: PodPlan) -> list[str]:
     """Make each key of the Secrets a variable, and return the values. A TrainJob has no `envFrom`."""
     values = {}
     for number in range(plan.secrets):

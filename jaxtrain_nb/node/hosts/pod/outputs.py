@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ...blob_storage import Shelf
+from ...blob_storage import BlobStorage
 from ...blobs import chunks, file_digest
 from ...writer import RecordWriter
 from .contract import SMALL_RESULT, Order
@@ -31,10 +31,10 @@ def send(folder: Path, order: Order, nodes: int, writer: RecordWriter) -> dict[s
     if order.storage and (not small or not order.keep_warm):
         # Also when it goes another way: a finished pod and its log vanish when their node is scaled away.
         try:
-            shelf = Shelf(order.storage, order.job)
+            storage = BlobStorage(order.storage, order.job)
             with open(path, "rb") as file:
-                shelf.put(digest, chunks(file.read, size))
-            shelf.put(receipt_name(writer.rank), [json.dumps({**sent, "way": "storage"}).encode()])
+                storage.put(digest, chunks(file.read, size))
+            storage.put(receipt_name(writer.rank), [json.dumps({**sent, "way": "storage"}).encode()])
             shelved = True
         except OSError as error:
             sent["problem"] = f"It could not be written to --storage: {error}."

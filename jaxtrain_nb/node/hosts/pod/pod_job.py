@@ -19,13 +19,13 @@ from ....protocol.events import Event, Status
 from ....protocol.masking import Mask
 from ....protocol.settings import Placement, Settings
 from ....protocol.wording import duration_text
-from ...blob_storage import Shelf
+from ...blob_storage import BlobStorage
 from ...blobs import Store, write_whole
 from ...rank.tracebacks import SetupError
 from ...supervisor import Supervisor
 from ...writer import RecordWriter
 from . import outputs, peers, trainer_status
-from .contract import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, Order, Plan
+from .contract import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, Order, PodPlan
 
 # Logs rotate at 10 MiB, about ten seconds after they get there.
 _RECAP_BYTES, _RECAP_DELAY = 4 << 20, 15.0
@@ -39,7 +39,7 @@ def patience() -> float:
 
 
 class PodJob:
-    def __init__(self, plan: Plan, order: Order, store: Store, rank: int, hidden: list[str]) -> None:
+    def __init__(self, plan: PodPlan, order: Order, store: Store, rank: int, hidden: list[str]) -> None:
         self._plan, self._order, self._store, self._rank = plan, order, store, rank
         self.folder = store.jobs / order.job
         self.bundle = self.folder / "bundle"
@@ -105,7 +105,7 @@ class PodJob:
         if (child := os.fork()) == 0:
             try:
                 for digest in store.missing(order.digests):
-                    store.add(digest, Shelf(order.storage or "", order.job).get(digest))
+                    store.add(digest, BlobStorage(order.storage or "", order.job).get(digest))
             except OSError as error:
                 problem.write_text(str(error))
             finally:

@@ -2,7 +2,7 @@
 
 Ray places the actors and restarts them. The watcher does what a process cannot do for itself: it
 keeps the last words of one that is killed, and gets the stack of one that is stuck in native code.
-It sends the rank's records and result to the driver's hub.
+It sends the rank's records and result to the driver's collector.
 """
 
 import json
@@ -26,7 +26,7 @@ from ... import process_tree
 from ...loop import Loop, Message, encode
 from ...rank.tracebacks import from_fault_dump
 from ...supervisor import Supervisor
-from ...worker_process import Child
+from ...worker_process import WorkerProcess
 from ...writer import RecordWriter
 
 _FAULTS = {
@@ -40,7 +40,7 @@ _FAULTS = {
 _NO_WARNING = "died without warning: SIGKILL from someone, or from Ray for want of memory, or os._exit"
 
 
-class _Actor(Child):
+class _Actor(WorkerProcess):
     """The actor, which gets its pipes over `lifeline`, and shows its death by closing that."""
 
     def __init__(self, pid: int, lifeline: socket.socket, loop: Loop, *arguments: Any) -> None:
@@ -118,26 +118,26 @@ def _watch(task: dict[str, Any], placement: Placement, lifeline: socket.socket) 
     """Returns whether the attempt succeeded."""
     settings = Settings.read(Path(placement.bundle))
     placement.requests.mkdir()
-    hub = socket.create_connection(tuple(task["hub"]))
-    hub.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    hub.sendall(encode("hello", token=settings.token, rank=placement.rank, group=task["group"]))
-    orders = hub.makefile("rb")
+    collector = socket.create_connection(tuple(task["collector"]))
+    collector.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    collector.sendall(encode("hello", token=settings.token, rank=placement.rank, group=task["group"]))
+    orders = collector.makefile("rb")
     welcome = json.loads(orders.readline())
     threading.Thread(target=_take_orders, args=(orders, placement), daemon=True).start()
     attempt = welcome["attempt"]
     verdict = _Watcher(
         replace(settings, retries=attempt - 1),  # Any further attempt is for Ray to start.
         replace(placement, attempt=attempt),
-        RecordWriter(hub.makefile("wb"), placement.rank),
+        RecordWriter(collector.makefile("wb"), placement.rank),
         socket.socket(fileno=task["listener"]) if placement.rank == 0 else None,
     ).watch(task["pid"], lifeline, welcome["started"])
     succeeded: bool = verdict["status"] == Status.SUCCEEDED
     if succeeded and placement.result.exists():
         with open(placement.result, "rb") as result:
-            hub.sendall(encode("result", size=placement.result.stat().st_size))
-            hub.sendfile(result)
-    hub.sendall(encode("verdict", **verdict))
-    hub.shutdown(socket.SHUT_WR)
+            collector.sendall(encode("result", size=placement.result.stat().st_size))
+            collector.sendfile(result)
+    collector.sendall(encode("verdict", **verdict))
+    collector.shutdown(socket.SHUT_WR)
     return succeeded
 
 

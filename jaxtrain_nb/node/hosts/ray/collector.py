@@ -1,7 +1,7 @@
 """Where a Ray job's records and results gather: a server in the driver, for the ranks' watchers.
 
-    watcher -> hub   hello, then records; result, followed by its bytes; verdict
-    hub -> watcher   welcome (the attempt), stacks, cancel
+    watcher -> collector   hello, then records; result, followed by its bytes; verdict
+    collector -> watcher   welcome (the attempt), stacks, cancel
 
 Nothing received is run.
 """
@@ -63,7 +63,7 @@ class Attempt:
     failed: bool = False
 
 
-class Hub:
+class Collector:
     """`writer` is for the driver's own records."""
 
     def __init__(self, folder: Path, settings: Settings, host: str) -> None:

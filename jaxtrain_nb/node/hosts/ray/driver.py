@@ -23,7 +23,7 @@ from ....protocol.settings import Settings
 from ....protocol.wording import duration_text
 from ...rank.tracebacks import describe_failure
 from . import ray_actor, ray_job, shortages
-from .collector import Hub
+from .collector import Collector
 
 # Under --storage. Always the same, so that `ray.train.get_checkpoint` resumes as `jt.restore` does.
 RUN_NAME = "ray-train"
@@ -78,11 +78,11 @@ def scaling_config(keywords: dict[str, Any]) -> Any:
 class Driver:
     def __init__(self, bundle: Path) -> None:
         self._bundle = bundle
-        self._settings, self._plan = Settings.read(bundle), ray_job.Plan.read(bundle)
+        self._settings, self._plan = Settings.read(bundle), ray_job.RayPlan.read(bundle)
         self._folder = ray_actor.session_folder() / "logs" / ray_job.folder_name(self._plan.id)
         self._folder.mkdir(mode=0o700)
         (self._folder / ray_job.WHERE).write_text(str(self._folder))
-        self._hub = Hub(self._folder, self._settings, ray.util.get_node_ip_address())
+        self._collector = Collector(self._folder, self._settings, ray.util.get_node_ip_address())
         self._scaling: Any = None
         self._error: BaseException | None = None
         self._cancelled = False
@@ -97,48 +97,50 @@ class Driver:
             fitting.join(0.05)
             with suppress(FileNotFoundError):
                 (self._folder / ray_job.STACKS).unlink()
-                self._hub.order("stacks")
+                self._collector.order("stacks")
         if self._cancelled:
-            self._hub.order("cancel")
+            self._collector.order("cancel")
         self._await_watchers()
-        verdicts = list(self._hub.latest.verdicts.values())
+        verdicts = list(self._collector.latest.verdicts.values())
         if not self._cancelled and any(verdict.get("unexplained") for verdict in verdicts):
             fitting.join(_VERDICT_PATIENCE)  # Ray may have killed the worker itself, and will say why.
         self._end(self._outcome())
 
     def _beyond_retry(self) -> bool:
-        attempt = self._hub.latest
+        attempt = self._collector.latest
         fatal = any(verdict.get("fatal") for verdict in list(attempt.verdicts.values()))
         return attempt.failed and (fatal or self._late() or attempt.number > self._settings.retries)
 
     def _late(self) -> bool:
         """Matters between attempts. During one, its leader keeps the time, and says where the ranks are."""
-        timeout, started = self._settings.timeout, self._hub.started
+        timeout, started = self._settings.timeout, self._collector.started
         return bool(timeout and started and time.time() > started + timeout)
 
     def _await_watchers(self) -> None:
         """Wait for their last records and results."""
-        attempt = self._hub.latest
+        attempt = self._collector.latest
         deadline = time.monotonic() + (_CANCEL_PATIENCE if self._cancelled else _VERDICT_PATIENCE)
         going_well = not (self._cancelled or self._error or attempt.failed)
         while attempt.links and (going_well or time.monotonic() < deadline):
             time.sleep(0.01)
 
     def _outcome(self) -> Status:
-        attempt = self._hub.latest
+        attempt = self._collector.latest
         if self._cancelled:
             return Status.CANCELLED
         # That workers died is no news if their watchers have said so, unless Ray killed them for memory.
         known = isinstance(self._error, WorkerGroupError) and self._beyond_retry()
         if self._error and (not known or "low on memory" in str(self._error)):
-            self._hub.note("failure", **_describe(self._error))
+            self._collector.note("failure", **_describe(self._error))
         elif attempt.failed and self._late() and attempt.number <= self._settings.retries:
             limit = duration_text(self._settings.timeout or 0)
-            self._hub.note("failure", cause="timeout", message=f"No retry follows: --timeout is {limit}.")
+            self._collector.note(
+                "failure", cause="timeout", message=f"No retry follows: --timeout is {limit}."
+            )
         return Status.FAILED if self._error or attempt.failed else Status.SUCCEEDED
 
     def _end(self, status: Status) -> NoReturn:
-        self._hub.note("ended", status=status)
+        self._collector.note("ended", status=status)
         os._exit(0 if status is Status.SUCCEEDED else 1)
 
     def _fit(self) -> None:
@@ -155,12 +157,12 @@ class Driver:
             self._say_waiting("Building the datasets")
             datasets = _build_datasets(self._bundle, plan.datasets)
             if warning := shortages.data_starvation(settings.nodes, _needs(scaling), _nodes()):
-                self._hub.note("warning", message=warning)
+                self._collector.note("warning", message=warning)
         self._say_waiting("Ray is starting the workers")
         self._scaling = scaling
         return _Trainer(
             ray_actor.train,
-            train_loop_config={"hub": self._hub.address},
+            train_loop_config={"collector": self._collector.address},
             # Ray connects TPU hosts, and knows about slices. It would leave CPU workers unconnected,
             # and give two GPU workers on one node the same devices, so those connect themselves.
             jax_config=JaxConfig(use_tpu=scaling.use_tpu),
@@ -180,13 +182,13 @@ class Driver:
     def _say_waiting(self, reason: str | None, queued: bool = False) -> None:
         if (reason, queued) != self._waiting:
             self._waiting = (reason, queued)
-            self._hub.note("waiting", reason=reason, queued=queued)
+            self._collector.note("waiting", reason=reason, queued=queued)
 
     def _explain_waits(self) -> None:
         looked = time.monotonic()
         while True:
             time.sleep(0.1)
-            attempt = self._hub.latest
+            attempt = self._collector.latest
             if attempt.number and not attempt.failed:
                 self._say_waiting(None)
             elif self._scaling and time.monotonic() > looked + 1:

@@ -69,7 +69,7 @@ class _ActorWorker(run.Worker):
     def _before_outcome(self) -> None:
         """The process is Ray's, so its threads and exit handlers are left alone."""
         run.flush_open_files()
-        plan, result = ray_job.Plan.read(Path(self._placement.bundle)), self._placement.result
+        plan, result = ray_job.RayPlan.read(Path(self._placement.bundle)), self._placement.result
         size = result.stat().st_size
         if size <= plan.result_limit:
             return
@@ -121,7 +121,7 @@ def session_folder() -> Path:
     return Path(context.get_temp_dir(), context.get_session_name())
 
 
-def _start_watcher(placement: Placement, hub: tuple[str, int]) -> tuple[Placement, socket.socket]:
+def _start_watcher(placement: Placement, collector: tuple[str, int]) -> tuple[Placement, socket.socket]:
     """Returns the placement with rank 0's address in it, and the line to the watcher."""
     lifeline, theirs = socket.socketpair()
     with ExitStack() as stack:
@@ -133,10 +133,15 @@ def _start_watcher(placement: Placement, hub: tuple[str, int]) -> tuple[Placemen
             meeting = (placement.host, listener.getsockname()[1], secrets.token_hex(8))
         host, port, group = broadcast_from_rank_zero(meeting)
         placement = replace(placement, host=host, control_port=port)
-        task = {**files, "placement": asdict(placement), "hub": hub, "group": group, "pid": os.getpid()}
+        task = {
+            **files,
+            "placement": asdict(placement),
+            "collector": collector,
+            "group": group,
+            "pid": os.getpid(),
+        }
         # Isolated, so that none of the user's files can stand in for a standard module.
-        start = f"import sys; sys.path.insert(0, {RUNTIME!r}); import {__package__}.actor_supervisor as w; w.main()"
-        command = [sys.executable, "-I", "-S", "-c", start, json.dumps(task)]
+        command = [sys.executable, "-I", "-S", RUNTIME, "hosts.ray.actor_supervisor", json.dumps(task)]
         subprocess.run(command, pass_fds=list(files.values()), start_new_session=True, check=True)
     os.register_at_fork(after_in_child=lifeline.close)
     return placement, lifeline
@@ -158,7 +163,7 @@ def train(config: dict[str, Any]) -> None:
             host=ray.util.get_node_ip_address(),
             control_port=0,
         ),
-        config["hub"],
+        config["collector"],
     )
     files = socket.recv_fds(lifeline, 16, 3)[1]
     if not files:

@@ -31,7 +31,7 @@ POLL_INTERVAL = "0.1"
 
 
 @dataclass(frozen=True)
-class Plan:
+class RayPlan:
     """The part of a job that only Ray needs.
 
     Attributes:
@@ -51,7 +51,7 @@ class Plan:
         return json.dumps({"format": FORMAT, **asdict(self)})
 
     @classmethod
-    def read(cls, bundle: Path) -> "Plan":
+    def read(cls, bundle: Path) -> "RayPlan":
         stored = json.loads((bundle / PLAN).read_bytes())
         check_format(stored.pop("format"), FORMAT, "The plan of the Ray job")
         return cls(**stored)
@@ -84,7 +84,7 @@ def open_bundle() -> Path:
     with open(bundle / PLAN, "rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (bundle / "files").exists():
-            for name, pieces in Plan.read(bundle).pieces.items():
+            for name, pieces in RayPlan.read(bundle).pieces.items():
                 _join(bundle.parent / name, pieces)
             (bundle / "files").symlink_to("..")
     return bundle
