@@ -71,7 +71,8 @@ def samples(image: str, rounds: int = ROUNDS) -> dict[str, list[float]]:
                 seen["warm_rerun" if edit else "first_of_warm_pods"].append(seconds)
                 assert kernel.value("_job.result()") == 3 + edit
             kernel.run(
-                "from jaxtrain_nb import pools\nfor row in pools.rows({}): pools.stop(row['name'], {})"
+                "from jaxtrain_nb.client import allocations as kept\n"
+                "for row in kept.rows({}): kept.stop(row['name'], {})"
             )
         time.sleep(SETTLE_SECONDS)
     return dict(seen)

@@ -4,23 +4,25 @@ Names load on first use. That keeps `%load_ext` quick, and lets this file travel
 have only the in-job half of the package.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .protocol.errors import BackendError, JobCancelled, JobFailed, JobNotFound, SubmitError
+from .protocol.version import VERSION
 
 if TYPE_CHECKING:
     from .client.api import attach, jobs, submit
     from .client.job import Job
     from .notebook.comparison import compare
     from .notebook.launch_form import launcher
-    from .protocol.events import Status
+    from .protocol.records import Status
     from .training.batching import batches
     from .training.checkpoints import load_checkpoint, restore, save
     from .training.meshes import mesh
     from .training.reporting import report
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "BackendError",
@@ -45,7 +47,7 @@ __all__ = [
 
 _HOMES = {
     "Job": "client.job",
-    "Status": "protocol.events",
+    "Status": "protocol.records",
     "attach": "client.api",
     "batches": "training.batching",
     "compare": "notebook.comparison",
@@ -92,3 +94,19 @@ def load_ipython_extension(shell: Any) -> None:
     from .notebook.magics import JaxtrainMagics
 
     shell.register_magics(JaxtrainMagics)
+    _register_display(shell)
+
+
+def _register_display(shell: Any) -> None:
+    """Have a job show as its dashboard. Nothing is imported until one is shown."""
+
+    def show(job: Any) -> None:
+        from .notebook import showing
+
+        showing.show(job)
+
+    shell.display_formatter.ipython_display_formatter.for_type_by_name(f"{__name__}.client.job", "Job", show)
+
+
+if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+    _register_display(sys.modules["IPython"].get_ipython())

@@ -12,6 +12,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.cli.program import main
 from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.record import JobRecord
+from jaxtrain_nb.protocol.records import Ended
 
 from .contract import one_rank_raises, one_rank_sleeps
 from .waiting import wait_for_line
@@ -42,7 +43,7 @@ def finished():
 def old_record(name, backend="local", ended=None, **location):
     with Journal.create(JobRecord(name, name, backend, 1, 1.0, location=location)) as journal:
         if ended:
-            journal.note("ended", status="succeeded", at=ended)
+            journal.note(Ended(jt.Status.SUCCEEDED, at=ended))
 
 
 def test_jobs_are_listed(jaxtrain, finished):

@@ -21,9 +21,8 @@ def test_the_examples_run(page, tmp_path, empty_home):
 
 def test_the_reference_has_every_option_verb_and_public_name():
     text = REFERENCE.read_text()
-    wanted = [f"`{flag_of(name)}" for name in DEFINITIONS] + [f"`jt.{name}" for name in jt.__all__]
-    wanted += [f"| `{verb}" for verb in verbs.VERBS]
-    assert [each for each in wanted if each not in text] == []
+    wanted = [*map(flag_of, DEFINITIONS), *(f"jt.{name}" for name in jt.__all__), *verbs.VERBS]
+    assert set(wanted) - set(re.findall(r"`([\w.-]+)", text)) == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

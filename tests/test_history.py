@@ -12,7 +12,8 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.history.journal import Journal, Reader
 from jaxtrain_nb.history.record import JobRecord, new_id
 from jaxtrain_nb.history.state import JobState
-from jaxtrain_nb.protocol.events import Event
+
+from .records import event_of
 
 RECORD = JobRecord("job", "job-000000", "local", 2, 0.0, retries=1)
 
@@ -31,7 +32,7 @@ def history(rank):
             records.append((1, "failure", {"cause": "signal", "message": "died", "consequence": rank == 0}))
     records.append((2, "ended", {"status": "succeeded"}))
     return [
-        Event(f"r{rank}", seq, kind, seq + rank / 2, rank, attempt, data)
+        event_of(f"r{rank}", seq, kind, seq + rank / 2, rank, attempt, data)
         for seq, (attempt, kind, data) in enumerate(records)
     ]
 
@@ -70,9 +71,11 @@ def test_the_fold_ignores_repeats_and_order(events):
 @pytest.mark.parametrize("leaving", [True, False])
 def test_a_pods_removal_explains_its_sigterm_however_late_it_is_seen(cause, noticed, leaving):
     state = JobState(RECORD)
-    state.apply(Event("r1", 0, "failure", 1, 1, 1, {"cause": "preempted", "message": "", "leaving": leaving}))
-    state.apply(Event("r0", 0, "failure", 2, 0, 1, {"cause": "exception", "message": ""}))
-    state.apply(Event("backend", 0, "failure", noticed, 1, 1, {"cause": cause, "message": ""}))
+    state.apply(
+        event_of("r1", 0, "failure", 1, 1, 1, {"cause": "preempted", "message": "", "leaving": leaving})
+    )
+    state.apply(event_of("r0", 0, "failure", 2, 0, 1, {"cause": "exception", "message": ""}))
+    state.apply(event_of("backend", 0, "failure", noticed, 1, 1, {"cause": cause, "message": ""}))
     if leaving:
         expected = [(cause, False), ("exception", False), ("preempted", True)]
     else:  # Only the worker got the signal, so it was not the cluster's.

@@ -86,7 +86,7 @@ env = { A = 1, B = true }
     assert (options.env, options.gpu, options.devices) == ({"A": "4", "B": "true"}, 0, 2)
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-8", "\r\n")])
 def test_the_file_is_read_as_editors_save_it(settings, encoding, newline):
     settings.write_text('format = "1"\n[profiles.default]\nname = "é"\n', encoding, newline=newline)
     assert config.resolve({}).name == "é"
@@ -95,6 +95,7 @@ def test_the_file_is_read_as_editors_save_it(settings, encoding, newline):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("[profiles.a]".encode("utf-16"), "is not UTF-8.*Save it as UTF-8"),
         (b"nodes = 2", r"Put options under \[profiles.default\]"),
         (b"[profiles.a]\nnode = 2", r"no option node in \[profiles.a\] of .*Did you mean nodes"),
         (b"[profiles.default]\nnodes = 'many'", "--nodes in .* must be a whole number"),

@@ -52,7 +52,7 @@ def test_images_and_figures_are_recorded():
         plt.imshow([[1]])  # Left open, as at the end of a cell.
 
     job = jt.submit(draws).wait()
-    images = [base64.b64decode(event.data["content"]) for event in job.state().displays]
+    images = [base64.b64decode(event.data.content) for event in job.state().displays]
     assert [image[:4] for image in images] == [b"\x89PNG"] * 3
     assert images[1].endswith(b"bytes")
     assert "HTML object" in "".join(job.logs())

@@ -8,6 +8,7 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.node.stalls import StallWatch, diagnose
+from jaxtrain_nb.protocol.records import Stack
 
 from .contract import one_rank_sleeps, sum_of_ranks
 from .waiting import wait_for_line, wait_until
@@ -99,7 +100,7 @@ def test_a_stall_is_a_pause_much_longer_than_usual(reports_at, now, expected):
 
 
 def test_between_two_ranks_the_one_outside_jax_is_the_odd_one():
-    stacks = {0: {"where": "at Cell 7 line 15", "in_jax": True}, 1: {"where": "at Cell 7 line 12"}}
+    stacks = {0: Stack("at Cell 7 line 15", in_jax=True), 1: Stack("at Cell 7 line 12")}
     assert (
         diagnose(stacks, 30) == "No progress for 30 s: rank 1 is at Cell 7 line 12; rank 0 waits at line 15."
     )

@@ -1,7 +1,10 @@
 """Where jobs run. A backend is imported when it is first used."""
 
 from importlib import import_module
+from typing import Any
 
+from ..history.allocations import AllocationRecord
+from ..history.record import JobRecord
 from ..options.definitions import Options
 from ..protocol.errors import SubmitError
 from .base import Backend
@@ -22,3 +25,8 @@ def open_backend(options: Options) -> Backend:
             f"Install jaxtrain-nb with its `{extra}` extra, or run `%pip install {extra}`."
         ) from None
     return backend
+
+
+def reopen_backend(record: JobRecord | AllocationRecord) -> Backend:
+    location: dict[str, Any] = dict(record.location)
+    return open_backend(Options(backend=record.backend, **location))

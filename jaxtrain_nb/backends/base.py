@@ -1,18 +1,26 @@
-"""What a backend must do: start N copies of the runner, and hand back their records.
+"""What a backend must do: start N supervisors, and supply a pipe to them.
 
-Capture, state, errors and display are written once, above this protocol. `tests/contract.py`
-holds the behaviour that every backend is tested for.
+Capture, state, errors and display are written once, above this. `tests/contract.py` holds the
+behaviour that every backend is tested for.
 """
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
+from ..history.allocations import AllocationRecord
 from ..history.journal import Journal
 from ..history.record import JobRecord
 from ..options.definitions import Options
+from ..protocol.blobs import Damaged, verified
+from ..protocol.errors import BackendError
+from ..protocol.files import locked, write_whole
+from ..protocol.records import Blob
+from ..protocol.requests import Request
 from ..protocol.settings import Settings
+
+_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -21,7 +29,7 @@ class Launch:
 
     Attributes:
         bundle: The folder with the code, the values and `settings.json`. It lasts until the job
-            has ended. The runner that reads it is `jaxtrain_nb.backends.runtime.runtime_folder()`.
+            has ended. The runner that reads it is `runtime.runtime_folder()`.
         attached: Whether a cell waits for the job.
     """
 
@@ -32,42 +40,104 @@ class Launch:
     attached: bool = False
 
 
-class Backend(Protocol):
+class Pipe(ABC):
+    """The one way to and from a job's nodes. Every method may raise BackendError."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+
+    @abstractmethod
+    def send(self, request: Request) -> None:
+        """Get a request to a supervisor. A `Cancel` must free the compute even if none has started."""
+
+    @abstractmethod
+    def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
+        """Get a blob to where the nodes find it by its digest."""
+
+    @abstractmethod
+    def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
+        """The bytes of a blob that a rank has left. `fetch` checks them."""
+
+    @abstractmethod
+    def read(self, attempt: int) -> None:
+        """Append the new records to the journal, which keeps the cursor. Never wait for news.
+
+        Called under the journal's lock, many times a second while someone watches, so a backend
+        that makes requests paces them itself. It also notes what only it can see: `Waiting`,
+        `Failure`, and `Ended` if the ranks do not. `attempt` is the latest that the journal knows.
+        """
+
+    def detach(self) -> None:  # noqa: B027
+        """The cell that waited for the job no longer does."""
+
+    def delete(self) -> None:  # noqa: B027
+        """Remove all that the finished job has on the backend. Harmless if it is gone."""
+
+    def fetch(self, rank: int, blob: Blob) -> Path:
+        """A whole copy in the journal. One that was cut is fetched again, and never kept."""
+        if path := fetched(self.journal, rank, blob):
+            return path
+        path = _place(self.journal, rank, blob)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path.with_name(f"{path.name}.lock")):
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    if not path.exists():
+                        write_whole(path, verified(self.get(rank, blob), blob))
+                except (Damaged, BackendError) as error:
+                    if not tries_left:
+                        what = f"Rank {rank}'s {blob.name} of job {self.journal.record.name}"
+                        raise BackendError(f"{what} could not be fetched: {error}") from None
+        return path
+
+
+def fetched(journal: Journal, rank: int, blob: Blob) -> Path | None:
+    """The blob, if it is in the journal already. That needs no backend."""
+    path = _place(journal, rank, blob)
+    return path if path.exists() else None
+
+
+def _place(journal: Journal, rank: int, blob: Blob) -> Path:
+    # Ranks that left the same bytes share one file. A name from a node is never used as it came.
+    if blob.digest:
+        return journal.folder / f"result-{bytes.fromhex(blob.digest).hex()}"
+    return journal.rank_folder(rank) / Path(blob.name).name
+
+
+class Backend(ABC):
     """`describe` and `submit` raise SubmitError; the other methods raise BackendError."""
+
+    # Whether the ranks see the notebook's files, and write straight into the journal.
+    shares_disk = False
 
     @property
     def location(self) -> dict[str, str]:
         """The options that find this backend again, with defaults filled in and no secret."""
+        return {}
 
+    @abstractmethod
     def describe(self, launch: Launch) -> str:
         """What `submit` would create, with secrets masked. Creates nothing."""
 
+    @abstractmethod
     def submit(self, launch: Launch, journal: Journal) -> None:
         """Start the job and return. If it raises, or is interrupted, nothing is left behind."""
 
-    def sync(self, journal: Journal, attempt: int) -> None:
-        """Bring the journal up to date, without waiting for news.
+    @abstractmethod
+    def pipe(self, journal: Journal) -> Pipe:
+        """Makes no request."""
 
-        Called under the journal's lock, many times a second while someone watches, so a backend
-        that makes requests paces them itself. It appends the ranks' records, and notes what only
-        it can see: `waiting`, `failure`, and `ended` once it has appended all that it ever will.
-        `attempt` is the latest that the journal knows.
-        """
+    def holds(self, allocation: AllocationRecord) -> bool:
+        """Whether nodes that it kept for further jobs are still there."""
+        return False
 
-    def request_stacks(self, journal: Journal) -> None:
-        """Ask every rank to write a `stack` record."""
-
-    def fetch_result(self, journal: Journal, rank: int) -> Path:
-        """A local copy of a rank's result file."""
-
-    def stop(self, journal: Journal) -> None:
-        """Free the compute, so that a later `sync` finds the job cancelled. Holds no lock."""
-
-    def delete(self, journal: Journal) -> None:
-        """Remove all that the finished job has on the backend. Harmless if it is gone."""
+    def free(self, allocation: AllocationRecord) -> None:  # noqa: B027
+        """End such nodes, and any job on them."""
 
     def check(self) -> Sequence[tuple[bool, str]]:
         """For `doctor`: whether each thing that jobs need is in order, and if not, how to fix it."""
+        return []
 
     def list(self) -> list[JobRecord]:
         """The jobs that the backend itself remembers."""
+        return []

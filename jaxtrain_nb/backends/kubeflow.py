@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..history.record import new_id
-from ..node.hosts.pod.contract import CONTAINER
+from ..node.hosts.pod.plan import CONTAINER
 from ..options.definitions import Options
 from ..protocol.errors import BackendError, SubmitError
 from .pods import image_packages, manifests
@@ -92,7 +92,7 @@ class KubeflowBackend(PodBackend):
 
     def _create(self, job: Json) -> None:
         try:
-            self.cluster.create(self.collection, job)
+            self.cluster.create(self.workloads.path, job)
         except ApiError as error:
             if not re.search(rf'unknown field "[^"]*\.{_GRACE}"', error.detail):
                 raise
@@ -101,18 +101,16 @@ class KubeflowBackend(PodBackend):
                 "replicatedJobs"
             ]
             del jobs[0]["template"]["spec"]["template"]["spec"][_GRACE]
-            self.cluster.create(self.collection, job)
+            self.cluster.create(self.workloads.path, job)
 
     def _expire(self) -> None:
         """A TrainJob has no time to live, so each submission removes those that finished long ago."""
         cutoff = time.time() - KEPT_SECONDS
-        for metadata in (each["metadata"] for each in self.workloads()):
+        for metadata in (each["metadata"] for each in self.workloads.ours()):
             if moment(metadata["creationTimestamp"]) < cutoff:
-                ending = condition(
-                    self.cluster.find(f"{self.collection}/{metadata['name']}"), "Complete", "Failed"
-                )
+                ending = condition(self.workloads.find(metadata["name"]), "Complete", "Failed")
                 if ending and moment(ending["lastTransitionTime"]) < cutoff:
-                    self.remove(metadata["name"])
+                    self.workloads.remove(metadata["name"])
 
     def _runtime_paths(self) -> dict[str, str]:
         return {
@@ -196,7 +194,7 @@ class KubeflowBackend(PodBackend):
             return image_packages.read(self.cluster, self.kind, job["metadata"]["name"])
         finally:
             with suppress(ApiError):
-                self.remove(job["metadata"]["name"])
+                self.workloads.remove(job["metadata"]["name"])
 
     def check(self) -> list[tuple[bool, str]]:
         findings = super().check()

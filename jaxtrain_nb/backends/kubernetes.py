@@ -7,12 +7,12 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from ..client.feed import Feed
+from ..history.allocations import AllocationRecord, allocation_records
 from ..history.journal import Journal
-from ..node.hosts.pod.contract import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB
+from ..node.hosts.pod.plan import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB
 from ..options.definitions import Options
+from ..protocol import records
 from .base import Launch
 from .pods import exec_client, manifests, routes
 from .pods.backend import PodBackend
@@ -20,7 +20,6 @@ from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
 from .pods.pod_history import PodHistory
-from .pods.pool_records import PoolRecord, pool_records
 from .pods.workloads import (
     KEPT_SECONDS,
     MANAGED,
@@ -87,7 +86,7 @@ class KubernetesBackend(PodBackend):
 
     def create(self, workload: Workload) -> None:
         job, service = self.manifests(workload)
-        uid = self.cluster.create(self.collection, job)["metadata"]["uid"]
+        uid = self.cluster.create(self.workloads.path, job)["metadata"]["uid"]
         owner = {"apiVersion": JOB.api, "kind": JOB.kind, "name": workload.name, "uid": uid}
         service["metadata"]["ownerReferences"] = [owner]
         self.cluster.create(self.cluster.path("services"), service)
@@ -103,18 +102,20 @@ class KubernetesBackend(PodBackend):
         if not options.keep_warm or options.retries:
             if options.keep_warm:
                 message = "--keep-warm is ignored with --retries, since warm pods are not replaced when lost."
-                journal.note("warning", message=message)
+                journal.note(records.Warning(message))
             super().start(launch, template, chunked, journal)
             return
         shape = self._shape(launch, template)
-        for pool in self._pools():
-            if pool.shape == shape and self._hand_over(pool, launch, chunked, journal):
+        for pool in allocation_records():
+            if (pool.location, pool.shape) == (self.location, shape) and self._hand_over(
+                pool, launch, chunked, journal
+            ):
                 return
         super().start(launch, template, chunked, journal)
         history = PodHistory.load(journal)
         assert history
         image, now = template.image or "", time.time()
-        PoolRecord(
+        AllocationRecord(
             history.workload,
             shape,
             self.location,
@@ -132,10 +133,9 @@ class KubernetesBackend(PodBackend):
         facts = json.dumps([self.cluster.server, self.cluster.user, pods, launch.settings.pip])
         return hashlib.sha256(facts.encode() + runner()).hexdigest()
 
-    def _pools(self) -> list[PoolRecord]:
-        return [pool for pool in pool_records() if pool.location == self.location]
-
-    def _hand_over(self, pool: PoolRecord, launch: Launch, chunked: ChunkedBundle, journal: Journal) -> bool:
+    def _hand_over(
+        self, pool: AllocationRecord, launch: Launch, chunked: ChunkedBundle, journal: Journal
+    ) -> bool:
         """Rank 0's pod decides whether it is free, so two notebooks can never both have it."""
         selector = f"{JOB.selector.format(name=pool.name)},{RANK_KEY}=0"
         listed = self.cluster.get(
@@ -143,16 +143,18 @@ class KubernetesBackend(PodBackend):
         )
         pods = [each["metadata"] for each in listed["items"] if not each["metadata"].get("deletionTimestamp")]
         if not pods:
-            self._is_alive(pool)
+            if not self.holds(pool):
+                pool.forget()
             return False
         order = routes.order_for(launch, chunked, in_manifest=False, may_exec=True)
         accepted = threading.Event()
         try:
-            receipt = exec_client.deliver(self.cluster, pods[0]["name"], order, chunked, accepted.set)
+            with self.pipe(journal).converse(pods[0]["name"]) as pod:
+                receipt = exec_client.deliver(pod, order, chunked, accepted.set)
         except BaseException as error:
             if accepted.is_set():  # They may have begun the job, and it must not run unseen, or twice.
                 with suppress(ApiError):
-                    self.stop_pool(pool.name)
+                    self.free(pool)
             if isinstance(error, ApiError):
                 return False
             raise
@@ -165,44 +167,17 @@ class KubernetesBackend(PodBackend):
         replace(pool, keep_warm=order.keep_warm, job=record.name, jobs=jobs[-_JOBS_LISTED_FOR_A_POOL:]).save()
         unlisted = {RECORD_PREFIX + job: None for job in jobs[:-_JOBS_LISTED_FOR_A_POOL]}
         with suppress(ApiError):
-            self.annotate(pool.name, {**annotation(record), **unlisted})
+            self.workloads.annotate(pool.name, {**annotation(record), **unlisted})
         return True
 
-    def _is_alive(self, pool: PoolRecord) -> bool:
-        """Forgets a pool that is not."""
-        job = self.cluster.find(f"{self.collection}/{pool.name}")
-        if job and not condition(job, "Complete", "Failed") and not job["metadata"].get("deletionTimestamp"):
-            return True
-        pool.forget()
-        return False
+    def holds(self, allocation: AllocationRecord) -> bool:
+        job = self.workloads.find(allocation.name)
+        return bool(
+            job and not condition(job, "Complete", "Failed") and not job["metadata"].get("deletionTimestamp")
+        )
 
-    def warm_pools(self) -> list[dict[str, Any]]:
-        """This user's warm pods in this namespace."""
-        return list(filter(None, map(self.warm_pool, self._pools())))
-
-    def warm_pool(self, pool: PoolRecord) -> dict[str, Any] | None:
-        """None if they have ended. `state` is starting, busy or idle."""
-        if not self._is_alive(pool):
-            return None
-        journal = Journal.find(pool.job)
-        state, expires = "idle", None
-        if journal and journal.record.id == pool.jobs[-1]:
-            summary = Feed(journal, self).summary()
-            if summary["ended"]:
-                expires = summary["ended"] + pool.keep_warm
-            else:
-                state = "busy" if journal.load("delivered") else "starting"
-        facts = {name: getattr(pool, name) for name in ("name", "nodes", "image", "created")}
-        job = None if state == "idle" else pool.job
-        return {**facts, "namespace": self.cluster.namespace, "state": state, "job": job, "expires": expires}
-
-    def stop_pool(self, name: str) -> bool:
-        """Delete warm pods, and any job in them. Returns False if this user has none of that name."""
-        pool = next((each for each in self._pools() if each.name == name), None)
-        if pool:
-            self.remove(name)
-            pool.forget()
-        return pool is not None
+    def free(self, allocation: AllocationRecord) -> None:
+        self.workloads.remove(allocation.name)
 
 
 def _failure_policy(workload: Workload) -> Json:

@@ -12,21 +12,25 @@ from pathlib import Path
 
 from ..history.journal import private_folder
 
-TRAVELLING = ("protocol", "shipping", "training", "node")
+TRAVELLING = ("compat", "protocol", "shipping", "training", "node")
 _MAIN = b"""import importlib, sys
 importlib.import_module("jaxtrain_nb.node." + sys.argv.pop(1)).main()
 """
 
 
 @cache
-def runtime_files() -> dict[str, bytes]:
-    """The runner's files by relative path. Pickles need the cloudpickle that wrote them."""
+def runtime_files(host: str = "") -> dict[str, bytes]:
+    """The runner's files by relative path, less the folders in `node/hosts` of other hosts.
+
+    Pickles need the cloudpickle that wrote them.
+    """
     package = Path(__file__).parents[1]
     spec = importlib.util.find_spec("cloudpickle")
     assert spec and spec.origin
     pickler = Path(spec.origin).parent
     ours = [package / "__init__.py"]
     ours += [path for name in TRAVELLING for path in (package / name).rglob("*.py")]
+    ours = [path for path in ours if path.parents[1].name != "hosts" or path.parent.name == host]
     files = {"__main__.py": _MAIN}
     for root, paths in ((package.parent, ours), (pickler.parent, pickler.glob("*.py"))):
         files |= {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(paths)}

@@ -11,40 +11,52 @@ from typing import Any
 
 from ..backends import open_backend
 from ..client import api, listing
-from ..notebook import showing
+from ..client.job import Job
 from ..options import config
 from ..protocol.errors import JaxtrainError, SubmitError
 from ..protocol.wording import plural, table
+from ..views import text_view
 from . import verbs
+
+
+class Screen:
+    """Where a verb shows jobs: a terminal, unless a notebook overrides this and has `variables`."""
+
+    variables: dict[str, Any] | None = None
+
+    def show(self, job: Job, view: str) -> None:
+        print(repr(job))
+
+    def watch(self, job: Job, view: str) -> bool:
+        """Returns False if the user detached before the job had finished."""
+        text_view.watch(job, view)
+        return True
+
+    def show_jobs(self, options: dict[str, Any]) -> bool:
+        """Returns whether it has shown a live table."""
+        return False
 
 
 @dataclass(frozen=True)
 class _Call:
-    """`variables` are the notebook's, and None on the command line."""
-
     arguments: Namespace
     options: dict[str, Any]
-    variables: dict[str, Any] | None
+    screen: Screen
 
     def say(self, data: Any, text: str) -> None:
         print(json.dumps(_finite(data), indent=2) if self.arguments.json else text)
 
 
-def run(words: Sequence[str], variables: dict[str, Any] | None = None) -> None:
-    """Run a verb, in the notebook whose `variables` are given or else in a terminal."""
+def run(words: Sequence[str], screen: Screen) -> None:
     try:
-        arguments, options = verbs.parse(words, "jaxtrain" if variables is None else "%jaxtrain")
+        arguments, options = verbs.parse(words, "jaxtrain" if screen.variables is None else "%jaxtrain")
     except verbs.Answered:
         return
-    _ACTIONS[arguments.verb](_Call(arguments, options, variables))
+    _ACTIONS[arguments.verb](_Call(arguments, options, screen))
 
 
 def _jobs(call: _Call) -> None:
-    if not call.arguments.json and showing.has_dashboard(call.options.get("view")):
-        from ..notebook import job_table
-
-        job_table.show(call.options)
-    else:
+    if call.arguments.json or not call.screen.show_jobs(call.options):
         rows = listing.rows(call.options)
         call.say(rows, listing.as_text(rows))
 
@@ -53,13 +65,13 @@ def _attach(call: _Call) -> None:
     job = api.attach(call.arguments.job, **call.options)
     options = config.resolve(call.options)
     view = "none" if call.arguments.json else options.view
-    if call.variables is not None:
-        call.variables[options.out] = job
-    watched = not call.arguments.detach and showing.watch(job, view)
+    if call.screen.variables is not None:
+        call.screen.variables[options.out] = job
+    watched = not call.arguments.detach and call.screen.watch(job, view)
     if call.arguments.json:
         call.say(listing.row(job), "")
     elif call.arguments.detach:
-        showing.show(job, view)
+        call.screen.show(job, view)
     if watched:
         job.wait()
 
@@ -76,7 +88,7 @@ def _logs(call: _Call) -> None:
         lines = (json.dumps({"rank": rank, "line": line}) for rank, line in ranked)
     for line in lines:
         # A kernel sends what is printed in batches by itself, and a flush for each line would flood it.
-        print(line, flush=arguments.follow and call.variables is None)
+        print(line, flush=arguments.follow and call.screen.variables is None)
 
 
 def _cancel(call: _Call) -> None:
@@ -111,7 +123,7 @@ def _for_each(call: _Call, names: list[str], action: Callable[[str], None], done
 
 def _config(call: _Call) -> None:
     given = call.options
-    if call.variables is not None:
+    if call.screen.variables is not None:
         config.set_notebook_defaults(given, reset=call.arguments.reset)
         given = {}
     rows = config.describe(given)

@@ -13,9 +13,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from jupyter_core.paths import ENV_JUPYTER_PATH, jupyter_path
 from packaging.requirements import Requirement
 
-from .. import __version__
 from ..backends import open_backend
 from ..backends.local import gpus
 from ..history.journal import private_folder
@@ -23,6 +23,7 @@ from ..node.rank.versions import installed_version
 from ..options import config
 from ..options.definitions import Options
 from ..protocol.errors import JaxtrainError
+from ..protocol.version import VERSION
 from ..protocol.wording import plural, size_text, table
 
 _LITTLE_SPACE = 500_000_000
@@ -63,7 +64,7 @@ def _versions() -> Iterator[Finding]:
     yield Finding(
         "versions",
         True,
-        ", ".join([f"jaxtrain-nb {__version__}", f"Python {platform.python_version()}", *found]),
+        ", ".join([f"jaxtrain-nb {VERSION}", f"Python {platform.python_version()}", *found]),
     )
     for needer in ("jaxtrain-nb", "jax", "flax", "optax", "orbax-checkpoint"):
         for wanted in map(Requirement, (installed_version(needer) and metadata.requires(needer)) or ()):
@@ -114,9 +115,8 @@ def _server_prefix() -> Path | None:
 
 
 def _shared_jupyter_folders() -> list[Path]:
-    chosen = filter(None, os.environ.get("JUPYTER_PATH", "").split(os.pathsep))
-    usual = ("~/.local/share/jupyter", "~/Library/Jupyter", "/usr/local/share/jupyter", "/usr/share/jupyter")
-    return [Path(folder).expanduser() for folder in (*chosen, *usual)]
+    """Those that every environment's server looks in."""
+    return [Path(folder) for folder in jupyter_path() if folder not in ENV_JUPYTER_PATH]
 
 
 def _devices() -> Finding:

@@ -14,7 +14,7 @@ def main(words: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A job may print what this terminal cannot.
     try:
-        commands.run(sys.argv[1:] if words is None else words)
+        commands.run(sys.argv[1:] if words is None else words, commands.Screen())
         sys.stdout.flush()
     except JaxtrainError as error:
         print(error, file=sys.stderr)

@@ -5,10 +5,10 @@ import difflib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .. import __version__
 from ..options import option_line, values
 from ..options.definitions import DEFINITIONS, checked, flag_of
 from ..protocol.errors import SubmitError
+from ..protocol.version import VERSION
 
 _WHERE = ("backend", "profile", "namespace", "context", "address")
 VERBS = {
@@ -64,7 +64,7 @@ def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[
 
 def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = _Parser(program, description="Manage distributed JAX jobs.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"jaxtrain-nb {__version__}")
+    parser.add_argument("--version", action="version", version=f"jaxtrain-nb {VERSION}")
     group = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     verbs: dict[str, argparse.ArgumentParser] = {
         verb: group.add_parser(verb, help=text, description=text, allow_abbrev=False)

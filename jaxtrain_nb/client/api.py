@@ -56,9 +56,12 @@ def submit(
     if cell_only := sorted({"out", "entry"} & set(given)):
         raise SubmitError(f"{cell_only[0]} is an option of cells. jt.submit calls `fn`, and returns the job.")
     resolved = config.resolve(given)
-    extras = resolved.dataset if resolved.backend == "ray" else {}
     capture = capture_call(
-        fn, tuple(args), {**resolved.arg, **(kwargs or {})}, include=resolved.include, extras=extras
+        fn,
+        tuple(args),
+        {**resolved.arg, **(kwargs or {})},
+        include=resolved.include,
+        extras=resolved.datasets,
     )
     if resolved.dry_run:
         return submission.plan(capture, resolved, given)
@@ -109,6 +112,5 @@ def _matches(journal: Journal, given: Mapping[str, Any]) -> bool:
 
 
 def _following(job: Job) -> Job:
-    if job.record.backend != "local":
-        job.feed.follow_in_background()
+    job.feed.follow_in_background()
     return job

@@ -1,21 +1,26 @@
 """Keeps a job's state up to date from its backend and its journal."""
 
+import logging
 import shutil
 import threading
 import time
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from ..backends import open_backend
-from ..backends.base import Backend
+from ..backends import reopen_backend
+from ..backends.base import Backend, Pipe, fetched
 from ..history.journal import Journal, Reader
 from ..history.state import JobState
-from ..options.definitions import Options
 from ..protocol.errors import BackendError, JaxtrainError, SubmitError
+from ..protocol.records import Blob
 
 # A backend that has failed every request for this long is reported to whoever is waiting.
 _OUTAGE = 600.0
+_log = logging.getLogger(__name__)
+# One thread for each job, however many handles it has.
+_followed: dict[Path, object] = {}
 
 
 class Feed:
@@ -35,13 +40,18 @@ class Feed:
     def state(self) -> JobState:
         return JobState(self.journal.record)
 
-    @property
+    @cached_property
     def backend(self) -> Backend:
-        if self._backend is None:
-            record = self.journal.record
-            location: dict[str, Any] = dict(record.location)
-            self._backend = open_backend(Options(backend=record.backend, **location))
-        return self._backend
+        return self._backend or reopen_backend(self.journal.record)
+
+    @cached_property
+    def pipe(self) -> Pipe:
+        return self.backend.pipe(self.journal)
+
+    def fetch(self, rank: int, name: str) -> Path:
+        """A local copy of a file that a rank of the finished job has left."""
+        blob = self.refresh().ranks[rank].blobs.get(name) or Blob(name)
+        return fetched(self.journal, rank, blob) or self.pipe.fetch(rank, blob)
 
     def refresh(self) -> JobState:
         """Fold what is new. A backend that cannot be reached is kept in `problem`, and tried again."""
@@ -70,11 +80,21 @@ class Feed:
         """Keep journalling while nobody watches: a cluster forgets a deleted pod's logs at once."""
 
         def follow() -> None:
-            with suppress(JaxtrainError, OSError):
-                while not self.refresh().status.finished:
+            try:
+                while not self.backend.shares_disk and not self.refresh().status.finished:
                     time.sleep(1)
+            except (JaxtrainError, OSError) as error:
+                level = (
+                    logging.WARNING if isinstance(error, OSError) and self.journal.exists() else logging.INFO
+                )
+                _log.log(level, "Job %s is no longer recorded in the background: %s", record.name, error)
+            finally:
+                _followed.pop(key, None)
 
-        threading.Thread(target=follow, name="jaxtrain-journal", daemon=True).start()
+        record = self.journal.record
+        key = self.journal.folder / record.id
+        if not self._sealed and _followed.setdefault(key, follow) is follow:
+            threading.Thread(target=follow, name="jaxtrain-journal", daemon=True).start()
 
     def _fold(self) -> None:
         for event in self._reader.read():
@@ -85,7 +105,7 @@ class Feed:
             return
         try:
             with self.journal.lock():
-                self.backend.sync(self.journal, self.state.attempt)
+                self.pipe.read(self.state.attempt)
         except (BackendError, SubmitError) as error:  # The latter: the backend's package is missing.
             now = time.monotonic()
             self._failing_since = self._failing_since if self.problem else now

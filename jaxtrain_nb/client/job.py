@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from ..history import failures
@@ -9,12 +10,14 @@ from ..history.journal import Reader
 from ..history.lines import Assembler
 from ..history.record import JobRecord
 from ..history.state import JobState
+from ..protocol import records
 from ..protocol.errors import BackendError, JobCancelled, JobFailed
-from ..protocol.events import Status
+from ..protocol.records import Status
+from ..protocol.requests import Cancel, Stacks
 from ..protocol.wording import duration_text, name_ranks, plural
 from .feed import Feed
 
-_BULK = ("output", "metrics", "usage", "display", "result", "stack")
+_BULK = ("output", "metrics", "usage", "display", "result", "stack", "blob")
 _STOP_PATIENCE = 120.0
 _STACK_PATIENCE = 20.0
 
@@ -35,6 +38,11 @@ class Job:
     @property
     def name(self) -> str:
         return self.record.name
+
+    @property
+    def id(self) -> str:
+        """Unique, and what the backend calls the job."""
+        return self.record.id
 
     @property
     def storage(self) -> str | None:
@@ -88,11 +96,8 @@ class Job:
 
         self._check_rank(rank)
         self.wait()
-        feed = self.feed
         try:
-            return results.read_result(
-                rank, self.record.nodes, lambda r: feed.backend.fetch_result(feed.journal, r)
-            )
+            return results.read_result(rank, self.record.nodes, lambda r: self.feed.fetch(r, "result"))
         except results.ResultError as error:
             raise JobFailed(f"The result of job {self.name} cannot be had: {error}") from error.__cause__
 
@@ -123,7 +128,11 @@ class Job:
         self._check_rank(rank)
         self.feed.refresh()
         reader = Reader(self.feed.journal)
-        events = [event for event in reader.read() if event.kind == "metrics" and rank in (None, event.rank)]
+        events = [
+            event
+            for event in reader.read()
+            if isinstance(event.data, records.Metrics) and rank in (None, event.rank)
+        ]
         rows = []
         with self.feed.lock:
             state = self.feed.refresh()
@@ -131,7 +140,7 @@ class Job:
                 before = state.superseded_from(event.rank or 0, event.attempt)
                 rows += [
                     {"rank": event.rank, "step": step, "time": when, **values}
-                    for step, when, values in event.data["rows"]
+                    for step, when, values in event.data.rows
                     if step < before
                 ]
         return sorted(rows, key=lambda row: row["time"])
@@ -145,7 +154,7 @@ class Job:
                 "kind": event.kind,
                 "rank": event.rank,
                 "attempt": event.attempt,
-                **event.data,
+                **(event.data.data if isinstance(event.data, records.Unknown) else asdict(event.data)),
             }
             for event in Reader(self.feed.journal).read()
             if event.kind not in _BULK
@@ -157,11 +166,9 @@ class Job:
         if state.status.finished:
             return {}
         old = [rank.stack for rank in state.ranks]
-        self.feed.backend.request_stacks(self.feed.journal)
+        self.feed.pipe.send(Stacks())
         for state in self.updates(_STACK_PATIENCE):
-            new = {
-                r.rank: r.stack.data["text"] for r in state.ranks if r.stack and r.stack is not old[r.rank]
-            }
+            new = {r.rank: r.stack.data.text for r in state.ranks if r.stack and r.stack is not old[r.rank]}
             if len(new) == len(old):
                 break
         if state.status.finished:
@@ -175,8 +182,8 @@ class Job:
         journal = self.feed.journal
         with journal.lock():
             if not self.feed.state.failures or self.record.retries:
-                journal.note("cancelling")
-        self.feed.backend.stop(journal)
+                journal.note(records.Cancelling())
+        self.feed.pipe.send(Cancel())
         for state in self.updates(_STOP_PATIENCE):
             if state.status.finished:
                 return
@@ -189,7 +196,7 @@ class Job:
         journal = self.feed.journal
         if journal.exists():
             self.cancel()
-            self.feed.backend.delete(journal)
+            self.feed.pipe.delete()
             journal.remove()
 
     def _check_rank(self, rank: int | None) -> None:
@@ -201,11 +208,6 @@ class Job:
     def __repr__(self) -> str:
         status = self.status if self.feed.journal.exists() else "deleted"
         return f"<Job {self.name}: {status}, {plural(self.record.nodes, 'node')}, {self.record.backend}>"
-
-    def _ipython_display_(self) -> None:
-        from ..notebook.showing import show
-
-        show(self)
 
     def __reduce__(self) -> Any:
         raise TypeError("a Job cannot travel. Put job.result() or job.storage in a variable, and use that")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..protocol.errors import BackendError, JaxtrainError, JobNotFound, SubmitError
 from ..protocol.wording import duration_text, number_text, table
-from . import api, pools
+from . import allocations, api
 from .job import Job
 
 Row = dict[str, Any]
@@ -28,7 +28,7 @@ def rows(options: Mapping[str, Any]) -> list[Row]:
         if found[-1]["ended"] is None:
             unfinished[str(job.feed.journal.folder / job.record.id)] = job
     _watched = unfinished
-    return [*pools.rows(options), *found]
+    return [*allocations.rows(options), *found]
 
 
 def row(job: Job) -> Row:
@@ -51,7 +51,7 @@ def cancel(name: str, options: Mapping[str, Any]) -> None:
     try:
         job = api.attach(name, **options)
     except JobNotFound:
-        if not pools.stop(name, options):
+        if not allocations.stop(name, options):
             raise
     else:
         job.cancel()
@@ -62,7 +62,7 @@ def delete(name: str, options: Mapping[str, Any], force: bool = False) -> None:
     try:
         job = api.attach(name, **options)
     except JobNotFound:
-        if not pools.stop(name, options):
+        if not allocations.stop(name, options):
             raise
         return
     try:

@@ -14,9 +14,10 @@ from ..backends import open_backend
 from ..backends.base import Backend, Launch
 from ..capture import Capture
 from ..history.journal import Journal
-from ..history.record import JobRecord, new_id
+from ..history.record import PIPE_VERSION, JobRecord, new_id
 from ..options.definitions import DEFINITIONS, Options, flag_of
 from ..options.option_line import render
+from ..protocol import records
 from ..protocol.errors import SubmitError
 from ..protocol.masking import without_credentials
 from ..protocol.settings import Settings
@@ -55,21 +56,21 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
     record = _record(capture, options, backend)
     try:
         with Journal.create(record) as journal:
-            if record.storage is None and options.backend == "local":
+            if record.storage is None and backend.shares_disk:
                 journal.amend(storage=str(journal.folder / "checkpoints"))
             if journal.record.name != record.name:
                 journal.note(
-                    "warning", message=f"The name {record.name} is taken, so this is {journal.record.name}."
+                    records.Warning(f"The name {record.name} is taken, so this is {journal.record.name}.")
                 )
             if notice := _ignored(options, given):
-                journal.note("warning", message=notice)
+                journal.note(records.Warning(notice))
             backend.submit(_launch(capture, options, journal.record, journal.bundle, attached), journal)
     except OSError as error:
         raise SubmitError(
             f"The job could not be set up: {error}. JAXTRAIN_HOME chooses the folder for job records."
         ) from error
     feed = Feed(journal, backend)
-    if options.backend != "local":
+    if not backend.shares_disk:
         feed.follow_in_background()
     return Job(feed)
 
@@ -87,14 +88,14 @@ def plan(capture: Capture, options: Options, given: Collection[str]) -> DryRun:
 
 
 def _ignored(options: Options, given: Collection[str]) -> str | None:
-    flags = [flag_of(name) for name in given if options.backend not in DEFINITIONS[name].backends]
+    flags = [flag_of(name) for name in given if not options.has_effect(name)]
     return f"The {options.backend} backend ignores {', '.join(flags)}." if flags else None
 
 
 def _record(capture: Capture, options: Options, backend: Backend) -> JobRecord:
     identity = new_id(options.name or capture.name)
     storage = options.storage
-    if storage and options.backend == "local" and "://" not in storage:
+    if storage and backend.shares_disk and "://" not in storage:
         storage = os.path.abspath(os.path.expanduser(storage))
     if storage and without_credentials(storage) != storage:
         raise SubmitError(
@@ -117,6 +118,7 @@ def _record(capture: Capture, options: Options, backend: Backend) -> JobRecord:
         arguments=capture.arguments,
         inventory=[asdict(item) for item in items],
         versions=capture.versions,
+        pipe=PIPE_VERSION,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..protocol.events import Event
+from ..protocol.records import Failure
 from ..protocol.wording import name_ranks
 
 _REMOVALS = ("deleted", "evicted", "node")
@@ -30,31 +31,42 @@ class FailureGroup:
             message = "were " + message[4:]
         return f"{name_ranks(self.ranks).capitalize()} {message}"
 
+    @property
+    def first_line(self) -> str:
+        return self.headline.partition("\n")[0]
 
-def reconciled(events: Sequence[Event]) -> Iterator[Event]:
+
+def reconciled(events: Sequence[Event[Failure]]) -> Iterator[Event[Failure]]:
     """The backend knows why a node left, but may learn it last. The ranks only saw that it did."""
-    explained = {(e.attempt, e.rank) for e in events if e.data["cause"] != "lost"}
-    removed = {(e.attempt, e.rank) for e in events if e.data["cause"] in _REMOVALS}
-    signalled = {(e.attempt, e.rank): e.time for e in events if e.data.get("leaving")}
+    explained = {(e.attempt, e.rank) for e in events if e.data.cause != "lost"}
+    removed = {(e.attempt, e.rank) for e in events if e.data.cause in _REMOVALS}
+    signalled = {(e.attempt, e.rank): e.time for e in events if e.data.leaving}
     for event in events:
-        who, cause = (event.attempt, event.rank), event.data["cause"]
+        who, cause = (event.attempt, event.rank), event.data.cause
         if cause in _REMOVALS:
             yield replace(event, time=min(event.time, signalled.get(who, event.time)))
-        elif event.data.get("leaving") and who in removed:
-            yield replace(event, data={**event.data, "consequence": True})
+        elif event.data.leaving and who in removed:
+            yield replace(event, data=replace(event.data, consequence=True))
         elif cause != "lost" or who not in explained:
             yield event
 
 
-def group(events: Iterable[Event]) -> list[FailureGroup]:
+def group(events: Iterable[Event[Failure]]) -> list[FailureGroup]:
     """Failure records by attempt; within one, causes before consequences and then by time."""
     ranks: dict[tuple[int, str, str, str, bool], set[int]] = {}
-    for event in sorted(events, key=lambda e: (e.attempt, bool(e.data.get("consequence")), e.time, e.source)):
+    for event in sorted(events, key=lambda e: (e.attempt, e.data.consequence, e.time, e.source)):
         data = event.data
-        key = (event.attempt, data["cause"], data["message"], data.get("traceback", ""))
-        met = ranks.setdefault((*key, bool(data.get("consequence"))), set())
+        met = ranks.setdefault(
+            (event.attempt, data.cause, data.message, data.traceback, data.consequence), set()
+        )
         met.update([] if event.rank is None else [event.rank])
     return [FailureGroup(tuple(sorted(met)), *key) for key, met in ranks.items()]
+
+
+def causes(failures: list[FailureGroup], before: int) -> list[FailureGroup]:
+    """What ended each attempt before that one, oldest first."""
+    first = {failure.attempt: failure for failure in reversed(failures) if failure.attempt < before}
+    return list(first.values())[::-1]
 
 
 def explain(failures: list[FailureGroup], most: int = 4) -> str:
@@ -65,12 +77,11 @@ def explain(failures: list[FailureGroup], most: int = 4) -> str:
     first, *others = [failure for failure in failures if failure.attempt == last]
     paragraphs = [_in_full(first)]
     for failure in others[:most]:
-        brief = f"Then, as a consequence: {failure.headline.splitlines()[0][:300]}"
+        brief = f"Then, as a consequence: {failure.first_line[:300]}"
         paragraphs.append(brief if failure.consequence else f"Also: {_in_full(failure)}")
     if len(others) > most:
         paragraphs.append(f"{len(others) - most} more errors are in job.events().")
-    causes = {failure.attempt: failure for failure in reversed(failures) if failure.attempt != last}
-    earlier = [f"Attempt {n}: {causes[n].headline.splitlines()[0]}" for n in sorted(causes)[-5:]]
+    earlier = [f"Attempt {each.attempt}: {each.first_line}" for each in causes(failures, last)[-5:]]
     return "\n\n".join([*paragraphs, "\n".join(earlier)]).rstrip()
 
 

@@ -4,7 +4,6 @@ Streams are only appended to, and a reader ignores a last line that has no newli
 file is written whole and then renamed.
 """
 
-import fcntl
 import hashlib
 import heapq
 import itertools
@@ -15,7 +14,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,9 @@ from urllib.parse import quote
 from ..options.config import home
 from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.events import Event, decode
+from ..protocol.files import locked, write_whole
+from ..protocol.records import Gap, Record
+from ..protocol.typed import to_json
 from .record import JobRecord, slug
 
 BACKEND_SOURCE = "backend"
@@ -76,7 +78,7 @@ class Journal:
         names = (wanted if n == 1 else f"{wanted}-{n}" for n in itertools.count(1))
         while True:
             named = replace(self.record, name=next(name for name in names if not _folder_of(name).exists()))
-            self.store("job", named.to_json())
+            write_whole(self.folder / "job.json", [named.encode()])
             try:
                 return Journal(self.folder.rename(_folder_of(named.name)), named)
             except OSError:
@@ -101,15 +103,15 @@ class Journal:
     @classmethod
     def _open(cls, folder: Path) -> "Journal | None":
         try:
-            return cls(folder, JobRecord.from_json(json.loads((folder / "job.json").read_bytes())))
+            return cls(folder, JobRecord.decode((folder / "job.json").read_bytes(), folder / "job.json"))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError) as error:
             raise JaxtrainError(f"{folder / 'job.json'} is damaged ({error}). Remove its folder.") from None
 
     def amend(self, **changes: Any) -> None:
         self.record = replace(self.record, **changes)
-        self.store("job", self.record.to_json())
+        write_whole(self.folder / "job.json", [self.record.encode()])
 
     def remove(self) -> None:
         # Renamed first, so that a kill never leaves half a job in view.
@@ -127,23 +129,19 @@ class Journal:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Exclude other viewers, in any thread or process. Hold it to `append` or `note`."""
-        try:
-            file = open(self._lock_file, "r+b")  # noqa: SIM115
-        except FileNotFoundError:
-            raise self.gone() from None
-        with file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with ExitStack() as stack:
             try:
-                yield
-            finally:
-                # Closing is not enough if the user's code has forked meanwhile.
-                fcntl.flock(file, fcntl.LOCK_UN)
+                stack.enter_context(locked(self._lock_file, mode="r+b"))
+            except FileNotFoundError:
+                raise self.gone() from None
+            yield
 
-    def store(self, name: str, value: Any) -> None:
-        """Keep a JSON value with the job, such as a backend's cursor."""
-        with tempfile.NamedTemporaryFile("w", dir=self.folder, prefix=".new-", delete=False) as file:
-            json.dump(value, file)
-        os.replace(file.name, self.folder / f"{name}.json")
+    def rank_folder(self, rank: int) -> Path:
+        return self.folder / "ranks" / str(rank)
+
+    def store(self, name: str, value: object) -> None:
+        """Keep a JSON value or a dataclass with the job, such as a backend's cursor."""
+        write_whole(self.folder / f"{name}.json", [to_json(value)])
 
     def load(self, name: str) -> Any:
         """What `store` kept, or None."""
@@ -155,7 +153,7 @@ class Journal:
     def stream(self, source: str) -> Path:
         return self.streams / f"{quote(source, safe='')}.jsonl"
 
-    def last(self, source: str) -> Event | None:
+    def last(self, source: str) -> Event[Any] | None:
         """A source's latest record, if it is a short one."""
         with suppress(FileNotFoundError, IndexError), open(self.stream(source), "rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - _CHUNK, 0))
@@ -172,12 +170,12 @@ class Journal:
                 self._ends[source] = (offset, seq)
         return seq
 
-    def append(self, events: Iterable[Event]) -> None:
+    def append(self, events: Iterable[Event[Any]]) -> None:
         """Add records that a backend fetched, each source's in order.
 
         Repeats are dropped. A jump in the sequence numbers is recorded as a gap.
         """
-        by_source: dict[str, list[Event]] = {}
+        by_source: dict[str, list[Event[Any]]] = {}
         for event in events:
             by_source.setdefault(event.source, []).append(event)
         for source, fetched in by_source.items():
@@ -185,9 +183,7 @@ class Journal:
             lines = []
             for event in fetched:
                 if event.seq > seq:
-                    lines.append(
-                        replace(event, seq=seq, kind="gap", data={"count": event.seq - seq}).encode()
-                    )
+                    lines.append(replace(event, seq=seq, data=Gap(event.seq - seq)).encode())
                 if event.seq >= seq:
                     lines.append(event.encode())
                     seq = event.next_seq
@@ -199,10 +195,10 @@ class Journal:
                 file.writelines(lines)
                 self._ends[source] = (file.tell(), seq)
 
-    def note(self, kind: str, /, rank: int | None = None, attempt: int = 1, **data: Any) -> None:
+    def note(self, record: Record, rank: int | None = None, attempt: int = 1) -> None:
         """Record what the backend or the notebook saw, as opposed to what a rank said."""
         self.append(
-            [Event(BACKEND_SOURCE, self.next_seq(BACKEND_SOURCE), kind, time.time(), rank, attempt, data)]
+            [Event(BACKEND_SOURCE, self.next_seq(BACKEND_SOURCE), time.time(), rank, attempt, record)]
         )
 
 
@@ -213,7 +209,7 @@ class Reader:
         self._journal = journal
         self._offsets: dict[str, int] = {}
 
-    def read(self) -> Iterator[Event]:
+    def read(self) -> Iterator[Event[Any]]:
         """The records that are there now and have not been read yet."""
         if not self._journal.exists():
             raise self._journal.gone()
@@ -233,14 +229,14 @@ class Reader:
         except FileNotFoundError:
             raise self._journal.gone() from None
 
-    def _follow(self, name: str, size: int) -> Iterator[tuple[Event, str, int]]:
+    def _follow(self, name: str, size: int) -> Iterator[tuple[Event[Any], str, int]]:
         for event, offset in _read_stream(self._journal.streams / name, self._offsets.get(name, 0)):
             if offset > size:
                 return
             yield event, name, offset
 
 
-def _read_stream(path: Path, offset: int) -> Iterator[tuple[Event, int]]:
+def _read_stream(path: Path, offset: int) -> Iterator[tuple[Event[Any], int]]:
     """Whole records from `offset` on, each with the offset after it. Holds no file open."""
     while True:
         with open(path, "rb") as file:

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..protocol.events import Event
+from ..protocol.records import Gap, Output
 
 SHOWN_LENGTH = 2000
 
@@ -19,8 +20,8 @@ class Line(NamedTuple):
     text: str
 
 
-def gap_notice(event: Event) -> str:
-    return f"[jaxtrain: {event.data['count']} records of rank {event.rank} were lost here]"
+def gap_notice(event: Event[Gap]) -> str:
+    return f"[jaxtrain: {event.data.count} records of rank {event.rank} were lost here]"
 
 
 def is_chatter(text: str) -> bool:
@@ -41,16 +42,16 @@ class Assembler:
     def __init__(self) -> None:
         self._open: dict[tuple[int, str, str], list[str]] = {}
 
-    def feed(self, events: Iterable[Event]) -> Iterator[tuple[int, str]]:
+    def feed(self, events: Iterable[Event[Any]]) -> Iterator[tuple[int, str]]:
         for event in events:
             if event.rank is None:
                 continue
-            if event.kind == "gap":
+            if isinstance(event.data, Gap):
                 yield from self.close(event.source)
                 yield event.rank, gap_notice(event)
-            elif event.kind == "output":
-                key = (event.rank, event.source, event.data["stream"])
-                *whole, rest = event.data["text"].split("\n")
+            elif isinstance(event.data, Output):
+                key = (event.rank, event.source, event.data.stream)
+                *whole, rest = event.data.text.split("\n")
                 if whole:
                     whole[0] = "".join([*self._open.pop(key, []), whole[0]])
                 if rest:

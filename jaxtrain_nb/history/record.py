@@ -2,12 +2,13 @@
 
 import re
 import secrets
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..protocol.events import check_format
+from ..protocol.typed import Stored
 
-FORMAT = 1
+# How this release's nodes take requests and give blobs. Those of version 1 take empty files.
+PIPE_VERSION = 2
 
 
 def slug(name: str) -> str:
@@ -20,7 +21,7 @@ def new_id(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class JobRecord:
+class JobRecord(Stored):
     """A job's description. It holds no secret, so backends may store it beside the job.
 
     Attributes:
@@ -31,6 +32,7 @@ class JobRecord:
         arguments: Short texts for the function's arguments.
         inventory: What travelled, largest first, as dicts of `name`, `kind` and `size_bytes`.
         versions: The notebook's Python and libraries.
+        pipe: The `PIPE_VERSION` of the release that started it.
     """
 
     name: str
@@ -45,11 +47,4 @@ class JobRecord:
     arguments: dict[str, str] = field(default_factory=dict)
     inventory: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "JobRecord":
-        check_format(stored.get("format"), FORMAT, f"The record of job {stored.get('name')}")
-        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+    pipe: int = 1

@@ -9,7 +9,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..protocol.events import Event, Status
+from ..protocol import records
+from ..protocol.events import Event
+from ..protocol.records import Status
 from .failures import FailureGroup, group, reconciled
 from .lines import Line, Tail, gap_notice
 from .record import JobRecord
@@ -25,8 +27,7 @@ class RankState:
     """One rank in its latest attempt.
 
     `phase` is one of pending, installing, waiting, connecting, loading, running, done, failed and
-    stopped. `usage` may hold `cpu` (percent of a core), and `memory`, `device_memory` and
-    `device_memory_limit` (bytes). `stack` is the latest `stack` record.
+    stopped. `blobs` are the files that it has left to be fetched, by name.
     """
 
     rank: int
@@ -38,9 +39,10 @@ class RankState:
     devices: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     step: int | None = None
-    usage: dict[str, float] = field(default_factory=dict)
-    stack: Event | None = None
-    ended: Event | None = None
+    usage: records.Usage = field(default_factory=records.Usage)
+    stack: Event[records.Stack] | None = None
+    ended: Event[records.Ended] | None = None
+    blobs: dict[str, records.Blob] = field(default_factory=dict)
     pace: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=_RATE_WINDOW))
 
 
@@ -57,12 +59,12 @@ class JobState:
         self._capacity = min(512, max(32, 8192 // record.nodes))
         self._series: dict[str, dict[int, dict[int, Series]]] = {}
         self._first_steps: dict[tuple[int, int], int] = {}
-        self._kept: dict[str, list[Event]] = {"failure": [], "warning": [], "display": []}
-        self._latest: dict[tuple[str, bool], Event] = {}
+        self._kept: dict[str, list[Event[Any]]] = {"failure": [], "warning": [], "display": []}
+        self._latest: dict[tuple[str, bool], Event[Any]] = {}
         self._next_seq: dict[str, int] = {}
-        self._early: dict[tuple[str, int], Event] = {}
+        self._early: dict[tuple[str, int], Event[Any]] = {}
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Event[Any]) -> None:
         if event.seq < self._next_seq.get(event.source, 0):
             return
         self._early[event.source, event.seq] = event
@@ -78,12 +80,12 @@ class JobState:
     @property
     def status(self) -> Status:
         if endings := self._endings():
-            said = {event.data["status"] for event in endings}
+            said = {event.data.status for event in endings}
             if Status.FAILED in said and ("cancelling", True) in self._latest:
                 return Status.CANCELLED  # A cluster stops its ranks with SIGTERM, which looks like a failure.
             return next(each for each in (Status.CANCELLED, Status.FAILED, Status.SUCCEEDED) if each in said)
         waiting = self._latest.get(("waiting", True))
-        if waiting and waiting.data.get("queued"):
+        if waiting and waiting.data.queued:
             return Status.QUEUED
         attempt = self.attempt
         begun = any(rank.attempt == attempt and rank.pid and rank.phase in _BEGUN for rank in self.ranks)
@@ -92,12 +94,12 @@ class JobState:
     @property
     def ended(self) -> float | None:
         """When the job finished."""
-        return max((event.data.get("at", event.time) for event in self._endings()), default=None)
+        return max((event.data.at or event.time for event in self._endings()), default=None)
 
     @property
     def end_reason(self) -> str | None:
         """Why the job was cancelled, where more is known than that someone asked."""
-        return next(filter(None, (event.data.get("reason") for event in self._endings())), None)
+        return next(filter(None, (event.data.reason for event in self._endings())), None)
 
     @property
     def waiting(self) -> str | None:
@@ -107,8 +109,8 @@ class JobState:
             return None
         for from_backend in (True, False):
             event = self._latest.get(("waiting", from_backend))
-            if event and event.data.get("reason"):
-                return str(event.data["reason"])
+            if event and event.data.reason:
+                return str(event.data.reason)
         if status is Status.RUNNING:
             return None
         phases = {rank.phase for rank in self.ranks}
@@ -118,13 +120,13 @@ class JobState:
     def stall(self) -> str | None:
         event = self._newest("stall")
         live = event and event.attempt == self.attempt and not self.status.finished
-        return event.data["message"] if event and live else None
+        return event.data.message if event and live else None
 
     @property
     def checkpoint(self) -> int | None:
         """The step that was last saved or restored."""
         event = self._newest("checkpoint")
-        return event.data["step"] if event else None
+        return event.data.step if event else None
 
     @property
     def failures(self) -> list[FailureGroup]:
@@ -133,10 +135,10 @@ class JobState:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(event.data["message"] for event in self._kept["warning"]))
+        return list(dict.fromkeys(event.data.message for event in self._kept["warning"]))
 
     @property
-    def displays(self) -> list[Event]:
+    def displays(self) -> list[Event[records.Display]]:
         """The latest `display` records, oldest first."""
         return self._kept["display"]
 
@@ -186,16 +188,18 @@ class JobState:
         """The last lines of all ranks, oldest first."""
         return sorted(line for rank in self.ranks for line in rank.log.lines)
 
-    def _newest(self, kind: str) -> Event | None:
+    def _newest(self, kind: str) -> Event[Any] | None:
         return max((e for key, e in self._latest.items() if key[0] == kind), key=_age, default=None)
 
-    def _endings(self) -> list[Event]:
+    def _endings(self) -> list[Event[records.Ended]]:
         own = [rank.ended for rank in self.ranks if rank.ended]
         if len(own) == len(self.ranks):
             return own
         return [verdict] if (verdict := self._latest.get(("ended", True))) else []
 
-    def _fold(self, event: Event) -> None:
+    def _fold(self, event: Event[Any]) -> None:
+        if isinstance(event.data, records.Unknown):
+            return
         if event.kind in self._kept:
             kept = self._kept[event.kind]
             kept.append(event)
@@ -207,43 +211,51 @@ class JobState:
         if event.rank is not None and 0 <= event.rank < len(self.ranks):
             self._fold_rank(self.ranks[event.rank], event)
 
-    def _fold_rank(self, rank: RankState, event: Event) -> None:
-        kind, data = event.kind, event.data
+    def _fold_rank(self, rank: RankState, event: Event[Any]) -> None:
         if event.attempt > rank.attempt:
             rank = self.ranks[rank.rank] = RankState(rank.rank, rank.log, event.attempt)
-        if kind == "output":
-            rank.log.add(event.time, data["stream"], data["text"])
-        elif kind == "gap":
-            rank.log.close(event.time)
-            rank.log.add(event.time, "stderr", gap_notice(event) + "\n")
-        elif kind == "metrics":
-            self._fold_metrics(rank.rank, event.attempt, data)
-        elif kind == "phase" and data["phase"] == "running":
-            self.started = min(self.started or event.time, event.time)
+        match data := event.data:
+            case records.Output():
+                rank.log.add(event.time, data.stream, data.text)
+            case records.Gap():
+                rank.log.close(event.time)
+                rank.log.add(event.time, "stderr", gap_notice(event) + "\n")
+            case records.Metrics():
+                self._fold_metrics(rank.rank, event.attempt, data)
+            case records.Phase("running"):
+                self.started = min(self.started or event.time, event.time)
         if event.attempt < rank.attempt:
             return
-        if kind == "phase" and rank.phase != "failed":
-            rank.phase = data["phase"]
-        elif kind == "failure":
-            rank.phase = "failed"
-        elif kind == "ready":
-            rank.host, rank.pid = data["host"], data["pid"]
-            rank.devices, rank.versions = data["devices"], data["versions"]
-        elif kind == "metrics" and data["rows"]:
-            rank.step = data["rows"][-1][0]
-            rank.pace.append((data["rows"][-1][1], rank.step))
-        elif kind == "usage":
-            rank.usage = data
-        elif kind == "stack":
-            rank.stack = event
-        elif kind == "ended":
-            rank.ended = event
+        match data:
+            case records.Phase() if rank.phase != "failed":
+                rank.phase = data.phase
+            case records.Failure():
+                rank.phase = "failed"
+            case records.Ready():
+                rank.host, rank.pid, rank.devices, rank.versions = (
+                    data.host,
+                    data.pid,
+                    data.devices,
+                    data.versions,
+                )
+            case records.Metrics(rows=[*_, (step, when, _)]):
+                rank.step = step
+                rank.pace.append((when, step))
+            case records.Usage():
+                rank.usage = data
+            case records.Stack():
+                rank.stack = event
+            case records.Blob():
+                rank.blobs[data.name] = data
+            case records.Verdict():
+                rank.blobs |= {blob.name: blob for blob in data.outputs}
+            case records.Ended():
+                rank.ended = event
 
-    def _fold_metrics(self, rank: int, attempt: int, data: dict[str, Any]) -> None:
-        if data.get("total_steps"):
-            self.total_steps = data["total_steps"]
+    def _fold_metrics(self, rank: int, attempt: int, data: records.Metrics) -> None:
+        self.total_steps = data.total_steps or self.total_steps
         found: dict[str, Series | None] = {}
-        for step, _, values in data["rows"]:
+        for step, _, values in data.rows:
             self._first_steps.setdefault((rank, attempt), step)
             for name, value in values.items():
                 if name not in found:
@@ -269,5 +281,5 @@ _WAITING = {
 }
 
 
-def _age(event: Event) -> tuple[float, str, int]:
+def _age(event: Event[Any]) -> tuple[float, str, int]:
     return event.time, event.source, event.seq

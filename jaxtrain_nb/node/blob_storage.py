@@ -1,4 +1,4 @@
-"""Large bundles and results by way of `--storage`, in a subfolder that belongs to one job.
+"""Large blobs by way of `--storage`, in a subfolder that belongs to one job.
 
 The notebook uses this too. Buckets are reached with TensorStore, which comes with Orbax.
 """
@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .blobs import CHUNK, write_whole
+from ..protocol.blobs import read_file
+from ..protocol.files import write_whole
 
 _SUBFOLDER = ".jaxtrain"
 _CHUNKS_IN_AN_OBJECT = 32
@@ -38,8 +39,7 @@ class BlobStorage:
 
     def get(self, digest: str) -> Iterator[bytes]:
         if self._folder:
-            with open(self._folder / digest, "rb") as file:
-                yield from iter(lambda: file.read(CHUNK), b"")
+            yield from read_file(self._folder / digest)
             return
         with self._bucket() as bucket:
             for number in itertools.count():

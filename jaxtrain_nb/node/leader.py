@@ -1,255 +1,213 @@
-"""Rank 0's supervisor also leads: it starts attempts, and decides when to retry and when to end.
+"""The leader starts attempts, and decides when to retry and when to end.
 
-That makes restarts, timeouts and stall reports work with no notebook attached.
-
-    supervisor -> leader   hello, ready, progress, stack, done, failed, preempt, preempted, cancel,
-                           all-stacks
-    leader -> supervisor   join (the job is at a later attempt), start, stacks, preempt,
-                           abort (another attempt follows), end, replaced
+It runs in rank 0's supervisor, so restarts, timeouts and stall reports need no notebook. It is a
+state machine with no socket and no clock of its own: gathering, running, and back, until it has ended.
 """
 
-import hmac
-import socket
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from ..protocol.events import Status
-from ..protocol.settings import Placement, Settings
+from ..protocol.records import Failure, Record, Stack, Stall, Status, Waiting
+from ..protocol.requests import Cancel, Stacks
+from ..protocol.settings import Settings, may_retry
+from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text, name_ranks
-from .loop import Channel, Loop, Message
+from . import messages
 from .stalls import StallWatch, diagnose
-from .writer import RecordWriter
 
-LOST = "vanished: its supervisor was killed, or its node was lost"
-LEAVING = "was told to stop by SIGTERM: its pod was deleted, evicted or preempted"
+LOST = Failure("lost", "vanished: its supervisor was killed, or its node was lost")
+
 _LATE_AFTER = 2.0
 _STACK_PATIENCE = 3.0
 
 
-def listen(placement: Placement) -> socket.socket:
-    if placement.listen_on:
-        return socket.create_server((placement.listen_on, placement.control_port), backlog=4096)
-    return listen_on_all(placement.control_port)
+class World(Protocol):
+    def send(self, rank: int, order: Tagged) -> None: ...
+    def record(self, rank: int | None, record: Record) -> None: ...
+    def coordinator_port(self) -> int: ...
+    def monotonic(self) -> float: ...
+    def time(self) -> float: ...
 
 
-def listen_on_all(port: int) -> socket.socket:
-    if socket.has_dualstack_ipv6():
-        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True, backlog=4096)
-    return socket.create_server(("", port), backlog=4096)
+@dataclass
+class _Probe:
+    """A round of asking for every rank's stack."""
+
+    then: Callable[[dict[int, Stack]], None]
+    deadline: float
+    request: Stacks = field(default_factory=Stacks)
+    stacks: dict[int, Stack] = field(default_factory=dict)
+
+
+@dataclass
+class _Running:
+    watch: StallWatch
+    finished: dict[int, messages.Finished] = field(default_factory=dict)
+    grace_ends: float | None = None
 
 
 class Leader:
-    def __init__(
-        self,
-        loop: Loop,
-        listener: socket.socket,
-        settings: Settings,
-        placement: Placement,
-        writer: RecordWriter,
-    ) -> None:
-        self._loop, self._listener = loop, listener
-        self._settings, self._placement, self._writer = settings, placement, writer
-        self.members: dict[Channel, int] = {}
+    """`replaceable` says whether a lost node comes back.
+
+    Attributes:
+        verdict: Set once, when the job has ended.
+        someone_absent: Whether a rank was not there to hear it.
+    """
+
+    def __init__(self, world: World, settings: Settings, replaceable: bool, attempt: int = 1) -> None:
+        self._world, self._settings, self._replaceable = world, settings, replaceable
+        self._attempt = attempt
+        self.members: set[int] = set()
+        self.verdict: messages.End | None = None
         self.someone_absent = False
         self._ready: dict[int, int] = {}
-        self._attempt = placement.attempt
-        self._running = False
-        self._verdict: Message | None = None
+        self._running: _Running | None = None
+        self._probe: _Probe | None = None
         self._started: float | None = None
-        self._gathering_since = time.monotonic()
+        self._gathering_since = world.monotonic()
         self._missing: list[int] = []
-        self._finished: dict[int, str] = {}
-        self._preempted = False
         self._leaving = False
-        self._watch = StallWatch(0, None)
-        self._probe: Callable[[], None] | None = None
-        self._stacks: dict[int, Message] = {}
-        loop.watch(listener, self._accept)
-        loop.every(0.5, self._tick)
 
-    def _accept(self) -> None:
-        with suppress(OSError):
-            Channel(self._loop, self._listener.accept()[0], self._on_message, self._on_close)
+    def join(self, hello: messages.Hello) -> None:
+        self.members.add(hello.rank)
+        self._started = self._started or hello.started
+        if self.verdict:
+            self._world.send(hello.rank, self.verdict)
+        elif hello.attempt < self._attempt:
+            self._world.send(hello.rank, messages.Join(attempt=self._attempt))
 
-    def _broadcast(self, op: str, **fields: Any) -> None:
-        for link in self.members:
-            link.send(op, **fields)
-
-    def _on_message(self, link: Channel, message: Message) -> None:
-        op, rank = message["op"], self.members.get(link)
-        if rank is None:
-            self._admit(link, message)
-        elif self._verdict:
-            return
-        elif op == "cancel":
-            self._end(Status.CANCELLED, message.get("reason"))
-        elif op == "all-stacks":
-            self._broadcast("stacks")
-        elif message["attempt"] < self._attempt:
-            return
-        elif op == "ready":
-            self._on_ready(rank, message["attempt"])
-        elif op == "failed":
-            self._attempt = message["attempt"]
-            self._fail(fatal=message["fatal"])
-        elif not self._running:
-            return
-        elif op in ("done", "preempted"):
-            self._on_finished(rank, message)
-        elif op == "preempt":
-            self._on_preempt(rank, message["leaving"])
-        elif op == "progress":
-            self._on_progress(message["metrics"])
-        elif op == "stack":
-            self._stacks[rank] = message
-            if len(self._stacks) == self._settings.nodes:
-                self._finish_probe(self._probe)
-
-    def _admit(self, link: Channel, hello: Message) -> None:
-        token = str(hello.get("token")).encode(errors="replace")
-        rank = hello.get("rank")
-        if not hmac.compare_digest(token, self._settings.token.encode()) or rank not in range(
-            self._settings.nodes
-        ):
-            link.close()
-            return
-        for old in [each for each, its_rank in self.members.items() if its_rank == rank]:
-            old.send("replaced")
-            old.close()
-            self._on_close(old)
-        self.members[link] = hello["rank"]
-        # A replaced leader learns from the others when the job's time began.
-        self._started = self._started or hello.get("started")
-        if self._verdict:
-            link.send("end", **self._verdict)
-        elif hello.get("attempt", self._attempt) < self._attempt:
-            link.send("join", attempt=self._attempt)
-
-    def _on_close(self, link: Channel) -> None:
-        rank = self.members.pop(link, None)
-        if rank is None or self._verdict:
-            return
+    def lose(self, rank: int) -> None:
+        self.members.discard(rank)
         self._ready.pop(rank, None)
-        if self._running or not self._placement.replaceable:
-            self._writer.emit_about(rank, "failure", cause="lost", message=LOST)
-            self._fail(fatal=not self._placement.replaceable)
+        if not self.verdict and (self._running or not self._replaceable):
+            self._world.record(rank, LOST)
+            self._fail(fatal=not self._replaceable)
 
-    def _on_ready(self, rank: int, attempt: int) -> None:
+    def hear(self, rank: int, message: Tagged) -> None:
+        if self.verdict:
+            return
+        match message:
+            case Cancel():
+                self._end(Status.CANCELLED, message.reason)
+            case Stacks():
+                self._broadcast(message)
+            case messages.Message() if message.attempt < self._attempt:
+                pass
+            case messages.Prepared():
+                self._on_prepared(rank, message.attempt)
+            case messages.Failed():
+                self._attempt = message.attempt
+                self._fail(message.fatal)
+            case _ if self._running:
+                self._hear_while_running(self._running, rank, message)
+
+    def tick(self) -> None:
+        """Call a few times a second."""
+        now, running, timeout = self._world.monotonic(), self._running, self._settings.timeout
+        if self.verdict:
+            return
+        if running and running.grace_ends and now > running.grace_ends:
+            self._fail()
+        elif self._probe:
+            if now > self._probe.deadline:
+                self._finish_probe(self._probe)
+        elif timeout and self._started and self._world.time() > self._started + timeout:
+            self._start_probe(self._time_out)
+        elif running and running.watch.suspicious(now):
+            self._start_probe(self._judge_stall)
+        elif not running and now > self._gathering_since + _LATE_AFTER:
+            self._name_missing(sorted(set(range(self._settings.nodes)) - self.members))
+
+    def _broadcast(self, order: Tagged) -> None:
+        for rank in sorted(self.members):
+            self._world.send(rank, order)
+
+    def _on_prepared(self, rank: int, attempt: int) -> None:
         self._ready[rank] = attempt
-        if attempt > self._settings.retries + 1:
+        if not may_retry(attempt - 1, self._settings.retries):
             self._end(Status.FAILED)
         elif len(self._ready) == self._settings.nodes:
             self._attempt = max(self._ready.values())
-            self._running, self._preempted, self._finished = True, False, {}
-            self._started = self._started or time.time()
-            self._watch = StallWatch(time.monotonic(), self._settings.stall_timeout)
+            self._running = _Running(StallWatch(self._world.monotonic(), self._settings.stall_timeout))
+            self._started = self._started or self._world.time()
             self._name_missing([])
-            port = self._placement.coordinator_port or _free_port()
-            self._broadcast("start", attempt=self._attempt, port=port, started=self._started)
+            self._broadcast(
+                messages.Start(self._world.coordinator_port(), self._started, attempt=self._attempt)
+            )
 
-    def _on_finished(self, rank: int, message: Message) -> None:
-        self._finished[rank] = message["op"]
-        if len(self._finished) == self._settings.nodes and set(self._finished.values()) == {"done"}:
-            self._end(Status.SUCCEEDED)
-        elif len(self._finished) == self._settings.nodes or message.get("cannot_save"):
-            self._fail()
-
-    def _on_preempt(self, rank: int, leaving: bool) -> None:
-        self._leaving |= leaving
-        if self._preempted:
-            return
-        self._preempted, attempt = True, self._attempt
-        self._broadcast("preempt", leaving=rank if leaving else None)
-
-        def out_of_time() -> None:
-            if self._running and self._attempt == attempt:
-                self._fail()
-
-        self._loop.later(self._settings.grace, out_of_time)
-
-    def _on_progress(self, metrics: int) -> None:
-        if self._watch.progress(time.monotonic(), metrics):
-            self._probe = None if self._probe == self._judge_stall else self._probe
-            if self._watch.announced:
-                self._watch.announced = False
-                self._writer.emit("stall", message=None)
+    def _hear_while_running(self, running: _Running, rank: int, message: Tagged) -> None:
+        now, nodes, probe = self._world.monotonic(), self._settings.nodes, self._probe
+        match message:
+            case messages.Finished():
+                running.finished[rank] = message
+                everyone = len(running.finished) == nodes
+                if everyone and not any(each.preempted for each in running.finished.values()):
+                    self._end(Status.SUCCEEDED)
+                elif everyone or message.cannot_save:
+                    self._fail()
+            case messages.Signalled():
+                self._leaving |= message.leaving
+                if running.grace_ends is None:
+                    running.grace_ends = now + self._settings.grace
+                    self._broadcast(messages.Preempt(rank if message.leaving else None))
+            case messages.Progress() if running.watch.progress(now, message.metrics):
+                if probe and probe.then == self._judge_stall:
+                    self._probe = None
+                if running.watch.announced:
+                    running.watch.announced = False
+                    self._world.record(0, Stall(None))
+            case messages.Located() if probe and message.stack.request == probe.request.id:
+                probe.stacks[rank] = message.stack
+                if len(probe.stacks) == nodes:
+                    self._finish_probe(probe)
 
     def _fail(self, fatal: bool = False) -> None:
-        irreplaceable = self._leaving and not self._placement.replaceable
-        if fatal or irreplaceable or self._attempt > self._settings.retries:
+        irreplaceable = self._leaving and not self._replaceable
+        if not may_retry(self._attempt, self._settings.retries, fatal or irreplaceable):
             self._end(Status.FAILED)
             return
         self._attempt += 1
-        self._running, self._probe, self._ready = False, None, {}
-        self._gathering_since = time.monotonic()
-        self._broadcast("abort", attempt=self._attempt)
+        self._running, self._probe, self._ready = None, None, {}
+        self._gathering_since = self._world.monotonic()
+        self._broadcast(messages.Abort(attempt=self._attempt))
 
     def _end(self, status: Status, reason: str | None = None) -> None:
-        self._running, self._probe = False, None
-        self._verdict = {"status": status, "reason": reason}
+        self.verdict = messages.End(status, reason)
         self.someone_absent = len(self.members) < self._settings.nodes
-        self._broadcast("end", **self._verdict)
-
-    def _tick(self) -> None:
-        if self._verdict or self._probe:
-            return
-        timeout = self._settings.timeout
-        if timeout and self._started and time.time() > self._started + timeout:
-            self._start_probe(self._time_out)
-        elif self._running and self._watch.suspicious(time.monotonic()):
-            self._start_probe(self._judge_stall)
-        elif not self._running and time.monotonic() > self._gathering_since + _LATE_AFTER:
-            self._name_missing(sorted(set(range(self._settings.nodes)) - set(self.members.values())))
+        self._broadcast(self.verdict)
 
     def _name_missing(self, missing: list[int]) -> None:
         if missing != self._missing:
             self._missing = missing
-            self._writer.emit(
-                "waiting", reason=f"Waiting for {name_ranks(missing)} to start" if missing else None
-            )
+            self._world.record(0, Waiting(f"Waiting for {name_ranks(missing)} to start" if missing else None))
 
-    def _start_probe(self, then: Callable[[], None]) -> None:
-        """Collect every rank's stack, then call `then`."""
-        self._probe, self._stacks = then, {}
-        stacks = self._stacks
-        self._broadcast("stacks")
-        self._loop.later(
-            _STACK_PATIENCE, lambda: self._finish_probe(then if stacks is self._stacks else None)
+    def _start_probe(self, then: Callable[[dict[int, Stack]], None]) -> None:
+        self._probe = _Probe(then, self._world.monotonic() + _STACK_PATIENCE)
+        self._broadcast(self._probe.request)
+
+    def _finish_probe(self, probe: _Probe) -> None:
+        self._probe = None
+        probe.then(
+            {rank: probe.stacks.get(rank, Stack("not responding")) for rank in range(self._settings.nodes)}
         )
 
-    def _finish_probe(self, then: Callable[[], None] | None) -> None:
-        if then and then == self._probe:
-            self._probe = None
-            for rank in range(self._settings.nodes):
-                self._stacks.setdefault(rank, {"where": "not responding", "text": ""})
-            then()
-
-    def _time_out(self) -> None:
+    def _time_out(self, stacks: dict[int, Stack]) -> None:
         message = f"ran past the --timeout of {duration_text(self._settings.timeout or 0)}"
-        for rank, stack in sorted(self._stacks.items()):
-            if rank not in self._finished:
-                self._writer.emit_about(
-                    rank, "failure", cause="timeout", message=message, traceback=stack["text"]
-                )
+        for rank, stack in stacks.items():
+            if not (self._running and rank in self._running.finished):
+                self._world.record(rank, Failure("timeout", message, stack.text))
         self._fail(fatal=True)
 
-    def _judge_stall(self) -> None:
-        now = time.monotonic()
-        if any(stack.get("busy") for stack in self._stacks.values()):
-            self._watch.excuse(now)
+    def _judge_stall(self, stacks: dict[int, Stack]) -> None:
+        assert self._running
+        now, watch = self._world.monotonic(), self._running.watch
+        if any(stack.busy for stack in stacks.values()):
+            watch.excuse(now)
             return
-        message = diagnose(self._stacks, self._watch.quiet_for(now))
-        self._watch.announced = True
-        self._writer.emit("stall", message=message)
-        if self._watch.over_limit(now):
-            self._writer.emit_about(
-                None, "failure", cause="stall", message=f"{message} That is past --stall-timeout."
-            )
+        message = diagnose(stacks, watch.quiet_for(now))
+        watch.announced = True
+        self._world.record(0, Stall(message))
+        if watch.over_limit(now):
+            self._world.record(None, Failure("stall", f"{message} That is past --stall-timeout."))
             self._fail()
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])

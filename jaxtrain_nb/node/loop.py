@@ -6,15 +6,15 @@ must find no loop running and no thread lost.
 
 import heapq
 import itertools
-import json
 import select
 import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
-Message = dict[str, Any]
+from ..protocol.typed import Tagged
+
 _LONGEST_MESSAGE = 64 << 20
 
 
@@ -65,10 +65,6 @@ class Loop:
         self._readers.clear()
 
 
-def encode(op: str, /, **fields: Any) -> bytes:
-    return json.dumps({"op": op, **fields}).encode() + b"\n"
-
-
 class Channel:
     """One end of a conversation. Messages are data; nothing received is ever run."""
 
@@ -76,7 +72,7 @@ class Channel:
         self,
         loop: Loop,
         connection: socket.socket,
-        on_message: Callable[["Channel", Message], None],
+        on_message: Callable[["Channel", Tagged], None],
         on_close: Callable[["Channel"], None],
     ) -> None:
         self._loop, self._socket = loop, connection
@@ -88,9 +84,9 @@ class Channel:
             _notice_dead_peers(connection)
         loop.watch(connection, self.receive)
 
-    def send(self, op: str, /, **fields: Any) -> None:
+    def send(self, message: Tagged) -> None:
         with suppress(OSError):  # A peer that has gone shows up on the reading side.
-            self._socket.sendall(encode(op, **fields))
+            self._socket.sendall(message.encode())
 
     def drain(self) -> None:
         """Handle what has arrived so far."""
@@ -111,7 +107,9 @@ class Channel:
         lines: list[bytearray] = []
         if b"\n" in data:
             *lines, self._buffer = self._buffer.split(b"\n")
-        messages = list(itertools.takewhile(bool, map(_decode, lines)))
+        messages: list[Tagged] = []
+        with suppress(ValueError):
+            messages += map(Tagged.decode, lines)
         for message in messages:
             if self.open:
                 self._on_message(self, message)
@@ -125,14 +123,6 @@ class Channel:
             self.open = False
             self._loop.forget(self._socket)
             self._socket.close()
-
-
-def _decode(line: bytearray) -> Message:
-    try:
-        message = json.loads(line)
-    except (ValueError, RecursionError):
-        return {}
-    return message if isinstance(message, dict) and "op" in message else {}
 
 
 def _notice_dead_peers(connection: socket.socket) -> None:

@@ -1,8 +1,8 @@
 """Decides when a job has stalled, and says which rank is the odd one out."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from ..protocol.records import Stack
 from ..protocol.wording import duration_text, name_ranks
 
 # A pause counts as a stall once it is this long, and this many times the longest pause so far.
@@ -51,13 +51,13 @@ class StallWatch:
         return self.over_limit(now) or (unusual and not self.announced)
 
 
-def diagnose(stacks: Mapping[int, Mapping[str, Any]], quiet: float) -> str:
+def diagnose(stacks: Mapping[int, Stack], quiet: float) -> str:
     """Where the ranks are, smallest group first, from their `stack` records."""
     places: dict[str, list[int]] = {}
     for rank, stack in sorted(stacks.items()):
-        places.setdefault(stack["where"], []).append(rank)
+        places.setdefault(stack.where, []).append(rank)
     # Between groups of one size, the one that is not inside JAX is the one that the others wait for.
-    groups = sorted(places.items(), key=lambda item: (len(item[1]), bool(stacks[item[1][0]].get("in_jax"))))
+    groups = sorted(places.items(), key=lambda item: (len(item[1]), stacks[item[1][0]].in_jax))
     clauses = [_clause(ranks, where) for where, ranks in groups[:4]]
     if len(groups) == 2 and groups[1][0].startswith("at "):
         (odd, _), (usual, others) = groups
@@ -65,7 +65,7 @@ def diagnose(stacks: Mapping[int, Mapping[str, Any]], quiet: float) -> str:
         place = f"at line {line}" if odd.startswith(f"{cell} line ") else usual
         if len(others) > 1:
             clauses[1] = f"the other {len(others)} wait {place}"
-        elif stacks[others[0]].get("in_jax"):
+        elif stacks[others[0]].in_jax:
             clauses[1] = f"rank {others[0]} waits {place}"
     if len(groups) > 4:
         clauses.append("the rest are elsewhere")

@@ -7,74 +7,95 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import Enum
 
-from ..protocol.events import Status
-from ..protocol.settings import Placement, Settings
+from ..protocol import records
+from ..protocol.records import Blob, Failure, Phase, Record, Stack, Status
+from ..protocol.requests import Cancel, Request, Stacks
+from ..protocol.settings import Placement, Settings, may_retry
+from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text
-from . import process_tree
-from .leader import LEAVING, LOST, Leader, listen
-from .loop import Channel, Loop, Message
+from . import messages, process_tree
+from .leader import LOST
+from .leader_server import LeaderServer
+from .loop import Channel, Loop
 from .worker_process import WorkerProcess, restore_signals
 from .writer import RecordWriter
 
+_LEAVING = Failure("lost", "was told to stop by SIGTERM: its pod was deleted, evicted or preempted")
+_SILENT = Stack("not responding", "The process does not respond; it may be stopped.")
 # Between the order to stop and the kill, ranks that are failing at the same moment get to say so.
 _LAST_WORDS = 0.08
 _PATIENCE = 1.5
+
+_Stage = Enum("_Stage", "PREPARING PREPARED STARTED HALTING")
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """How the job ended for one rank.
+
+    Attributes:
+        blobs: The files that its last worker left in `workdir`, with no digests yet.
+        absent: Whether this rank knows of one that never heard of the end.
+        failure: Its own, in the last attempt.
+        started: When the job's time began.
+    """
+
+    status: Status
+    reason: str | None
+    blobs: list[Blob]
+    absent: bool
+    failure: Failure | None
+    started: float | None
 
 
 class Supervisor:
     """Needs a process of its own, on the main thread: it handles signals and kills all its children.
 
     Args:
-        listener: On rank 0, a socket that already listens on the control port.
+        listener: On rank 0, a socket that listens on the control port.
         on_fork: Closes, in the worker, files that the caller holds.
-
-    Attributes:
-        someone_absent: After `run`, whether this rank knows of one that never heard of the end.
+        start_worker: For a backend whose workers are not our children.
     """
-
-    child_type: Callable[..., WorkerProcess] = WorkerProcess
 
     def __init__(
         self,
         settings: Settings,
         placement: Placement,
         writer: RecordWriter,
-        listener: socket.socket | None = None,
+        listener: socket.socket | None,
         on_fork: Callable[[], None] = lambda: None,
+        start_worker: Callable[..., WorkerProcess] = WorkerProcess,
     ) -> None:
         self._settings, self._placement, self._writer = settings, placement, writer
-        self._listener, self._on_fork = listener, on_fork
+        self._listener, self._on_fork, self._start_worker = listener, on_fork, start_worker
         self._loop = Loop()
         self._wakeup = socket.socketpair()
-        self._link: Channel | None = None
-        self._child: WorkerProcess | None = None
-        self._stage = "preparing"  # Then prepared, running, finished; halting while a worker is stopped.
-        self._started: float | None = None
-        self._failure: Message | None = None
+        self._leader: Channel | None = None
+        self._worker: WorkerProcess | None = None
+        self._verdict: messages.End | None = None
+        self._leaving = self._over = self._absent = False
         self._metrics = 0
-        self._stack_wanted = False
-        self._leaving = False
-        self._verdict: Message | None = None
-        self._over = False
         self._prepared_at = 0.0
-        self.someone_absent = False
         writer.attempt = placement.attempt
 
-    def run(self) -> Message | None:
-        """Run until the job ends; return the data for this rank's `ended` record.
+    def run(self, started: float | None = None) -> Conclusion | None:
+        """Run until the job ends, and every process has been killed.
 
-        The caller writes that record, last of all. None means that the job goes on without this
-        node, which got SIGTERM or was replaced. Every process has been killed by then.
+        The caller publishes the blobs, and writes this rank's last record. None means that the
+        job goes on without this node, which got SIGTERM or was replaced.
         """
-        self._placement.requests.mkdir(parents=True, exist_ok=True)
+        self._started = started
+        self._placement.inbox.mkdir(parents=True, exist_ok=True)
         process_tree.adopt_orphans()
         self._handle_signals()
         leader = None
-        if self._placement.rank == 0:
-            listener = self._listener or listen(self._placement)
-            leader = Leader(self._loop, listener, self._settings, self._placement, self._writer)
+        if self._listener:
+            leader = LeaderServer(
+                self._loop, self._listener, self._settings, self._placement, self._writer
+            ).leader
         try:
             self._spawn()
             self._connect()
@@ -82,13 +103,17 @@ class Supervisor:
             self._loop.run_until(lambda: self._over)
             self._disconnect()
             if leader and self._verdict:
-                self.someone_absent = leader.someone_absent
+                self._absent = leader.someone_absent
                 deadline = time.monotonic() + _PATIENCE
                 self._loop.run_until(lambda: not leader.members or time.monotonic() > deadline)
         finally:
             self._kill()
             self._let_go()
-        return self._verdict
+        if not (end := self._verdict):
+            return None
+        return Conclusion(
+            end.status, end.reason, [*self._blobs.values()], self._absent, self._failure, self._started
+        )
 
     def _handle_signals(self) -> None:
         reader, writer = self._wakeup
@@ -100,7 +125,9 @@ class Supervisor:
         def on_signal() -> None:
             if signal.SIGTERM in reader.recv(4096):
                 self._on_sigterm(leaving=True)
-            self._check_child()
+            death = self._worker.death() if self._worker else None
+            if death and not self._failure and not self._verdict:
+                self._fail(death)
 
         self._loop.watch(reader, on_signal)
 
@@ -119,62 +146,68 @@ class Supervisor:
         try:
             connection = socket.create_connection(address, timeout=1)
         except OSError:
-            if placement.replaceable:
+            if placement.replaceable or placement.patience:
                 self._loop.later(0.05, self._connect)
             else:
                 self._on_leader_lost()
             return
-        self._link = Channel(self._loop, connection, self._on_order, lambda _: self._on_leader_lost())
-        self._tell("hello", token=self._settings.token, rank=placement.rank, started=self._started)
+        self._leader = Channel(self._loop, connection, self._on_order, lambda _: self._on_leader_lost())
+        self._tell(messages.Hello(self._settings.token, placement.rank, self._started))
         self._report_in()
 
     def _report_in(self) -> None:
         if self._failure:
-            self._tell("failed", **self._failure)
-        elif self._stage == "prepared":
-            self._tell("ready")
+            self._tell(messages.Failed(self._failure.fatal))
+        elif self._stage is _Stage.PREPARED:
+            self._tell(messages.Prepared())
 
     def _disconnect(self) -> None:
-        if self._link:
-            self._link.close()
-            self._link = None
+        if self._leader:
+            self._leader.close()
+            self._leader = None
 
-    def _tell(self, op: str, **fields: Any) -> None:
-        if self._link:
-            self._link.send(op, attempt=self._writer.attempt, **fields)
+    def _tell(self, message: messages.Message) -> None:
+        if self._leader:
+            self._leader.send(replace(message, attempt=self._writer.attempt))
 
-    def _on_order(self, _: Channel, order: Message) -> None:
-        op = order["op"]
-        if op == "start" and self._child:
-            self._writer.attempt, self._started, self._stage = order["attempt"], order["started"], "running"
-            self._child.link.send("start", attempt=order["attempt"], port=order["port"])
-        elif op == "stacks":
-            self._ask_for_stack()
-        elif op == "preempt" and self._child:
-            self._child.link.send("preempt")
-            # A pod's log goes with it, so one other rank keeps the cause on record.
-            leaving = order["leaving"]
-            if self._placement.replaceable and leaving is not None and self._placement.rank == (leaving == 0):
-                self._writer.emit_about(leaving, "failure", cause="lost", message=LEAVING)
-        elif op == "join":
-            self._writer.attempt = order["attempt"]
-            self._report_in()
-        elif op == "abort":
-            self._restart(order["attempt"])
-        elif op == "end":
-            self._end(order["status"], order["reason"])
-        elif op == "replaced":
-            self._over = True
+    def _on_order(self, _: Channel, order: Tagged) -> None:
+        match order:
+            case messages.Start() if self._worker:
+                self._writer.attempt, self._started, self._stage = (
+                    order.attempt,
+                    order.started,
+                    _Stage.STARTED,
+                )
+                self._worker.channel.send(order)
+            case Stacks():
+                self._ask_for_stack(order)
+            case messages.Preempt(leaving) if self._worker:
+                self._worker.channel.send(order)
+                # A pod's log goes with it, so one other rank keeps the cause on record.
+                if (
+                    self._placement.replaceable
+                    and leaving is not None
+                    and self._placement.rank == (leaving == 0)
+                ):
+                    self._writer.emit_about(leaving, _LEAVING)
+            case messages.Join():
+                self._writer.attempt = order.attempt
+                self._report_in()
+            case messages.Abort():
+                self._restart(order.attempt)
+            case messages.End():
+                self._end(order.status, order.reason)
+            case messages.Replaced():
+                self._over = True
 
     def _on_leader_lost(self) -> None:
-        self._link = None
-        interrupted = self._stage in ("running", "finished")
-        if interrupted or not self._placement.replaceable:
-            self._writer.emit_about(0, "failure", cause="lost", message=LOST)
-        if not self._placement.replaceable or (interrupted and self._writer.attempt > self._settings.retries):
-            self._end(Status.FAILED)
-            return
-        if interrupted:
+        self._leader = None
+        interrupted, fatal = self._stage is _Stage.STARTED, not self._placement.replaceable
+        if interrupted or fatal:
+            self._writer.emit_about(0, LOST)
+            if not may_retry(self._writer.attempt, self._settings.retries, fatal):
+                self._end(Status.FAILED)
+                return
             self._restart(self._writer.attempt + 1)
         self._loop.later(0.1, self._connect)
 
@@ -185,111 +218,115 @@ class Supervisor:
             self._let_go()
             self._on_fork()
 
-        self._stage, self._failure, self._stack_wanted = "preparing", None, False
-        self._writer.emit("phase", phase="pending")
-        self._child = self.child_type(
+        self._stage = _Stage.PREPARING
+        self._failure: Failure | None = None
+        self._blobs: dict[str, Blob] = {}
+        self._unanswered: set[str | None] = set()
+        self._keeping = 0.0
+        self._writer.emit(Phase("pending"))
+        self._worker = self._start_worker(
             self._loop, self._settings, self._placement, self._writer, self._on_message, let_go
         )
 
-    def _on_message(self, message: Message) -> None:
-        op = message.pop("op")
-        if op == "record":
-            self._on_record(message["kind"], message["data"])
-        elif self._stage == "halting":
-            return
-        elif op == "prepared":
-            self._stage, self._prepared_at = "prepared", time.monotonic()
-            self._writer.emit("phase", phase="waiting")
-            self._tell("ready")
-        elif op == "sigterm":
-            self._on_sigterm(leaving=False)
-        elif op in ("done", "preempted"):
-            self._stage = "finished"
-            self._tell(op, **message)
+    def _on_message(self, message: Tagged) -> None:
+        match message:
+            case Failure():
+                self._fail(message)
+            case Blob():
+                self._blobs[message.name] = message
+            case Record():
+                self._on_record(message)
+            case messages.Keeping():
+                self._keeping = message.seconds
+            case messages.Flushed():
+                self._keeping = 0.0
+            case _ if self._stage is _Stage.HALTING:
+                pass
+            case messages.Prepared():
+                self._stage, self._prepared_at = _Stage.PREPARED, time.monotonic()
+                self._writer.emit(Phase("waiting"))
+                self._tell(message)
+            case messages.Signalled():
+                self._on_sigterm(leaving=False)
+            case messages.Finished():
+                self._tell(message)
 
-    def _on_record(self, kind: str, data: Message) -> None:
-        if kind == "failure":
-            self._fail(data)
-            return
-        self._writer.emit(kind, **data)
-        if kind == "metrics":
-            self._metrics += len(data["rows"])
-        elif kind == "checkpoint" or (kind == "phase" and data["phase"] == "running"):
-            self._tell("progress", metrics=0)
-        elif kind == "stack":
-            self._stack_wanted = False
-            self._tell("stack", **data)
+    def _on_record(self, record: Record) -> None:
+        self._writer.emit(record)
+        match record:
+            case records.Metrics():
+                self._metrics += len(record.rows)
+            case records.Checkpoint() | Phase("running"):
+                self._tell(messages.Progress())
+            case Stack():
+                self._unanswered.discard(record.request)
+                self._tell(messages.Located(record))
 
-    def _fail(self, failure: Message) -> None:
-        if self._child:
-            self._child.drain()
-        fatal = failure.pop("fatal", False)
-        self._writer.emit("failure", **failure)
-        if self._stage != "halting" and not self._failure:
-            self._failure = {"fatal": fatal}
-            self._tell("failed", fatal=fatal)
-            if not self._link and (fatal or self._writer.attempt > self._settings.retries):
+    def _fail(self, failure: Failure) -> None:
+        if self._worker:
+            self._worker.drain()
+        self._writer.emit(failure)
+        if self._stage is not _Stage.HALTING and not self._failure:
+            self._failure = failure
+            self._report_in()
+            if not self._leader and not may_retry(
+                self._writer.attempt, self._settings.retries, failure.fatal
+            ):
                 # Rank 0 may be minutes from starting; the user should hear of this now.
                 self._loop.later(_PATIENCE, lambda: self._end(Status.FAILED))
 
-    def _check_child(self) -> None:
-        death = self._child.death() if self._child else None
-        if death and not self._failure and not self._verdict:
-            self._fail(death)
-
     def _on_sigterm(self, leaving: bool) -> None:
         self._leaving |= leaving
-        if self._stage in ("running", "finished"):
-            message = "was told to stop by SIGTERM"
-            self._writer.emit("failure", cause="preempted", message=message, leaving=leaving)
-            self._tell("preempt", leaving=leaving)
-        elif self._stage != "halting":
+        if self._stage is _Stage.STARTED:
+            self._writer.emit(Failure("preempted", "was told to stop by SIGTERM", leaving=leaving))
+            self._tell(messages.Signalled(leaving))
+        elif self._stage is not _Stage.HALTING:
             self._over = self._leaving
 
-    def _ask_for_stack(self) -> None:
-        child = self._child
-        if not child or self._stage not in ("running", "finished"):
-            self._on_record("stack", {"where": "not running yet", "text": "This rank's code is not running."})
+    def _ask_for_stack(self, request: Stacks) -> None:
+        worker = self._worker
+        if not worker or self._stage is not _Stage.STARTED:
+            self._on_record(Stack("not running yet", "This rank's code is not running.", request=request.id))
             return
-        self._stack_wanted = True
-        child.link.send("stacks")
+        self._unanswered.add(request.id)
+        worker.channel.send(request)
 
         def force() -> None:
-            if self._stack_wanted and child is self._child:
-                child.force_dump()
+            if request.id in self._unanswered and worker is self._worker:
+                worker.force_dump()
                 self._loop.later(0.5, collect)
 
         def collect() -> None:
-            if self._stack_wanted and child is self._child:
-                silent = {
-                    "where": "not responding",
-                    "text": "The process does not respond; it may be stopped.",
-                }
-                self._on_record("stack", child.dumped_stack() or silent)
+            if request.id in self._unanswered and worker is self._worker:
+                self._on_record(replace(worker.dumped_stack() or _SILENT, request=request.id))
 
         self._loop.later(_PATIENCE, force)
 
     def _kill(self) -> None:
-        if self._child:
-            self._stage = "halting"
-            self._child.kill()
-            self._child = None
+        if self._worker:
+            self._stage = _Stage.HALTING
+            self._worker.kill()
+            self._worker = None
 
     def _halt(self, then: Callable[[], None]) -> None:
         """Stop the worker, after its last words. A later call replaces `then`."""
         self._after_halt = then
-        if self._stage == "halting" and self._child:
+        if self._stage is _Stage.HALTING and self._worker:
             return
-        child, self._stage = self._child, "halting"
+        worker, self._stage, began = self._worker, _Stage.HALTING, time.monotonic()
+        final = self._verdict is not None
 
         def finish() -> None:
+            if final and worker and not worker.dead and time.monotonic() < began + self._keeping:
+                self._loop.later(0.01, finish)
+                return
             self._kill()
-            self._writer.emit("phase", phase="stopped")
+            self._writer.emit(Phase("stopped"))
             self._after_halt()
 
-        if child:
-            child.link.send("flush")
-            self._loop.later(_LAST_WORDS, child.mute)
+        if worker:
+            worker.channel.send(messages.Flush(final))
+            self._loop.later(_LAST_WORDS, worker.mute)
         self._loop.later(_LAST_WORDS + 0.02, finish)
 
     def _restart(self, attempt: int) -> None:
@@ -301,50 +338,46 @@ class Supervisor:
 
         self._halt(again)
 
-    def _end(self, status: str, reason: str | None = None) -> None:
+    def _end(self, status: Status, reason: str | None = None) -> None:
         if self._verdict:
             return
-        self._verdict = {"status": status, "reason": reason}
-        self.someone_absent = self._link is None
+        self._verdict, self._absent = messages.End(status, reason), self._leader is None
         self._disconnect()
-        if status == Status.SUCCEEDED:
+        if status is Status.SUCCEEDED:
             self._over = True
         else:
             self._halt(lambda: setattr(self, "_over", True))
 
-    # Orders from the notebook
+    # Requests from the notebook
 
     def _tick(self) -> None:
-        if self._child and (self._metrics or self._child.printed):
-            self._tell("progress", metrics=self._metrics)
-            self._metrics, self._child.printed = 0, False
+        placement = self._placement
+        if self._worker and (self._metrics or self._worker.printed):
+            self._tell(messages.Progress(self._metrics))
+            self._metrics, self._worker.printed = 0, False
         try:
-            requests = os.listdir(self._placement.requests)
+            requests = list(Request.take_from(placement.inbox))
         except FileNotFoundError:
-            requests = []
-            self._cancel("its folder was removed")
+            requests = [Cancel("its folder was removed")]
+        if placement.owner and _abandoned(placement.owner):
+            requests.append(Cancel("the kernel that was waiting for it ended"))
         for request in requests:
-            (self._placement.requests / request).unlink(missing_ok=True)
-        if "stacks" in requests:
-            self._ask_for_stack()
-        if "all-stacks" in requests:
-            self._tell("all-stacks")
-        self._check_patience()
-        if "cancel" in requests:
-            self._cancel(None)
-        elif self._placement.owner and _abandoned(self._placement.owner):
-            self._cancel("the kernel that was waiting for it ended")
+            self._on_request(request)
+        waiting = self._stage is _Stage.PREPARED and not self._failure
+        if placement.patience and waiting and time.monotonic() > self._prepared_at + placement.patience:
+            message = (
+                f"gave up after waiting {duration_text(placement.patience)} for the other ranks to start"
+            )
+            self._fail(Failure("late", message, fatal=True))
 
-    def _check_patience(self) -> None:
-        patience = self._placement.patience
-        waiting = self._stage == "prepared" and not self._failure
-        if patience and waiting and time.monotonic() > self._prepared_at + patience:
-            message = f"gave up after waiting {duration_text(patience)} for the other ranks to start"
-            self._fail({"cause": "late", "message": message, "fatal": True})
-
-    def _cancel(self, reason: str | None) -> None:
-        self._tell("cancel", reason=reason)
-        self._loop.later(_PATIENCE if self._link else 0, lambda: self._end(Status.CANCELLED, reason))
+    def _on_request(self, request: Request) -> None:
+        """The leader passes it on to every rank. A cancel takes effect without the leader too."""
+        if self._leader:
+            self._leader.send(request)
+        if isinstance(request, Cancel):
+            self._loop.later(
+                _PATIENCE if self._leader else 0, lambda: self._end(Status.CANCELLED, request.reason)
+            )
 
 
 def _abandoned(owner: str) -> bool:

@@ -1,7 +1,6 @@
 """The worker process, as its supervisor sees it: its output, its messages and its end."""
 
 import fcntl
-import json
 import os
 import signal
 import socket
@@ -9,13 +8,14 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
+from ..protocol.records import Failure, Stack
 from ..protocol.settings import Placement, Settings
+from ..protocol.typed import Tagged, to_json
 from . import process_tree
-from .loop import Channel, Loop, Message
+from .loop import Channel, Loop
 from .rank import run
 from .rank.tracebacks import RUNTIME, from_fault_dump
 from .writer import OutputStream, RecordWriter
@@ -69,19 +69,19 @@ class WorkerProcess:
         settings: Settings,
         placement: Placement,
         writer: RecordWriter,
-        on_message: Callable[[Message], None],
+        on_message: Callable[[Tagged], None],
         let_go: Callable[[], None],
     ) -> None:
         self._placement = placement
         self._dump = Path(placement.workdir, "fault-dump")
         self._dump.write_bytes(b"")
         self._oom_kills = process_tree.oom_kills()
-        self.printed = False
+        self.printed = self.dead = False
         self._pipes = [
             _Pipe(loop, OutputStream(writer, name), self._on_output) for name in ("stdout", "stderr")
         ]
         ours, theirs = socket.socketpair()
-        self.link = Channel(loop, ours, lambda _, message: on_message(message), lambda _: None)
+        self.channel = Channel(loop, ours, lambda _, message: on_message(message), lambda _: None)
         self.pid = self._start(settings, theirs, let_go)
         theirs.close()
         for pipe in self._pipes:
@@ -108,7 +108,7 @@ class WorkerProcess:
             if self._placement.forkable and not settings.pip:
                 run.work(settings, self._placement, link)
             link.set_inheritable(True)
-            arguments = ["rank.run", str(link.fileno()), json.dumps(asdict(self._placement))]
+            arguments = ["rank.run", str(link.fileno()), to_json(self._placement).decode()]
             os.execv(sys.executable, [sys.executable, "-u", RUNTIME, *arguments])
         except BaseException:
             traceback.print_exc()
@@ -125,36 +125,40 @@ class WorkerProcess:
         for pipe in self._pipes:
             pipe.muted = True
 
-    def death(self) -> Message | None:
-        """If the worker has died, the data of the `failure` record that says how."""
+    def death(self) -> Failure | None:
+        """If the worker has died, how."""
+        code = self._exit_code()
+        if code is None:
+            return None
+        self.dead = True
+        self.channel.drain()
+        self.drain()
+        cause, message = process_tree.explain_exit(code, process_tree.oom_kills() > self._oom_kills)
+        by_peer = "JAX distributed service detected fatal" in self._pipes[1].stream.recent
+        stack = self.dumped_stack() if code < 0 else None
+        return Failure(cause, message, stack.text if stack else "", consequence=by_peer)
+
+    def _exit_code(self) -> int | None:
         code = None
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == self.pid:
                     code = os.waitstatus_to_exitcode(reaped[1])
-        if code is None:
-            return None
-        self.link.drain()
-        self.drain()
-        cause, message = process_tree.explain_exit(code, process_tree.oom_kills() > self._oom_kills)
-        by_peer = "JAX distributed service detected fatal errors" in self._pipes[1].stream.recent
-        stack = self.dumped_stack() if code < 0 else None
-        text = stack["text"] if stack else ""
-        return {"cause": cause, "message": message, "traceback": text, "consequence": by_peer}
+        return code
 
     def force_dump(self) -> None:
         """Get a stack from a worker whose Python threads cannot run. Read it with `dumped_stack`."""
         with suppress(ProcessLookupError):
             os.kill(self.pid, run.DUMP_SIGNAL)
 
-    def dumped_stack(self) -> Message | None:
+    def dumped_stack(self) -> Stack | None:
         text = self._dump.read_text(errors="replace")
         self._dump.write_bytes(b"")
         return from_fault_dump(text, Path(self._placement.bundle))
 
     def kill(self) -> None:
-        self.link.drain()
-        self.link.close()
+        self.channel.drain()
+        self.channel.close()
         process_tree.kill_all(self.pid)
         for pipe in self._pipes:
             pipe.close()

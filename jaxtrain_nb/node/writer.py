@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from ..protocol.events import Event
 from ..protocol.masking import Mask
+from ..protocol.records import Output, Record
 
 _LONGEST_TEXT = 32_000
 
@@ -22,19 +23,18 @@ class RecordWriter:
         self.rank = rank
         self.attempt = attempt
         self.source = source or f"r{rank}-{secrets.token_hex(4)}"
-        self.observers: list[Callable[[Event], None]] = []
+        self.observers: list[Callable[[Event[Any]], None]] = []
         self.mask = Mask(os.environ)
         self._seq = 0
         self._lock = threading.RLock()
 
-    def emit(self, kind: str, /, **data: Any) -> None:
-        self.emit_about(self.rank, kind, **data)
+    def emit(self, record: Record) -> None:
+        self.emit_about(self.rank, record)
 
-    def emit_about(self, rank: int | None, kind: str, /, **data: Any) -> None:
+    def emit_about(self, rank: int | None, record: Record) -> None:
         """Write a record about a rank that cannot speak for itself, or about the whole job."""
-        data = {name: self.mask.apply(value) for name, value in data.items()}
         with self._lock:
-            event = Event(self.source, self._seq, kind, time.time(), rank, self.attempt, data)
+            event = Event(self.source, self._seq, time.time(), rank, self.attempt, self.mask.record(record))
             self._seq += 1
             self.file.write(event.encode())
             self.file.flush()
@@ -66,5 +66,5 @@ class OutputStream:
 
     def _emit(self, text: str) -> None:
         for start in range(0, len(text), _LONGEST_TEXT):
-            self._writer.emit("output", stream=self._name, text=text[start : start + _LONGEST_TEXT])
+            self._writer.emit(Output(self._name, text[start : start + _LONGEST_TEXT]))
         self.recent = (self.recent + text[-4000:])[-4000:]

@@ -8,6 +8,8 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from ..compat import ipython_private
+
 CONTROL_MESSAGE = "jaxtrain_request"
 
 
@@ -63,19 +65,15 @@ class FrontEnd:
         A running cell holds up the shell channel, which widgets use. The control channel has a
         thread of its own in ipykernel 6 and 7.
         """
-        if not getattr(self._kernel, "control_thread", None):
-            return False
 
         def handle(stream: Any, identities: Any, message: dict[str, Any]) -> None:
             receive(message["content"])
             asyncio.get_running_loop().call_soon(self._still_busy)
 
-        self._kernel.control_handlers[CONTROL_MESSAGE] = handle
-        return True
+        return ipython_private.handle_on_control(self._kernel, CONTROL_MESSAGE, handle)
 
     def _still_busy(self) -> None:
         """The kernel says "idle" after every control message, and a server may cull an idle kernel."""
         with self._lock:
             if self._request:
-                status = {"execution_state": "busy"}
-                self._kernel.session.send(self._kernel.iopub_socket, "status", status, parent=self._request)
+                ipython_private.say_busy(self._kernel, self._request)

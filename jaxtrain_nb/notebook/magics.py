@@ -72,28 +72,27 @@ class JaxtrainMagics(Magics):
 
     def _run_verb(self, line: str) -> None:
         from ..cli import commands
+        from . import showing
 
         words = takewhile(lambda word: word != "#", option_line.split(self._expanded(line)))
         try:
-            commands.run(list(words), self._namespace)
+            commands.run(list(words), showing.NotebookScreen(self._namespace))
         except KeyboardInterrupt:
             raise _Interrupted("Stopped watching. A job that was running carries on.") from None
 
     def _run_cell(self, given: dict[str, Any], cell: str) -> None:
-        from ..backends.local.backend import disown
         from ..capture import capture_cell
         from ..client import submission
         from . import showing
 
         options = config.resolve(given)
-        extras = options.dataset if options.backend == "ray" else {}
         capture = capture_cell(
             cell,
             self.shell,
             entry=options.entry,
             arguments=options.arg,
             include=options.include,
-            extras=extras,
+            extras=options.datasets,
         )
         if options.dry_run:
             print(submission.plan(capture, options, given))
@@ -110,7 +109,7 @@ class JaxtrainMagics(Magics):
             # Still an interrupt, so that Run All stops here, but without a traceback of our frames.
             raise _Interrupted(f"Job {job.name} was cancelled.") from None
         finally:
-            disown(job.feed.journal)
+            job.feed.pipe.detach()
 
 
 class _Interrupted(KeyboardInterrupt):

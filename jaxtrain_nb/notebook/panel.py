@@ -1,6 +1,7 @@
 """One live output: when it is updated, what is sent, and how its static view is kept current."""
 
 import json
+import logging
 import threading
 import time
 from collections.abc import Hashable
@@ -10,6 +11,7 @@ from ..protocol.errors import JaxtrainError
 from . import page_connection
 from .front_end import FrontEndKind
 
+_log = logging.getLogger(__name__)
 Parts = dict[str, Any]
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -155,8 +157,11 @@ class Panel:
         while not self.over and not self._closed:
             self._wake.wait(self.refresh_seconds)
             self._wake.clear()
-            self.refresh()
-            self.poll()
+            try:
+                self.refresh()
+                self.poll()
+            except Exception:  # One bad update must not freeze the view for good.
+                _log.info("A view could not be updated", exc_info=True)
 
     def _message(self, parts: Parts, afresh: bool) -> dict[str, Any]:
         afresh = afresh or not self._sent

@@ -1,10 +1,12 @@
 """Chooses how a job is shown: the dashboard in a notebook, text anywhere else."""
 
 import sys
+from typing import Any
 
+from ..cli.commands import Screen
 from ..client.job import Job
 from ..options import config
-from ..views.text_view import TextView
+from ..views import text_view
 
 
 def in_notebook() -> bool:
@@ -33,8 +35,20 @@ def watch(job: Job, view: str | None = None) -> bool:
         from . import dashboard
 
         return dashboard.watch(job)
-    text = None if view == "none" else TextView(job, sys.stdout, saved=in_notebook())
-    for _ in job.updates():
-        if text:
-            text.update()
+    text_view.watch(job, view, saved=in_notebook())
     return True
+
+
+class NotebookScreen(Screen):
+    def __init__(self, variables: dict[str, Any]) -> None:
+        self.variables = variables
+
+    show = staticmethod(show)
+    watch = staticmethod(watch)
+
+    def show_jobs(self, options: dict[str, Any]) -> bool:
+        if has_dashboard(options.get("view")):
+            from . import job_table
+
+            job_table.show(options)
+        return has_dashboard(options.get("view"))

@@ -140,6 +140,14 @@ class Options:
         if bool(self.tpu) != bool(self.topology):
             raise SubmitError("--tpu and --topology go together, as in `--tpu v6e --topology 4x4`.")
 
+    def has_effect(self, name: str) -> bool:
+        return self.backend in DEFINITIONS[name].backends
+
+    @property
+    def datasets(self) -> Mapping[str, Any]:
+        """The functions of `--dataset`, which travel only where they are used."""
+        return self.dataset if self.has_effect("dataset") else {}
+
     @property
     def platform(self) -> str:
         """The kind of device that the job must find itself on."""

@@ -1,4 +1,4 @@
-"""The errors that users catch. This module travels to the workers."""
+"""The errors that users catch."""
 
 
 class JaxtrainError(Exception):

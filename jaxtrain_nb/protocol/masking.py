@@ -1,9 +1,13 @@
-"""Keeps secrets out of records. This module travels to the workers."""
+"""Keeps secrets out of records."""
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
+from .records import Record
+
+R = TypeVar("R", bound=Record)
 _SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
 # Shorter values ("1", "true") would mask ordinary text.
 _SHORTEST = 8
@@ -21,11 +25,17 @@ class Mask:
         found = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
         self._secrets = sorted((value for value in found if len(value) >= _SHORTEST), key=len, reverse=True)
 
-    def apply(self, value: Any) -> Any:
-        if isinstance(value, str):
-            for secret in self._secrets:
-                value = value.replace(secret, "***")
-        return value
+    def apply(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def record(self, record: R) -> R:
+        """With its texts masked. Those in lists and dicts are not."""
+        if not self._secrets:
+            return record
+        texts: Any = {name: self.apply(text) for name, text in vars(record).items() if type(text) is str}
+        return replace(record, **texts)
 
     def undecided(self, text: str) -> int:
         """How many characters at the end of `text` could be the start of a secret."""

@@ -1,19 +1,22 @@
 """What a supervisor is told: the job's settings, and its own place in the job."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .events import check_format
+from .typed import Stored
 
-FORMAT = 1
 # Requests to the warm parent are padded to one size, so that two never run together.
 REQUEST_SIZE = 4096
 
 
+def may_retry(attempt: int, retries: int, fatal: bool = False) -> bool:
+    """Whether another attempt may follow one that has failed. Attempts count from 1."""
+    return not fatal and attempt <= retries
+
+
 @dataclass(frozen=True)
-class Settings:
+class Settings(Stored):
     """The same on every rank; stored in the bundle. Durations are in seconds.
 
     Attributes:
@@ -39,13 +42,11 @@ class Settings:
     jax_config: dict[str, Any] = field(default_factory=dict)
 
     def write(self, bundle: Path) -> None:
-        (bundle / "settings.json").write_text(json.dumps({"format": FORMAT, **asdict(self)}))
+        (bundle / "settings.json").write_bytes(self.encode())
 
     @classmethod
     def read(cls, bundle: Path) -> "Settings":
-        stored = json.loads((bundle / "settings.json").read_bytes())
-        check_format(stored.pop("format"), FORMAT, "The bundle")
-        return cls(**stored)
+        return cls.decode((bundle / "settings.json").read_bytes(), "The bundle")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ class Placement:
     """One rank's surroundings, as its backend arranged them.
 
     Attributes:
-        workdir: This rank's own writable folder. It gets `result`; a file named `cancel` or
-            `stacks` (`all-stacks` for every rank's) in its `requests` folder is an order to the supervisor.
+        workdir: This rank's own writable folder, with its inbox and the blobs that it leaves.
         cwd: Where the user's code runs.
         cache: A writable folder for installed packages and compiled programs.
         host: The address of rank 0. On 127.0.0.1, nothing listens on any other interface.
@@ -62,7 +62,8 @@ class Placement:
         coordinator_port: JAX's port; 0 picks a free one for each attempt.
         attempt: The first attempt that this supervisor may join; above 1 on a replaced node.
         replaceable: Whether a lost node comes back, so that waiting for it makes sense.
-        patience: How long to wait for the other ranks before failing; None is for ever.
+        patience: How long to wait for the other ranks before failing. With None, rank 0 must
+            be listening already, unless nodes are replaceable.
         forkable: Whether the worker may be forked from the supervisor, keeping its imports.
         owner: A file that the waiting kernel has locked. If it is there but unlocked, the
             kernel has died and the job is cancelled.
@@ -90,10 +91,10 @@ class Placement:
     def listen_on(self) -> str:
         return self.host if self.host == "127.0.0.1" else ""
 
-    @property
-    def result(self) -> Path:
-        return Path(self.workdir, "result")
+    def output(self, name: str) -> Path:
+        """Where the worker writes a file before it announces it with a `Blob` record."""
+        return Path(self.workdir, name)
 
     @property
-    def requests(self) -> Path:
+    def inbox(self) -> Path:
         return Path(self.workdir, "requests")

@@ -1,4 +1,4 @@
-"""Numbers and ranks as people read them. This module travels to the workers."""
+"""Numbers and ranks as people read them."""
 
 from collections.abc import Iterable, Sequence
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
+from ..compat import jax_private
 from . import unpacking
 from .recipes import Reduction, Refusal
 
@@ -66,12 +67,7 @@ def _jax_array(host: Any, weak: bool) -> Any:
     if weak and host.ndim == 0:
         return jax.numpy.asarray(host.item())
     array = jax.device_put(host)
-    if weak:
-        with contextlib.suppress(ImportError):  # there is no public way to ask for a weak type
-            from jax._src.lax.lax import _convert_element_type
-
-            array = _convert_element_type(array, array.dtype, weak_type=True)
-    return array
+    return jax_private.weakly_typed(array) if weak else array
 
 
 def _key_array(data: Any, impl: str) -> Any:
@@ -102,30 +98,8 @@ def to_host(array: Any) -> Any:
 
 def reduce_jitted(function: Any) -> Reduction | None:
     """A `jax.jit` function as a new call of `jax.jit`, which any version of JAX understands."""
-    import jax
-
-    info = getattr(function, "_jit_info", None)
-    if info is None:
-        return None
-    options = {}
-    for name in (
-        "static_argnums",
-        "static_argnames",
-        "donate_argnums",
-        "donate_argnames",
-        "keep_unused",
-        "backend",
-    ):
-        if value := getattr(info, name, None):
-            options[name] = value
-    if compiler_options := getattr(info, "compiler_options_kvs", None):
-        options["compiler_options"] = dict(compiler_options)
-    for name in "in_shardings", "out_shardings":
-        leaves = getattr(info, f"{name}_leaves")
-        leaves = [None if type(leaf).__name__ == "UnspecifiedValue" else leaf for leaf in leaves]
-        if any(leaf is not None for leaf in leaves):
-            options[name] = jax.tree.unflatten(getattr(info, f"{name}_treedef"), leaves)
-    return _jitted, (function._fun, options)
+    arguments = jax_private.jit_arguments(function)
+    return (_jitted, arguments) if arguments else None
 
 
 def _jitted(function: Any, options: dict[str, Any]) -> Any:

@@ -19,6 +19,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ..compat import jax_private
 from . import functions, references, sources, statements, unpacking
 from .recipes import Call, Later, Reduction, is_plain
 
@@ -179,18 +180,10 @@ def _from_attributes(cls: type) -> tuple[Any, ...]:
 
 def _pytree_functions(cls: type) -> tuple[Any, ...] | None:
     """How the class is registered with JAX, which may have been done far from its statement."""
-    tree_util = sys.modules.get("jax._src.tree_util")
-    entry = getattr(tree_util, "_registry", {}).get(cls)
-    if entry is None or any(base in tree_util._registry for base in cls.__mro__[1:] if _registers(base)):  # type: ignore[union-attr]
+    registry = jax_private.pytree_registry()
+    if cls not in registry or any(base in registry for base in cls.__mro__[1:] if _registers(base)):
         return None
-    closure = getattr(entry.to_iter, "__closure__", None) or ()
-    held = dict(
-        zip(getattr(getattr(entry.to_iter, "__code__", None), "co_freevars", ()), closure, strict=True)
-    )
-    if {"data_fields", "meta_fields"} <= set(held):
-        return "dataclass", held["data_fields"].cell_contents, held["meta_fields"].cell_contents
-    keyed = getattr(tree_util, "_registry_with_keypaths", {}).get(cls)
-    return "node", entry.to_iter, entry.from_iter, keyed and keyed.flatten_with_keys
+    return jax_private.pytree_functions(cls)
 
 
 def _registers(base: type) -> bool:
@@ -286,9 +279,8 @@ def _fill_class(cls: type, attributes: dict[str, Any], contents: Any, options: A
 
 def _register_pytree(cls: type, kind: str, *parts: Any) -> None:
     from jax import tree_util
-    from jax._src.tree_util import _registry
 
-    if cls in _registry:
+    if cls in jax_private.pytree_registry():
         return
     if kind == "dataclass":
         tree_util.register_dataclass(cls, *parts)

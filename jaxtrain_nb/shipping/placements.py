@@ -1,10 +1,15 @@
 """Devices, meshes and shardings, which name hardware that the other side does not have."""
 
+import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from .recipes import Reduction, Refusal
+
+# The call that made each of `jt.mesh`'s meshes, so that a job can make it again over its own devices.
+remakes: dict[Any, Callable[[], Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -35,23 +40,15 @@ def reduce_placement(obj: Any, homeward: bool) -> Reduction:
     """Going out, a mesh from `jt.mesh` is made again over the job's devices. Coming home, any is abstract."""
     import jax
 
-    from ..training import meshes
-
     mesh = obj.mesh if isinstance(obj, jax.sharding.NamedSharding) else obj
-    if not homeward and mesh not in meshes.requested_axes:
+    if not homeward and mesh not in remakes:
         raise Refusal("it names devices of the process that made it")
     if mesh is not obj:
         return jax.sharding.NamedSharding, (mesh, obj.spec)
     if not homeward:
-        return _mesh, (meshes.requested_axes[mesh],)
+        return operator.call, (remakes[mesh],)
     if isinstance(obj, jax.sharding.Mesh):
         return jax.sharding.AbstractMesh, (obj.axis_sizes, obj.axis_names, obj.axis_types)
     if isinstance(obj, jax.Device):
         return RemoteDevice, (obj.id, obj.process_index, obj.platform, obj.device_kind, repr(obj))
     return str, (repr(obj),)
-
-
-def _mesh(axes: dict[str, int]) -> Any:
-    from ..training import meshes
-
-    return meshes.mesh(**axes)

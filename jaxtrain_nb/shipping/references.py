@@ -8,7 +8,7 @@ from typing import Any
 # Stored results name what they use by its module. Where a release had it elsewhere, this finds it.
 MOVED = {
     "jaxtrain_nb.errors": "jaxtrain_nb.protocol.errors",
-    "jaxtrain_nb.events": "jaxtrain_nb.protocol.events",
+    "jaxtrain_nb.events": "jaxtrain_nb.protocol.records",
     "jaxtrain_nb.worker.display": "jaxtrain_nb.node.rank.display",
 }
 

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..protocol.files import drafting
 from . import arrays, paths, sources, unpacking
 from .packing import CannotPack, Packer
 from .recipes import Call, Refusal
@@ -74,16 +75,13 @@ def write_result(value: Any, path: Path) -> None:
         "spread": [record for _, record in packer.spread],
         **packer.manifest(),
     }
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with drafting(path, 0o600) as file:
             file.write(_MARKER)
             index["blobs"] = [arrays.write_blob(file, blob) for blob in packer.blobs]
             index["pickle"] = (file.tell(), file.write(packer.stream.getvalue()))
             file.write(_LENGTH.pack(file.write(json.dumps(index).encode())))
-        partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise ResultError(f"The result could not be written to {path}: {error}") from error
 
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+from ..compat import ipython_private
+
 LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
@@ -155,7 +157,7 @@ class Finder:
 
     def __init__(self, shell: Any = None) -> None:
         self._shell = shell
-        self._counts: dict[str, int] = getattr(getattr(shell, "compile", None), "_filename_map", {})
+        self._counts = ipython_private.cell_numbers(shell)
         self._found: dict[str, Source | None] = {}
 
     def candidates(self, filename: str) -> Iterator[Source]:

@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 
+from ..compat import jax_private
+
 # A rank that never comes is for stall detection to report: only the user knows how long is too long.
 _PATIENCE_MS = 7 * 24 * 3600 * 1000
 
@@ -50,9 +52,7 @@ def by_rank(values: Iterable[Any], ranks: Iterable[int] | None = None) -> str:
 
 
 def _exchange(message: str, ranks: Sequence[int], channel: str) -> str:
-    from jax._src.distributed import global_state
-
-    client: Any = global_state.client
+    client = jax_private.coordinator()
     prefix = f"jaxtrain/{channel}/{zlib.crc32(str(list(ranks)).encode())}"
     number = next(_rounds[prefix])
     folder = f"{prefix}/{number}"

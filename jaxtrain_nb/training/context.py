@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..protocol.records import Record
+
 
 class Preempted(BaseException):
     """Ends the user's function once every rank has saved after a SIGTERM."""
@@ -14,7 +16,8 @@ class JobContext:
 
     Attributes:
         storage: Where checkpoints go; None if the job has no place that all ranks share.
-        emit: Writes a record, as `emit(kind, **data)`. Safe from any thread.
+        emit: Writes a record. Safe from any thread.
+        set_busy: Says why a pause is no stall, or with None that it is over.
         on_return: Called in order after the function returns or is preempted, before the rank
             reports its outcome. An exception in one fails the rank.
         on_preemption: Called on every rank at about the same time, off the main thread, when any
@@ -26,7 +29,8 @@ class JobContext:
     nodes: int
     attempt: int
     storage: str | None
-    emit: Callable[..., None]
+    emit: Callable[[Record], None]
+    set_busy: Callable[[str | None], None] = lambda reason: None
     on_return: list[Callable[[], None]] = field(default_factory=list)
     on_preemption: list[Callable[[], None]] = field(default_factory=list)
 

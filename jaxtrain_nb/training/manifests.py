@@ -9,6 +9,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from ..compat import jax_private
 from .leaves import Path, label
 
 FORMAT = 1
@@ -115,8 +116,7 @@ def _describe(number: int, path: Path, leaf: Any) -> Leaf:
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             raw = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
-            # `jax.random.key_impl` needs a real array, and this may be only the shape of one.
-            implementation = leaf.dtype._impl.name
+            implementation = jax_private.key_implementation(leaf.dtype)
             stored = name if raw.size else None
             return Leaf(path, "key", list(raw.shape), raw.dtype.name, value=implementation, array=stored)
         if isinstance(leaf.dtype, np.dtype) and leaf.dtype.kind not in "OSUMmT" and not leaf.dtype.names:

@@ -1,5 +1,6 @@
 """Device meshes: making one, and finding the one that the user means."""
 
+import functools
 import math
 import operator
 
@@ -7,9 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh
 
+from ..compat import jax_private
+from ..shipping import placements
+
 _last: Mesh | None = None
-# What each mesh was asked for with, so that a notebook's mesh can be made again in a job.
-requested_axes: dict[Mesh, dict[str, int]] = {}
 
 
 def mesh(**axes: int) -> Mesh:
@@ -28,17 +30,13 @@ def mesh(**axes: int) -> Mesh:
     global _last
     sizes = _sizes(axes or {"data": -1}, jax.device_count())
     _last = _build(sizes)
-    requested_axes[_last] = axes
+    placements.remakes[_last] = functools.partial(mesh, **axes)
     return _last
 
 
 def current_mesh() -> Mesh:
     """The active mesh, else the last that `mesh` made, else one `data` axis over all devices."""
-    # No public call finds both kinds of active mesh on every supported JAX.
-    from jax._src import mesh as meshes
-
-    legacy = getattr(meshes, "thread_resources", None)
-    for candidate in (meshes.get_concrete_mesh(), legacy and legacy.env.physical_mesh, _last):
+    for candidate in (*jax_private.active_meshes(), _last):
         if isinstance(candidate, Mesh) and not candidate.empty:
             return candidate
     return _build({"data": jax.device_count()})

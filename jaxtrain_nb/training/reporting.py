@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..protocol import records
+
 _RESERVED = frozenset(("rank", "time"))
 _ROWS_PER_RECORD = 200
 _Report = tuple[Any, float, dict[str, Any], Any]
@@ -15,7 +17,7 @@ _Report = tuple[Any, float, dict[str, Any], Any]
 class Reporter:
     """Holds reports until their values have been computed, and writes them in order."""
 
-    def __init__(self, emit: Callable[..., None]) -> None:
+    def __init__(self, emit: Callable[[records.Record], None]) -> None:
         self.pending: deque[_Report] = deque()
         self._emit = emit
         self._lock = threading.Lock()
@@ -31,7 +33,7 @@ class Reporter:
             left = len(self.pending)
             while rows := self._take(min(left, _ROWS_PER_RECORD), wait):
                 left -= len(rows)
-                self._emit("metrics", rows=rows, total_steps=self._total_steps)
+                self._emit(records.Metrics(rows, self._total_steps))
         finally:
             self._lock.release()
 
@@ -56,7 +58,7 @@ class Reporter:
             if name not in self._lost:
                 self._lost.add(name)
                 advice = f"If it is donated to a later step, report float({name})."
-                self._emit("warning", message=f"jt.report could not read {name}: {str(error)[:200]} {advice}")
+                self._emit(records.Warning(f"jt.report could not read {name}: {str(error)[:200]} {advice}"))
             return None
 
 

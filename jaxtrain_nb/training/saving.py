@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..protocol import records
 from . import leaves, manifests
 from .agreement import by_rank, gather
 from .context import JobContext
@@ -49,7 +50,7 @@ class Run:
         with self._busy("restoring a checkpoint"):
             state = load_into(state, self.folder, steps[-1], host=False)
         self._own_step = steps[-1]
-        self._emit("checkpoint", step=steps[-1], action="restored")
+        self._emit(records.Checkpoint(steps[-1], "restored"))
         return steps[-1], state
 
     def save(self, step: int, state: Any, keep: int | None) -> None:
@@ -190,7 +191,7 @@ class Run:
             self._checkpointer.wait_until_finished()
             if self._leads:
                 self.folder.commit(step, entries)
-                self._emit("checkpoint", step=step, action="saved")
+                self._emit(records.Checkpoint(step, "saved"))
         except BaseException as error:
             self._failure = error
             return
@@ -202,22 +203,23 @@ class Run:
 
     @contextmanager
     def _busy(self, reason: str) -> Iterator[None]:
-        self._emit("busy", reason=reason)
+        set_busy = self._job.set_busy if self._job else lambda _: None
+        set_busy(reason)
         try:
             yield
         finally:
-            self._emit("busy", reason=None)
+            set_busy(None)
 
-    def _emit(self, kind: str, **data: Any) -> None:
+    def _emit(self, record: records.Record) -> None:
         if self._job is not None:
-            self._job.emit(kind, **data)
+            self._job.emit(record)
 
     def _warn_once(self, topic: str, message: str) -> None:
         if self._job is None:
             warnings.warn(message, stacklevel=4)
         elif self._leads and topic not in self._warned:
             self._warned.add(topic)
-            self._job.emit("warning", message=message)
+            self._job.emit(records.Warning(message))
 
 
 def _checksum(entry: Leaf, leaf: Any) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..history.state import JobState
 from ..protocol.events import Event
+from ..protocol.records import Display
 from ..protocol.wording import name_ranks, plural
 from . import chart_html, log_stream, markup, pictures
 from .markup import block, callout, faint, text
@@ -21,7 +22,7 @@ class SavedImages:
         self._keys: list[str] = []
         self._html = ""
 
-    def html(self, displays: list[Event]) -> str:
+    def html(self, displays: list[Event[Display]]) -> str:
         if (keys := [pictures.key(event) for event in displays]) != self._keys:
             left, tags = _IMAGES, []
             for index, event in enumerate(reversed(displays)):
@@ -36,8 +37,8 @@ class SavedImages:
         return self._html
 
 
-def _as_it_is(event: Event, most: int) -> str | None:
-    return pictures.data_url(event, most) if len(event.data["content"]) <= most else None
+def _as_it_is(event: Event[Display], most: int) -> str | None:
+    return pictures.data_url(event, most) if len(event.data.content) <= most else None
 
 
 def log_tail(state: JobState) -> list[str]:

@@ -5,18 +5,19 @@ import io
 import re
 
 from ..protocol.events import Event
+from ..protocol.records import Display
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]*")
 _SIDES = (1400, 1000, 700, 500, 350, 200)
 
 
-def key(event: Event) -> str:
+def key(event: Event[Display]) -> str:
     return f"{event.source}/{event.seq}"
 
 
-def data_url(event: Event, most: int) -> str | None:
+def data_url(event: Event[Display], most: int) -> str | None:
     """The image in at most that many characters, made smaller if Pillow is there to do it."""
-    mime, content = event.data["mime"], event.data["content"]
+    mime, content = event.data.mime, event.data.content
     if mime not in ("image/png", "image/jpeg") or not _BASE64.fullmatch(content):
         return None
     if len(content) <= most:

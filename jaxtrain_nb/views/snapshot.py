@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from typing import Any
 
+from ..history.failures import causes
 from ..history.state import MOST_METRICS, JobState, RankState
 from ..protocol.wording import duration_text, name_ranks, plural, size_text
 
@@ -40,6 +41,7 @@ def head(state: JobState) -> dict[str, Any]:
         "status": status.value,
         "finished": status.finished,
         "facts": facts,
+        "retried": state.attempt > 1,
         "elapsed": duration_text(elapsed if status.finished else int(elapsed)),
         "waiting": state.waiting and clip(state.waiting, 1000),
         "pace": pace,
@@ -57,11 +59,10 @@ def _rate_text(rate: float) -> str:
 def notices(state: JobState, problems: list[str]) -> list[dict[str, str]]:
     """What should be seen unasked. `kind` is stall, retry, warning or note."""
     found = [("stall", state.stall)] + [("warning", problem) for problem in problems]
-    causes = {failure.attempt: failure for failure in reversed(state.failures)}
-    earlier = sorted(attempt for attempt in causes if attempt < state.attempt)
+    earlier = causes(state.failures, state.attempt)
     if len(earlier) > 3:
         found.append(("retry", f"{plural(len(earlier) - 3, 'earlier attempt')} failed; see Attempts."))
-    found += [("retry", f"Attempt {n} failed: {causes[n].headline.splitlines()[0]}") for n in earlier[-3:]]
+    found += [("retry", f"Attempt {each.attempt} failed: {each.first_line}") for each in earlier[-3:]]
     found += [("warning", message) for message in state.warnings[:4]]
     if len(state.warnings) > 4:
         found.append(("warning", f"job.events() has {plural(len(state.warnings) - 4, 'more warning')}."))
@@ -76,7 +77,7 @@ def failures(state: JobState) -> list[dict[str, Any]]:
     """The last failed attempt's errors, cause first, and then the cause of each attempt before it."""
     everything = state.failures
     last = [each for each in everything if each.attempt == everything[-1].attempt]
-    causes = {each.attempt: each for each in reversed(everything) if each.attempt != last[0].attempt}
+    earlier = causes(everything, last[0].attempt)[::-1] if last else []
     return [
         {
             "attempt": each.attempt,
@@ -84,7 +85,7 @@ def failures(state: JobState) -> list[dict[str, Any]]:
             "traceback": clip(each.traceback, 12_000 if index == 0 else 2000),
             "consequence": each.consequence,
         }
-        for index, each in enumerate([*last[:_MOST_FAILURES], *list(causes.values())[:30]])
+        for index, each in enumerate([*last[:_MOST_FAILURES], *earlier[:30]])
     ]
 
 
@@ -96,15 +97,13 @@ def ranks(state: JobState) -> list[dict[str, Any]]:
 def _rank(rank: RankState, finished: bool) -> dict[str, Any]:
     phase = "stopped" if finished and rank.phase not in ("done", "failed") else rank.phase
     usage, used = rank.usage, []
-    if "cpu" in usage and not finished:
-        used.append(f"CPU {usage['cpu']:.0f}%")
-    if "memory" in usage:
-        used.append(f"RAM {size_text(usage['memory'])}")
-    if "device_memory" in usage:
-        limit = usage.get("device_memory_limit")
-        used.append(
-            f"device {size_text(usage['device_memory'])}" + (f" of {size_text(limit)}" if limit else "")
-        )
+    if usage.cpu is not None and not finished:
+        used.append(f"CPU {usage.cpu:.0f}%")
+    if usage.memory is not None:
+        used.append(f"RAM {size_text(usage.memory)}")
+    if usage.device_memory is not None:
+        limit = usage.device_memory_limit
+        used.append(f"device {size_text(usage.device_memory)}" + (f" of {size_text(limit)}" if limit else ""))
     kinds = Counter(rank.devices)
     devices = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
     return {"phase": phase, "host": rank.host[:64], "devices": devices[:64], "step": rank.step, "usage": used}
@@ -115,7 +114,7 @@ def stacks(state: JobState) -> list[dict[str, str]]:
     groups: dict[tuple[str, str], list[RankState]] = {}
     for rank in state.ranks:
         if rank.stack:
-            groups.setdefault((rank.stack.data["where"], rank.stack.data["text"]), []).append(rank)
+            groups.setdefault((rank.stack.data.where, rank.stack.data.text), []).append(rank)
     ordered = sorted(groups.items(), key=lambda item: len(item[1]))
     return [
         {

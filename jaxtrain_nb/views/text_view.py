@@ -1,10 +1,12 @@
 """A job's status, logs and metrics as plain text."""
 
 import shutil
+import sys
 import time
 from typing import TextIO
 
 from ..client.job import Job
+from ..history.failures import causes
 from ..history.journal import Reader
 from ..history.lines import Assembler, is_chatter, shown
 from ..history.state import JobState
@@ -28,6 +30,14 @@ def progress(state: JobState) -> str:
     if state.seconds_left:
         parts.append(f"{duration_text(state.seconds_left)} left")
     return "  ".join(parts)
+
+
+def watch(job: Job, view: str, saved: bool = False) -> None:
+    """Until the job has finished. `saved` if the output is kept with a notebook."""
+    text = None if view == "none" else TextView(job, sys.stdout, saved)
+    for _ in job.updates():
+        if text:
+            text.update()
 
 
 class TextView:
@@ -59,11 +69,9 @@ class TextView:
     def _news(self, state: JobState) -> list[str]:
         news = [f"Warning: {message}" for message in state.warnings]
         news += [f"Cannot reach the backend, still trying: {p}" for p in [self._job.feed.problem] if p]
-        causes = {failure.attempt: failure for failure in reversed(state.failures)}
         news += [
-            f"Attempt {attempt} failed, restarting: {failure.headline.splitlines()[0]}"
-            for attempt, failure in sorted(causes.items())
-            if attempt < state.attempt
+            f"Attempt {each.attempt} failed, restarting: {each.first_line}"
+            for each in causes(state.failures, state.attempt)
         ]
         news += [state.stall] if state.stall else []
         if state.waiting and time.monotonic() - self._began > 1:

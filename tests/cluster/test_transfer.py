@@ -13,6 +13,7 @@ from jaxtrain_nb.backends import open_backend
 from jaxtrain_nb.backends.pods import cluster
 from jaxtrain_nb.backends.pods.workloads import condition
 from jaxtrain_nb.options.definitions import Options
+from jaxtrain_nb.protocol.requests import Stacks
 
 from ..waiting import wait_until
 from . import programs
@@ -97,7 +98,7 @@ def test_large_values_go_through_storage_without_exec(
     )
     check_echo(job, array, outward)
     with pytest.raises(jt.BackendError, match="you may not get pods/exec"):
-        job.feed.backend.request_stacks(job.feed.journal)
+        job.feed.pipe.send(Stacks())
     job.delete()
     assert [each.name for each in storage.rglob("*") if each.is_file()] == ["precious"]
 

@@ -1,20 +1,20 @@
 """A bundle's way into a pod: cut into pieces, through the door, and from peer to peer."""
 
 import io
-import json
 import socket
 import threading
-from dataclasses import asdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from jaxtrain_nb.backends.pods.chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, payload, runner
 from jaxtrain_nb.capture import capture_call
-from jaxtrain_nb.node.blobs import Damaged, Store
-from jaxtrain_nb.node.hosts.pod import peers
-from jaxtrain_nb.node.hosts.pod.contract import Order, PodPlan
-from jaxtrain_nb.node.hosts.pod.exec_server import ExecServer
+from jaxtrain_nb.node import bundles
+from jaxtrain_nb.node.hosts.pod import exec_server, peers
+from jaxtrain_nb.node.hosts.pod.plan import PodFolder, PodPlan
+from jaxtrain_nb.protocol.blobs import Damaged
+from jaxtrain_nb.protocol.requests import Run
 
 PLAN = PodPlan(2, "host-{rank}", "key", first="one")
 
@@ -35,16 +35,24 @@ def chunked_of(folder, *values):
 def store_at(folder):
     folder.mkdir()
     (folder / "plan.json").write_bytes(PLAN.encode())
-    return Store(folder)
+    return PodFolder(folder)
 
 
 def deliver(store, chunked, job, spoil=False):
-    """What the door says is missing."""
-    request = {"op": "deliver", "order": asdict(Order(job, chunked.files)), "sizes": chunked.sizes}
-    data = b"".join(part for digest in store.missing(chunked.pieces) for part in chunked.read(digest))
-    answers = io.BytesIO()
-    ExecServer(store, io.BytesIO(json.dumps(request).encode() + b"\n" + data[spoil:]), answers).serve()
-    return json.loads(answers.getvalue().splitlines()[0])["missing"]
+    """The blobs that the pod lacked, or None if it did not take the job."""
+
+    def talk(said):
+        answers = io.BytesIO()
+        exec_server.serve(store, job, io.BytesIO(said), answers)
+        return exec_server.Receipt.decode(answers.getvalue())
+
+    order = Run(job, chunked.files).encode()
+    if not (first := talk(order)).heard:
+        return None
+    lacking = map(chunked.blob, first.missing)
+    data = b"".join(blob.encode() + b"".join(chunked.read(blob))[spoil:] for blob in lacking)
+    assert talk(data + order).missing == []
+    return first.missing
 
 
 def finish(store, job):
@@ -62,10 +70,10 @@ def test_a_bundle_arrives_as_it_was_and_only_what_changed_is_sent_again(tmp_path
     deliver(store, chunked_of(tmp_path / "a", noise(0), noise(1), noise(2, 17_000_000)), "one")
     finish(store, "one")
     chunked = chunked_of(tmp_path / "b", noise(3, 3000), noise(4), noise(1), noise(2, 17_000_000))
-    assert 300_000 < sum(chunked.sizes[digest] for digest in deliver(store, chunked, "two")) < 350_000
-    store.trim(chunked.pieces, spare=0)
-    assert {path.name for path in store.pieces.iterdir()} == set(chunked.pieces)
-    store.unpack(chunked.files, tmp_path / "unpacked")
+    assert 300_000 < sum(chunked.blob(digest).size for digest in deliver(store, chunked, "two")) < 350_000
+    store.blobs.trim(chunked.pieces, spare=0)
+    assert {path.name for path in store.blobs.folder.iterdir()} == set(chunked.pieces)
+    bundles.unpack(chunked.files, store.blobs, tmp_path / "unpacked")
     assert contents(tmp_path / "unpacked") == contents(tmp_path / "b")
 
 
@@ -90,7 +98,7 @@ def test_a_damaged_piece_is_not_kept_and_starts_nothing(tmp_path):
     store = store_at(tmp_path / "pod")
     with pytest.raises(Damaged):
         deliver(store, chunked_of(tmp_path / "a", noise(0)), "one", spoil=True)
-    assert not [*store.pieces.iterdir(), *store.orders.iterdir()]
+    assert not [*store.blobs.folder.iterdir(), *store.orders.iterdir()]
 
 
 def test_what_fits_a_manifest_fits_etcd_and_the_arguments_of_a_process(tmp_path):
@@ -113,10 +121,11 @@ def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):
 
     def fetch(name, key="key"):
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            thread = threading.Thread(target=lambda: peers.answer(listener.accept()[0], source, "key"))
+            thread = threading.Thread(target=lambda: peers.answer(listener.accept()[0], source))
             thread.start()
             try:
-                return peers.fetch(listener.getsockname(), name, target, key)
+                target.plan = replace(PLAN, key=key)
+                return peers.fetch(listener.getsockname(), name, target)
             finally:
                 thread.join()
 
@@ -126,10 +135,10 @@ def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):
             fetch(name, key)
     assert not fetch("pieces/" + "0" * 64)
     assert all(map(fetch, ["orders/1", *(f"pieces/{digest}" for digest in others)]))
-    (source.pieces / first).write_bytes(b"something else")
+    (source.blobs.folder / first).write_bytes(b"something else")
     with pytest.raises(Damaged):
         fetch(f"pieces/{first}")
-    assert target.missing(chunked.pieces) == [first]
+    assert target.blobs.missing(chunked.pieces) == [first]
     source.closed.touch()
     with pytest.raises(peers.Closed):
         fetch("orders/2")

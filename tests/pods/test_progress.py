@@ -7,7 +7,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from jaxtrain_nb.node.hosts.pod import trainer_status
-from jaxtrain_nb.protocol.events import Event
+
+from ..records import event_of
 
 
 def test_progress_and_outcome_are_posted_with_the_current_token(tmp_path, closed_port):
@@ -40,7 +41,7 @@ def test_progress_and_outcome_are_posted_with_the_current_token(tmp_path, closed
             ("verdict", {"status": "failed"}),
         ):
             token.write_text(kind)
-            progress(Event("0", 0, kind, 86400, 0, 1, data))
+            progress(event_of("0", 0, kind, 86400, 0, 1, data))
             thread = threading.Thread(target=server.handle_request)
             thread.start()
             trainer_status.post(path, environment)

@@ -30,7 +30,12 @@ def enter_job(storage, attempt=1):
     """Make this process a job's only rank; return its context and the list that it emits to."""
     records = []
     job = context.JobContext(
-        0, 1, attempt, storage and str(storage), lambda kind, **data: records.append((kind, data))
+        0,
+        1,
+        attempt,
+        storage and str(storage),
+        lambda record: records.append((record.kind, vars(record))),
+        lambda reason: records.append(("busy", {"reason": reason})),
     )
     context.activate(job)
     return job, records

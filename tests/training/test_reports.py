@@ -17,7 +17,7 @@ from jaxtrain_nb.training import reporting
 def written():
     """Makes this process a job. Calling it gives the rows written so far, and the last record."""
     records = []
-    reporter = reporting.Reporter(lambda kind, **data: records.append(data))
+    reporter = reporting.Reporter(lambda record: records.append(vars(record)))
 
     def read(wait=True):
         reporter.flush(wait)

@@ -7,7 +7,7 @@ from jaxtrain_nb.client.feed import Feed
 from jaxtrain_nb.client.job import Job
 from jaxtrain_nb.history.journal import Journal, Reader
 from jaxtrain_nb.history.record import JobRecord, new_id
-from jaxtrain_nb.protocol.events import Event
+from tests.records import event_of
 
 
 class Stream:
@@ -27,7 +27,7 @@ class Stream:
         return Job(Feed(self.journal))
 
     def add(self, rank, kind, attempt=1, at=None, **data):
-        event = Event(f"rank-{rank}", self._next[rank], kind, at or time.time(), rank, attempt, data)
+        event = event_of(f"rank-{rank}", self._next[rank], kind, at or time.time(), rank, attempt, data)
         self._waiting.append(event)
         self._next[rank] += 1
         return self

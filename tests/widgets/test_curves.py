@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.history.state import JobState
-from jaxtrain_nb.protocol.events import Event
 from jaxtrain_nb.views import chart_html, curves, markup
 from jaxtrain_nb.views.log_stream import LogStream
+
+from ..records import event_of
 
 
 def reported(*ranks, names=("loss",), stride=1):
@@ -18,7 +19,7 @@ def reported(*ranks, names=("loss",), stride=1):
     state = JobState(JobRecord("job", "job", "local", len(ranks), 0.0))
     for rank, values in enumerate(ranks):
         rows = [[step * stride, step, dict.fromkeys(names, value)] for step, value in enumerate(values)]
-        state.apply(Event(f"rank-{rank}", 0, "metrics", 0.0, rank, 1, {"rows": rows}))
+        state.apply(event_of(f"rank-{rank}", 0, "metrics", 0.0, rank, 1, {"rows": rows}))
     return state
 
 
@@ -60,11 +61,11 @@ def test_a_loud_rank_does_not_crowd_out_a_quiet_one_and_the_end_fills_the_gaps()
     stream.take(state, afresh=True)
     loud = "".join(f"{number} {'x' * 90}\n" for number in range(1000))
     for rank, text in enumerate(["rare\n", loud]):
-        state.apply(Event(f"rank-{rank}", 1, "output", rank, rank, 1, {"stream": "stdout", "text": text}))
+        state.apply(event_of(f"rank-{rank}", 1, "output", rank, rank, 1, {"stream": "stdout", "text": text}))
     news = stream.take(state, afresh=False)["lines"]
     assert news[0] == [0, 0, 0, "rare"] and news[-1][1] == 999 and len(news) < 500
     assert stream.take(state, afresh=False) is None
-    state.apply(Event("backend", 0, "ended", 2.0, None, 1, {"status": "succeeded"}))
+    state.apply(event_of("backend", 0, "ended", 2.0, None, 1, {"status": "succeeded"}))
     assert len(stream.take(state, afresh=False)["lines"]) == 1001
 
 

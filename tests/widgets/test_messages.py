@@ -6,6 +6,7 @@ import math
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.protocol.records import Waiting
 from tests.waiting import is_running
 
 from .streams import Stream, replay
@@ -144,7 +145,7 @@ def test_attempts_and_stalls_are_announced(lab):
 
 def test_a_job_that_is_not_running_says_why_and_then_that_it_was_deleted(lab):
     stream = Stream("queued")
-    stream.journal.note("waiting", reason="Waiting for quota in queue team-a", queued=True)
+    stream.journal.note(Waiting("Waiting for quota in queue team-a", queued=True))
     _, parts = show(lab, stream)
     assert (parts["head"]["status"], parts["head"]["waiting"]) == (
         "queued",

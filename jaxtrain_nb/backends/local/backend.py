@@ -6,21 +6,20 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 from ...history.journal import BACKEND_SOURCE, Journal, private_folder
-from ...history.record import JobRecord
 from ...options.definitions import Options
-from ...protocol.errors import SubmitError
-from ...protocol.events import Status
+from ...protocol import records
+from ...protocol.errors import JobFailed, SubmitError
+from ...protocol.requests import Cancel, Request
 from ...protocol.settings import Placement
 from ...protocol.wording import plural
-from ..base import Launch
+from ..base import Backend, Launch, Pipe
 from . import gpus, warm_parent
 
 # More processes than this on one machine is surely a slip.
@@ -34,17 +33,8 @@ def connect(options: Options) -> "LocalBackend":
     return LocalBackend()
 
 
-def disown(journal: Journal) -> None:
-    """Let a job outlive this kernel. Harmless for any job that it does not own."""
-    if lock := _owned.pop(journal.folder, None):
-        (journal.folder / "owner").unlink(missing_ok=True)
-        lock.close()
-
-
-class LocalBackend:
-    @property
-    def location(self) -> dict[str, str]:
-        return {}
+class LocalBackend(Backend):
+    shares_disk = True
 
     def describe(self, launch: Launch) -> str:
         options = launch.options
@@ -59,7 +49,7 @@ class LocalBackend:
             Placement(
                 rank,
                 bundle=str(launch.bundle),
-                workdir=str(_workdir(journal, rank)),
+                workdir=str(journal.rank_folder(rank)),
                 cwd=os.getcwd(),
                 cache=str(private_folder("cache")),
                 owner=str(owner) if launch.attached else None,
@@ -69,10 +59,8 @@ class LocalBackend:
             for rank in range(launch.options.nodes)
         ]
         for placement in placements:
-            placement.requests.mkdir(parents=True)
-        journal.store(
-            "launch", {"streams": str(journal.streams), "placements": list(map(asdict, placements))}
-        )
+            placement.inbox.mkdir(parents=True)
+        journal.store("launch", placements)
         if launch.attached:
             # lockf, not flock: processes that the kernel forks must not keep the job alive.
             _owned[journal.folder] = open(owner, "wb")  # noqa: SIM115
@@ -82,43 +70,15 @@ class LocalBackend:
                 fcntl.flock(alive, fcntl.LOCK_EX)
                 warm_parent.launch(python, environment, journal.folder / "launch.json", alive.fileno())
         except BaseException:
-            disown(journal)
+            self.pipe(journal).detach()
             raise
         if not shares and "JAX_PLATFORMS" not in launch.options.env and os.path.exists("/dev/nvidia0"):
             journal.note(
-                "warning", message="This job runs on the CPU. Add `--gpu 1` to use this machine's GPUs."
+                records.Warning("This job runs on the CPU. Add `--gpu 1` to use this machine's GPUs.")
             )
 
-    def sync(self, journal: Journal, attempt: int) -> None:
-        if _alive(journal) or journal.load("exited"):
-            return
-        ranks = range(journal.record.nodes)
-        endings = [each for rank in ranks if (each := journal.last(f"rank-{rank}")) and each.kind == "ended"]
-        if len(endings) < len(ranks):
-            times = [
-                path.stat().st_mtime for path in journal.streams.iterdir() if BACKEND_SOURCE not in path.name
-            ]
-            if not endings:
-                journal.note(
-                    "failure", attempt=attempt, cause="vanished", message=_vanished(journal, bool(times))
-                )
-            status = endings[0].data["status"] if endings else Status.FAILED
-            journal.note(
-                "ended", attempt=attempt, status=status, at=max(times, default=journal.record.created)
-            )
-        journal.store("exited", True)
-
-    def request_stacks(self, journal: Journal) -> None:
-        _request(journal, "stacks")
-
-    def fetch_result(self, journal: Journal, rank: int) -> Path:
-        return _workdir(journal, rank) / "result"
-
-    def stop(self, journal: Journal) -> None:
-        _request(journal, "cancel")
-
-    def delete(self, journal: Journal) -> None:
-        disown(journal)
+    def pipe(self, journal: Journal) -> Pipe:
+        return _LocalPipe(journal)
 
     def check(self) -> Sequence[tuple[bool, str]]:
         try:
@@ -128,18 +88,48 @@ class LocalBackend:
             return [(False, f"Ranks cannot talk over 127.0.0.1: {error}. Allow loopback connections.")]
         return [(True, "Ranks can talk over 127.0.0.1.")]
 
-    def list(self) -> list[JobRecord]:
-        return []
 
+class _LocalPipe(Pipe):
+    def send(self, request: Request) -> None:
+        for rank in range(self.journal.record.nodes):
+            inbox = self.journal.rank_folder(rank) / "requests"
+            if self.journal.record.pipe == 1:
+                (inbox / request.kind).touch()
+            elif rank == 0 or isinstance(request, Cancel):
+                request.leave_in(inbox)
 
-def _workdir(journal: Journal, rank: int) -> Path:
-    return journal.folder / "ranks" / str(rank)
+    def put(self, blob: records.Blob, parts: Iterable[bytes]) -> None:
+        """The ranks read a bundle where it lies."""
 
+    def get(self, rank: int, blob: records.Blob) -> Iterator[bytes]:
+        """The ranks write blobs into the journal, so one that has to be asked for is lost."""
+        raise JobFailed(f"Rank {rank}'s {blob.name} is no longer in {self.journal.rank_folder(rank)}.")
 
-def _request(journal: Journal, order: str) -> None:
-    for rank in range(journal.record.nodes):
-        with suppress(FileNotFoundError):
-            (_workdir(journal, rank) / "requests" / order).touch()
+    def read(self, attempt: int) -> None:
+        journal = self.journal
+        if _alive(journal) or journal.load("exited"):
+            return
+        lasts = [journal.last(f"rank-{rank}") for rank in range(journal.record.nodes)]
+        endings = [last.data.status for last in lasts if last and isinstance(last.data, records.Ended)]
+        if len(endings) < len(lasts):
+            times = [
+                path.stat().st_mtime for path in journal.streams.iterdir() if BACKEND_SOURCE not in path.name
+            ]
+            if not endings:
+                journal.note(records.Failure("vanished", _vanished(journal, bool(times))), attempt=attempt)
+            status = endings[0] if endings else records.Status.FAILED
+            journal.note(
+                records.Ended(status, at=max(times, default=journal.record.created)), attempt=attempt
+            )
+        journal.store("exited", True)
+
+    def detach(self) -> None:
+        if lock := _owned.pop(self.journal.folder, None):
+            (self.journal.folder / "owner").unlink(missing_ok=True)
+            lock.close()
+
+    def delete(self) -> None:
+        self.detach()
 
 
 def _alive(journal: Journal) -> bool:

@@ -1,7 +1,6 @@
-"""A bundle as pieces named by their content, and the payload that rides in a manifest."""
+"""A bundle as blobs named by their content, and the payload that rides in a manifest."""
 
 import base64
-import hashlib
 import io
 import itertools
 import json
@@ -11,8 +10,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ...node.blobs import ARCHIVE, chunks
-from ...node.hosts.pod.contract import PodPlan
+from ...node.bundles import ARCHIVE
+from ...node.hosts.pod.plan import PodPlan
+from ...protocol import blobs
+from ...protocol.records import Blob
 from ..runtime import runtime_files
 
 # etcd takes 1.5 MB an object, and this grows by a third in base64.
@@ -27,7 +28,7 @@ _ARCHIVE_FILE = ".archive"
 
 @dataclass(frozen=True)
 class ChunkedBundle:
-    """`files` is as in `Order`. `pieces` gives each digest's file in the bundle, offset and size."""
+    """`files` is as in `Run`. `pieces` gives each digest's file in the bundle, offset and size."""
 
     bundle: Path
     files: dict[str, list[str]]
@@ -59,31 +60,28 @@ class ChunkedBundle:
     def _add(self, name: str, file: str, cuts: list[int]) -> None:
         self.files[name] = []
         for start, end in itertools.pairwise(cuts):
-            digest = hashlib.sha256()
-            for part in self._read(file, start, end - start):
-                digest.update(part)
-            self.files[name].append(digest.hexdigest())
-            self.pieces[digest.hexdigest()] = (file, start, end - start)
+            digest = str(blobs.describe(blobs.read_file(self.bundle / file, start, end - start)).digest)
+            self.files[name].append(digest)
+            self.pieces[digest] = (file, start, end - start)
 
     @property
-    def sizes(self) -> dict[str, int]:
-        return {digest: size for digest, (_, _, size) in self.pieces.items()}
+    def size(self) -> int:
+        return sum(size for _, _, size in self.pieces.values())
 
-    def read(self, digest: str) -> Iterator[bytes]:
-        return self._read(*self.pieces[digest])
+    def blob(self, digest: str) -> Blob:
+        return Blob("", self.pieces[digest][2], digest)
 
-    def _read(self, name: str, offset: int, size: int) -> Iterator[bytes]:
-        with open(self.bundle / name, "rb") as file:
-            file.seek(offset)
-            yield from chunks(file.read, size)
+    def read(self, blob: Blob) -> Iterator[bytes]:
+        name, offset, size = self.pieces[str(blob.digest)]
+        return blobs.read_file(self.bundle / name, offset, size)
 
     def in_manifest(self) -> bytes | None:
         """The runner and this bundle as one archive, if that fits a manifest."""
-        if sum(self.sizes.values()) > _WORTH_COMPRESSING:
+        if self.size > _WORTH_COMPRESSING:
             return None
         packed = runner()
         for digest in self.pieces:
-            packed = _with(packed, {f"pieces/{digest}": b"".join(self.read(digest))})
+            packed = _with(packed, {f"pieces/{digest}": b"".join(self.read(self.blob(digest)))})
             if len(packed) > MOST_IN_A_MANIFEST:
                 return None
         return packed
@@ -91,9 +89,7 @@ class ChunkedBundle:
 
 @cache
 def runner() -> bytes:
-    # Ray's half of the runner never runs in a pod.
-    files = {f"runtime/{name}": text for name, text in runtime_files().items() if "/hosts/ray/" not in name}
-    return _with(b"", files)
+    return _with(b"", {f"runtime/{name}": text for name, text in runtime_files("pod").items()})
 
 
 def payload(archive: bytes, plan: PodPlan) -> list[str]:

@@ -248,6 +248,12 @@ class Cluster:
                     break
         raise refusal
 
+    def forbidden(self, rights: list[Right]) -> str:
+        return (
+            f"Forbidden: you may not {', '.join(map(str, rights))} in namespace {self.namespace}. "
+            "Choose another --namespace, or ask the cluster's administrator for jaxtrain's Role."
+        )
+
     def lacking(self, *rights: Right) -> list[Right]:
         """Those of the rights that the cluster says this user does not have."""
 

@@ -1,46 +1,60 @@
 """The notebook's side of `node/hosts/pod/exec_server.py`: one exec for each conversation with a pod."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import websocket
 
-from ...node.blobs import Damaged, chunks, write_whole
-from ...node.hosts.pod.contract import CONTAINER, ROOT, Order
+from ...history.record import JobRecord
+from ...node.hosts.pod.exec_server import Get, Receipt
+from ...node.hosts.pod.plan import CONTAINER, ROOT
+from ...protocol import blobs
+from ...protocol.records import Blob
+from ...protocol.requests import Cancel, Release, Request, Run
 from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError, Cluster, Json, Right
 
 # A WebSocket begins as a GET, which newer API servers authorise as `create` too.
 EXEC = (Right("get", "pods/exec"), Right("create", "pods/exec"))
-_COMMAND = ("python3", "-I", "-S", f"{ROOT}/runtime", "hosts.pod.exec_server")
+_RUNNER = ("python3", "-I", "-S", f"{ROOT}/runtime")
 _STDIN, _STDOUT = b"\0", b"\1"
 _SILENCE = 120.0
 
 
-class _Conversation:
-    def __init__(self, socket: Any) -> None:
-        self._socket = socket
+class Conversation:
+    def __init__(self, socket: Any, job: str) -> None:
+        self._socket, self._job = socket, job
         self._received = bytearray()
         self._complaints = b""
+
+    def send(self, request: Request) -> Receipt:
+        self.write(request.encode())
+        return Receipt.decode(self._line())
+
+    def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
+        blobs.send(self.write, blob, parts)
+
+    def get(self, name: str) -> Iterator[bytes]:
+        """Nothing, if the pod no longer has it."""
+        self.write(Get(name).encode())
+        return blobs.chunks(self._read, Blob.decode(self._line()).size or 0)
 
     def write(self, data: bytes) -> None:
         self._socket.send_binary(_STDIN + data)
 
-    def read(self, most: int) -> bytes:
+    def _read(self, most: int) -> bytes:
         if not self._received:
             self._receive()
         data = bytes(self._received[:most])
         del self._received[:most]
         return data
 
-    def answer(self) -> Json:
+    def _line(self) -> bytes:
         while b"\n" not in self._received:
             self._receive()
-        return dict(json.loads(self.read(self._received.index(b"\n") + 1)))
+        return self._read(self._received.index(b"\n") + 1)
 
     def _receive(self) -> None:
         while True:
@@ -54,16 +68,37 @@ class _Conversation:
                 return
 
 
+class _FirstReleaseConversation(Conversation):
+    """With a pod whose pipe has version 1. It takes one operation for each exec."""
+
+    def send(self, request: Request) -> Receipt:
+        if isinstance(request, Release):
+            self._ask("release")
+            return Receipt(True)
+        return Receipt(
+            self._ask("ask", request="cancel" if isinstance(request, Cancel) else "all-stacks")["heard"]
+        )
+
+    def get(self, name: str) -> Iterator[bytes]:
+        return blobs.chunks(self._read, self._ask("result")["size"] or 0)
+
+    def _ask(self, op: str, **fields: str) -> Any:
+        self.write(json.dumps({"op": op, "job": self._job, **fields}).encode() + b"\n")
+        return json.loads(self._line())
+
+
 @contextmanager
-def _open(cluster: Cluster, pod: str, op: str, **fields: Any) -> Iterator[_Conversation]:
-    query = [("container", CONTAINER), *(("command", word) for word in _COMMAND)]
+def converse(cluster: Cluster, pod: str, job: JobRecord) -> Iterator[Conversation]:
+    command = (*_RUNNER, "pod_door") if job.pipe == 1 else (*_RUNNER, "hosts.pod.exec_server", job.id)
+    query = [("container", CONTAINER), *(("command", word) for word in command)]
     query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
     socket = cluster.websocket(cluster.path("pods", pod, "exec"), query)
     try:
         socket.settimeout(_SILENCE)
-        conversation = _Conversation(socket)
-        conversation.write(json.dumps({"op": op, **fields}).encode() + b"\n")
+        conversation = (_FirstReleaseConversation if job.pipe == 1 else Conversation)(socket, job.id)
         yield conversation
+        with suppress(websocket.WebSocketException, OSError):  # The pod may have ended meanwhile.
+            conversation.write(b"\n")
     except (websocket.WebSocketException, OSError, ValueError) as error:
         if isinstance(error, OSError) and error.filename:  # One of our own files.
             raise
@@ -72,45 +107,16 @@ def _open(cluster: Cluster, pod: str, op: str, **fields: Any) -> Iterator[_Conve
         socket.shutdown()
 
 
-def deliver(
-    cluster: Cluster,
-    pod: str,
-    order: Order,
-    chunked: ChunkedBundle,
-    on_accepted: Callable[[], None] = lambda: None,
-) -> Json | None:
-    """Hand rank 0 a job. Returns the pod's `time` and the bytes `sent`, or None if it is not free."""
-    sizes = chunked.sizes
-    with _open(cluster, pod, "deliver", order=asdict(order), sizes=sizes) as door:
-        missing = door.answer()["missing"]
-        if missing is None:
-            return None
-        on_accepted()
-        for digest in missing:
-            for part in chunked.read(digest):
-                door.write(part)
-        return {**door.answer(), "sent": sum(sizes[digest] for digest in missing)}
+def deliver(pod: Conversation, order: Run, bundle: ChunkedBundle, begin: Callable[[], None]) -> Json | None:
+    """Hand rank 0 a job. Returns the pod's `time` and the bytes `sent`, or None if it is not free.
 
-
-def ask(cluster: Cluster, pod: str, job: str, request: str) -> bool:
-    """Leave a request for a supervisor. Returns False if the pod has not begun that job."""
-    with _open(cluster, pod, "ask", job=job, request=request) as door:
-        return bool(door.answer()["heard"])
-
-
-def download(cluster: Cluster, pod: str, job: str, digest: str, target: Path) -> None:
-    """Copy a rank's result, unless the pod no longer has it."""
-    with _open(cluster, pod, "result", job=job) as door:
-        if (size := door.answer()["size"]) is None:
-            return
-        try:
-            write_whole(target, chunks(door.read, size), digest)
-        except Damaged as error:
-            raise ApiError(f"The result could not be copied from pod {pod}: {error}.") from None
-        door.write(b"\n")
-
-
-def release(cluster: Cluster, pod: str, job: str) -> None:
-    """Let a pod that held a result end."""
-    with _open(cluster, pod, "release", job=job) as door:
-        door.answer()
+    `begin` is called once the pod may be running the job.
+    """
+    receipt, sent = pod.send(order), 0
+    while receipt.missing:
+        for blob in map(bundle.blob, receipt.missing):
+            pod.put(blob, bundle.read(blob))
+            sent += blob.size or 0
+        begin()
+        receipt = pod.send(order)
+    return {"time": receipt.time, "sent": sent} if receipt.heard else None

@@ -2,7 +2,7 @@
 
 import time
 
-from ...node.hosts.pod.contract import CONTAINER
+from ...node.hosts.pod.plan import CONTAINER
 from ...protocol.errors import BackendError
 from . import reasons
 from .cluster import Cluster

@@ -5,8 +5,9 @@ import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from ...node.hosts.pod.contract import CONTAINER
+from ...node.hosts.pod.plan import CONTAINER
 from ...protocol.errors import JaxtrainError
 from ...protocol.events import PREFIX, Event, decode
 from .cluster import ApiError, Cluster, Json
@@ -23,7 +24,7 @@ class Batch:
     """Records from one pod. After a `last` batch there are no more."""
 
     uid: str
-    events: list[Event]
+    events: list[Event[Any]]
     last: bool = False
 
 
@@ -107,12 +108,12 @@ class LogReader:
             self._put(Batch(self._uid, events))
         return not self._has_verdict
 
-    def _record(self, line: bytes) -> Event | None:
+    def _record(self, line: bytes) -> Event[Any] | None:
         """A warm pod's log holds other jobs' records too."""
         event = decode(line)
         return event if event and str(event.source).startswith(self._prefix) else None
 
-    def _from_termination_message(self) -> list[Event]:
+    def _from_termination_message(self) -> list[Event[Any]]:
         """The verdict outlives the log there."""
         pod = self._watcher.pods.get(self._uid) or self._watcher.departed.get(self._uid)
         message = (pod and pod.state("terminated")) or {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...node.hosts.pod.contract import ROOT, SECRETS
+from ...node.hosts.pod.plan import ROOT, SECRETS
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from . import accelerators

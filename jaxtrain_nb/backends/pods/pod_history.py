@@ -1,12 +1,18 @@
 """What the notebook knows about a job's pods. It is kept in the journal, so all viewers share it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from ...history.journal import Journal
-from ...protocol.events import check_format
-from .workloads import Json
+from ...protocol.files import write_whole
+from ...protocol.records import Verdict
+from ...protocol.typed import Stored
 
-FORMAT = 1
+
+class Heard(Verdict):
+    """A verdict, with the stream that it is in and its time."""
+
+    source: str = ""
+    time: float = 0.0
 
 
 @dataclass
@@ -21,7 +27,6 @@ class PodEntry:
         explained: How many deaths of its container are on record.
         signalled: Whether it got SIGTERM, which the cluster should go on to explain.
         lost: Whether it has been taken away, or has ended without a verdict.
-        verdict: The data of its `verdict` record, with its `source` and `time`.
     """
 
     name: str
@@ -31,11 +36,11 @@ class PodEntry:
     explained: int = 0
     signalled: bool = False
     lost: bool = False
-    verdict: Json | None = None
+    verdict: Heard | None = None
 
 
 @dataclass
-class PodHistory:
+class PodHistory(Stored):
     """
     Attributes:
         submitted: Whether the job was started from this journal. No other viewer tidies up after it.
@@ -66,22 +71,21 @@ class PodHistory:
         return {uid: entry for uid, entry in self.pods.items() if entry.cohort == self.cohort}
 
     @property
-    def verdicts(self) -> dict[int, Json]:
+    def verdicts(self) -> dict[int, Heard]:
         """By rank, from the first pod of that rank to give one."""
         return {entry.rank: entry.verdict for entry in reversed(self.current.values()) if entry.verdict}
 
     def latest(self, rank: int) -> PodEntry | None:
         return next((entry for entry in reversed(self.pods.values()) if entry.rank == rank), None)
 
-    def to_json(self) -> Json:
-        return {"format": FORMAT, **asdict(self)}
-
     def save(self, journal: Journal) -> None:
-        journal.store("pods", self.to_json())
+        write_whole(journal.folder / "pods.json", [self.encode()])
 
     @classmethod
     def load(cls, journal: Journal) -> "PodHistory | None":
-        if not (stored := journal.load("pods")):
+        try:
+            return cls.decode(
+                (journal.folder / "pods.json").read_bytes(), f"Job {journal.record.name}'s list of pods"
+            )
+        except (FileNotFoundError, ValueError):
             return None
-        check_format(stored.pop("format"), FORMAT, f"The list of job {journal.record.name}'s pods")
-        return cls(**{**stored, "pods": {uid: PodEntry(**each) for uid, each in stored["pods"].items()}})

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from ...protocol.records import Failure
 from ...protocol.wording import name_ranks
 from .manifests import QUEUE_LABEL
 from .workloads import Json, Pod, condition
@@ -29,15 +30,6 @@ class Wait:
     reason: str | None = None
     queued: bool = False
     hopeless: bool = False
-
-
-@dataclass(frozen=True)
-class Loss:
-    """The message follows "Rank N". No retry helps if it is `fatal`."""
-
-    cause: str
-    message: str
-    fatal: bool = False
 
 
 def why_suspended(workload: Json) -> Wait:
@@ -119,37 +111,37 @@ def _why_pending(pod: Pod, warnings: Sequence[Json]) -> Wait:
     return Wait(f"its node cannot set the pod up: {_brief(trouble)}." if trouble else None)
 
 
-def why_disrupted(pod: Pod) -> Loss:
+def why_disrupted(pod: Pod) -> Failure:
     """For a pod that is `disrupted`, or gone."""
     disruption = pod.condition("DisruptionTarget") or {}
     reason = pod.status.get("reason") or disruption.get("reason", "")
     said = _brief(pod.status.get("message") or disruption.get("message", ""))
     fix = "With --retries and jt.save, a job carries on after this"
     if reason in ("DeletionByTaintManager", "DeletionByPodGC", "NodeLost"):
-        return Loss("node", f"was lost with its node ({said}). {fix}")
+        return Failure("node", f"was lost with its node ({said}). {fix}")
     if reason == "PreemptionByScheduler":
-        return Loss("evicted", f"was evicted for a pod of higher priority ({said}). {fix}")
+        return Failure("evicted", f"was evicted for a pod of higher priority ({said}). {fix}")
     if reason == "Evicted" or disruption:
-        return Loss("evicted", f"was evicted ({said}). {fix}")
+        return Failure("evicted", f"was evicted ({said}). {fix}")
     if reason:
-        return Loss("evicted", f"was turned away by its node ({reason}: {said}). {fix}")
-    return Loss("deleted", f"was stopped because its pod was deleted. {fix}")
+        return Failure("evicted", f"was turned away by its node ({reason}: {said}). {fix}")
+    return Failure("deleted", f"was stopped because its pod was deleted. {fix}")
 
 
-def why_terminated(state: Json, last_words: Iterable[str]) -> Loss:
+def why_terminated(state: Json, last_words: Iterable[str]) -> Failure:
     """For a container that ended without a verdict."""
     reason, code, said = state.get("reason"), state.get("exitCode"), _brief(state.get("message", ""))
     if reason == "OOMKilled":
-        return Loss("memory", "ran out of memory and was killed. Raise --memory, or use smaller batches")
+        return Failure("memory", "ran out of memory and was killed. Raise --memory, or use smaller batches")
     if reason in ("StartError", "ContainerCannotRun"):
         fix = "The --image needs `python3` on its PATH, where the user of --run-as-user may run it"
-        return Loss("setup", f"could not start. {fix}. ({said})", fatal=True)
+        return Failure("setup", f"could not start. {fix}. ({said})", fatal=True)
     words = "\n".join(last_words)
     if "3.11 or later is needed" in words:
-        return Loss("setup", f"could not start. {words} Choose another --image.", fatal=True)
+        return Failure("setup", f"could not start. {words} Choose another --image.", fatal=True)
     how = "was killed by SIGKILL" if code == 137 else f"ended with status {code}"
     ending = f". Its last words:\n{words}" if words else ""
-    return Loss("container", f"was lost: its container {how} without an outcome{ending}", fatal=code == 0)
+    return Failure("container", f"was lost: its container {how} without an outcome{ending}", fatal=code == 0)
 
 
 def why_ended(kind: str, workload: Json) -> str:

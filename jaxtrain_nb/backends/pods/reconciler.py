@@ -1,150 +1,209 @@
-"""Turns what the cluster shows into a job's records. It makes no request, and keeps no state of its own."""
+"""Decides, from what the cluster shows and the pods say, when and how a job has ended.
 
-import time
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+It is a state machine that makes no request: `Tracker` shows it the cluster, and acts for it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
 
 from ...history.journal import Journal
-from ...protocol.events import Event
+from ...protocol import records
+from ...protocol.errors import BackendError
+from ...protocol.records import Status
 from . import reasons
-from .pod_history import PodEntry, PodHistory
-from .workloads import Json, Pod, condition
+from .log_reader import Batch
+from .pod_history import PodHistory
+from .recorder import Recorder
+from .workloads import Json, Pod, WorkloadKind, condition, records_of
+
+# After the first verdict or a fatal loss, the other ranks get this long for their last words.
+_LAST_WORDS = 10.0
+# Ranks that were asked to stop and have not are deleted after this long.
+STOP_PATIENCE = 15.0
+
+
+@dataclass(frozen=True)
+class Stop:
+    """When someone asked for the job to stop, and whether they deleted its workload."""
+
+    time: float
+    deleted: bool = False
+
+
+@dataclass(frozen=True)
+class Sight:
+    """One look at the cluster. The fields are those of `Watcher`."""
+
+    now: float
+    workload: Json | None
+    pods: Mapping[str, Pod]
+    departed: Mapping[str, Pod]
+    warnings: Sequence[Json] = ()
+    stop: Stop | None = None
+
+
+class Surroundings(Protocol):
+    def read_logs(self, pods: Mapping[str, Pod]) -> Iterable[Batch]:
+        """Start to read these pods' logs, if that is new, and give what has come from any."""
+
+    def last_words(self, uid: str) -> Iterable[str]: ...
+
+    def workload_now(self) -> Json | None: ...
+
+    def delivery_wait(self, first: Pod, history: PodHistory) -> reasons.Wait | None:
+        """What there is to say about the bundle, while rank 0 lacks it."""
+
+    def has_receipt(self) -> bool:
+        """Whether `--storage` shows that the job succeeded."""
+
+    def collect(self, then_delete: bool) -> None:
+        """Fetch the blobs that pods are holding."""
+
+    def delete(self) -> None: ...
 
 
 class Reconciler:
-    """One look at the cluster, under the journal's lock.
+    def __init__(self, journal: Journal, kind: WorkloadKind, around: Surroundings) -> None:
+        self._journal, self._kind, self._around = journal, kind, around
+        self._reading: set[str] = set()
+        self._read_out: set[str] = set()
+        self._ending_since: float | None = None
+        self._deleted = self.ended = False
 
-    Args:
-        pods: Those that exist, by uid.
-        stopping: Whether the job is being stopped on purpose, so that lost pods are no failure.
-    """
-
-    def __init__(
-        self,
-        journal: Journal,
-        history: PodHistory,
-        workload: Json | None,
-        pods: Mapping[str, Pod],
-        stopping: bool,
-    ) -> None:
-        self._journal, self._history = journal, history
-        self._workload, self._pods, self._stopping = workload, pods, stopping
-
-    @property
-    def suspended(self) -> bool:
-        return bool(self._workload and self._workload["spec"]["suspend"])
-
-    def note_suspension(self) -> None:
-        """Close the cohort if the workload has been suspended since it began, even if it has resumed."""
-        history, workload = self._history, self._workload
-        if not workload or not history.current:
-            return
-        resumed = condition(workload, "Suspended", status="False")
-        changed = history.generation not in (None, workload["metadata"]["generation"])
-        pods = [self._pods.get(uid) for uid in history.current]
-        removed = [pod is None or pod.deleted_at is not None for pod in pods]
-        silenced = all(gone or (pod and pod.over) for gone, pod in zip(removed, pods, strict=True))
-        if not (any(removed) and (self.suspended or (resumed and changed and silenced))):
-            return
-        if any(verdict["status"] != "failed" for verdict in history.verdicts.values()):
-            return
-        if history.highest > history.forgiven:
-            message = "The job was suspended, which stopped its pods. It starts again when it is resumed."
-            self._journal.note("failure", attempt=history.highest, cause="suspended", message=message)
-            for rank in range(self._journal.record.nodes):
-                self._journal.note("phase", rank=rank, attempt=history.highest + 1, phase="pending")
-        history.offsets.append(history.highest)
-        history.forgiven, history.doomed, history.generation = history.highest, False, None
-
-    def enrol(self, pods: Iterable[Pod]) -> None:
-        history = self._history
-        for pod in sorted(pods, key=lambda each: each.created):
-            if pod.uid in history.pods or pod.rank not in range(self._journal.record.nodes):
-                continue
-            if self.suspended and (pod.deleted_at or pod.uid not in self._pods):
-                history.pods[pod.uid] = PodEntry(pod.name, pod.rank, cohort=-1)
-                continue
-            cohort = history.current
-            replaces = any(entry.rank == pod.rank for entry in cohort.values())
-            alone = all(entry.lost or uid not in self._pods for uid, entry in cohort.items())
-            if replaces and alone and not history.verdicts:
-                history.offsets.append(None)
-            if self._workload and not history.current:
-                history.generation = self._workload["metadata"]["generation"]
-            history.pods[pod.uid] = PodEntry(pod.name, pod.rank, history.cohort)
-
-    def absorb(self, uid: str, events: list[Event]) -> None:
-        history, entry = self._history, self._history.pods[uid]
-        if not events:
-            return
-        offset = history.offsets[entry.cohort] if entry.cohort >= 0 else 0
-        if offset is None:
-            offset = history.offsets[entry.cohort] = max(history.highest + 1 - events[0].attempt, 0)
-        pod = self._pods.get(uid)
-        explained = entry.cohort != history.cohort or pod is None or pod.disrupted
-        shown = []
-        for event in events:
-            event = replace(event, attempt=event.attempt + offset) if offset else event
-            entry.attempts[event.source] = max(event.attempt, entry.attempts.get(event.source, 0))
-            if event.kind == "verdict":
-                entry.verdict = {**event.data, "source": event.source, "time": event.time}
-            elif event.kind == "failure" and event.data["cause"] in ("preempted", "lost"):
-                entry.signalled |= bool(event.data.get("leaving"))
-                if self._stopping:
-                    event = replace(event, kind="stopping")
-                elif explained and event.data["cause"] == "preempted":
-                    event = replace(event, data={**event.data, "consequence": True})
-            shown.append(event)
-        if entry.cohort == history.cohort:
-            history.highest = max(history.highest, *entry.attempts.values())
-        else:  # A suspended pod's last words belong to the attempt that was stopped.
-            shown = [replace(event, attempt=min(event.attempt, max(history.forgiven, 1))) for event in shown]
-        self._journal.append(shown)
-
-    def explain(self, uid: str, last_seen: Pod | None, read_out: bool, last_words: Iterable[str]) -> None:
-        """Put on record what happened to a pod that it could not say itself."""
-        entry = self._history.pods[uid]
-        if entry.lost or self._stopping or self._workload is None:
-            return
-        if last_seen is None and condition(self._workload, "Complete", "Failed"):
-            return  # It may well have been removed after it had ended.
-        taken = uid not in self._pods or (last_seen and last_seen.disrupted)
-        if taken and (not entry.verdict or entry.verdict["status"] == "failed"):
-            if read_out or (last_seen and last_seen.running):
-                entry.lost = True
-                gone = Pod(entry.name, uid, entry.rank, 0, time.time(), {})
-                self._lose(entry, reasons.why_disrupted(last_seen or gone), -1, doom=not entry.verdict)
-            return
-        if last_seen is None:
-            return
-        ended, before = (
-            last_seen.state("terminated"),
-            last_seen.container.get("lastState", {}).get("terminated"),
-        )
-        deaths = last_seen.restarts + (not last_seen.running)
-        if last_seen.over and read_out and not entry.verdict:
-            entry.lost = True
-            if deaths > entry.explained:
-                self._lose(entry, reasons.why_terminated(ended or {}, last_words), -1)
-        elif not last_seen.over and (death := ended or before) and deaths > entry.explained:
-            entry.explained = deaths
-            self._lose(entry, reasons.why_terminated(death, last_words), deaths - 1)
-
-    def _lose(self, entry: PodEntry, loss: reasons.Loss, container: int, doom: bool = True) -> None:
-        history = self._history
-        attempts = list(entry.attempts.values()) or [max(history.highest, history.forgiven + 1)]
-        attempt = attempts[min(container, len(attempts) - 1)]
-        self._journal.note("failure", entry.rank, attempt, cause=loss.cause, message=loss.message)
-        spent = attempt - history.forgiven > self._journal.record.retries
-        history.doomed |= doom and (loss.fatal or spent)
-
-    def note_waiting(self, wait: reasons.Wait) -> None:
-        history = self._history
-        if wait.hopeless and not history.doomed:
-            history.doomed = True
-            self._journal.note("failure", attempt=max(history.highest, 1), cause="setup", message=wait.reason)
-        if wait.reason != history.waiting:
-            history.waiting = wait.reason
-            self._journal.note(
-                "waiting", attempt=max(history.highest, 1), reason=wait.reason, queued=wait.queued
+    def look(self, history: PodHistory, sight: Sight, catching_up: bool = False) -> None:
+        """Bring the history and the journal up to date. Sets `ended`."""
+        self._history, self._sight = history, sight
+        workload, pods, stop, seen = sight.workload, sight.pods, sight.stop, {**sight.departed, **sight.pods}
+        recorder = Recorder(self._journal, history, workload, pods, stopping=bool(stop) or workload is None)
+        recorder.note_suspension()
+        recorder.enrol(seen.values())
+        readable = {uid: pod for uid, pod in pods.items() if pod.started and uid in history.pods}
+        self._reading.update(readable)
+        for batch in self._around.read_logs(readable):
+            recorder.absorb(batch.uid, batch.events)
+            if batch.last:
+                self._read_out.add(batch.uid)
+        for uid in history.current:
+            recorder.explain(uid, seen.get(uid), self._is_read_out(uid), self._around.last_words(uid))
+        if catching_up and self._superseded() and not history.verdicts:
+            self._fail_unseen("The warm pods have moved on, and their log no longer holds this job's end.")
+        if stop and not self._deleted and sight.now > stop.time + STOP_PATIENCE:
+            self._delete()
+        leaving = any(pod.over and not self._is_read_out(uid) for uid, pod in pods.items())
+        if not (stop or leaving or history.verdicts or history.doomed or workload is None):
+            recorder.note_waiting(
+                reasons.why_suspended(workload) if recorder.suspended else self._why_waiting()
             )
+        if not recorder.suspended or history.verdicts:
+            self._conclude()
+
+    def _superseded(self) -> bool:
+        workload, created = self._sight.workload, self._journal.record.created
+        return bool(
+            self._history.pool and workload and any(each.created > created for each in records_of(workload))
+        )
+
+    def _is_read_out(self, uid: str) -> bool:
+        """Whether all that a pod will ever say is in the journal."""
+        if uid in self._reading:
+            return uid in self._read_out
+        return uid not in self._sight.pods or self._sight.pods[uid].over
+
+    def _why_waiting(self) -> reasons.Wait:
+        live = [pod for uid, pod in self._sight.pods.items() if uid in self._history.current and not pod.over]
+        wait = reasons.why_waiting(live, self._journal.record.nodes, self._sight.warnings)
+        first = next((pod for pod in live if pod.rank == 0 and pod.running), None)
+        sending = first and self._around.delivery_wait(first, self._history)
+        return sending if sending and (sending.hopeless or not wait.reason) else wait
+
+    def _conclude(self) -> None:
+        history, sight, workload, stop = self._history, self._sight, self._sight.workload, self._sight.stop
+        unheard, idle = self._someone_unheard(), all(pod.over for pod in sight.pods.values())
+        said = {verdict.status for verdict in history.verdicts.values()}
+        status = next((each for each in (Status.SUCCEEDED, Status.CANCELLED) if each in said), Status.FAILED)
+        if workload is None or self._deleted or (stop and stop.deleted):
+            if unheard or not (idle or status is Status.SUCCEEDED):
+                return
+            if status is Status.SUCCEEDED or (history.doomed and not stop):
+                self._end(status)
+            else:
+                gone = f"its {self._kind.kind} was deleted from the cluster, or has expired"
+                self._end(Status.CANCELLED, None if stop else gone)
+            return
+        if idle and not (unheard or said or history.doomed) and condition(workload, "Complete", "Failed"):
+            honest = not (self._kind.restarts or history.pool)
+            if condition(workload, "Complete") and (honest or self._around.has_receipt()):
+                lost = (
+                    "The job's pods were removed after it had ended, with whatever of their logs was unread."
+                )
+                self._journal.note(records.Warning(lost))
+                self._end(Status.SUCCEEDED)
+                return
+            self._fail_unseen(reasons.why_ended(self._kind.kind, workload))
+        if not (said or history.doomed):
+            return
+        self._ending_since = self._ending_since or sight.now
+        # Ranks that have succeeded may take long to put a large result into storage.
+        patient = status is Status.SUCCEEDED or sight.now < self._ending_since + _LAST_WORDS
+        failed = status is Status.FAILED and not stop
+        # A pod's log can end before the watch shows why the pod got SIGTERM.
+        unexplained = failed and any(entry.signalled and not entry.lost for entry in history.current.values())
+        if ((unheard or unexplained) and patient) or (failed and self._was_interrupted()):
+            return
+        self._tidy_up(workload)
+        self._end(Status.CANCELLED if stop and status is Status.FAILED else status)
+
+    def _someone_unheard(self) -> bool:
+        """A pod that has not started has nothing to say. But its status may lag behind a short job's end."""
+        verdicts = self._history.verdicts
+        all_ran = any(not verdict.absent for verdict in verdicts.values())
+        return any(
+            entry.rank not in verdicts and not self._is_read_out(uid) and (all_ran or uid in self._reading)
+            for uid, entry in self._history.current.items()
+        )
+
+    def _was_interrupted(self) -> bool:
+        """Whether the workload turns out to have been suspended or deleted, which the next look handles."""
+        now = self._around.workload_now()
+        return now is None or bool(now and now["spec"]["suspend"])
+
+    def _fail_unseen(self, message: str) -> None:
+        history = self._history
+        if not any(entry.lost for entry in history.current.values()):
+            self._journal.note(records.Failure("vanished", message), attempt=max(history.highest, 1))
+        history.doomed = True
+
+    def _tidy_up(self, workload: Json) -> None:
+        """Free what would not end by itself. The workload stays where it can, for those who attach later."""
+        history, pods = self._history, self._sight.pods
+        if not history.submitted or condition(workload, "Complete", "Failed"):
+            return
+        sound = {
+            e.rank
+            for uid, e in history.current.items()
+            if e.verdict and uid in pods and not pods[uid].disrupted
+        }
+        stranded = len(sound) < self._journal.record.nodes if self._kind.restarts else not history.verdicts
+        sidecar = not history.pool and any(pod.has_sidecar for pod in pods.values())
+        unwanted = sidecar or (stranded and not self._superseded())
+        if any(blob.way == "exec" for verdict in history.verdicts.values() for blob in verdict.outputs):
+            history.save(self._journal)
+            self._around.collect(then_delete=unwanted)
+        elif unwanted:
+            with suppress(BackendError):
+                self._delete()
+
+    def _delete(self) -> None:
+        self._around.delete()
+        self._deleted = True
+
+    def _end(self, status: Status, reason: str | None = None) -> None:
+        verdicts = self._history.verdicts.values()
+        reason = next(filter(None, (verdict.reason for verdict in verdicts)), None) or reason
+        at = max((verdict.time for verdict in verdicts), default=self._sight.now)
+        self._history.save(self._journal)
+        ending = records.Ended(status, None if status is Status.SUCCEEDED else reason, at)
+        self._journal.note(ending, attempt=max(self._history.highest, 1))
+        self.ended = True

@@ -1,19 +1,21 @@
 """Chooses how a job's bundle gets in and its results get out, from its size and the user's rights."""
 
 import os
+from contextlib import suppress
 from pathlib import PurePosixPath
 
+from ...history.record import JobRecord
 from ...node.blob_storage import BlobStorage
-from ...node.hosts.pod.contract import Order
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
+from ...protocol.requests import Run
 from ...protocol.wording import size_text
 from ..base import Launch
 from .chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, runner
 from .manifests import mount_points
 
 
-def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exec: bool) -> Order:
+def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exec: bool) -> Run:
     options = launch.options
     shared = _notebook_sees_storage(options)
     if not (in_manifest or may_exec or shared):
@@ -22,7 +24,7 @@ def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exe
     # to the notebook, and so is the second choice.
     exec_first = may_exec and not (shared and "://" not in str(options.storage))
     ways = ["exec"] * exec_first + ["storage"] * bool(options.storage) + ["exec"] * may_exec
-    return Order(
+    return Run(
         launch.record.id,
         chunked.files,
         arrives_by="manifest" if in_manifest else "exec" if may_exec else "storage",
@@ -32,14 +34,20 @@ def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exe
     )
 
 
-def shelve(launch: Launch, chunked: ChunkedBundle) -> None:
+def put_in_storage(launch: Launch, chunked: ChunkedBundle) -> None:
     storage = BlobStorage(launch.options.storage or "", launch.record.id)
     try:
         for digest in chunked.pieces:
-            storage.put(digest, chunked.read(digest))
+            storage.put(digest, chunked.read(chunked.blob(digest)))
     except OSError as error:
         why = f"you may not exec into pods, and --storage cannot be written from here ({error})"
         raise SubmitError(_too_large(launch, chunked, why)) from None
+
+
+def clear_storage(record: JobRecord) -> None:
+    if record.storage and ("://" in record.storage or os.path.isdir(record.storage)):
+        with suppress(OSError):
+            BlobStorage(record.storage, record.id).remove()
 
 
 def unshared_storage(options: Options) -> str | None:
@@ -71,7 +79,7 @@ def _too_large(launch: Launch, chunked: ChunkedBundle, why: str) -> str:
         if item["size_bytes"]
     )
     return (
-        f"The job's code and values are {size_text(sum(chunked.sizes.values()))}. Only "
+        f"The job's code and values are {size_text(chunked.size)}. Only "
         f"{size_text(MOST_IN_A_MANIFEST - len(runner()))}, once compressed, fit in a manifest, and {why}. "
         f"The largest are: {largest}. Load those inside the cell; or add a --storage that the notebook "
         "and the "

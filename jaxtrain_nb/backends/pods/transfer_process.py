@@ -1,32 +1,31 @@
-"""A process of its own that sends a job's bundle once rank 0 runs, or collects its large results."""
+"""A process of its own that sends a job's bundle once rank 0 runs, or collects its large blobs."""
 
 import sys
 import time
 from contextlib import suppress
-from typing import cast
 
-from ...client.feed import Feed
 from ...history.journal import Journal
-from ...node.hosts.pod.contract import Order
-from ...protocol.errors import JaxtrainError
-from . import downloads, exec_client, transfers
-from .backend import PodBackend
+from ...protocol.errors import BackendError, JaxtrainError
+from ...protocol.files import locked
+from ...protocol.requests import Release, Run
+from ...protocol.typed import from_json
+from .. import reopen_backend
+from . import exec_client, transfers
 from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError
-from .pod_history import PodHistory
+from .pipe import PodPipe
 from .watcher import Watcher
 from .workloads import condition
 
 _FAILING_SECONDS = 300.0
 
 
-def deliver(backend: PodBackend, journal: Journal, history: PodHistory) -> None:
+def deliver(pipe: PodPipe) -> None:
+    journal, history = pipe.journal, pipe.history()
     delivery = journal.load("delivery")
-    order, chunked = (
-        Order(**delivery["order"]),
-        ChunkedBundle(journal.bundle, delivery["order"]["files"], delivery["pieces"]),
-    )
-    watcher = Watcher(backend.cluster, backend.kind, history.workload)
+    order = from_json(Run, delivery["order"])
+    bundle = ChunkedBundle(journal.bundle, order.files, delivery["pieces"])
+    watcher = Watcher(pipe.workloads.cluster, pipe.workloads.kind, history.workload)
     watcher.start()
     failing_since, pause = None, 0.0
     while watcher.rest(pause) and journal.bundle.exists() and not journal.load("stop"):
@@ -40,9 +39,10 @@ def deliver(backend: PodBackend, journal: Journal, history: PodHistory) -> None:
         if not transfers.must_deliver(journal, pod.uid, history.pool):
             return
         try:
-            if receipt := exec_client.deliver(backend.cluster, pod.name, order, chunked):
-                journal.store("delivered", {**receipt, "uid": pod.uid})
-                return
+            with pipe.converse(pod.name) as conversation:
+                if receipt := exec_client.deliver(conversation, order, bundle, begin=lambda: None):
+                    journal.store("delivered", {**receipt, "uid": pod.uid})
+                    return
         except ApiError as error:  # At first, the pod has not unpacked the runner yet.
             failing_since = failing_since or time.monotonic()
             if error.status == 403 or time.monotonic() > failing_since + _FAILING_SECONDS:
@@ -51,34 +51,38 @@ def deliver(backend: PodBackend, journal: Journal, history: PodHistory) -> None:
             pause = min(0.1 + (time.monotonic() - failing_since) / 4, 5)
 
 
-def collect(backend: PodBackend, journal: Journal, history: PodHistory) -> None:
+def collect(pipe: PodPipe) -> None:
     deadline = time.monotonic() + _FAILING_SECONDS
-    for rank, verdict in sorted(history.verdicts.items()):
-        while verdict.get("result", {}).get("way") == "exec":
+    for entry in sorted(pipe.history().current.values(), key=lambda each: each.rank):
+        held = [blob for blob in (entry.verdict.outputs if entry.verdict else ()) if blob.way == "exec"]
+        while held:
             try:
-                downloads.fetch(backend.cluster, journal, history, rank)
-                break
-            except ApiError:
+                pipe.fetch(entry.rank, held[-1])
+            except BackendError:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(2)
+                continue
+            if held.pop() and not held:
+                with suppress(ApiError), pipe.converse(entry.name) as pod:  # It may end before it answers.
+                    pod.send(Release())
 
 
 def main() -> None:
     errand, name = sys.argv[1:]
-    journal = Journal.find(name)
-    if not journal or not (history := PodHistory.load(journal)):
+    if not (journal := Journal.find(name)):
         return
-    backend = cast(PodBackend, Feed(journal).backend)
+    pipe = reopen_backend(journal.record).pipe(journal)
+    assert isinstance(pipe, PodPipe)
     with suppress(FileNotFoundError):  # The job was deleted meanwhile.
         try:
             if errand == "deliver":
-                with transfers.exclusively(journal.folder / "delivering", wait=False) as ours:
+                with locked(journal.folder / "delivering", wait=False) as ours:
                     if ours:
-                        deliver(backend, journal, history)
+                        deliver(pipe)
                 return
-            collect(backend, journal, history)
+            collect(pipe)
             if errand == "collect-and-delete":
-                backend.remove(history.workload)
+                pipe.workloads.remove(pipe.history().workload)
         except JaxtrainError as error:
             sys.exit(str(error))

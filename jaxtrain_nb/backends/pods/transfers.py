@@ -1,15 +1,19 @@
 """Starts the process that carries large bundles and results, so that they travel without the kernel."""
 
-import fcntl
+import json
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
 from ...history.journal import Journal
+from ...node.blob_storage import BlobStorage
+from ...node.hosts.pod.outputs import receipt_name
+from ...protocol.files import locked
+from ...protocol.records import Blob
+from ...protocol.typed import from_json
 
 _START = f"import sys; sys.path.append(sys.argv.pop(1)); import {__package__}.transfer_process as m; m.main()"
 
@@ -17,7 +21,7 @@ _START = f"import sys; sys.path.append(sys.argv.pop(1)); import {__package__}.tr
 def start(journal: Journal, errand: str) -> None:
     """`errand` is deliver, collect or collect-and-delete."""
     package_parent = Path(__file__).parents[3]
-    with open(journal.folder / "courier.log", "ab") as log:
+    with open(journal.folder / "transfer.log", "ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, str(package_parent), errand, journal.record.name],
             env={**os.environ, "JAXTRAIN_HOME": str(journal.folder.parents[1])},
@@ -37,18 +41,15 @@ def must_deliver(journal: Journal, uid: str, pool: bool) -> bool:
     return not delivered or (not pool and delivered["uid"] != uid)
 
 
-@contextmanager
-def exclusively(path: Path, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock file. Without `wait`, gives False if another has it."""
-    with open(path, "wb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
-
-
 def at_work(journal: Journal) -> bool:
-    with exclusively(journal.folder / "delivering", wait=False) as free:
+    with locked(journal.folder / "delivering", wait=False) as free:
         return not free
+
+
+def receipt(journal: Journal, rank: int) -> Blob | None:
+    """What a rank that succeeded left in `--storage` about its result, if that can be read from here."""
+    if journal.record.storage:
+        with suppress(OSError, ValueError, TypeError):
+            storage = BlobStorage(journal.record.storage, journal.record.id)
+            return from_json(Blob, json.loads(b"".join(storage.get(receipt_name(rank)))))
+    return None

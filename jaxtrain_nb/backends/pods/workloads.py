@@ -1,16 +1,13 @@
 """The object that owns a job's pods, and what the notebook reads off it and off a pod."""
 
-import json
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
 
 from ...history.record import JobRecord
-from ...node.hosts.pod.contract import CONTAINER
-
-Json = dict[str, Any]
+from ...node.hosts.pod.plan import CONTAINER
+from .cluster import METADATA_ONLY, ApiError, Cluster, Json
 
 MANAGED = {"app.kubernetes.io/managed-by": "jaxtrain-nb"}
 RECORD_PREFIX = "jaxtrain/job."
@@ -41,18 +38,46 @@ class WorkloadKind:
         return self.api.partition("/")[0]
 
 
+class Workloads:
+    """Those of one kind, in the cluster's namespace."""
+
+    def __init__(self, cluster: Cluster, kind: WorkloadKind) -> None:
+        self.cluster, self.kind = cluster, kind
+        self.path = cluster.path(kind.plural, api=kind.api)
+
+    def ours(self) -> list[Json]:
+        """Their metadata."""
+        selector = ",".join(f"{label}={value}" for label, value in MANAGED.items())
+        listed = self.cluster.get(self.path, METADATA_ONLY, labelSelector=selector)["items"] or ()
+        return [each for each in listed if not each["metadata"].get("deletionTimestamp")]
+
+    def find(self, name: str) -> Json | None:
+        return self.cluster.find(f"{self.path}/{name}")
+
+    def remove(self, name: str) -> None:
+        self.cluster.delete(f"{self.path}/{name}")
+
+    def annotate(self, name: str, annotations: Json) -> None:
+        """None removes. Without the right to patch, other machines see only the first job of warm pods."""
+        try:
+            self.cluster.send("PATCH", f"{self.path}/{name}", {"metadata": {"annotations": annotations}})
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+
+
 def annotation(record: JobRecord) -> dict[str, str]:
     """What lets any machine find a job. All of an object's annotations must fit 256 KiB."""
-    stored = {**record.to_json(), "inventory": record.inventory[:10], "line": record.line[:2000]}
-    return {RECORD_PREFIX + record.id: json.dumps(stored)}
+    brief = replace(record, inventory=record.inventory[:10], line=record.line[:2000])
+    return {RECORD_PREFIX + record.id: brief.encode().decode()}
 
 
 def records_of(workload: Json) -> list[JobRecord]:
     found = []
     for key, text in workload["metadata"].get("annotations", {}).items():
         if key.startswith(RECORD_PREFIX):
-            with suppress(ValueError, TypeError, AttributeError):
-                found.append(JobRecord.from_json(json.loads(text)))
+            with suppress(ValueError, TypeError):
+                found.append(JobRecord.decode(text, f"The annotation {key}"))
     return found
 
 

@@ -1,16 +1,16 @@
 """The few routes of a Ray dashboard that jobs need. Importing Ray's own client would cost seconds."""
 
 import http.client
-import io
 import json
 import os
-import shutil
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
+from ...protocol.blobs import chunks
 from ...protocol.errors import BackendError, SubmitError
 
 _QUICK = 5.0
@@ -111,7 +111,7 @@ class Dashboard:
     def has_package(self, name: str) -> bool:
         """Asking also keeps the package, present or future, until a job refers to it."""
         try:
-            self._request("GET", f"/api/packages/gcs/{name}", io.BytesIO())
+            self._request("GET", f"/api/packages/gcs/{name}")
         except Refused as error:
             if error.status != 404:
                 raise
@@ -119,26 +119,22 @@ class Dashboard:
         return True
 
     def upload(self, name: str, content: bytes) -> None:
-        self._request("PUT", f"/api/packages/gcs/{name}", io.BytesIO(), content)
+        self._request("PUT", f"/api/packages/gcs/{name}", content)
 
-    def download(self, node: str, path: str, into: BinaryIO) -> bool:
-        """Copy a file from below a node's log folder. Returns whether there was anything to copy.
+    def download(self, node: str, path: str) -> Iterator[bytes]:
+        """A file from below a node's log folder; nothing if it is missing.
 
         A busy Ray often serves a missing file as an empty one, so the two cannot be told apart.
         """
-        start = into.tell()
         query = urlencode({"node_id": node, "filename": path, "lines": -1, "timeout": 3600})
         try:
-            self._request("GET", f"/api/v0/logs/file?{query}", into)
+            yield from self._stream("GET", f"/api/v0/logs/file?{query}")
         except Refused as error:
             if "file is not found" not in str(error):
                 raise
-            return False
-        return into.tell() > start
 
-    def read(self, node: str, path: str) -> bytes | None:
-        content = io.BytesIO()
-        return content.getvalue() if self.download(node, path, content) else None
+    def read(self, node: str, path: str) -> bytes:
+        return b"".join(self.download(node, path))
 
     def _about_job(self, method: str, name: str, action: str = "") -> Any:
         try:
@@ -150,16 +146,17 @@ class Dashboard:
             return None
 
     def _json(self, method: str, path: str, body: bytes | None = None, timeout: float = _PATIENT) -> Any:
-        answer = io.BytesIO()
-        self._request(method, path, answer, body, timeout)
         try:
-            return json.loads(answer.getvalue())
+            return json.loads(self._request(method, path, body, timeout))
         except ValueError:
             raise self._not_ray() from None
 
-    def _request(
-        self, method: str, path: str, into: BinaryIO, body: bytes | None = None, timeout: float = _PATIENT
-    ) -> None:
+    def _request(self, method: str, path: str, body: bytes | None = None, timeout: float = _PATIENT) -> bytes:
+        return b"".join(self._stream(method, path, body, timeout))
+
+    def _stream(
+        self, method: str, path: str, body: bytes | None = None, timeout: float = _PATIENT
+    ) -> Iterator[bytes]:
         request = urllib.request.Request(self.address + path, body, method=method)
         token = _token() if self._wants_token else None
         headers = {"Content-Type": "application/json" if method == "POST" else "application/octet-stream"}
@@ -168,13 +165,14 @@ class Dashboard:
             request.add_unredirected_header(name, value)
         try:
             with self._opener.open(request, timeout=timeout) as response:
-                shutil.copyfileobj(response, into, 1 << 20)
+                yield from chunks(response.read)
         except urllib.error.HTTPError as error:
             with error:
                 said = error.read(100_000).decode(errors="replace").strip()
             if error.code == 401 and not self._wants_token and _token():
                 self._wants_token = True
-                return self._request(method, path, into, body, timeout)
+                yield from self._stream(method, path, body, timeout)
+                return
             raise self._refusal(path, error.code, said, sent_token=bool(token)) from None
         except (OSError, http.client.HTTPException) as error:
             raise BackendError(

@@ -1,12 +1,15 @@
 """Copies a Ray job's records into its journal, and says how it ended if its driver could not."""
 
 import time
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...history.journal import Journal
 from ...node.hosts.ray import ray_job
-from ...protocol.events import Event, Status, decode
+from ...protocol.events import Event, decode
 from ...protocol.masking import without_credentials
+from ...protocol.records import Ended, Failure, Status, Waiting
+from ...protocol.typed import from_json
 from .dashboard import Dashboard, Refused
 
 OVER = ("SUCCEEDED", "FAILED", "STOPPED")
@@ -21,9 +24,18 @@ _NODE_PATIENCE = 30.0
 _FORGOTTEN = "The Ray cluster no longer knows this job: it was deleted there, or the cluster was restarted."
 
 
-def driver_node(journal: Journal) -> str | None:
-    node: str | None = (journal.load(_CURSOR) or {}).get("node")
-    return node
+@dataclass
+class Cursor:
+    """The driver's `node`, how far its records have been read, and Ray's `state` of the job or "ended"."""
+
+    node: str | None = None
+    segment: int = 0
+    offset: int = 0
+    state: str | None = None
+
+    @classmethod
+    def of(cls, journal: Journal) -> "Cursor":
+        return from_json(cls, journal.load(_CURSOR) or {})
 
 
 def job_file(journal: Journal, name: str) -> str:
@@ -41,9 +53,9 @@ class Follower:
     def sync(self, journal: Journal, attempt: int) -> None:
         if time.monotonic() < self._due:
             return
-        before = journal.load(_CURSOR)
-        cursor = dict(before or {"node": None, "segment": 0, "offset": 0, "state": None})
-        if cursor["state"] == "ended":
+        before = Cursor.of(journal)
+        cursor = replace(before)
+        if cursor.state == "ended":
             return
         try:
             self._advance(journal, attempt, cursor)
@@ -52,22 +64,22 @@ class Follower:
                 journal.store(_CURSOR, cursor)
             self._due = time.monotonic() + _PACE
 
-    def _advance(self, journal: Journal, attempt: int, cursor: dict[str, Any]) -> None:
+    def _advance(self, journal: Journal, attempt: int, cursor: Cursor) -> None:
         # The state is read first: if that says that the job is over, its records are complete.
         job: dict[str, Any] | None = {"status": "RUNNING"}
-        if not cursor["node"] or time.monotonic() >= self._state_due:
+        if not cursor.node or time.monotonic() >= self._state_due:
             job = self._dashboard.job(journal.record.id)
             self._state_due = time.monotonic() + _STATE_PACE
-            cursor["node"] = cursor["node"] or (job or {}).get("driver_node_id")
+            cursor.node = cursor.node or (job or {}).get("driver_node_id")
         over = job is None or job["status"] in OVER
-        if job and not over and not cursor["segment"] + cursor["offset"] and job["status"] != cursor["state"]:
-            cursor["state"] = job["status"]
+        if job and not over and not cursor.segment + cursor.offset and job["status"] != cursor.state:
+            cursor.state = job["status"]
             step = (
                 "preparing the runtime environment" if job["status"] == "PENDING" else "starting the driver"
             )
             journal.append([_early_notice(journal, job, f"Ray is {step}")])
         try:
-            ending = self._copy(journal, cursor, hurry=not over) if cursor["node"] else None
+            ending = self._copy(journal, cursor, hurry=not over) if cursor.node else None
         except Refused:
             self._unserved_since = self._unserved_since or time.monotonic()
             if job and not (over and time.monotonic() > self._unserved_since + _NODE_PATIENCE):
@@ -79,40 +91,40 @@ class Follower:
         if ending is None and over:
             ending = _conclude(journal, attempt, job)
         if ending:
-            journal.note("ended", attempt=attempt, **ending)
-            cursor["state"] = "ended"
+            journal.note(ending, attempt=attempt)
+            cursor.state = "ended"
 
-    def _copy(self, journal: Journal, cursor: dict[str, Any], hurry: bool) -> dict[str, Any] | None:
-        """Append the new records. If the driver has ended the job, returns the data for `ended`."""
+    def _copy(self, journal: Journal, cursor: Cursor, hurry: bool) -> Ended | None:
+        """Append the new records. If the driver has ended the job, returns how."""
         deadline = time.monotonic() + _LONGEST_TURN
         while True:
-            path = job_file(journal, ray_job.segment_name(cursor["segment"]))
-            content = self._dashboard.read(cursor["node"], path) or b""
-            fresh = content[cursor["offset"] : content.rfind(b"\n") + 1]
+            path = job_file(journal, ray_job.segment_name(cursor.segment))
+            content = self._dashboard.read(cursor.node or "", path)
+            fresh = content[cursor.offset : content.rfind(b"\n") + 1]
             events = [event for line in fresh.splitlines() if (event := decode(line))]
             journal.append(event for event in events if event.kind != "ended")
             for event in events:
-                if event.kind == "ended":
-                    return {**event.data, "at": event.time}
+                if isinstance(event.data, Ended):
+                    return replace(event.data, at=event.time)
             if not fresh.endswith(ray_job.CONTINUED):
-                cursor["offset"] += len(fresh)
+                cursor.offset += len(fresh)
                 return None
-            cursor.update(segment=cursor["segment"] + 1, offset=0)
+            cursor.segment, cursor.offset = cursor.segment + 1, 0
             if hurry and time.monotonic() > deadline:
                 return None
 
 
-def _early_notice(journal: Journal, job: dict[str, Any], reason: str) -> Event:
+def _early_notice(journal: Journal, job: dict[str, Any], reason: str) -> Event[Waiting]:
     """Dated to the submission, by the cluster's clock, so that it never hides the driver's news."""
     seq = journal.next_seq("submission")
-    return Event("submission", seq, "waiting", job["start_time"] / 1000, None, 1, {"reason": reason})
+    return Event("submission", seq, job["start_time"] / 1000, None, 1, Waiting(reason))
 
 
-def _conclude(journal: Journal, attempt: int, job: dict[str, Any] | None) -> dict[str, Any]:
+def _conclude(journal: Journal, attempt: int, job: dict[str, Any] | None) -> Ended:
     """The ending of a job whose driver wrote none."""
-    when = {"at": job["end_time"] / 1000} if job and job.get("end_time") else {}
+    when = job["end_time"] / 1000 if job and job.get("end_time") else None
     if job and job["status"] == "STOPPED":
-        return {"status": Status.CANCELLED, **when}
+        return Ended(Status.CANCELLED, at=when)
     said = without_credentials((job or {}).get("message") or "").strip()
     if job is None:
         message = _FORGOTTEN
@@ -129,5 +141,5 @@ def _conclude(journal: Journal, attempt: int, job: dict[str, Any] | None) -> dic
         )
     else:
         message = "The job's driver died, and Ray stopped its workers."
-    journal.note("failure", attempt=attempt, cause="ray", message=message, traceback=said[-4000:])
-    return {"status": Status.FAILED, **when}
+    journal.note(Failure("ray", message, said[-4000:]), attempt=attempt)
+    return Ended(Status.FAILED, at=when)

@@ -3,13 +3,15 @@
 import hashlib
 import io
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ...node.hosts.ray import ray_job
+from ...protocol.blobs import describe, read_file
 from ...protocol.errors import SubmitError
+from ...protocol.records import Blob
 from ...protocol.wording import size_text
 from ..base import Launch
 from ..runtime import runtime_files
@@ -35,7 +37,7 @@ def _zipped(entries: dict[str, bytes | Path]) -> bytes:
 
 
 def _runner() -> Package:
-    files: dict[str, bytes | Path] = {**runtime_files()}
+    files: dict[str, bytes | Path] = {**runtime_files("ray")}
     digest = hashlib.sha256(repr(files).encode()).hexdigest()[:16]
     return f"_ray_pkg_jaxtrain-runner-{digest}.zip", partial(_zipped, files)
 
@@ -53,18 +55,21 @@ def _files(launch: Launch) -> Iterator[tuple[str, Path]]:
         yield request.package_place(path), path
 
 
-def _piece(name: str, path: Path, offset: int) -> bytes:
-    entry = zipfile.ZipInfo(name)
-    entry.external_attr = path.stat().st_mode << 16
-    archive = io.BytesIO()
-    with open(path, "rb") as file, zipfile.ZipFile(archive, "w") as writer:
-        file.seek(offset)
-        writer.writestr(entry, file.read(PACKAGE_SIZE))
-    return archive.getvalue()
+def blob_package(job: str, blob: Blob, parts: Iterable[bytes], mode: int = 0o644) -> Package:
+    """Its one file is named by the digest."""
+
+    def build() -> bytes:
+        entry, archive = zipfile.ZipInfo(str(blob.digest)), io.BytesIO()
+        entry.external_attr = mode << 16
+        with zipfile.ZipFile(archive, "w") as writer, writer.open(entry, "w") as file:
+            file.writelines(parts)
+        return archive.getvalue()
+
+    return ray_job.package_name(job, f"{blob.digest}.zip"), build
 
 
 def packages(launch: Launch) -> list[Package]:
-    """The working folder, then the `py_modules`: the runner, and pieces of what did not fit."""
+    """The working folder, then the `py_modules`: the runner, and as blobs what did not fit."""
     plan = request.plan(launch)
     files = sorted((path.stat().st_size, place, path) for place, path in _files(launch))
     total = sum(size for size, _, _ in files)
@@ -75,7 +80,7 @@ def packages(launch: Launch) -> list[Package]:
         )
     whole: dict[str, bytes | Path] = {}
     pieces: dict[str, list[str]] = {}
-    rest: list[Package] = []
+    rest: dict[str, Callable[[], bytes]] = {}
     room = PACKAGE_SIZE
     for size, place, path in files:
         room -= size + 2 * len(place) + 128  # A zip file names each entry twice.
@@ -83,8 +88,14 @@ def packages(launch: Launch) -> list[Package]:
             whole[place] = path
             continue
         for offset in range(0, size, PACKAGE_SIZE):
-            name = f"{ray_job.folder_name(plan.id)}-piece-{len(rest)}"
-            pieces.setdefault(place, []).append(name)
-            rest.append((f"_ray_pkg_{name}.zip", partial(_piece, name, path, offset)))
-    whole[f"{ray_job.BUNDLE}/{ray_job.PLAN}"] = replace(plan, pieces=pieces).encode().encode()
-    return [(f"_ray_pkg_{ray_job.folder_name(plan.id)}.zip", partial(_zipped, whole)), _runner(), *rest]
+            blob = describe(read_file(path, offset, PACKAGE_SIZE))
+            pieces.setdefault(place, []).append(str(blob.digest))
+            rest.update(
+                [blob_package(plan.id, blob, read_file(path, offset, PACKAGE_SIZE), path.stat().st_mode)]
+            )
+    whole[f"{ray_job.BUNDLE}/{ray_job.PLAN}"] = replace(plan, pieces=pieces).encode()
+    return [
+        (f"_ray_pkg_{ray_job.folder_name(plan.id)}.zip", partial(_zipped, whole)),
+        _runner(),
+        *rest.items(),
+    ]

@@ -110,5 +110,5 @@ def submission(launch: Launch, working_dir: str, py_modules: list[str]) -> dict[
         "submission_id": launch.record.id,
         "entrypoint": _ENTRY_POINT,
         "runtime_env": environment,
-        "metadata": {METADATA_KEY: json.dumps(launch.record.to_json())},
+        "metadata": {METADATA_KEY: launch.record.encode().decode()},
     }

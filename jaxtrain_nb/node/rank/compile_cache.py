@@ -4,19 +4,20 @@ JAX writes entries from rank 0 only, and not atomically. On CPUs the key differs
 the others would compile every time, and a kill in mid-write would spoil an entry for good.
 """
 
-import inspect
+import logging
 import os
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...compat import jax_private
+from ...protocol.files import write_whole
 from ...protocol.settings import Placement, Settings
 
+_log = logging.getLogger(__name__)
 LIMIT = 1 << 30
-_WRITE_PARAMETERS = ("cache_key", "compile_time_secs", "module_name", "backend", "executable")
 
 
 class CompiledPrograms:
@@ -25,35 +26,17 @@ class CompiledPrograms:
     def __init__(self, folder: Path, limit: int = LIMIT) -> None:
         self._path, self._limit = folder, limit
         self._unchecked = limit
-        self._thread = threading.local()
-
-    @contextmanager
-    def holding(self) -> Iterator[dict[str, bytes]]:
-        """Meanwhile, what this thread puts can be had again whatever happens to the file."""
-        self._thread.held = held = dict[str, bytes]()
-        try:
-            yield held
-        finally:
-            vars(self._thread).pop("held", None)
-
-    def _held(self) -> dict[str, bytes]:
-        return getattr(self._thread, "held", {})
 
     def get(self, key: str) -> bytes | None:
-        if key in self._held():
-            return self._held()[key]
         with suppress(OSError):
             os.utime(self._path / key)
             return (self._path / key).read_bytes()
         return None
 
     def put(self, key: str, value: bytes) -> None:
-        self._held()[key] = value
         with suppress(OSError):  # A full disk costs a compile, not the job.
             self._path.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._path, delete=False) as file:
-                file.write(value)
-            os.replace(file.name, self._path / key)
+            write_whole(self._path / key, [value])
             self._unchecked += len(value)
             if self._unchecked > self._limit // 32:
                 self._trim()
@@ -67,69 +50,67 @@ class CompiledPrograms:
                     os.unlink(entry.path)
 
 
-def enable(settings: Settings, placement: Placement) -> None:
-    """Leaves JAX alone if the user has chosen a cache folder, or has turned the cache off."""
-    import jax
-    from jax._src import compilation_cache, compiler
+class _Reloader:
+    """Loads what was just compiled, so that it makes no difference which ranks had an entry.
 
+    In JAX 0.12, a collective hangs if one rank has loaded the program and another has compiled it.
+    It stands in front of the store, which may lose an entry at any moment.
+    """
+
+    def __init__(self) -> None:
+        self._store: Any = None
+        self._thread = threading.local()
+
+    def before(self, store: Any) -> "_Reloader":
+        self._store, self._path = store, store._path
+        return self
+
+    def get(self, key: str) -> bytes | None:
+        held: bytes | None = getattr(self._thread, "held", {}).get(key)
+        return held or self._store.get(key)
+
+    def put(self, key: str, value: bytes) -> None:
+        getattr(self._thread, "held", {})[key] = value
+        self._store.put(key, value)
+
+    def load(self, compile: Callable[[], Any]) -> Any:
+        self._thread.held = written = dict[str, bytes]()
+        try:
+            program = compile()
+            return compile() if written else program
+        finally:
+            vars(self._thread).pop("held", None)
+
+
+def enable(settings: Settings, placement: Placement) -> None:
+    """A cache folder that the user has chosen keeps JAX's own store."""
+    import jax
+
+    ours = os.path.join(placement.cache, "compiled")
+    chosen = jax.config.values["jax_compilation_cache_dir"]
+    peers_on_cpus = settings.platform == "cpu" and settings.nodes > 1
+    reloads = peers_on_cpus and jax.__version_info__ >= (0, 11)
     # Accelerator ranks tune a program together, so one that hits while another misses would hang.
     # They may use the cache only where they all see the same folder.
     unshared = settings.platform != "cpu" and settings.nodes > 1 and not placement.listen_on
-    if unshared or jax.config.values["jax_compilation_cache_dir"]:
+    if unshared or (chosen and not reloads):
         return
-    peers_on_cpus = settings.platform == "cpu" and settings.nodes > 1
-    if peers_on_cpus and not _can_replace_writing(compiler):
+    if not jax_private.can_steer_cache():
+        if reloads:
+            jax.config.update("jax_enable_compilation_cache", False)
         return
-    folder = os.path.join(placement.cache, "compiled")
-    store = CompiledPrograms(Path(folder))
-    jax.config.update("jax_compilation_cache_dir", folder)
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    their_store = compilation_cache.get_file_cache
+    if not chosen:
+        jax.config.update("jax_compilation_cache_dir", ours)
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    reloader = _Reloader()
 
-    def open_store(path: str) -> Any:
-        return (store, path) if path == folder else their_store(path)
+    def choose(path: str, theirs: Callable[[], Any]) -> Any:
+        store = CompiledPrograms(Path(ours)) if path == ours else theirs()
+        return reloader.before(store) if reloads else store
 
-    vars(compilation_cache)["get_file_cache"] = open_store
+    jax_private.wrap_cache_store(choose)
     if peers_on_cpus:
-        _write_on_every_rank(folder)
-        if jax.__version_info__ >= (0, 11):
-            _run_only_loaded_programs(store)
-
-
-def _can_replace_writing(compiler: Any) -> bool:
-    theirs = getattr(compiler, "_cache_write", None)
-    return callable(theirs) and tuple(inspect.signature(theirs).parameters)[:5] == _WRITE_PARAMETERS
-
-
-def _write_on_every_rank(folder: str) -> None:
-    import jax
-    from jax._src import compilation_cache, compiler
-
-    theirs = compiler._cache_write
-
-    def write(key: str, seconds: float, name: str, backend: Any, executable: Any, *callbacks: Any) -> None:
-        if jax.config.values["jax_compilation_cache_dir"] != folder:
-            theirs(key, seconds, name, backend, executable, *callbacks)
-        elif not any(callbacks):  # A JAX that passes them cannot load a program that has some.
-            with suppress(Exception):  # Some programs cannot be serialised.
-                compilation_cache.put_executable_and_time(key, name, executable, backend, int(seconds))
-
-    vars(compiler)["_cache_write"] = write
-
-
-def _run_only_loaded_programs(store: CompiledPrograms) -> None:
-    """Load what was just compiled, so that it makes no difference which ranks had an entry.
-
-    In JAX 0.12, a collective hangs if one rank has loaded the program and another has compiled it.
-    """
-    from jax._src import compiler
-
-    theirs = compiler.compile_or_get_cached
-
-    def load(*args: Any, **kwargs: Any) -> Any:
-        with store.holding() as written:
-            executable = theirs(*args, **kwargs)
-            return theirs(*args, **kwargs) if written else executable
-
-    vars(compiler)["compile_or_get_cached"] = load
+        jax_private.write_cache_on_every_rank(lambda error: _log.info("A program was not cached: %s", error))
+    if reloads:
+        jax_private.wrap_compiling(reloader.load)

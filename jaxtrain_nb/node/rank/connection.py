@@ -1,6 +1,5 @@
 """Joins this process to the job's JAX world, and checks that it is the world that was asked for."""
 
-import functools
 import os
 import socket
 import time
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ...compat import jax_private
 from ...protocol.settings import Placement, Settings
 from .tracebacks import SetupError
 
@@ -38,7 +38,7 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
         if placement.rank:
             _wait_for(placement.host, port)
         if placement.listen_on:
-            _keep_collectives_on(placement.listen_on)
+            jax_private.keep_collectives_on(placement.listen_on)
         with _without_proxies():
             jax.distributed.initialize(
                 f"127.0.0.1:{port}" if placement.rank == 0 else address,
@@ -68,15 +68,6 @@ def _wait_for(host: str, port: int) -> None:
             if time.monotonic() > deadline:
                 raise SetupError(f"could not reach rank 0 at {host}:{port}: {error}", fatal=False) from None
             time.sleep(0.003)
-
-
-def _keep_collectives_on(host: str) -> None:
-    """Gloo would listen on whatever address the host name has, and JAX has no setting for it."""
-    from jax._src import lib
-
-    native = getattr(lib, "_jax", None)
-    if native and hasattr(native, "make_gloo_tcp_collectives"):
-        native.make_gloo_tcp_collectives = functools.partial(native.make_gloo_tcp_collectives, hostname=host)
 
 
 @contextmanager

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from ...protocol import records
+
 _LARGEST = 2_000_000
-_emit: Callable[..., None] | None = None
+_emit: Callable[[records.Record], None] | None = None
 
 
-def install(emit: Callable[..., None], imports: Iterable[str]) -> None:
+def install(emit: Callable[[records.Record], None], imports: Iterable[str]) -> None:
     global _emit
     _emit = emit
     vars(builtins)["display"] = display
@@ -30,9 +32,9 @@ def display(*objects: Any, **ignored: Any) -> None:
         if found is None or _emit is None:
             print(each if isinstance(each, str) else repr(each))
         elif len(found[1]) > _LARGEST:
-            _emit("warning", message=f"An image over {_LARGEST // 10**6} MB was not shown. Make it smaller.")
+            _emit(records.Warning(f"An image over {_LARGEST // 10**6} MB was not shown. Make it smaller."))
         else:
-            _emit("display", mime=found[0], content=base64.b64encode(found[1]).decode())
+            _emit(records.Display(found[0], base64.b64encode(found[1]).decode()))
 
 
 def show_figures() -> None:

@@ -8,10 +8,13 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from ...protocol import records
 from ...protocol.settings import Placement, Settings
+from ...protocol.typed import Tagged
 from ...training import context, reporting
 from . import compile_cache, connection, display, usage
 from .tracebacks import SetupError, describe_failure, describe_stack
@@ -22,14 +25,24 @@ _FLUSH_INTERVAL = 0.2
 
 
 class Execution:
-    """`run` is called on the thread that is to run the user's code; the rest from any other."""
+    """`run` is called on the thread that is to run the user's code; the rest from any other.
+
+    Args:
+        emit: Hands the supervisor a record or a message.
+        keep: Makes the file at `placement.output(name)` a blob that the notebook can fetch.
+    """
 
     def __init__(
-        self, settings: Settings, placement: Placement, attempt: int, emit: Callable[..., None]
+        self,
+        settings: Settings,
+        placement: Placement,
+        attempt: int,
+        emit: Callable[[Tagged], None],
+        keep: Callable[[str], None],
     ) -> None:
-        self._settings, self._placement, self._emit = settings, placement, emit
+        self._settings, self._placement, self._emit, self._keep = settings, placement, emit, keep
         self._context = context.JobContext(
-            placement.rank, settings.nodes, attempt, settings.storage, self._on_emit
+            placement.rank, settings.nodes, attempt, settings.storage, self._on_record, self._set_busy
         )
         self._reporter = reporting.Reporter(emit)
         self._thread: int | None = None
@@ -44,24 +57,27 @@ class Execution:
             self._outcome = self._run(port, before_outcome)
         except BaseException as error:
             self.flush()
-            self._emit("failure", **describe_failure(error))
+            self._emit(describe_failure(error))
             self._outcome = "failed"
         finally:
             self._over.set()
         if self._outcome == "done":
-            self._emit("phase", phase="done")
+            self._emit(records.Phase("done"))
         return self._outcome
 
     def flush(self) -> None:
         self._reporter.flush(wait=False)
 
-    def stack(self) -> dict[str, Any]:
-        """The data of a `stack` record."""
+    def halt(self, final: bool) -> None:
+        """This process is about to be killed; with no attempt to follow, if `final`."""
+        self.flush()
+
+    def stack(self) -> records.Stack:
         frame = sys._current_frames().get(self._thread or 0)
         if self._outcome or frame is None:
-            return {"where": "finished", "text": "This rank's code has finished."}
+            return records.Stack("finished", "This rank's code has finished.")
         stack = describe_stack(frame)
-        return {**stack, "busy": self._busy or stack["busy"]}
+        return replace(stack, busy=self._busy or stack.busy)
 
     def preempt(self) -> bool:
         """Give the program the chance to save. Returns False if it does not use checkpoints."""
@@ -69,19 +85,19 @@ class Execution:
             threading.Thread(target=callback, name="jaxtrain-preemption", daemon=True).start()
         return bool(self._context.on_preemption)
 
-    def _on_emit(self, kind: str, /, **data: Any) -> None:
-        if kind == "busy":
-            self._busy = data["reason"]
-            return
-        if kind == "checkpoint":
+    def _set_busy(self, reason: str | None) -> None:
+        self._busy = reason
+
+    def _on_record(self, record: records.Record) -> None:
+        if isinstance(record, records.Checkpoint):
             self.flush()
-        self._emit(kind, **data)
+        self._emit(record)
 
     def _run(self, port: int, before_outcome: Callable[[], None]) -> Outcome:
         from ...shipping import program, results
 
         self._connect(port)
-        self._emit("phase", phase="loading")
+        self._emit(records.Phase("loading"))
         context.activate(self._context)
         reporting.activate(self._reporter)
         display.install(self._emit, self._settings.imports)
@@ -90,7 +106,7 @@ class Execution:
             loaded = program.load(Path(self._placement.bundle))
         except program.LoadError as error:
             raise SetupError(f"could not load the job: {error}") from error.__cause__
-        self._emit("phase", phase="running")
+        self._emit(records.Phase("running"))
         self._busy = None
         value, preempted = None, False
         try:
@@ -107,26 +123,27 @@ class Execution:
         if preempted:
             return "preempted"
         try:
-            results.write_result(value, self._placement.result)
+            results.write_result(value, self._placement.output("result"))
         except results.ResultError as error:
             raise SetupError(f"returned a result that cannot travel: {error}", cause="result") from None
+        self._keep("result")
         before_outcome()
         self._reporter.flush(wait=True)
         return "done"
 
     def _connect(self, port: int) -> None:
         settings, placement = self._settings, self._placement
-        self._emit("phase", phase="connecting")
+        self._emit(records.Phase("connecting"))
         versions = installed_versions(settings.versions)
         if placement.rank == 0 and (warning := mismatch(settings.versions, versions)):
-            self._emit("warning", message=warning)
+            self._emit(records.Warning(warning))
         compile_cache.enable(settings, placement)
         devices = connection.connect(settings, placement, port)
-        self._emit("ready", host=socket.gethostname(), pid=os.getpid(), devices=devices, versions=versions)
+        self._emit(records.Ready(socket.gethostname(), os.getpid(), devices, versions))
 
     def _keep_reporting(self) -> None:
         meter = usage.Meter()
         while not self._over.wait(_FLUSH_INTERVAL):
             self.flush()
             if meter.due():
-                self._emit("usage", **meter.read())
+                self._emit(meter.read())

@@ -4,7 +4,6 @@ Packages that are already there count as installed, nothing outside the environm
 neither root nor a writable home is needed.
 """
 
-import fcntl
 import hashlib
 import importlib.util
 import os
@@ -15,35 +14,43 @@ import venv
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
+from ...protocol.files import locked
 from ...protocol.masking import without_credentials
+from ...protocol.records import Phase, Record
 from .tracebacks import SetupError
 
 _DONE = ".jaxtrain-installed"
 
 
-def environment_with(requirements: list[str], cache: Path, emit: Callable[..., None]) -> str:
+def environment_with(requirements: list[str], cache: Path, emit: Callable[[Record], None]) -> str:
     """The path of a Python that has the requirements."""
     if Path(sys.prefix, _DONE).exists():
         return sys.executable
     folder = _folder(requirements, cache)
     folder.parent.mkdir(parents=True, exist_ok=True)
     if not (folder / _DONE).exists():
-        emit("phase", phase="installing")
-        with open(folder.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        emit(Phase("installing"))
+        with locked(folder.with_suffix(".lock")):
             if not (folder / _DONE).exists():
                 _install(requirements, folder)
                 (folder / _DONE).touch()
     return str(folder / "bin" / "python")
 
 
-def built_environment(requirements: list[str], cache: Path) -> str | None:
-    """The same, if it is there already."""
+def built_environment(requirements: list[str], cache: Path) -> str:
+    """The same if it is there already, and else empty."""
     if Path(sys.prefix, _DONE).exists():
         return sys.executable
     folder = _folder(requirements, cache)
-    return str(folder / "bin" / "python") if (folder / _DONE).exists() else None
+    return str(folder / "bin" / "python") if (folder / _DONE).exists() else ""
+
+
+def become(python: str, arguments: list[str]) -> NoReturn:
+    if python != sys.executable:
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])
+    os.execv(python, [python, *arguments])
 
 
 def _folder(requirements: list[str], cache: Path) -> Path:

@@ -1,9 +1,9 @@
 """Imports the heavy libraries ahead of the job."""
 
 import importlib
+import logging
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 
 from .tracebacks import SetupError
 
@@ -38,5 +38,7 @@ def preload(imports: Iterable[str]) -> None:
     for module in _OWN:
         importlib.import_module(f"jaxtrain_nb.{module}")
     for module in wanted(imports):
-        with suppress(Exception):  # Loading the program meets the same error, and explains it.
+        try:
             importlib.import_module(module)
+        except Exception as error:  # Loading the program meets the same error, and explains it.
+            logging.getLogger(__name__).info("%s was not imported ahead: %s", module, error)

@@ -17,11 +17,16 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from ...compat import jax_private
+from ...protocol.records import Blob
+from ...protocol.requests import Stacks
 from ...protocol.settings import Placement, Settings
-from ..loop import Message, encode
+from ...protocol.typed import Tagged, from_json
+from .. import messages
 from . import installer
 from .execution import Execution
 from .preload import preload
@@ -38,29 +43,29 @@ class Worker:
         self._settings, self._placement, self._link = settings, placement, link
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._start: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._start: queue.SimpleQueue[messages.Start] = queue.SimpleQueue()
         self._execution: Execution | None = None
 
-    def send(self, op: str, /, **fields: Any) -> None:
+    def emit(self, message: Tagged) -> None:
         if os.getpid() == self._pid:  # Not from a process that the user's code forked.
             with self._lock, suppress(OSError):
-                self._link.sendall(encode(op, **fields))
+                self._link.sendall(message.encode())
 
-    def emit(self, kind: str, /, **data: Any) -> None:
-        self.send("record", kind=kind, data=data)
+    def keep(self, name: str) -> None:
+        self.emit(Blob(name, self._placement.output(name).stat().st_size))
 
     def run(self) -> None:
         threading.Thread(target=self._obey, name="jaxtrain-orders", daemon=True).start()
         try:
             self._prepare()
         except Exception as error:
-            self.emit("failure", **{**describe_failure(error), "fatal": True})
+            self.emit(replace(describe_failure(error), fatal=True))
             return
-        self.send("prepared")
+        self.emit(messages.Prepared())
         start = self._start.get()
-        self._execution = Execution(self._settings, self._placement, start["attempt"], self.emit)
+        self._execution = Execution(self._settings, self._placement, start.attempt, self.emit, self.keep)
         self._hear_sigterm()
-        outcome = self._execution.run(start["port"], before_outcome=self._before_outcome)
+        outcome = self._execution.run(start.port, before_outcome=self._before_outcome)
         if os.getpid() != self._pid:
             os._exit(0)
         if outcome == "done":
@@ -68,7 +73,7 @@ class Worker:
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         if outcome != "failed":
-            self.send(outcome)
+            self.emit(messages.Finished(preempted=outcome == "preempted"))
 
     def _before_outcome(self) -> None:
         _shut_down_like_python()
@@ -78,8 +83,7 @@ class Worker:
         if self._settings.pip:
             python = installer.environment_with(self._settings.pip, Path(self._placement.cache), self.emit)
             if python != sys.executable:
-                os.environ["PATH"] = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])
-                os.execv(python, [python, *sys.orig_argv[1:]])
+                installer.become(python, sys.orig_argv[1:])
         self._link.set_inheritable(False)
         for number, name in ((1, "stdout"), (2, "stderr")):
             raw = io.FileIO(number, "w", closefd=False)
@@ -107,7 +111,7 @@ class Worker:
         def listen() -> None:
             while True:
                 if signal.SIGTERM in os.read(reader, 64):
-                    self.send("sigterm")
+                    self.emit(messages.Signalled())
 
         def in_forked_child() -> None:
             if threading.current_thread() is threading.main_thread():
@@ -121,16 +125,17 @@ class Worker:
     def _obey(self) -> None:
         with suppress(OSError):
             for line in self._link.makefile("rb"):
-                order = json.loads(line)
                 execution = self._execution
-                if order["op"] == "start":
-                    self._start.put(order)
-                elif order["op"] == "preempt" and not (execution and execution.preempt()):
-                    self.send("preempted", cannot_save=True)
-                elif order["op"] == "stacks" and execution:
-                    self.emit("stack", **execution.stack())
-                elif order["op"] == "flush" and execution:
-                    execution.flush()
+                match order := Tagged.decode(line):
+                    case messages.Start():
+                        self._start.put(order)
+                    case messages.Preempt() if not (execution and execution.preempt()):
+                        self.emit(messages.Finished(preempted=True, cannot_save=True))
+                    case Stacks() if execution:
+                        self.emit(replace(execution.stack(), request=order.id))
+                    case messages.Flush() if execution:
+                        execution.halt(order.final)
+                        self.emit(messages.Flushed())
         # The supervisor is gone. The group is named, so that only one that this process leads is hit.
         with suppress(ProcessLookupError):
             os.killpg(os.getpid(), signal.SIGKILL)
@@ -143,10 +148,7 @@ def _ignore(*_: object) -> None:
 
 def _shut_down_like_python() -> None:
     """Join threads, run exit handlers and flush open files, as a script's end would."""
-    import jax._src.api
-
-    # JAX's own handler waits at a barrier for every rank.
-    atexit.unregister(getattr(jax._src.api, "clean_up", _ignore))
+    jax_private.skip_exit_barrier()
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     flush_open_files()
@@ -166,5 +168,5 @@ def work(settings: Settings, placement: Placement, link: socket.socket) -> NoRet
 
 
 def main() -> None:
-    placement = Placement(**json.loads(sys.argv[2]))
+    placement = from_json(Placement, json.loads(sys.argv[2]))
     work(Settings.read(Path(placement.bundle)), placement, socket.socket(fileno=int(sys.argv[1])))

@@ -7,7 +7,8 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
+
+from ...protocol.records import Failure, Stack
 
 RUNTIME = str(Path(__file__).parents[3])
 _OURS = (str(Path(__file__).parents[2]), str(Path(RUNTIME, "cloudpickle")), str(Path(RUNTIME, "__main__.py")))
@@ -26,23 +27,13 @@ class SetupError(Exception):
         self.cause, self.fatal = cause, fatal
 
 
-def describe_failure(error: BaseException) -> dict[str, Any]:
-    """The data of a `failure` record, with `fatal` for the supervisor."""
+def describe_failure(error: BaseException) -> Failure:
     if isinstance(error, SetupError):
         text = _format(error.__cause__) if error.__cause__ else ""
-        return {
-            "cause": error.cause,
-            "message": _shorten(str(error), 6000),
-            "traceback": text,
-            "fatal": error.fatal,
-        }
+        return Failure(error.cause, _shorten(str(error), 6000), text, fatal=error.fatal)
     report, text = traceback.TracebackException(type(error), error, None), _format(error)
     if isinstance(error, SystemExit):
-        return {
-            "cause": "exit",
-            "message": _shorten(f"called sys.exit({error.code!r})", 500),
-            "traceback": text,
-        }
+        return Failure("exit", _shorten(f"called sys.exit({error.code!r})", 500), text)
     summary = f"{type(error).__name__}: {report}".removesuffix(": ")
     message = "raised " + _shorten(summary.splitlines()[0], 500)
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
@@ -53,7 +44,7 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     consequence = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError", "ValueError") and bool(
         re.match(r"[A-Z_]{5,}: ", str(report)) and _FROM_A_PEER.search(summary)
     )
-    return {"cause": "exception", "message": message, "traceback": text, "consequence": consequence}
+    return Failure("exception", message, text, consequence)
 
 
 def _format(error: BaseException) -> str:
@@ -82,13 +73,12 @@ def _shorten(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"
 
 
-def describe_stack(frame: FrameType) -> dict[str, Any]:
-    """The data of a `stack` record: `text`, `where` in words, `in_jax`, and `busy` if a pause is expected."""
+def describe_stack(frame: FrameType) -> Stack:
     return _describe(traceback.extract_stack(frame))
 
 
-def from_fault_dump(dump: str, bundle: Path) -> dict[str, Any] | None:
-    """The same, from the last stack that `faulthandler` wrote."""
+def from_fault_dump(dump: str, bundle: Path) -> Stack | None:
+    """The last stack that `faulthandler` wrote."""
     sources = {}
     with suppress(OSError, ValueError):
         sources = json.loads((bundle / "bundle.json").read_bytes()).get("sources", {})
@@ -105,7 +95,7 @@ def from_fault_dump(dump: str, bundle: Path) -> dict[str, Any] | None:
     return _describe(frames[::-1]) if frames else None
 
 
-def _describe(everything: list[traceback.FrameSummary]) -> dict[str, Any]:
+def _describe(everything: list[traceback.FrameSummary]) -> Stack:
     frames = _theirs(everything)
     own = [frame for frame in frames if _is_users(frame)]
     where = (
@@ -113,10 +103,7 @@ def _describe(everything: list[traceback.FrameSummary]) -> dict[str, Any]:
     )
     compiling = any(_COMPILING.match(frame.name) and not _is_users(frame) for frame in frames)
     shown = frames[frames.index(own[0]) :] if own else frames
-    return {
-        "text": _shorten("".join(traceback.format_list(shown)), 8000)
-        or "None of the notebook's code is running.",
-        "where": where,
-        "in_jax": bool(frames) and "/jax/" in frames[-1].filename,
-        "busy": "compiling" if compiling else None,
-    }
+    text = _shorten("".join(traceback.format_list(shown)), 8000) or "None of the notebook's code is running."
+    return Stack(
+        where, text, bool(frames) and "/jax/" in frames[-1].filename, "compiling" if compiling else None
+    )

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ...protocol.records import Usage
+
 
 class Meter:
     """Samples every second at first and every ten later, so that a long job's stream stays small."""
@@ -18,12 +20,11 @@ class Meter:
         now = time.monotonic()
         return now - self._time >= min(1 + (now - self._began) / 60, 10)
 
-    def read(self) -> dict[str, float]:
-        """The data of a `usage` record."""
+    def read(self) -> Usage:
         now, cpu = time.monotonic(), time.process_time()
         percent = round(100 * (cpu - self._cpu) / (now - self._time))
         self._time, self._cpu = now, cpu
-        return {"cpu": percent, "memory": _resident(), **_device_memory()}
+        return Usage(percent, _resident(), *_device_memory())
 
 
 def _resident() -> int:
@@ -32,13 +33,10 @@ def _resident() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS: the peak, in bytes.
 
 
-def _device_memory() -> dict[str, float]:
+def _device_memory() -> tuple[float, ...]:
     import jax
 
     with suppress(RuntimeError, KeyError):
         if stats := [each for device in jax.local_devices() if (each := device.memory_stats())]:
-            return {
-                "device_memory": sum(each["bytes_in_use"] for each in stats),
-                "device_memory_limit": sum(each["bytes_limit"] for each in stats),
-            }
-    return {}
+            return tuple(sum(each[name] for each in stats) for name in ("bytes_in_use", "bytes_limit"))
+    return ()

@@ -98,7 +98,7 @@ export function jobView(panel) {
     pages.Logs.choose(rank);
     tabs.Logs.focus();
   };
-  const retried = (parts) => parts.head.facts.some((fact) => fact.startsWith("attempt"));
+  const retried = (parts) => parts.head.retried;
   const pages = {
     Failure: simplePage((parts) => [parts.failures, retried(parts)], failurePage),
     Overview: overview(nodes, showLog),

@@ -1,77 +1,70 @@
-"""What the notebook runs in a pod by exec, which the API server authorises. It must start quickly.
+"""The pod's end of the pipe. The notebook runs it by exec, which the API server authorises.
 
-It reads one line of JSON and answers in lines of JSON. Bytes follow a line that gives their size.
+A request gets a `Receipt`, a blob is stored, and `Get` is answered with a blob. It must start quickly.
 """
 
-import json
 import sys
 import time
+from dataclasses import field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from ...blobs import Store, chunks, write_whole
+from ....protocol import blobs
+from ....protocol.files import write_whole
+from ....protocol.records import Blob
+from ....protocol.requests import Release, Request, Run
+from ....protocol.typed import Tagged
+from .plan import PodFolder
 
 
-class ExecServer:
-    def __init__(self, store: Store, incoming: BinaryIO, outgoing: BinaryIO) -> None:
-        self._store, self._incoming, self._outgoing = store, incoming, outgoing
+class Get(Tagged):
+    """A blob with no size says that there is none. Between pods, `proof` shows that the key is known."""
 
-    def serve(self) -> None:
-        request = json.loads(self._incoming.readline())
-        operations: dict[str, Any] = {
-            "deliver": self._deliver,
-            "ask": self._ask,
-            "result": self._result,
-            "release": self._release,
-        }
-        operations[request.pop("op")](**request)
+    name: str
+    proof: str = ""
 
-    def _say(self, **answer: Any) -> None:
-        self._outgoing.write(json.dumps(answer).encode() + b"\n")
-        self._outgoing.flush()
 
-    def _deliver(self, order: dict[str, Any], sizes: dict[str, int]) -> None:
-        plan = json.loads((self._store.root / "plan.json").read_bytes())
-        with self._store.claim() as ours:
-            count = self._store.order_count()
-            last = json.loads((self._store.orders / str(count)).read_bytes())["job"] if count else None
-            repeated = last == order["job"]
-            free = (self._store.jobs / last / "verdict").exists() if last else order["job"] == plan["first"]
-            if not ours or self._store.closed.exists() or not (free or repeated):
-                self._say(missing=None)
-                return
-            missing = self._store.missing(sizes)
-            self._say(missing=missing)
-            for digest in missing:
-                self._store.add(digest, chunks(self._incoming.read, sizes[digest]))
-            now = time.time()
-            if not plan["order"] and not repeated:
-                write_whole(self._store.orders / str(count + 1), [json.dumps(order).encode()])
-        self._say(time=now)
+class Receipt(Tagged):
+    """A `Run` is taken only once no blob is `missing`. `time` is by the pod's clock."""
 
-    def _ask(self, job: str, request: str) -> None:
-        folder = self._store.jobs / job / "requests"
-        if heard := folder.is_dir():
-            (folder / request).touch()
-        self._say(heard=heard)
+    heard: bool
+    missing: list[str] = field(default_factory=list)
+    time: float = field(default_factory=time.time)
 
-    def _result(self, job: str) -> None:
-        path = self._store.jobs / job / "result"
-        if not path.exists():
-            self._say(size=None)
-            return
-        size = path.stat().st_size
-        self._say(size=size)
-        with open(path, "rb") as file:
-            self._outgoing.writelines(chunks(file.read, size))
-        self._outgoing.flush()
-        # The end of a command's output can be lost if the command exits before it has been read.
-        self._incoming.readline()
 
-    def _release(self, job: str) -> None:
-        (self._store.jobs / job / "held").unlink(missing_ok=True)
-        self._say()
+def serve(pod: PodFolder, job: str, incoming: BinaryIO, outgoing: BinaryIO) -> None:
+    """Until an empty line. The end of a command's output can be lost if it exits before that is read."""
+    folder = pod.jobs / job
+    while line := incoming.readline().strip():
+        match message := Tagged.decode(line):
+            case Blob():
+                pod.blobs.add(message, blobs.chunks(incoming.read, message.size))
+            case Get() if (path := folder / message.name).is_file():
+                blobs.send(outgoing.write, Blob(size=path.stat().st_size), blobs.read_file(path))
+            case Get():
+                outgoing.write(Blob().encode())
+            case Run():
+                outgoing.write(_take(pod, message).encode())
+            case Release():
+                (folder / "held").unlink(missing_ok=True)
+                outgoing.write(Receipt(True).encode())
+            case Request():
+                outgoing.write(Receipt(message.leave_in(folder / "requests")).encode())
+        outgoing.flush()
+
+
+def _take(pod: PodFolder, order: Run) -> Receipt:
+    with pod.claim() as ours:
+        count = pod.order_count()
+        last = pod.order(count).job if count else None
+        free = (pod.jobs / last / "verdict").exists() if last else order.job == pod.plan.first
+        if not ours or pod.closed.exists() or not (free or last == order.job):
+            return Receipt(False)
+        receipt = Receipt(True, pod.blobs.missing(order.digests))
+        if not (receipt.missing or pod.plan.order or last == order.job):
+            write_whole(pod.orders / str(count + 1), [order.encode()])
+        return receipt
 
 
 def main() -> None:
-    ExecServer(Store(Path(__file__).parents[5]), sys.stdin.buffer, sys.stdout.buffer).serve()
+    serve(PodFolder(Path(__file__).parents[5]), sys.argv[1], sys.stdin.buffer, sys.stdout.buffer)

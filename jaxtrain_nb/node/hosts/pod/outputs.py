@@ -1,14 +1,16 @@
-"""How a rank's result leaves its pod: in the log if it is small, else through storage or by exec."""
+"""How a rank's blobs leave its pod: in the log if they are small, else through storage or by exec."""
 
 import base64
-import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from ....protocol import blobs
+from ....protocol.records import Blob, Result
+from ....protocol.requests import Run
+from ....protocol.typed import to_json
 from ...blob_storage import BlobStorage
-from ...blobs import chunks, file_digest
 from ...writer import RecordWriter
-from .contract import SMALL_RESULT, Order
+from .plan import SMALL_RESULT
 
 # With no other way out, the log is tried up to this size. Only a live watcher gets it all.
 LARGEST_IN_LOG = 64 << 20
@@ -16,36 +18,42 @@ _RECORD_BYTES = 45_000
 
 
 def receipt_name(rank: int) -> str:
-    """The file in storage that says that a rank has succeeded, and names its result."""
+    """The file in storage that says that a rank has succeeded, and describes its result."""
     return f"rank-{rank}"
 
 
-def send(folder: Path, order: Order, nodes: int, writer: RecordWriter) -> dict[str, Any]:
-    """Returns the result's `size` and `digest`, the `way` that it went, and any `problem` met."""
-    path = folder / "result"
-    size, digest = path.stat().st_size, file_digest(path)
-    sent = {"size": size, "digest": digest}
+def publish(folder: Path, names: list[str], order: Run, nodes: int, writer: RecordWriter) -> list[Blob]:
+    """Returns each blob with the way that it went."""
     # Hundreds of copies of the same weights would swamp the notebook.
-    small = size <= (SMALL_RESULT if writer.rank == 0 else min(SMALL_RESULT, LARGEST_IN_LOG // nodes))
-    shelved = False
+    room = SMALL_RESULT if writer.rank == 0 else min(SMALL_RESULT, LARGEST_IN_LOG // nodes)
+    sent = []
+    for name in sorted(names, key=lambda each: each != "result"):
+        size = (folder / name).stat().st_size
+        sent.append(_send(folder / name, size <= room, order, writer))
+        room -= size * (size <= room)
+    return sent
+
+
+def _send(path: Path, small: bool, order: Run, writer: RecordWriter) -> Blob:
+    blob, stored = blobs.describe(blobs.read_file(path), path.name), False
     if order.storage and (not small or not order.keep_warm):
         # Also when it goes another way: a finished pod and its log vanish when their node is scaled away.
         try:
             storage = BlobStorage(order.storage, order.job)
-            with open(path, "rb") as file:
-                storage.put(digest, chunks(file.read, size))
-            storage.put(receipt_name(writer.rank), [json.dumps({**sent, "way": "storage"}).encode()])
-            shelved = True
+            storage.put(str(blob.digest), blobs.read_file(path))
+            if blob.name == "result":
+                storage.put(receipt_name(writer.rank), [to_json(replace(blob, way="storage"))])
+            stored = True
         except OSError as error:
-            sent["problem"] = f"It could not be written to --storage: {error}."
+            blob = replace(blob, problem=f"It could not be written to --storage: {error}.")
     for way in () if small else order.leaves_by:
         if way == "exec":
-            (folder / "held").touch()
-        if way == "exec" or shelved:
-            return {**sent, "way": way}
-    if size > LARGEST_IN_LOG:
-        return {**sent, "way": None}
+            path.with_name("held").touch()
+        if way == "exec" or stored:
+            return replace(blob, way=way)
+    if path.stat().st_size > LARGEST_IN_LOG:
+        return blob
     with open(path, "rb") as file:
         while data := file.read(_RECORD_BYTES):
-            writer.emit("result", parts=[base64.b64encode(data).decode()])  # In a list, it is not masked.
-    return {**sent, "way": "log"}
+            writer.emit(Result([base64.b64encode(data).decode()], blob.name))
+    return replace(blob, way="log")

@@ -12,20 +12,24 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ....protocol.events import Event, Status
+from ....protocol.events import Event, decode
+from ....protocol.files import write_whole
 from ....protocol.masking import Mask
-from ....protocol.settings import Placement, Settings
+from ....protocol.records import Blob, Failure, Metrics, Output, Phase, Ready, Status, Usage, Verdict
+from ....protocol.requests import Run
+from ....protocol.settings import Placement, Settings, may_retry
 from ....protocol.wording import duration_text
+from ... import bundles
+from ...allocation import fork
 from ...blob_storage import BlobStorage
-from ...blobs import Store, write_whole
 from ...rank.tracebacks import SetupError
 from ...supervisor import Supervisor
 from ...writer import RecordWriter
 from . import outputs, peers, trainer_status
-from .contract import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, Order, PodPlan
+from .plan import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, PodFolder
 
 # Logs rotate at 10 MiB, about ten seconds after they get there.
 _RECAP_BYTES, _RECAP_DELAY = 4 << 20, 15.0
@@ -39,9 +43,9 @@ def patience() -> float:
 
 
 class PodJob:
-    def __init__(self, plan: PodPlan, order: Order, store: Store, rank: int, hidden: list[str]) -> None:
-        self._plan, self._order, self._store, self._rank = plan, order, store, rank
-        self.folder = store.jobs / order.job
+    def __init__(self, pod: PodFolder, order: Run, rank: int, hidden: list[str]) -> None:
+        self._pod, self._plan, self._order, self._rank = pod, pod.plan, order, rank
+        self.folder = pod.jobs / order.job
         self.bundle = self.folder / "bundle"
         (self.folder / "requests").mkdir(parents=True, exist_ok=True)
         self._recorded_attempt = 0
@@ -53,37 +57,50 @@ class PodJob:
         self._writer.mask = Mask({**os.environ, **{f"{n}_SECRET": value for n, value in enumerate(hidden)}})
         self._writer.observers += [self._remember, _Recap(self._writer)]
         if rank == 0 and trainer_status.URL in os.environ:
-            self._writer.observers.append(trainer_status.Progress(store.root / "progress"))
+            self._writer.observers.append(trainer_status.Progress(pod.root / "progress"))
 
-    def _remember(self, event: Event) -> None:
+    def _remember(self, event: Event[Any]) -> None:
         if event.attempt > self._recorded_attempt:
             self._recorded_attempt = event.attempt
             write_whole(self.folder / "attempt", [b"%d" % event.attempt])
-        if event.kind == "verdict":
+        if isinstance(event.data, Verdict):
             write_whole(self.folder / "verdict", [event.encode()])
 
-    def prepare(self) -> Settings | None:
+    def prepare(self) -> Placement | None:
         """Unpack the bundle. If the job must not or cannot run here, give the verdict and return None."""
-        if self.attempt > self._plan.retries + 1:
+        if not may_retry(self.attempt - 1, self._plan.retries):
             self._writer.attempt = self._plan.retries + 1
-            message = "was lost with its container, and no --retries are left, so it is not run again"
-            self._give_up("lost", message)
+            self._give_up(
+                "lost", "was lost with its container, and no --retries are left, so it is not run again"
+            )
             return None
-        self._writer.emit("phase", phase="pending")
+        self._writer.emit(Phase("pending"))
         try:
             self._gather()
-            self._store.unpack(self._order.files, self.bundle)
+            bundles.unpack(self._order.files, self._pod.blobs, self.bundle)
         except (SetupError, OSError) as error:
             self._give_up("setup", f"could not get the job's code and values: {error}")
             return None
-        return Settings.read(self.bundle)
+        return Placement(
+            self._rank,
+            bundle=str(self.bundle),
+            workdir=str(self.folder),
+            cwd=str(self.bundle / "files"),
+            cache=str(self._pod.root / "cache"),
+            host=self._plan.host(0),
+            control_port=CONTROL_PORT,
+            coordinator_port=COORDINATOR_PORT,
+            attempt=self.attempt,
+            replaceable=True,
+            patience=patience(),
+        )
 
     def _give_up(self, cause: str, message: str) -> None:
-        self._writer.emit("failure", cause=cause, message=message)
-        self._writer.emit("verdict", status=Status.FAILED, reason=None, absent=True)
+        self._writer.emit(Failure(cause, message))
+        self._writer.emit(Verdict(Status.FAILED, absent=True))
 
     def _gather(self) -> None:
-        order, store, began = self._order, self._store, time.monotonic()
+        order, store, began = self._order, self._pod.blobs, time.monotonic()
         if order.arrives_by == "storage":
             self._take_from_storage()
         others = [rank for rank in range(self._plan.nodes) if rank != self._rank]
@@ -101,49 +118,32 @@ class PodJob:
 
     def _take_from_storage(self) -> None:
         """In a process of its own: one that has used TensorStore cannot fork."""
-        order, store, problem = self._order, self._store, self.folder / "problem"
-        if (child := os.fork()) == 0:
+        order, store, problem = self._order, self._pod.blobs, self.folder / "problem"
+
+        def take() -> None:
             try:
                 for digest in store.missing(order.digests):
-                    store.add(digest, BlobStorage(order.storage or "", order.job).get(digest))
+                    store.add(Blob(digest=digest), BlobStorage(order.storage or "", order.job).get(digest))
             except OSError as error:
                 problem.write_text(str(error))
-            finally:
-                os._exit(0)
-        os.waitpid(child, 0)
+
+        os.waitpid(fork(take), 0)
         if store.missing(order.digests):
             said = problem.read_text() if problem.exists() else "the copy was cut short"
             raise SetupError(f"{said}. The notebook and the pods must see the same --storage")
 
     def _fetch(self, peer: int, digest: str) -> bool:
-        address = (self._plan.host(peer), PEER_PORT)
-        return peers.fetch(address, f"pieces/{digest}", self._store, self._plan.key)
+        return peers.fetch((self._plan.host(peer), PEER_PORT), f"pieces/{digest}", self._pod)
 
-    def supervise(self, settings: Settings, listener: socket.socket | None, forkable: bool) -> None:
+    def supervise(self, listener: socket.socket | None, settings: Settings, placement: Placement) -> None:
         """Takes over the calling process, as `Supervisor` does."""
-        placement = Placement(
-            self._rank,
-            bundle=str(self.bundle),
-            workdir=str(self.folder),
-            cwd=str(self.bundle / "files"),
-            cache=str(self._store.root / "cache"),
-            host=self._plan.host(0),
-            control_port=CONTROL_PORT,
-            coordinator_port=COORDINATOR_PORT,
-            attempt=self.attempt,
-            replaceable=True,
-            patience=patience(),
-            forkable=forkable,
-        )
-        supervisor = Supervisor(
-            replace(settings, pip=[]) if forkable else settings, placement, self._writer, listener
-        )
-        verdict = supervisor.run()
+        end = Supervisor(settings, placement, self._writer, listener).run()
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        if verdict and verdict["status"] == Status.SUCCEEDED:
-            verdict["result"] = outputs.send(self.folder, self._order, self._plan.nodes, self._writer)
-        if verdict:
-            self._writer.emit("verdict", **verdict, absent=supervisor.someone_absent)
+        if end:
+            # A result in storage says that the job has succeeded, which one rank's does not.
+            names = [b.name for b in end.blobs if b.name != "result" or end.status is Status.SUCCEEDED]
+            sent = outputs.publish(self.folder, names, self._order, self._plan.nodes, self._writer)
+            self._writer.emit(Verdict(end.status, end.reason, end.absent, sent))
 
 
 class _Recap:
@@ -151,25 +151,29 @@ class _Recap:
 
     def __init__(self, writer: RecordWriter) -> None:
         self._writer = writer
-        self._latest: dict[str, Event] = {}
+        self._latest: dict[str, Event[Any]] = {}
         self._written = 0
         self._due: float | None = None
 
-    def __call__(self, event: Event) -> None:
-        if event.kind in ("ready", "phase"):
-            self._latest[event.kind] = event
-        self._written += 200 + len(event.data.get("text", "")) + 60 * len(event.data.get("rows", ()))
+    def __call__(self, event: Event[Any]) -> None:
+        match data := event.data:
+            case Ready() | Phase():
+                self._latest[event.kind] = event
+            case Output():
+                self._written += len(data.text)
+            case Metrics():
+                self._written += 60 * len(data.rows)
+        self._written += 200
         if self._written > _RECAP_BYTES and not self._due:
             self._written, self._due = 0, event.time + _RECAP_DELAY
-        elif self._due and event.time > self._due and event.kind == "usage":
+        elif self._due and event.time > self._due and isinstance(data, Usage):
             self._due = None
             for earlier in list(self._latest.values()):
                 if earlier.attempt == event.attempt:
-                    self._writer.emit(earlier.kind, **earlier.data)
+                    self._writer.emit(earlier.data)
 
 
-def verdict_in(folder: Path) -> bytes:
-    """The line of a job's `verdict` record; empty if there is none."""
+def verdict_in(folder: Path) -> Event[Verdict] | None:
     with suppress(FileNotFoundError):
-        return (folder / "verdict").read_bytes()
-    return b""
+        return decode((folder / "verdict").read_bytes())
+    return None

@@ -1,24 +1,26 @@
-"""Where a Ray job's records and results gather: a server in the driver, for the ranks' watchers.
+"""Where a Ray job's records and blobs gather: a server in the driver, for the ranks' supervisors.
 
-    watcher -> collector   hello, then records; result, followed by its bytes; verdict
-    collector -> watcher   welcome (the attempt), stacks, cancel
-
-Nothing received is run.
+A supervisor sends `Joining`, gets `Welcome`, sends records and blobs, and ends with `Concluded`.
+Meanwhile it gets the notebook's requests. Nothing received is run.
 """
 
-import hmac
-import json
 import socket
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
-from ....protocol.events import PREFIX, Status
+from ....protocol.blobs import BlobFolder, Damaged, chunks
+from ....protocol.events import PREFIX
+from ....protocol.records import Blob, Failure, Record, Status
+from ....protocol.requests import Cancel, Request
 from ....protocol.settings import Settings
+from ....protocol.typed import Tagged
 from ...leader import LOST
-from ...loop import Message, encode
+from ...leader_server import is_member, listen
+from ...messages import Hello, Message
 from ...writer import RecordWriter
 from . import ray_job
 
@@ -26,6 +28,25 @@ from . import ray_job
 SEGMENT_SIZE = 1 << 16
 _HELLO_PATIENCE = 60
 _LONGEST_HELLO = 4096
+
+
+class Joining(Hello):
+    """`group` tells one of Ray's worker groups from the next."""
+
+    group: str = ""
+
+
+class Welcome(Message):
+    started: float | None
+
+
+class Concluded(Message):
+    """`unexplained` if the worker died with no sign of why."""
+
+    status: Status = Status.FAILED
+    started: float | None = None
+    fatal: bool = False
+    unexplained: bool = False
 
 
 class Segments:
@@ -55,11 +76,11 @@ class Segments:
 
 @dataclass
 class Attempt:
-    """One of Ray's worker groups. `links` are its watchers that are still connected."""
+    """One of Ray's worker groups. `links` are its supervisors that are still connected."""
 
     number: int
     links: dict[int, socket.socket] = field(default_factory=dict)
-    verdicts: dict[int, Message] = field(default_factory=dict)
+    verdicts: dict[int, Concluded] = field(default_factory=dict)
     failed: bool = False
 
 
@@ -67,26 +88,27 @@ class Collector:
     """`writer` is for the driver's own records."""
 
     def __init__(self, folder: Path, settings: Settings, host: str) -> None:
-        self._folder, self._settings = folder, settings
+        self._blobs, self._settings = BlobFolder(folder), settings
         self._segments = Segments(folder)
         self._lock = threading.Lock()
         self._attempts: dict[str, Attempt] = {}
         self.started: float | None = None
         self.writer = RecordWriter(cast(BinaryIO, self._segments), 0, source="driver")
         self.latest = Attempt(0)
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, 0), family=family, backlog=4096)
+        listener = listen(0, host)
         self.address = (host, listener.getsockname()[1])
         threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
 
-    def note(self, kind: str, /, **data: Any) -> None:
+    def note(self, record: Record) -> None:
         """Write a record about the whole job."""
-        self.writer.emit_about(None, kind, **data)
+        self.writer.emit_about(None, record)
 
-    def order(self, op: str) -> None:
-        for link in list(self.latest.links.values()):
+    def pass_on(self, request: Request) -> None:
+        """Any one rank tells the leader, but each can cancel without it."""
+        links = list(self.latest.links.values())
+        for link in links if isinstance(request, Cancel) else links[:1]:
             with suppress(OSError):
-                link.sendall(encode(op))
+                link.sendall(request.encode())
 
     def _accept(self, listener: socket.socket) -> None:
         while True:
@@ -97,34 +119,32 @@ class Collector:
         with link, link.makefile("rb") as lines:
             try:
                 link.settimeout(_HELLO_PATIENCE)
-                hello = json.loads(lines.readline(_LONGEST_HELLO))
-                if not hmac.compare_digest(hello["token"], self._settings.token):
-                    return
-            except (OSError, ValueError, TypeError, KeyError):
+                hello = Joining.decode(lines.readline(_LONGEST_HELLO))
+            except (OSError, ValueError):
+                return
+            if not is_member(hello, self._settings):
                 return
             link.settimeout(None)
-            rank, attempt = hello["rank"], self._attempt_of(hello["group"])
-            verdict: Message = {"status": Status.FAILED}
+            rank, attempt, verdict = hello.rank, self._attempt_of(hello.group), Concluded()
             try:
-                link.sendall(encode("welcome", attempt=attempt.number, started=self.started))
+                link.sendall(Welcome(self.started, attempt=attempt.number).encode())
                 attempt.links[rank] = link
-                verdict = self._follow(rank, lines)
-            except (ConnectionError, TimeoutError, EOFError):
+                verdict = self._follow(lines)
+            except (ConnectionError, TimeoutError, EOFError, Damaged):
                 if attempt is self.latest:
-                    self.writer.emit_about(rank, "failure", cause="lost", message=LOST)
+                    self.writer.emit_about(rank, LOST)
             except OSError as error:
-                verdict["fatal"] = True
-                self.note(
-                    "failure",
-                    cause="result",
-                    message=f"The driver's node cannot store the job's output: {error}",
-                )
+                verdict = Concluded(fatal=True)
+                self.note(Failure("result", f"The driver's node cannot store the job's output: {error}"))
             finally:
-                self.started = self.started or verdict.get("started")
+                self.started = self.started or verdict.started
                 attempt.verdicts[rank] = verdict
-                if verdict["status"] != Status.SUCCEEDED:
-                    attempt.failed = True
+                attempt.failed |= verdict.status is not Status.SUCCEEDED
                 attempt.links.pop(rank, None)
+            # Once this line closes the actor is killed, and Ray kills those that are still writing.
+            deadline = time.monotonic() + self._settings.grace
+            while attempt.failed and attempt.links and time.monotonic() < deadline:
+                time.sleep(0.01)
 
     def _attempt_of(self, group: str) -> Attempt:
         with self._lock:
@@ -133,17 +153,14 @@ class Collector:
                 self.writer.attempt = self.latest.number
             return self._attempts[group]
 
-    def _follow(self, rank: int, lines: BinaryIO) -> Message:
-        """Store what a watcher sends, and return its verdict."""
+    def _follow(self, lines: BinaryIO) -> Concluded:
         while (line := lines.readline()).endswith(b"\n"):
             if line.startswith(PREFIX):
                 self._segments.write(line)
                 continue
-            message: Message = json.loads(line)
-            if message["op"] == "verdict":
-                return message
-            with open(self._folder / ray_job.result_name(rank), "wb") as result:
-                while left := message["size"] - result.tell():
-                    if not result.write(lines.read(min(left, 1 << 20))):
-                        raise EOFError
+            match message := Tagged.decode(line):
+                case Concluded():
+                    return message
+                case Blob():
+                    self._blobs.add(message, chunks(lines.read, message.size))
         raise EOFError

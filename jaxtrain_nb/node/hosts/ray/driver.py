@@ -3,23 +3,25 @@
 When it exits, Ray ends the job's actors and removes its placement group.
 """
 
+import logging
 import os
 import signal
 import threading
 import time
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
-from ray.train.v2.jax import JaxTrainer
 from ray.train.v2.jax.config import JaxConfig
 from ray.util.tpu import get_tpu_worker_resources
 
-from ....protocol.events import Status
-from ....protocol.settings import Settings
+from ....compat import ray_private
+from ....protocol import records
+from ....protocol.records import Failure, Status
+from ....protocol.requests import Cancel, Request
+from ....protocol.settings import Settings, may_retry
 from ....protocol.wording import duration_text
 from ...rank.tracebacks import describe_failure
 from . import ray_actor, ray_job, shortages
@@ -31,20 +33,12 @@ RUN_NAME = "ray-train"
 _CANCEL_PATIENCE = 2.0
 _VERDICT_PATIENCE = 10.0
 _FAILED_STARTS = 3
+_REQUEST_PACE = 0.1
+_log = logging.getLogger(__name__)
 
 
 class _DatasetError(Exception):
     """The message is the whole story; a cause is the user's own exception."""
-
-
-class _Trainer(JaxTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        """Less the one that starts a detached actor to remove the placement group.
-
-        The driver's exit removes it anyway, and the actor never ends if a job is cancelled early.
-        """
-        callbacks = super()._create_default_callbacks()
-        return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]
 
 
 def _build_datasets(bundle: Path, names: list[str]) -> dict[str, Any]:
@@ -92,32 +86,39 @@ class Driver:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_cancelled", True))
         fitting = threading.Thread(target=self._fit, name="jaxtrain-fit", daemon=True)
         fitting.start()
+        threading.Thread(target=self._take_requests, name="jaxtrain-requests", daemon=True).start()
         threading.Thread(target=self._explain_waits, name="jaxtrain-queue", daemon=True).start()
         while fitting.is_alive() and not self._cancelled and not self._beyond_retry():
             fitting.join(0.05)
-            with suppress(FileNotFoundError):
-                (self._folder / ray_job.STACKS).unlink()
-                self._collector.order("stacks")
         if self._cancelled:
-            self._collector.order("cancel")
-        self._await_watchers()
+            self._collector.pass_on(Cancel())
+        self._await_supervisors()
         verdicts = list(self._collector.latest.verdicts.values())
-        if not self._cancelled and any(verdict.get("unexplained") for verdict in verdicts):
+        if not self._cancelled and any(verdict.unexplained for verdict in verdicts):
             fitting.join(_VERDICT_PATIENCE)  # Ray may have killed the worker itself, and will say why.
         self._end(self._outcome())
 
+    def _take_requests(self) -> None:
+        while True:
+            time.sleep(_REQUEST_PACE)
+            try:
+                for content in ray_private.take_packages(ray_job.package_name(self._plan.id, "request-")):
+                    self._collector.pass_on(Request.decode(content))
+            except Exception:
+                _log.warning("A request was lost", exc_info=True)
+
     def _beyond_retry(self) -> bool:
         attempt = self._collector.latest
-        fatal = any(verdict.get("fatal") for verdict in list(attempt.verdicts.values()))
-        return attempt.failed and (fatal or self._late() or attempt.number > self._settings.retries)
+        fatal = any(verdict.fatal for verdict in list(attempt.verdicts.values()))
+        return attempt.failed and not may_retry(attempt.number, self._settings.retries, fatal or self._late())
 
     def _late(self) -> bool:
         """Matters between attempts. During one, its leader keeps the time, and says where the ranks are."""
         timeout, started = self._settings.timeout, self._collector.started
         return bool(timeout and started and time.time() > started + timeout)
 
-    def _await_watchers(self) -> None:
-        """Wait for their last records and results."""
+    def _await_supervisors(self) -> None:
+        """Wait for their last records and blobs."""
         attempt = self._collector.latest
         deadline = time.monotonic() + (_CANCEL_PATIENCE if self._cancelled else _VERDICT_PATIENCE)
         going_well = not (self._cancelled or self._error or attempt.failed)
@@ -128,19 +129,17 @@ class Driver:
         attempt = self._collector.latest
         if self._cancelled:
             return Status.CANCELLED
-        # That workers died is no news if their watchers have said so, unless Ray killed them for memory.
+        # That workers died is no news if their supervisors have said so, unless Ray killed them for memory.
         known = isinstance(self._error, WorkerGroupError) and self._beyond_retry()
         if self._error and (not known or "low on memory" in str(self._error)):
-            self._collector.note("failure", **_describe(self._error))
-        elif attempt.failed and self._late() and attempt.number <= self._settings.retries:
+            self._collector.note(_describe(self._error))
+        elif attempt.failed and self._late() and may_retry(attempt.number, self._settings.retries):
             limit = duration_text(self._settings.timeout or 0)
-            self._collector.note(
-                "failure", cause="timeout", message=f"No retry follows: --timeout is {limit}."
-            )
+            self._collector.note(Failure("timeout", f"No retry follows: --timeout is {limit}."))
         return Status.FAILED if self._error or attempt.failed else Status.SUCCEEDED
 
     def _end(self, status: Status) -> NoReturn:
-        self._collector.note("ended", status=status)
+        self._collector.note(records.Ended(status))
         os._exit(0 if status is Status.SUCCEEDED else 1)
 
     def _fit(self) -> None:
@@ -157,10 +156,10 @@ class Driver:
             self._say_waiting("Building the datasets")
             datasets = _build_datasets(self._bundle, plan.datasets)
             if warning := shortages.data_starvation(settings.nodes, _needs(scaling), _nodes()):
-                self._collector.note("warning", message=warning)
+                self._collector.note(records.Warning(warning))
         self._say_waiting("Ray is starting the workers")
         self._scaling = scaling
-        return _Trainer(
+        return ray_private.trainer(
             ray_actor.train,
             train_loop_config={"collector": self._collector.address},
             # Ray connects TPU hosts, and knows about slices. It would leave CPU workers unconnected,
@@ -182,7 +181,7 @@ class Driver:
     def _say_waiting(self, reason: str | None, queued: bool = False) -> None:
         if (reason, queued) != self._waiting:
             self._waiting = (reason, queued)
-            self._collector.note("waiting", reason=reason, queued=queued)
+            self._collector.note(records.Waiting(reason, queued))
 
     def _explain_waits(self) -> None:
         looked = time.monotonic()
@@ -193,9 +192,11 @@ class Driver:
                 self._say_waiting(None)
             elif self._scaling and time.monotonic() > looked + 1:
                 looked = time.monotonic()
-                with suppress(Exception):  # A busy dashboard costs an explanation, not the job.
+                try:
                     lack = self._shortage()
                     self._say_waiting(lack or "Ray is starting the workers", queued=bool(lack))
+                except Exception as error:  # A busy dashboard costs an explanation, not the job.
+                    _log.info("The wait cannot be explained: %s", error)
 
     def _shortage(self) -> str | None:
         from ray.util.state import list_placement_groups
@@ -217,20 +218,14 @@ def _nodes() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
-    """The data of a `failure` record about the whole job."""
-    if isinstance(error, _DatasetError) and error.__cause__ is None:
-        return {"cause": "dataset", "message": str(error)}
+def _describe(error: BaseException) -> Failure:
     if isinstance(error, _DatasetError) and error.__cause__:
         theirs = describe_failure(error.__cause__)
-        return {
-            "cause": "dataset",
-            "message": f"{error} {theirs['message']}",
-            "traceback": theirs["traceback"],
-        }
+        return Failure("dataset", f"{error} {theirs.message}", theirs.traceback)
+    if isinstance(error, _DatasetError):
+        return Failure("dataset", str(error))
     cause = getattr(error, "controller_failure", error)  # The wrapper's first line says nothing.
-    message = f"Ray Train {describe_failure(cause)['message']}"
-    return {"cause": "ray", "message": message, "traceback": describe_failure(error)["traceback"]}
+    return Failure("ray", f"Ray Train {describe_failure(cause).message}", describe_failure(error).traceback)
 
 
 def main() -> None:

@@ -4,7 +4,6 @@ The user's code runs on this thread, where `ray.train` and Ray Data shards work.
 """
 
 import functools
-import json
 import numbers
 import os
 import secrets
@@ -12,9 +11,9 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +21,19 @@ import ray
 import ray.train
 from ray.train.collective import broadcast_from_rank_zero
 
+from ....compat import ray_private
+from ....protocol import blobs
+from ....protocol.records import Failure
 from ....protocol.settings import Placement, Settings
+from ....protocol.typed import Tagged
 from ....protocol.wording import size_text
 from ....training import reporting
-from ...leader import listen
+from ...blob_storage import BlobStorage
+from ...leader_server import listen
 from ...rank import run
 from ...rank.tracebacks import RUNTIME, SetupError
 from . import ray_job
+from .actor_supervisor import Assignment
 
 _COMMIT_PATIENCE = 10
 
@@ -39,14 +44,12 @@ class _ActorWorker(run.Worker):
 
     def _prepare(self) -> None:
         super()._prepare()
-        self._chart_rays_reports()
+        ray_private.wrap_report(self._charting)
 
     def _hear_sigterm(self) -> None:
         """Signals go to the main thread, which is Ray's."""
 
-    def _chart_rays_reports(self) -> None:
-        theirs = ray.train.report
-
+    def _charting(self, theirs: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(theirs)
         def report(metrics: Any, *args: Any, **kwargs: Any) -> None:
             if isinstance(metrics, Mapping):
@@ -56,22 +59,25 @@ class _ActorWorker(run.Worker):
             theirs(metrics, *args, **kwargs)
             self._reported_to_ray = True
 
-        ray.train.report = report
+        return report
 
-    def emit(self, kind: str, /, **data: Any) -> None:
-        if kind == "failure" and self._reported_to_ray:
+    def emit(self, message: Tagged) -> None:
+        if isinstance(message, Failure) and self._reported_to_ray:
             # The actors are killed next, and a checkpoint that Ray has not collected would be lost.
             with suppress(Exception):
                 committed = ray.train.CheckpointConsistencyMode.COMMITTED
                 ray.train.get_all_reported_checkpoints(committed, timeout_s=_COMMIT_PATIENCE)
-        super().emit(kind, **data)
+        super().emit(message)
 
     def _before_outcome(self) -> None:
         """The process is Ray's, so its threads and exit handlers are left alone."""
         run.flush_open_files()
-        plan, result = ray_job.RayPlan.read(Path(self._placement.bundle)), self._placement.result
-        size = result.stat().st_size
+
+    def keep(self, name: str) -> None:
+        plan, path = ray_job.RayPlan.read(Path(self._placement.bundle)), self._placement.output(name)
+        size = path.stat().st_size
         if size <= plan.result_limit:
+            super().keep(name)
             return
         too_large = f"returned {size_text(size)}, more than the {size_text(plan.result_limit)} that a rank"
         if not self._settings.storage:
@@ -80,14 +86,17 @@ class _ActorWorker(run.Worker):
                 "that the notebook can read too, or return less",
                 cause="result",
             )
-        target = ray_job.stored_result(self._settings.storage, plan.id, self._placement.rank)
+        blob, storage = (
+            blobs.describe(blobs.read_file(path), name),
+            BlobStorage(self._settings.storage, plan.id),
+        )
         try:
-            _upload(result, target)
-        except (OSError, ValueError) as error:
+            storage.put(str(blob.digest), blobs.read_file(path))
+        except OSError as error:
             raise SetupError(
-                f"{too_large} may send, and could not write {target}: {error}", "result"
+                f"{too_large} may send, and could not write {storage.place}: {error}", "result"
             ) from None
-        result.unlink()
+        self.emit(replace(blob, way="storage"))
 
 
 def _plain(value: Any) -> Any:
@@ -107,53 +116,36 @@ def _chart(metrics: Mapping[Any, Any]) -> None:
         reporting.report(**counts, **charted)
 
 
-def _upload(file: Path, target: str) -> None:
-    from pyarrow import fs  # type: ignore[import-untyped, import-not-found]
-
-    system, path = fs.FileSystem.from_uri(target) if "://" in target else (fs.LocalFileSystem(), target)
-    if isinstance(system, fs.LocalFileSystem):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-    fs.copy_files(str(file), path, source_filesystem=fs.LocalFileSystem(), destination_filesystem=system)
-
-
 def session_folder() -> Path:
     context = ray.get_runtime_context()
     return Path(context.get_temp_dir(), context.get_session_name())
 
 
-def _start_watcher(placement: Placement, collector: tuple[str, int]) -> tuple[Placement, socket.socket]:
-    """Returns the placement with rank 0's address in it, and the line to the watcher."""
+def _start_supervisor(placement: Placement, collector: tuple[str, int]) -> tuple[Placement, socket.socket]:
+    """Returns the placement with rank 0's address in it, and the line to the supervisor."""
     lifeline, theirs = socket.socketpair()
-    with ExitStack() as stack:
-        files = {"lifeline": stack.enter_context(theirs).fileno()}
-        meeting = None
-        if placement.rank == 0:
-            listener = stack.enter_context(listen(placement))
-            files["listener"] = listener.fileno()
-            meeting = (placement.host, listener.getsockname()[1], secrets.token_hex(8))
+    with theirs, listen(0, placement.listen_on) if placement.rank == 0 else nullcontext() as listener:
+        meeting = listener and (placement.host, listener.getsockname()[1], secrets.token_hex(8))
         host, port, group = broadcast_from_rank_zero(meeting)
         placement = replace(placement, host=host, control_port=port)
-        task = {
-            **files,
-            "placement": asdict(placement),
-            "collector": collector,
-            "group": group,
-            "pid": os.getpid(),
-        }
+        files = [each.fileno() for each in (theirs, listener) if each]
+        task = Assignment(
+            placement, [*collector], group, os.getpid(), files[0], files[1] if listener else None
+        )
         # Isolated, so that none of the user's files can stand in for a standard module.
-        command = [sys.executable, "-I", "-S", RUNTIME, "hosts.ray.actor_supervisor", json.dumps(task)]
-        subprocess.run(command, pass_fds=list(files.values()), start_new_session=True, check=True)
+        command = [sys.executable, "-I", "-S", RUNTIME, "hosts.ray.actor_supervisor", task.encode().decode()]
+        subprocess.run(command, pass_fds=files, start_new_session=True, check=True)
     os.register_at_fork(after_in_child=lifeline.close)
     return placement, lifeline
 
 
 def train(config: dict[str, Any]) -> None:
-    """Returns if every rank succeeds. Otherwise the watcher kills the actor, and Ray decides what follows."""
+    """Returns if every rank succeeds. Otherwise the actor is killed, and Ray decides what follows."""
     if os.getpgid(0) != os.getpid():  # The whole group is killed, so it must not be the raylet's.
         os.setpgid(0, 0)
     os.environ.update(ray_job.verbatim_variables())
     bundle, session = ray_job.open_bundle(), session_folder()
-    placement, lifeline = _start_watcher(
+    placement, lifeline = _start_supervisor(
         Placement(
             ray.train.get_context().get_world_rank(),
             bundle=str(bundle),

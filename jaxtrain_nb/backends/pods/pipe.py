@@ -1,0 +1,166 @@
+"""The pipe to a job's pods: records from their logs; requests and blobs by exec, storage or log."""
+
+import base64
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from ...history.journal import BACKEND_SOURCE, Journal
+from ...node.blob_storage import BlobStorage
+from ...protocol import blobs
+from ...protocol.errors import BackendError, JobFailed
+from ...protocol.events import decode
+from ...protocol.records import Blob
+from ...protocol.requests import Cancel, Request
+from ...protocol.wording import size_text
+from ..base import Pipe
+from . import exec_client, routes, transfers
+from .cluster import ApiError
+from .pod_history import PodHistory
+from .reconciler import Stop
+from .tracker import Tracker
+from .workloads import RECORD_PREFIX, Pod, Workloads
+
+_WHY_LOST = {
+    "log": "part of it went when the pod's log was rotated",
+    "exec": "its pod has ended. A pod keeps a result until the notebook that started the job has collected "
+    "it, and for an hour at most",
+    "storage": "went to --storage",
+}
+_WAY_OUT = (
+    "A large result needs a --storage that the notebook can read too, or the right to exec into pods. "
+    "Or keep it with jt.save, and return less."
+)
+
+# One for each job, however many handles it has.
+_trackers: dict[tuple[Path, str], Tracker] = {}
+
+
+class PodPipe(Pipe):
+    def __init__(self, journal: Journal, workloads: Workloads) -> None:
+        super().__init__(journal)
+        self.workloads, self._cluster = workloads, workloads.cluster
+        self._key = (journal.folder, journal.record.id)
+
+    def history(self) -> PodHistory:
+        if history := PodHistory.load(self.journal):
+            return history
+        job = self.journal.record.id
+        owners = (each["metadata"] for each in self.workloads.ours())
+        name = next(
+            (each["name"] for each in owners if RECORD_PREFIX + job in each.get("annotations", {})), job
+        )
+        history = PodHistory(name, pool=name != job, server=self._cluster.server)
+        history.save(self.journal)
+        return history
+
+    def converse(self, pod: str) -> AbstractContextManager[exec_client.Conversation]:
+        return exec_client.converse(self._cluster, pod, self.journal.record)
+
+    def read(self, attempt: int) -> None:
+        for stale in [key for key, tracker in list(_trackers.items()) if not tracker.watcher.rest(0)]:
+            _trackers.pop(stale, None)
+        if self._key not in _trackers:
+            if (last := self.journal.last(BACKEND_SOURCE)) and last.kind == "ended":
+                return
+            _trackers[self._key] = Tracker(self._cluster, self.workloads.kind, self.journal, self.history())
+        _trackers[self._key].sync()
+
+    def send(self, request: Request) -> None:
+        if isinstance(request, Cancel):
+            self._cancel(request)
+        elif lacking := self._cluster.lacking(*exec_client.EXEC):
+            forbidden = self._cluster.forbidden(lacking)
+            raise BackendError(
+                f"A running job is reached by exec. {forbidden} A stall is reported without it."
+            )
+        else:
+            self._heard(request)
+
+    def _heard(self, request: Request) -> bool:
+        if first := self.history().latest(0):
+            with suppress(ApiError), self.converse(first.name) as pod:  # It may not be running.
+                return pod.send(request).heard
+        return False
+
+    def _cancel(self, request: Cancel) -> None:
+        """Ranks that are asked stop at once, and leave their logs and any warm pods. Others are deleted."""
+        journal, history, began = self.journal, self.history(), time.time()
+        heard = {entry.rank for entry in history.current.values() if entry.attempts and not entry.lost}
+        all_running = len(heard) == journal.record.nodes and not history.waiting
+        journal.store("stop", Stop(began))
+        if (journal.load("delivered") if history.pool else all_running) and self._heard(request):
+            return
+        try:
+            self.workloads.remove(history.workload)
+        except BackendError:
+            (journal.folder / "stop.json").unlink()
+            raise
+        journal.store("stop", Stop(began, deleted=True))
+
+    def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
+        if not (first := self.history().latest(0)):
+            raise BackendError(f"Job {self.journal.record.name} has no pod yet.")
+        with self.converse(first.name) as pod:
+            pod.put(blob, parts)
+            pod.get("")  # Its answer shows that the blob has been stored.
+
+    def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
+        lost = f"Rank {rank}'s {blob.name} of job {self.journal.record.name} cannot be had"
+        if not blob.digest:
+            if not (receipt := transfers.receipt(self.journal, rank)):
+                raise JobFailed(
+                    f"{lost}: its pod and its log were gone before they were read. With a --storage that the "
+                    "notebook can read too, a result outlives its pod."
+                )
+            yield from blobs.verified(self.get(rank, receipt), receipt)
+            return
+        entries = [each for each in self.history().current.values() if each.rank == rank and each.verdict]
+        for entry in entries if blob.way != "storage" else ():
+            assert entry.verdict
+            stream = self.journal.stream(entry.verdict.source)
+            if blob.way == "log" and sum(map(len, _logged(stream, blob.name))) == blob.size:
+                yield from _logged(stream, blob.name)
+                return
+            if self._may_enter(entry.name):
+                with self.converse(entry.name) as pod:
+                    parts = pod.get(blob.name)
+                    if first := next(parts, None):
+                        yield from itertools.chain([first], parts)
+                        return
+        record, way_out = self.journal.record, _WAY_OUT
+        if record.storage:
+            storage = BlobStorage(record.storage, record.id)
+            try:
+                yield from storage.get(bytes.fromhex(blob.digest).hex())
+                return
+            except OSError as error:
+                way_out = f"{storage.place} cannot be read from here ({error}). Attach from where it can."
+        why = _WHY_LOST.get(blob.way or "", "that is too large for the pod's log")
+        said = (f"{lost}: it is {size_text(blob.size or 0)}, and {why}.", blob.problem, way_out)
+        raise JobFailed(" ".join(filter(None, said)))
+
+    def _may_enter(self, pod: str) -> bool:
+        if self._cluster.lacking(*exec_client.EXEC):
+            return False
+        listed = self._cluster.get(self._cluster.path("pods"), fieldSelector=f"metadata.name={pod}")["items"]
+        return bool(listed) and Pod.from_json(listed[0]).running
+
+    def delete(self) -> None:
+        history = self.history()
+        if tracker := _trackers.pop(self._key, None):
+            tracker.watcher.close()
+        if history.pool:
+            self.workloads.annotate(history.workload, {RECORD_PREFIX + self.journal.record.id: None})
+        else:
+            self.workloads.remove(history.workload)
+        routes.clear_storage(self.journal.record)
+
+
+def _logged(stream: Path, name: str) -> Iterator[bytes]:
+    with suppress(FileNotFoundError), open(stream, "rb") as lines:
+        for line in lines:
+            if b'"kind":"result"' in line[:300] and (event := decode(line)) and event.data.name == name:
+                yield from map(base64.b64decode, event.data.parts)

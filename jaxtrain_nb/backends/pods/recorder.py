@@ -1,0 +1,153 @@
+"""Turns what the cluster shows into a job's records. It makes no request, and keeps no state of its own."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...history.journal import Journal
+from ...protocol.events import Event
+from ...protocol.records import Failure, Phase, Status, Stopping, Verdict, Waiting
+from ...protocol.settings import may_retry
+from . import reasons
+from .pod_history import Heard, PodEntry, PodHistory
+from .workloads import Json, Pod, condition
+
+
+class Recorder:
+    """One look at the cluster, under the journal's lock.
+
+    Args:
+        pods: Those that exist, by uid.
+        stopping: Whether the job is being stopped on purpose, so that lost pods are no failure.
+    """
+
+    def __init__(
+        self,
+        journal: Journal,
+        history: PodHistory,
+        workload: Json | None,
+        pods: Mapping[str, Pod],
+        stopping: bool,
+    ) -> None:
+        self._journal, self._history = journal, history
+        self._workload, self._pods, self._stopping = workload, pods, stopping
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self._workload and self._workload["spec"]["suspend"])
+
+    def note_suspension(self) -> None:
+        """Close the cohort if the workload has been suspended since it began, even if it has resumed."""
+        history, workload = self._history, self._workload
+        if not workload or not history.current:
+            return
+        resumed = condition(workload, "Suspended", status="False")
+        changed = history.generation not in (None, workload["metadata"]["generation"])
+        pods = [self._pods.get(uid) for uid in history.current]
+        removed = [pod is None or pod.deleted_at is not None for pod in pods]
+        silenced = all(gone or (pod and pod.over) for gone, pod in zip(removed, pods, strict=True))
+        if not (any(removed) and (self.suspended or (resumed and changed and silenced))):
+            return
+        if any(verdict.status is not Status.FAILED for verdict in history.verdicts.values()):
+            return
+        if history.highest > history.forgiven:
+            message = "The job was suspended, which stopped its pods. It starts again when it is resumed."
+            self._journal.note(Failure("suspended", message), attempt=history.highest)
+            for rank in range(self._journal.record.nodes):
+                self._journal.note(Phase("pending"), rank, history.highest + 1)
+        history.offsets.append(history.highest)
+        history.forgiven, history.doomed, history.generation = history.highest, False, None
+
+    def enrol(self, pods: Iterable[Pod]) -> None:
+        history = self._history
+        for pod in sorted(pods, key=lambda each: each.created):
+            if pod.uid in history.pods or pod.rank not in range(self._journal.record.nodes):
+                continue
+            if self.suspended and (pod.deleted_at or pod.uid not in self._pods):
+                history.pods[pod.uid] = PodEntry(pod.name, pod.rank, cohort=-1)
+                continue
+            cohort = history.current
+            replaces = any(entry.rank == pod.rank for entry in cohort.values())
+            alone = all(entry.lost or uid not in self._pods for uid, entry in cohort.items())
+            if replaces and alone and not history.verdicts:
+                history.offsets.append(None)
+            if self._workload and not history.current:
+                history.generation = self._workload["metadata"]["generation"]
+            history.pods[pod.uid] = PodEntry(pod.name, pod.rank, history.cohort)
+
+    def absorb(self, uid: str, events: list[Event[Any]]) -> None:
+        history, entry = self._history, self._history.pods[uid]
+        if not events:
+            return
+        offset = history.offsets[entry.cohort] if entry.cohort >= 0 else 0
+        if offset is None:
+            offset = history.offsets[entry.cohort] = max(history.highest + 1 - events[0].attempt, 0)
+        pod = self._pods.get(uid)
+        explained = entry.cohort != history.cohort or pod is None or pod.disrupted
+        shown = []
+        for event in events:
+            event = replace(event, attempt=event.attempt + offset) if offset else event
+            entry.attempts[event.source] = max(event.attempt, entry.attempts.get(event.source, 0))
+            match data := event.data:
+                case Verdict():
+                    entry.verdict = Heard(**vars(data), source=event.source, time=event.time)
+                case Failure(cause="preempted" | "lost"):
+                    entry.signalled |= data.leaving
+                    if self._stopping:
+                        event = replace(event, data=Stopping(data.cause, data.message, data.leaving))
+                    elif explained and data.cause == "preempted":
+                        event = replace(event, data=replace(data, consequence=True))
+            shown.append(event)
+        if entry.cohort == history.cohort:
+            history.highest = max(history.highest, *entry.attempts.values())
+        else:  # A suspended pod's last words belong to the attempt that was stopped.
+            shown = [replace(event, attempt=min(event.attempt, max(history.forgiven, 1))) for event in shown]
+        self._journal.append(shown)
+
+    def explain(self, uid: str, last_seen: Pod | None, read_out: bool, last_words: Iterable[str]) -> None:
+        """Put on record what happened to a pod that it could not say itself."""
+        entry = self._history.pods[uid]
+        if entry.lost or self._stopping or self._workload is None:
+            return
+        if last_seen is None and condition(self._workload, "Complete", "Failed"):
+            return  # It may well have been removed after it had ended.
+        taken = uid not in self._pods or (last_seen and last_seen.disrupted)
+        if taken and (not entry.verdict or entry.verdict.status is Status.FAILED):
+            if read_out or (last_seen and last_seen.running):
+                entry.lost = True
+                gone = Pod(entry.name, uid, entry.rank, 0, time.time(), {})
+                self._lose(entry, reasons.why_disrupted(last_seen or gone), -1, doom=not entry.verdict)
+            return
+        if last_seen is None:
+            return
+        ended, before = (
+            last_seen.state("terminated"),
+            last_seen.container.get("lastState", {}).get("terminated"),
+        )
+        deaths = last_seen.restarts + (not last_seen.running)
+        if last_seen.over and read_out and not entry.verdict:
+            entry.lost = True
+            if deaths > entry.explained:
+                self._lose(entry, reasons.why_terminated(ended or {}, last_words), -1)
+        elif not last_seen.over and (death := ended or before) and deaths > entry.explained:
+            entry.explained = deaths
+            self._lose(entry, reasons.why_terminated(death, last_words), deaths - 1)
+
+    def _lose(self, entry: PodEntry, loss: Failure, container: int, doom: bool = True) -> None:
+        history = self._history
+        attempts = list(entry.attempts.values()) or [max(history.highest, history.forgiven + 1)]
+        attempt = attempts[min(container, len(attempts) - 1)]
+        self._journal.note(loss, entry.rank, attempt)
+        history.doomed |= doom and not may_retry(
+            attempt - history.forgiven, self._journal.record.retries, loss.fatal
+        )
+
+    def note_waiting(self, wait: reasons.Wait) -> None:
+        history = self._history
+        if wait.hopeless and not history.doomed:
+            history.doomed = True
+            self._journal.note(Failure("setup", str(wait.reason)), attempt=max(history.highest, 1))
+        if wait.reason != history.waiting:
+            history.waiting = wait.reason
+            self._journal.note(Waiting(wait.reason, wait.queued), attempt=max(history.highest, 1))

@@ -1,0 +1,132 @@
+"""The pipe to a Ray job. Packages go in through the cluster's store; files come out of the driver's logs."""
+
+import secrets
+import shlex
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+
+from ...history.journal import Journal
+from ...node.blob_storage import BlobStorage
+from ...node.hosts.ray import ray_job
+from ...protocol.blobs import chunks
+from ...protocol.errors import BackendError
+from ...protocol.records import Blob
+from ...protocol.requests import Cancel, Request
+from ..base import Pipe
+from .dashboard import Dashboard, Refused
+from .following import OVER, Cursor, Follower, job_file
+from .packages import Package, blob_package
+
+_END_PATIENCE = 120.0
+# Ray looks at a job for a second or two after its end. If it finds none, it makes a new, failed one.
+_SETTLING = 4.0
+_ERRAND = "-errand-"
+
+
+class RayPipe(Pipe):
+    def __init__(self, journal: Journal, dashboard: Dashboard) -> None:
+        super().__init__(journal)
+        self._dashboard, self._follower, self._job = dashboard, Follower(dashboard), journal.record.id
+
+    def read(self, attempt: int) -> None:
+        self._follower.sync(self.journal, attempt)
+
+    def send(self, request: Request) -> None:
+        if isinstance(request, Cancel):  # This way reaches a job that has no driver yet, too.
+            self._dashboard.stop(self._job)
+        elif self.journal.record.pipe == 1:
+            self._run_errand("touch {folder}/stacks")
+        else:
+            name = f"request-{time.time_ns()}-{request.id}.zip"
+            self.upload((ray_job.package_name(self._job, name), request.encode))
+
+    def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
+        self.upload(blob_package(self._job, blob, parts))
+
+    def upload(self, package: Package) -> None:
+        name, build = package
+        if not self._dashboard.has_package(name):
+            self._dashboard.upload(name, build())
+
+    def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
+        # A pipe of version 1 names a result by its rank, and has no digests.
+        name = bytes.fromhex(blob.digest).hex() if blob.digest else f"result-{rank}"
+        node, storage, found = Cursor.of(self.journal).node, self.journal.record.storage, False
+        for part in (
+            self._dashboard.download(node, job_file(self.journal, name)) if node and not blob.way else ()
+        ):
+            found = True
+            yield part
+        if found:
+            return
+        if not storage or (blob.digest and not blob.way):
+            raise BackendError(
+                "it is not on the Ray cluster any more. The job was deleted there, or its logs were."
+            )
+        try:
+            if blob.digest:
+                yield from BlobStorage(storage, self._job).get(name)
+                return
+            from etils import epath
+
+            path = epath.Path(storage.removeprefix("file://"), f"{ray_job.folder_name(self._job)}-{name}")
+            with path.open("rb") as file:
+                yield from chunks(file.read)  # type: ignore[arg-type]
+        except (OSError, ImportError, ValueError) as error:
+            raise BackendError(
+                f"a large one is kept in {storage}, which cannot be read from here: {error}. "
+                "Ask again where that --storage can be reached."
+            ) from None
+
+    def delete(self) -> None:
+        if self._finished(self._job, stop=True):
+            with suppress(Refused):  # The driver's node is gone, and its files with it.
+                log = shlex.quote(f"job-driver-{self._job}.log")
+                self._run_errand("cd {folder}/.. && rm -rf {folder} " + log)
+        for name in [job["submission_id"] or "" for job in self._dashboard.jobs()]:
+            if name.startswith(self._job + _ERRAND):
+                self.remove(name)
+        self.remove(self._job)
+
+    def _run_errand(self, command: str) -> None:
+        """Run a shell command beside the job's folder. A job is the API's only way to reach a node."""
+        journal, node = self.journal, Cursor.of(self.journal).node
+        where = self._dashboard.read(node, job_file(journal, ray_job.WHERE)) if node else None
+        if not where or PurePosixPath(where.decode()).name != ray_job.folder_name(journal.record.id):
+            return
+        name = f"{journal.record.id}{_ERRAND}{secrets.token_hex(3)}"
+        folder = shlex.quote(where.decode())
+        own_log = shlex.quote(str(PurePosixPath(where.decode()).with_name(f"job-driver-{name}.log")))
+        self._dashboard.submit(
+            {
+                "submission_id": name,
+                "entrypoint": f"{command.replace('{folder}', folder)} && rm -f {own_log}",
+                "entrypoint_label_selector": {"ray.io/node-id": node},
+            }
+        )
+        errand = self._finished(name, stop=False)
+        if errand and errand["status"] != "SUCCEEDED":
+            raise BackendError(
+                f"A command for job {journal.record.name} failed on the cluster: {errand['message']}"
+            )
+
+    def _finished(self, name: str, stop: bool) -> dict[str, Any] | None:
+        """Wait until Ray counts a job as over, and return it. None if there is no such job."""
+        began = time.monotonic()
+        while (job := self._dashboard.job(name)) and job["status"] not in OVER:
+            waited = time.monotonic() - began
+            if waited > _END_PATIENCE:
+                raise BackendError(f"The Ray job {name} is still {job['status']}. Try again later.")
+            if stop:
+                self._dashboard.stop(name)
+            time.sleep(min(0.1 + waited / 10, 1))
+        return job
+
+    def remove(self, name: str) -> None:
+        if job := self._finished(name, stop=True):
+            age = time.time() - (job["end_time"] or 0) / 1000
+            time.sleep(min(max(_SETTLING - age, 0), _SETTLING))
+            self._dashboard.delete(name)

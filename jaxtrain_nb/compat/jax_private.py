@@ -1,0 +1,148 @@
+"""Every use of JAX's private names. Importing this does not import JAX."""
+
+import atexit
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from . import find, report_missing
+
+_JIT_OPTIONS = (
+    "static_argnums",
+    "static_argnames",
+    "donate_argnums",
+    "donate_argnames",
+    "keep_unused",
+    "backend",
+)
+_CACHE_WRITE = ("cache_key", "compile_time_secs", "module_name", "backend", "executable")
+_NO_CACHE = "compiled programs are not cached"
+
+
+def weakly_typed(array: Any) -> Any:
+    convert = find("jax._src.lax.lax:_convert_element_type", "weakly typed arrays arrive strongly typed")
+    return convert(array, array.dtype, weak_type=True) if convert else array
+
+
+def key_implementation(dtype: Any) -> str:
+    """`jax.random.key_impl` needs a real array, and a checkpoint's template may be only the shape of one."""
+    if not hasattr(dtype, "_impl"):
+        raise TypeError("This JAX does not name a key's kind. Save jax.random.key_data(key) instead.")
+    return str(dtype._impl.name)
+
+
+def jit_arguments(function: Any) -> tuple[Any, dict[str, Any]] | None:
+    """The function and the keywords that `jax.jit` was given; None if this is not its work."""
+    import jax
+
+    info = getattr(function, "_jit_info", None)
+    if info is None or not hasattr(function, "_fun"):
+        if type(function).__name__ == "PjitFunction":
+            report_missing("PjitFunction._jit_info", "jitted functions travel only to the same JAX")
+        return None
+    options = {name: value for name in _JIT_OPTIONS if (value := getattr(info, name, None))}
+    if compiler_options := getattr(info, "compiler_options_kvs", None):
+        options["compiler_options"] = dict(compiler_options)
+    for name in "in_shardings", "out_shardings":
+        leaves = getattr(info, f"{name}_leaves")
+        leaves = [None if type(leaf).__name__ == "UnspecifiedValue" else leaf for leaf in leaves]
+        if any(leaf is not None for leaf in leaves):
+            options[name] = jax.tree.unflatten(getattr(info, f"{name}_treedef"), leaves)
+    return function._fun, options
+
+
+def pytree_registry() -> dict[type, Any]:
+    if "jax" not in sys.modules:
+        return {}
+    return find("jax._src.tree_util:_registry", "your classes travel without their pytree registration") or {}
+
+
+def pytree_functions(cls: type) -> tuple[Any, ...]:
+    """How a registered class is flattened: by its dataclass fields, or by functions."""
+    entry = pytree_registry()[cls]
+    closure = getattr(entry.to_iter, "__closure__", None) or ()
+    held = dict(
+        zip(getattr(getattr(entry.to_iter, "__code__", None), "co_freevars", ()), closure, strict=True)
+    )
+    if {"data_fields", "meta_fields"} <= set(held):
+        return "dataclass", held["data_fields"].cell_contents, held["meta_fields"].cell_contents
+    keyed = find("jax._src.tree_util:_registry_with_keypaths", "your classes' leaves lose their names") or {}
+    return "node", entry.to_iter, entry.from_iter, keyed[cls].flatten_with_keys if cls in keyed else None
+
+
+def active_meshes() -> list[Any]:
+    """Those of `jax.set_mesh` and of `with mesh`. No public call finds both on every supported JAX."""
+    concrete = find("jax._src.mesh:get_concrete_mesh", "the mesh of jax.set_mesh is not noticed")
+    legacy = getattr(sys.modules.get("jax._src.mesh"), "thread_resources", None)
+    return [concrete and concrete(), legacy and legacy.env.physical_mesh]
+
+
+def coordinator() -> Any:
+    """The client of the coordinator's key-value store."""
+    state = find("jax._src.distributed:global_state", "ranks cannot compare notes")
+    if state is None:
+        raise RuntimeError(
+            "On this JAX, jaxtrain's helpers work on one rank only. Add --pip with an older JAX."
+        )
+    return state.client
+
+
+def may_have_started_a_backend() -> bool:
+    started = find("jax._src.xla_bridge:backends_are_initialized", "workers start cold")
+    return started is None or bool(started())
+
+
+def skip_exit_barrier() -> None:
+    """JAX's exit handler waits for every rank."""
+    if handler := find("jax._src.api:clean_up", "a rank that has finished may wait for the others"):
+        atexit.unregister(handler)
+
+
+def keep_collectives_on(host: str) -> None:
+    """Gloo would listen on whatever address the host name has, and JAX has no setting for it."""
+    name = "make_gloo_tcp_collectives"
+    if make := find(f"jaxlib._jax:{name}", "CPU collectives listen on the host name's address"):
+        setattr(sys.modules["jaxlib._jax"], name, functools.partial(make, hostname=host))
+
+
+def can_steer_cache() -> bool:
+    """Whether `wrap_cache_store`, `write_cache_on_every_rank` and `wrap_compiling` will work."""
+    needed = ["compilation_cache:get_file_cache", "compilation_cache:put_executable_and_time"]
+    needed += ["compiler:compile_or_get_cached", "compiler:_cache_write"]
+    found = [find(f"jax._src.{name}", _NO_CACHE) for name in needed]
+    if all(found) and tuple(inspect.signature(found[-1]).parameters)[:5] != _CACHE_WRITE:
+        report_missing("the parameters of jax._src.compiler._cache_write", _NO_CACHE)
+        return False
+    return all(found)
+
+
+def wrap_cache_store(choose: Callable[[str, Callable[[], Any]], Any]) -> None:
+    """`choose(path, theirs)` gives the store for a cache folder; `theirs()` opens JAX's own."""
+    _wrap("compilation_cache", "get_file_cache", lambda own, path: (choose(path, lambda: own(path)[0]), path))
+
+
+def write_cache_on_every_rank(on_error: Callable[[Exception], None]) -> None:
+    from jax._src import compilation_cache
+
+    def write(
+        _: Any, key: str, seconds: float, name: str, backend: Any, program: Any, *callbacks: Any
+    ) -> None:
+        if not any(callbacks):  # A JAX that passes them cannot load a program that has some.
+            try:
+                compilation_cache.put_executable_and_time(key, name, program, backend, int(seconds))
+            except Exception as error:
+                on_error(error)
+
+    _wrap("compiler", "_cache_write", write)
+
+
+def wrap_compiling(around: Callable[[Callable[[], Any]], Any]) -> None:
+    """`around(compile)` gives each program, where `compile()` loads it from the cache or compiles it."""
+    _wrap("compiler", "compile_or_get_cached", lambda own, *a, **k: around(lambda: own(*a, **k)))
+
+
+def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
+    names = vars(sys.modules[f"jax._src.{module}"])
+    names[name] = functools.partial(wrapper, names[name])

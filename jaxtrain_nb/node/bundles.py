@@ -1,0 +1,32 @@
+"""Puts a bundle together again from the blobs that it travelled as."""
+
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+from ..protocol.blobs import BlobFolder, read_file
+
+# The name under which a `Run` lists the archive of all the files that it does not list.
+ARCHIVE = ""
+
+
+def unpack(files: dict[str, list[str]], blobs: BlobFolder, bundle: Path) -> None:
+    shutil.rmtree(bundle, ignore_errors=True)
+    for folder in ("files", "blobs"):
+        (bundle / folder).mkdir(parents=True)
+    for name, digests in files.items():
+        pieces, target = list(map(blobs.path, digests)), bundle / name
+        for piece in pieces:
+            piece.touch()
+        if name == ARCHIVE:
+            with zipfile.ZipFile(pieces[0]) as archive:
+                for member in archive.infolist():
+                    os.chmod(archive.extract(member, bundle), member.external_attr >> 16)
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if len(pieces) == 1 and name.startswith("blobs/"):  # Workers never write to these.
+            os.link(pieces[0], target)
+        else:
+            with open(target, "wb") as whole:
+                whole.writelines(part for piece in pieces for part in read_file(piece))

@@ -1,0 +1,28 @@
+"""One rank in a folder, for any backend that can run a command on a node and copy files.
+
+The argument is its `Placement`, as JSON. Requests go into the inbox. Records are appended to
+`records.jsonl` in the working folder, and each blob lies there under its name.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from ...protocol import blobs
+from ...protocol.records import Ended
+from ...protocol.settings import Placement, Settings
+from ...protocol.typed import from_json
+from ..leader_server import listen
+from ..supervisor import Supervisor
+from ..writer import RecordWriter
+
+
+def main() -> None:
+    placement = from_json(Placement, json.loads(sys.argv[1]))
+    listener = None if placement.rank else listen(placement.control_port, placement.listen_on)
+    with open(placement.output("records.jsonl"), "ab") as file:
+        writer = RecordWriter(file, placement.rank)
+        if end := Supervisor(Settings.read(Path(placement.bundle)), placement, writer, listener).run():
+            for blob in end.blobs:
+                writer.emit(blobs.describe(blobs.read_file(placement.output(blob.name)), blob.name))
+            writer.emit(Ended(end.status, end.reason))

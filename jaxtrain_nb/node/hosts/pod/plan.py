@@ -1,0 +1,73 @@
+"""What the notebook and a pod agree on: the plan in the manifest, its folder, and the exit codes."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ....protocol.blobs import BlobFolder
+from ....protocol.files import locked
+from ....protocol.requests import Run
+from ....protocol.typed import Stored
+
+# The pod's scratch volume. It outlives a restart of the container.
+ROOT = "/jaxtrain"
+SECRETS = "/var/run/jaxtrain-secrets"
+CONTAINER = "node"
+COORDINATOR_PORT, CONTROL_PORT, PEER_PORT = 29500, 29501, 29502
+# The Job's failure policy reads these. Any other code but 0 is a lost pod, and is replaced.
+EXIT_THIS_RANK, EXIT_WHOLE_JOB = 3, 4
+# A rank's blobs up to this size ride in the log, which rotates at 10 MiB.
+SMALL_RESULT = 4 << 20
+
+
+@dataclass(frozen=True)
+class PodPlan(Stored):
+    """The same in every pod of a workload.
+
+    Attributes:
+        hosts: Each pod's DNS name, with `{rank}` in it.
+        key: Proves to a pod that a peer belongs to this workload.
+        first: The first job. A pool does not hold its order, so that new pods never run it again.
+        restarts: Whether Kubernetes restarts the container after any exit code but 0.
+        variables: Those that `--env` has set. They win over Secrets.
+    """
+
+    nodes: int
+    hosts: str
+    key: str
+    first: str
+    order: Run | None = None
+    retries: int = 0
+    restarts: bool = False
+    secrets: int = 0
+    variables: list[str] = field(default_factory=list)
+
+    def host(self, rank: int) -> str:
+        return self.hosts.format(rank=rank)
+
+
+class PodFolder:
+    """A pod's scratch volume.
+
+    pieces/DIGEST    the blobs that were put
+    orders/N         an allocation's Nth `Run`
+    jobs/ID/         a job's `bundle`, blobs and `verdict`; `held` while a blob awaits collection
+    closed           the allocation takes no more jobs
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.blobs = root, BlobFolder(root / "pieces")
+        self.orders, self.jobs, self.closed = root / "orders", root / "jobs", root / "closed"
+        for folder in (self.orders, self.jobs):
+            folder.mkdir(exist_ok=True)
+        self.plan = PodPlan.decode((root / "plan.json").read_bytes(), "The pod's plan")
+
+    def order_count(self) -> int:
+        return len(list(self.orders.glob("[0-9]*")))
+
+    def order(self, number: int) -> Run:
+        return Run.decode((self.orders / str(number)).read_bytes())
+
+    def claim(self) -> AbstractContextManager[bool]:
+        """Whoever adds an order or closes the allocation holds this. Gives False if another does."""
+        return locked(self.root / "claim", wait=False)

@@ -1,0 +1,95 @@
+"""What workers, supervisors and the leader say to each other, beside records and requests."""
+
+from dataclasses import field
+
+from ..protocol.records import Stack, Status
+from ..protocol.typed import Tagged
+
+
+class Message(Tagged):
+    """`attempt` is the one that the message is about."""
+
+    attempt: int = field(default=0, kw_only=True)
+
+
+# Upwards: from a worker to its supervisor, and from a supervisor to the leader.
+
+
+class Hello(Message):
+    """`started` is when the job's time began, for a leader that replaces a lost one."""
+
+    token: str
+    rank: int
+    started: float | None = None
+
+
+class Prepared(Message):
+    pass
+
+
+class Progress(Message):
+    metrics: int = 0
+
+
+class Located(Message):
+    stack: Stack
+
+
+class Signalled(Message):
+    """A SIGTERM. It is `leaving` if the whole node got it, and not the worker alone."""
+
+    leaving: bool = False
+
+
+class Finished(Message):
+    preempted: bool = False
+    cannot_save: bool = False
+
+
+class Failed(Message):
+    fatal: bool = False
+
+
+class Keeping(Message):
+    """When the job ends, this worker needs up to `seconds` between `Flush` and `Flushed`."""
+
+    seconds: float
+
+
+class Flushed(Message):
+    pass
+
+
+# Downwards.
+
+
+class Join(Message):
+    """The job is at a later attempt."""
+
+
+class Start(Message):
+    port: int
+    started: float
+
+
+class Preempt(Message):
+    leaving: int | None = None
+
+
+class Abort(Message):
+    """Another attempt follows."""
+
+
+class End(Message):
+    status: Status
+    reason: str | None = None
+
+
+class Replaced(Message):
+    """Another supervisor has come for this rank."""
+
+
+class Flush(Message):
+    """The worker is about to be killed; for good, if this is `final`."""
+
+    final: bool

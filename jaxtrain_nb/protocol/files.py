@@ -1,0 +1,40 @@
+"""Files that others read while we write: whole or absent, and locked."""
+
+import fcntl
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def drafting(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A file that appears at `path` complete, or not at all."""
+    draft = path.with_name(f".draft-{os.urandom(6).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, parts: Iterable[bytes]) -> None:
+    with drafting(path) as file:
+        file.writelines(parts)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True, mode: str = "ab") -> Iterator[bool]:
+    """Exclude other threads and processes. Without `wait`, gives False if another has the lock."""
+    with open(path, mode) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if the user's code has forked meanwhile.

@@ -1,0 +1,178 @@
+"""What can be said about a job: one class for each kind of record.
+
+These are stored, so a field is never removed or renamed, and a new one has a default.
+"""
+
+from dataclasses import field
+from enum import StrEnum
+from typing import Any
+
+from .typed import Tagged
+
+# A step, its time, and the values that were reported.
+Row = tuple[int, float, dict[str, float]]
+
+
+class Status(StrEnum):
+    """Where a job is in its life."""
+
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def finished(self) -> bool:
+        return self in (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+
+
+class Record(Tagged):
+    pass
+
+
+class Phase(Record):
+    phase: str
+
+
+class Ready(Record):
+    """JAX is connected."""
+
+    host: str
+    pid: int
+    devices: list[str]
+    versions: dict[str, str]
+
+
+class Output(Record):
+    """A piece of stdout or stderr, cut anywhere."""
+
+    stream: str
+    text: str
+
+
+class Metrics(Record):
+    rows: list[Row]
+    total_steps: int | None = None
+
+
+class Usage(Record):
+    """Percent of a core, and bytes."""
+
+    cpu: float | None = None
+    memory: float | None = None
+    device_memory: float | None = None
+    device_memory_limit: float | None = None
+
+
+class Display(Record):
+    mime: str
+    content: str
+
+
+class Checkpoint(Record):
+    step: int
+    action: str
+
+
+class Stack(Record):
+    """`busy` says why a pause is expected. `request` is the id of the one that this answers."""
+
+    where: str
+    text: str = ""
+    in_jax: bool = False
+    busy: str | None = None
+    request: str | None = None
+
+
+class Stall(Record):
+    message: str | None
+
+
+class Waiting(Record):
+    reason: str | None = None
+    queued: bool = False
+
+
+class Warning(Record):
+    message: str
+
+
+class Failure(Record):
+    """With a rank, the message continues "Rank N". `leaving` marks a SIGTERM to the whole node."""
+
+    cause: str
+    message: str
+    traceback: str = ""
+    consequence: bool = False
+    leaving: bool = False
+    fatal: bool = False
+
+
+class Stopping(Record):
+    """What would have been a failure, had the job not been cancelled."""
+
+    cause: str
+    message: str
+    leaving: bool = False
+
+
+class Blob(Record):
+    """A file that crosses the pipe. As a record, one that a rank has left to be fetched.
+
+    Attributes:
+        digest: Its SHA-256. None where it never leaves the notebook's disk.
+        way: Where it went, if the backend has several ways out, and `problem` why not a better one.
+    """
+
+    name: str = "result"
+    size: int | None = None
+    digest: str | None = None
+    way: str | None = None
+    problem: str | None = None
+
+
+class Result(Record):
+    """A piece of a blob, in base64, where records are the only way out. In a list, it is not masked."""
+
+    parts: list[str]
+    name: str = "result"
+
+
+class Gap(Record):
+    """That many records of this source were lost."""
+
+    count: int
+
+
+class Cancelling(Record):
+    pass
+
+
+class Verdict(Record):
+    """A pod's outcome. `absent` if it knows of a rank that never heard of the end."""
+
+    status: Status
+    reason: str | None = None
+    absent: bool = False
+    blobs: list[Blob] = field(default_factory=list)
+    # The only blob that a pod of the first release had.
+    result: Blob | None = None
+
+    @property
+    def outputs(self) -> list[Blob]:
+        return [self.result] if self.result else self.blobs
+
+
+class Ended(Record):
+    status: Status
+    reason: str | None = None
+    at: float | None = None
+
+
+class Unknown(Record):
+    """A kind from a later release, or one with damaged data. It keeps its place in the sequence."""
+
+    name: str
+    data: dict[str, Any]
