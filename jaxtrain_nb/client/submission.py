@@ -137,6 +137,8 @@ def _launch(capture: Capture, options: Options, record: JobRecord, bundle: Path,
         imports=capture.imports,
         versions=capture.versions,
         jax_config=_changed_jax_config(options),
+        pull=options.pull,
+        independent=options.independent,
     )
     bundle.mkdir()
     capture.write(bundle)

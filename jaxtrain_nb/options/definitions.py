@@ -76,6 +76,7 @@ class Options:
         values.pairs(values.literal),
     )
     detach: bool = _flag("Return at once; the job outlives the kernel.")
+    pull: bool = _flag("Set in the notebook what the cell assigned or changed, also after an error.")
     dry_run: bool = _flag("Show what would travel and what would be created. Start nothing.")
     view: str = _option(
         "VIEW",
@@ -90,6 +91,7 @@ class Options:
         "BACKEND", f"Where to run: {', '.join(BACKENDS)}.", values.choice(*BACKENDS), "local"
     )
     profile: str | None = _option("NAME", "Profile of jaxtrain.toml to take defaults from.")
+    independent: bool = _flag("The ranks are meant to work apart, so do not warn that they do.")
     retries: int = _option("N", "Times to restart all ranks after a failure.", values.count(0), 0)
     timeout: float | None = _option("DURATION", "Fail after running this long, such as 2h.", values.duration)
     stall_timeout: float | None = _option(

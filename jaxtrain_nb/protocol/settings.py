@@ -25,6 +25,8 @@ class Settings(Stored):
         imports: The installed modules that the program imports.
         versions: The notebook's Python and libraries.
         jax_config: JAX options that the notebook has changed.
+        pull: Whether all that the cell changes is wanted back, whatever its size.
+        independent: Whether the ranks are meant to work apart.
     """
 
     token: str
@@ -40,6 +42,8 @@ class Settings(Stored):
     imports: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     jax_config: dict[str, Any] = field(default_factory=dict)
+    pull: bool = False
+    independent: bool = False
 
     def write(self, bundle: Path) -> None:
         (bundle / "settings.json").write_bytes(self.encode())

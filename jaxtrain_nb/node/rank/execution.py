@@ -17,6 +17,7 @@ from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
 from ...training import context, reporting
 from . import compile_cache, connection, display, usage
+from .changes import Changes
 from .tracebacks import SetupError, describe_failure, describe_stack
 from .versions import installed_versions, mismatch
 
@@ -45,6 +46,7 @@ class Execution:
             placement.rank, settings.nodes, attempt, settings.storage, self._on_record, self._set_busy
         )
         self._reporter = reporting.Reporter(emit)
+        self._changes = Changes(settings, placement, emit, keep)
         self._thread: int | None = None
         self._busy: str | None = "starting"
         self._over = threading.Event()
@@ -57,6 +59,7 @@ class Execution:
             self._outcome = self._run(port, before_outcome)
         except BaseException as error:
             self.flush()
+            self._changes.end(cleanly=False)
             self._emit(describe_failure(error))
             self._outcome = "failed"
         finally:
@@ -71,6 +74,8 @@ class Execution:
     def halt(self, final: bool) -> None:
         """This process is about to be killed; with no attempt to follow, if `final`."""
         self.flush()
+        if final:
+            self._changes.end(cleanly=False)
 
     def stack(self) -> records.Stack:
         frame = sys._current_frames().get(self._thread or 0)
@@ -106,6 +111,7 @@ class Execution:
             loaded = program.load(Path(self._placement.bundle))
         except program.LoadError as error:
             raise SetupError(f"could not load the job: {error}") from error.__cause__
+        self._changes.begin(loaded)
         self._emit(records.Phase("running"))
         self._busy = None
         value, preempted = None, False
@@ -128,6 +134,7 @@ class Execution:
             raise SetupError(f"returned a result that cannot travel: {error}", cause="result") from None
         self._keep("result")
         before_outcome()
+        self._changes.end(cleanly=True)
         self._reporter.flush(wait=True)
         return "done"
 
