@@ -1,6 +1,7 @@
 import pytest
 
 from .contract import BackendContract
+from .released import ReleasedJobs
 from .waiting import is_running
 
 
@@ -28,5 +29,5 @@ def leftovers():
     return find
 
 
-class TestLocal(BackendContract):
+class TestLocal(BackendContract, ReleasedJobs):
     remembers_jobs = False

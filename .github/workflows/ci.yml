@@ -24,6 +24,8 @@ jobs:
           - { targets: test-ray, python: "3.11", as: sudo --preserve-env=PATH }
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Tests start jobs with the last release.
       - uses: actions/setup-python@v5
         with:
           python-version: |
@@ -46,4 +48,6 @@ jobs:
       JAXTRAIN_TEST_SHARED: ${{ vars.SHARED_FOLDER }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Tests start jobs with the last release.
       - run: make test-cluster

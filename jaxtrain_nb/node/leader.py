@@ -94,7 +94,7 @@ class Leader:
                 self._broadcast(message)
             case messages.Message() if message.attempt < self._attempt:
                 pass
-            case messages.Prepared():
+            case messages.Prepared() if not self._running:  # One that crossed a `Join` is said twice.
                 self._on_prepared(rank, message.attempt)
             case messages.Failed():
                 self._attempt = message.attempt

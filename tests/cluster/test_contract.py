@@ -3,6 +3,7 @@
 import pytest
 
 from ..contract import BackendContract
+from ..released import ReleasedJobs
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def leftovers(site):
     return lambda job: site.leftovers(job.record.id)
 
 
-class TestKubernetes(BackendContract):
+class TestKubernetes(BackendContract, ReleasedJobs):
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site):

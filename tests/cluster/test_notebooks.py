@@ -1,7 +1,5 @@
 """The gallery and the manual, on the cluster, with only their parameters changed."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from ..gallery.running import run_notebook
@@ -12,47 +10,30 @@ WORKERS = "[rank.versions['python'] for rank in job.state().ranks]"
 KERNEL = "job.record.versions['python']"
 
 
-@pytest.fixture(scope="module")
-def runs(site, trainer, volume, tmp_path_factory):
-    """Two at a time, since one mostly waits for pods while the other computes."""
-
-    def notebook(name, backend, **parameters):
-        folder = tmp_path_factory.mktemp(name)
-        return pool.submit(
-            run_notebook, name, folder, backend=backend, nodes=2, options=site.line(backend), **parameters
-        )
-
-    with ThreadPoolExecutor(2) as pool:
-        small = {"read": ["accuracy", WORKERS, KERNEL], "epochs": 2, "sweep": []}
-        yield {
-            "kubernetes": notebook("mnist", "kubernetes", **small),
-            "gpt2": notebook(
-                "gpt2",
-                "kubernetes",
-                read=["validation_losses.tolist()"],
-                changes={"steps": 60},
-                sample_tokens=40,
-            ),
-            "kubeflow": notebook("mnist", "kubeflow", **small),
-            "cluster": notebook("cluster", "kubeflow", read=["error", "starts", "reason"], volume=volume[1]),
-        }
+@pytest.fixture
+def notebook(site, trainer, tmp_path):
+    return lambda name, backend, **parameters: run_notebook(
+        name, tmp_path, backend=backend, nodes=2, options=site.line(backend), **parameters
+    )
 
 
-@pytest.mark.parametrize("backend", ["kubernetes", "kubeflow"])
-def test_mnist_trains_on_two_pods_of_another_python(runs, backend):
-    run = runs[backend].result()
+@pytest.mark.parametrize("backend", ["kubernetes", pytest.param("kubeflow", marks=pytest.mark.nightly)])
+def test_mnist_trains_on_two_pods_of_another_python(notebook, backend):
+    run = notebook("mnist", backend, read=["accuracy", WORKERS, KERNEL], epochs=2, sweep=[])
     assert run["accuracy"] > 0.88
     assert len(run[WORKERS]) == 2
     assert run[KERNEL].split(".")[1] not in [version.split(".")[1] for version in run[WORKERS]]
 
 
-def test_gpt2_learns_on_two_pods(runs):
-    losses = runs["gpt2"].result()["validation_losses.tolist()"]
+@pytest.mark.nightly
+def test_gpt2_learns_on_two_pods(notebook):
+    read = "validation_losses.tolist()"
+    losses = notebook("gpt2", "kubernetes", read=[read], changes={"steps": 60}, sample_tokens=40)[read]
     assert losses[-1] < 3.0 < 4.0 < losses[0]
 
 
-def test_the_cluster_notebook(runs):
-    run = runs["cluster"].result()
+def test_the_cluster_notebook(notebook, volume):
+    run = notebook("cluster", "kubeflow", read=["error", "starts", "reason"], volume=volume[1])
     assert run["error"] < 0.05
     assert run["starts"] == [0, 50]
     assert "no node has that much memory" in run["reason"]

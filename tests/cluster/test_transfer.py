@@ -26,6 +26,8 @@ LEAST = {
     "kubeflow": [READING, rule("trainer.kubeflow.org", "trainjobs", "create")],
 }
 
+LARGE, NIGHTLY = (200_000_000, 500_000_000), pytest.mark.nightly
+
 
 def noise(size):
     return np.random.default_rng(0).integers(0, 2**63, size // 8).view(np.uint8)
@@ -69,17 +71,20 @@ def test_the_doctor_names_what_is_lacking(site, trainer, least):
     assert any(ok and "pods/exec" in text for ok, text in findings)
 
 
-def test_200_mb_go_in_and_500_mb_come_out_by_exec(site, start):
-    array = noise(200_000_000)
-    job = start(programs.echo, (array, 500_000_000), nodes=2)
+@pytest.mark.parametrize(("inward", "outward"), [(9_000_000, 6_000_000), pytest.param(*LARGE, marks=NIGHTLY)])
+def test_values_go_in_and_come_out_by_exec(site, start, inward, outward):
+    array = noise(inward)
+    job = start(programs.echo, (array, outward), nodes=2)
     job.wait()
     wait_until(lambda: not site.holds_compute(job), 240)  # Collected unasked, so that the pod can end.
-    check_echo(job, array, 500_000_000)
+    assert job.state().ranks[1].blobs["result"].way == "exec"
+    check_echo(job, array, outward)
     job.delete()
 
 
 @pytest.mark.parametrize(
-    ("scheme", "inward", "outward"), [("", 200_000_000, 500_000_000), ("file://", 2_000_000, 40_000_000)]
+    ("scheme", "inward", "outward"),
+    [("", 3_000_000, 6_000_000), ("file://", 2_000_000, 40_000_000), pytest.param("", *LARGE, marks=NIGHTLY)],
 )
 def test_large_values_go_through_storage_without_exec(
     site, start, trainer, volume, scheme, inward, outward, request

@@ -7,6 +7,8 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.client import listing
+from jaxtrain_nb.protocol import blobs
+from jaxtrain_nb.protocol.requests import Run
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
@@ -69,11 +71,15 @@ def test_a_warm_job_is_found_from_an_empty_home_but_its_pods_are_not(site, first
     assert not pools()
 
 
-def test_busy_pods_are_not_shared_and_outlive_a_cancel_and_a_failure(start, first):
+def test_busy_pods_are_not_shared_and_outlive_a_cancel_and_a_failure(site, start, first):
     busy = start(programs.sleep, **WARM)
     wait_for_line(busy, "asleep", ranks=2)
     assert pools()[workload_of(first)]["status"] == "busy"
     assert "time.sleep(3600)" in busy.stacks()[1]
+    blob = blobs.describe([b"for later"])
+    busy.feed.pipe.put(blob, [b"for later"])
+    with busy.feed.pipe.converse(site.pod(busy, 0)) as pod:
+        assert pod.send(Run(busy.id, {"a": [blob.digest, "00"]})).missing == ["00"]
     other = start(programs.rank, **WARM)
     assert workload_of(busy) == workload_of(first) != workload_of(other)
     other.cancel()

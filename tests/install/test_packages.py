@@ -30,7 +30,12 @@ def contents(folder, *patterns):
 
 @pytest.mark.parametrize(
     ("source", "version", "trains"),
-    [("wheel", "3.11", False), ("git", "3.11", True), ("wheel", "3.12", True), ("git", "3.12", False)],
+    [
+        ("wheel", "3.12", True),
+        pytest.param("wheel", "3.11", False, marks=pytest.mark.nightly),
+        pytest.param("git", "3.11", True, marks=pytest.mark.nightly),
+        pytest.param("git", "3.12", False, marks=pytest.mark.nightly),
+    ],
 )
 def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, version, trains):
     programs = create(version, tmp_path)

@@ -1,6 +1,7 @@
 import pytest
 
 from .. import contract
+from ..released import ReleasedJobs
 
 pytestmark = pytest.mark.timeout(1500)
 
@@ -23,7 +24,10 @@ def started_early(start, storage):
     return {(fn, repr(more)): start(fn, **more) for fn, more in wanted}
 
 
-class TestRay(contract.BackendContract):
+class TestRay(contract.BackendContract, ReleasedJobs):
+    # Only Ray, as the parent, learns an actor's exit status.
+    killed_rank_says = "died without warning"
+
     @pytest.fixture
     def submit(self, start, started_early):
         return lambda fn, **more: started_early.pop((fn, repr(more)), None) or start(fn, **more)

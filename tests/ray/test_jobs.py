@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,7 +123,8 @@ def test_a_flood_of_lines_arrives_once_and_old_ones_are_not_fetched_again(guide,
 
 def test_a_result_past_the_limit_goes_through_storage(guide, results):
     np.testing.assert_array_equal(results[0]["sharded"], np.arange(4000))
-    assert {name[-8:] for name in os.listdir(guide.storage)} >= {"result-0", "result-1"}
+    for rank in guide.state().ranks:
+        assert Path(guide.storage, ".jaxtrain", guide.id, rank.blobs["result"].digest).stat().st_size > 5000
 
 
 def test_the_cluster_has_another_python(guide):

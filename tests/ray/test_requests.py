@@ -22,6 +22,7 @@ from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.node.hosts.ray import ray_job
 from jaxtrain_nb.node.hosts.ray.shortages import data_starvation, shortage
 from jaxtrain_nb.options.definitions import Options, checked
+from jaxtrain_nb.protocol import blobs
 from jaxtrain_nb.protocol.settings import Settings
 
 from .programs import nothing
@@ -150,13 +151,13 @@ def test_the_token_comes_from_any_of_rays_three_places(options, monkeypatch, tmp
 
 
 @pytest.mark.parametrize("content", [None, b"", b"\0result"])
-def test_a_missing_file_never_reads_as_an_empty_one(address, node_logs, content):
+def test_a_missing_file_reads_as_an_empty_one_however_ray_answers(address, node_logs, content):
     asked = dashboard.Dashboard(address)
     node, name = asked.nodes()[0]["node_id"], os.urandom(8).hex()
     if content is not None:
         (node_logs / name).write_bytes(content)
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(asked.read, [node] * 100, [name] * 100)) == {content or None}
+        assert set(pool.map(asked.read, [node] * 100, [name] * 100)) == {content or b""}
 
 
 def test_a_job_that_the_cluster_has_forgotten_fails_and_can_be_deleted(address, empty_home):
@@ -181,6 +182,7 @@ def test_files_that_do_not_fit_travel_in_pieces(tmp_path, monkeypatch):
 
     made = packages.packages(launch)
     assert len(made) == 2 + 3 + 3
+    assert len({name for name, _ in made}) == len(made)
     for number, (_, build) in enumerate(made):
         with zipfile.ZipFile(io.BytesIO(build())) as archive:
             for entry in archive.infolist():
@@ -190,6 +192,18 @@ def test_files_that_do_not_fit_travel_in_pieces(tmp_path, monkeypatch):
     bundle = ray_job.open_bundle()
     assert {name: (bundle / name).read_bytes() for name in contents} == contents
     assert (bundle / "files/deep/tool").stat().st_mode & 0o100
+
+
+def test_a_blob_that_is_put_reaches_the_clusters_store(options, empty_home):
+    blob = blobs.describe([b"for later"])
+    with Journal.create(JobRecord("a", "a-1", "ray", 1, 0)) as journal:
+        asked, name = (
+            dashboard.Dashboard(options["address"]),
+            ray_job.package_name("a-1", f"{blob.digest}.zip"),
+        )
+        assert not asked.has_package(name)
+        open_backend(Options(**options)).pipe(journal).put(blob, [b"for later"])
+        assert asked.has_package(name)
 
 
 def test_too_large_a_bundle_is_refused(options, monkeypatch):

@@ -40,6 +40,7 @@ class LocalBackend(Backend):
         options = launch.options
         python, _, shares = _plan(options)
         lines = [f"{plural(options.nodes, 'process')} on this machine, running {python}"]
+        lines += [f"  {name}=***" for name in options.env]
         return "\n".join(lines + [f"  rank {rank}: {share}" for rank, share in enumerate(shares)])
 
     def submit(self, launch: Launch, journal: Journal) -> None:
