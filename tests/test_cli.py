@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.cli.program import main
+from jaxtrain_nb.backends.local.backend import LocalBackend
+from jaxtrain_nb.cli import commands, main
 from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.record import JobRecord
-from jaxtrain_nb.protocol.records import Ended
+from jaxtrain_nb.options import config
+from jaxtrain_nb.protocol.records import Ended, Metrics
 
 from .contract import one_rank_raises, one_rank_sleeps
 from .waiting import wait_for_line
@@ -88,6 +90,36 @@ def test_old_jobs_are_cleared(jaxtrain, empty_home):
     assert [job.name for job in jt.jobs()] == ["began-long-ago"]
 
 
+def test_jobs_that_were_only_found_on_a_cluster_are_not_cleared(jaxtrain, empty_home, monkeypatch):
+    monkeypatch.setattr(LocalBackend, "list", lambda _: [JobRecord("theirs", "theirs", "local", 1, 1.0)])
+    assert [row["status"] for row in jaxtrain("jobs", "--json")] == ["failed"]
+    old_record("ours", ended=2.0)
+    assert jaxtrain("delete", "--older-than", "30d", "--json") == {"deleted": ["ours"]}
+
+
+def test_no_one_job_spoils_a_listing(jaxtrain, empty_home):
+    for name in ("huge", "spoiled"):
+        old_record(name, ended=2.0)
+    Journal.find("huge").note(Metrics([[1, 0, {"n": 10**400}]]), 0)
+    Journal.find("spoiled").note(Metrics([["one", 0, {"n": 1}]]), 0)
+    rows = {row["name"]: (row["status"], row["metrics"]) for row in jaxtrain("jobs", "--json")}
+    assert rows == {"huge": ("succeeded", {"n": "inf"}), "spoiled": ("unknown", {})}
+    assert "The records of spoiled cannot be read" in jaxtrain("jobs")
+    jaxtrain("delete", "spoiled", "--force")
+    assert [job.name for job in jt.jobs()] == ["huge"]
+
+
+def test_one_default_is_cleared_alone(monkeypatch):
+    monkeypatch.setattr(config, "notebook_defaults", {})
+    notebook = commands.Screen()
+    notebook.variables = {}
+    commands.run(["config", "--nodes", "2", "--keep-warm", "1m"], notebook)
+    commands.run(["config", "--reset", "keep-warm", "--retries", "1"], notebook)
+    assert config.notebook_defaults == {"nodes": 2, "retries": 1}
+    commands.run(["config", "--reset"], notebook)
+    assert config.notebook_defaults == {}
+
+
 def test_a_job_on_a_cluster_that_is_gone_is_listed_and_can_be_forgotten(jaxtrain, empty_home):
     old_record("stranded", "kubernetes", ended=2.0, context="gone", namespace="default")
     assert "stranded" in jaxtrain("jobs")
@@ -102,6 +134,7 @@ def test_a_job_on_a_cluster_that_is_gone_is_listed_and_can_be_forgotten(jaxtrain
         (["job"], "Did you mean jobs?"),
         (["logs"], "required: NAME"),
         (["logs", "x", "--folow"], "did you mean --follow?"),
+        (["config", "--rest"], "Did you mean --reset?"),
         (["delete"], "either the names of jobs or --older-than"),
         (["delete", "--older-than", "ages"], "must be a duration"),
     ],
@@ -125,7 +158,9 @@ def test_the_doctor_passes_a_sound_set_up(jaxtrain):
 
 def test_the_doctor_names_each_problem(jaxtrain, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("jaxtrain.toml").write_text('[profiles.far]\nbackend = "kubernetes"\ncontext = "gone"')
+    Path("jaxtrain.toml").write_text(
+        '[profiles.far]\nbackend = "kubernetes"\ncontext = "gone"\n[profiles.huge]\nnodes = 999'
+    )
     Path("file").touch()
     monkeypatch.setenv("JAXTRAIN_HOME", str(tmp_path / "file"))
     monkeypatch.setenv("JAX_PLATFORMS", "abacus")
@@ -134,6 +169,6 @@ def test_the_doctor_names_each_problem(jaxtrain, tmp_path, monkeypatch):
     found = {
         each["topic"]: each["message"] for each in jaxtrain("doctor", "--json", status=1) if not each["ok"]
     }
-    assert set(found) == {"widgets", "devices", "records", "kubernetes (far)"}
+    assert set(found) == {"widgets", "devices", "records", "kubernetes (far)", "settings (huge)"}
     assert "pip install anywidget" in found["widgets"]
     assert "abacus" in found["devices"]

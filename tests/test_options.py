@@ -3,9 +3,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from IPython.utils.text import DollarFormatter
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.options import config, option_line
+from jaxtrain_nb.options import config, option_line, words
 
 
 @pytest.fixture
@@ -25,6 +26,12 @@ def settings(tmp_path, monkeypatch):
             "--arg lr=1e-3 --arg tag=a=b --arg 'shape=(1, 2)'",
             {"arg": {"lr": 0.001, "tag": "a=b", "shape": (1, 2)}},
         ),
+        ("–nodes 2 —retries\u00a01 –-detach", {"nodes": 2, "retries": 1, "detach": True}),
+        (
+            "--name “my job” --env A=‘b c’ --image it’s",
+            {"name": "my job", "env": {"A": "b c"}, "image": "it’s"},
+        ),
+        ("--name '“kept”' --arg a=-1 --arg b=64,128", {"name": "“kept”", "arg": {"a": -1, "b": (64, 128)}}),
         ("--pip 'optax>=0.2' --pip tqdm", {"pip": ("optax>=0.2", "tqdm")}),
         ("--storage None --image '' --name a#b # it's a comment", {"name": "a#b"}),
     ],
@@ -50,6 +57,11 @@ def test_lines_are_read(line, expected):
         ("--env hunter2", r"--env must be NAME=VALUE\.$"),
         ("--gpu 1 --devices 2", "Keep one of them"),
         ("--tpu v6e", "go together"),
+        ("--epochs 3", r"no option --epochs.*`--arg epochs=3`"),
+        ("--learning-rate=0.1", "`--arg learning_rate=0.1`"),
+        ("--hf-token hunter2", r"`--arg hf_token=\.\.\.`"),
+        ("--arg n=1,000", "no commas, such as 1_000"),
+        ("--devices 100000", "at most 1,024"),
     ],
 )
 def test_mistakes_name_their_fix(settings, line, expected):
@@ -57,15 +69,63 @@ def test_mistakes_name_their_fix(settings, line, expected):
         config.resolve(option_line.parse(line))
 
 
-words = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1).filter(
+texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1).filter(
     lambda text: text != "None" and not text.startswith("--")
 )
 
 
-@given(words, st.lists(words, min_size=1), st.integers() | st.text() | st.lists(st.booleans()))
+@given(texts, st.lists(texts, min_size=1), st.integers() | st.text() | st.lists(st.booleans()))
 def test_a_rendered_line_reads_back(image, include, argument):
     options = {"image": image, "include": tuple(include), "arg": {"x": argument}, "timeout": 1.5}
     assert option_line.parse(option_line.render(options)) == options
+
+
+def expanded(line):
+    variables = {"token": "hunter2 hunter2", "n": 2, "more": "--retries 3 --name 'a b'", "flag": "--hunter2"}
+    return option_line.parse(words.split(line, lambda word: DollarFormatter().format(word, **variables)))
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--nodes $n # was $old, and it's {gone}", {"nodes": 2}),
+        ("--nodes {len('a b') + n} $more", {"nodes": 5, "retries": 3, "name": "a b"}),
+        ("""--name '$n' --image "$n $$n 5$$ {{n}}\"""", {"name": "$n", "image": "2 $n 5$ {n}"}),
+        ("--arg 'a={{1: 2}}' --name {'#1'}", {"arg": {"a": {1: 2}}, "name": "#1"}),
+    ],
+)
+def test_variables_are_expanded(line, expected):
+    options = expanded(line)
+    assert options == expected
+    assert words.Word not in map(type, options.values())
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--env HF_TOKEN $token", r"'\$token' belongs to no option.*NAME=VALUE"),
+        ("--env HF_TOKEN hunter2", "--env NAME=VALUE"),
+        ('--secret "HF_TOKEN=$token"', "name of a Kubernetes Secret.*use --env"),
+        ('--nodes "$token"', r"whole number, 1 or more, not .*\$token"),
+        ('--nodes="$token"', r"whole number, 1 or more, not .*\$token"),
+        ('--arg "$token"', r"NAME=VALUE, not .*\$token"),
+        ("$flag", r"\$flag holds something that is not an option"),
+        ("--name 'a$$b'", "one dollar or two"),
+    ],
+)
+def test_errors_quote_what_was_typed(line, expected):
+    with pytest.raises(jt.SubmitError, match=expected) as refused:
+        expanded(line)
+    assert "hunter2" not in str(refused.value)
+
+
+def test_a_backslash_continues_the_line_and_the_cell_keeps_its_numbers():
+    line, cell = words.continued("--nodes 2 \\", "  --retries 1 \\ \n--detach\nx = 1 + \\\n2")
+    assert (option_line.parse(line), cell) == (
+        {"nodes": 2, "retries": 1, "detach": True},
+        "\n\nx = 1 + \\\n2",
+    )
+    assert words.continued("--name a\\\\", "x") == ("--name a\\\\", "x")
 
 
 def test_precedence(settings, monkeypatch):

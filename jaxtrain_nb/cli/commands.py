@@ -13,6 +13,7 @@ from ..backends import open_backend
 from ..client import api, listing
 from ..client.job import Job
 from ..options import config
+from ..options.definitions import DEFINITIONS, known
 from ..protocol.errors import JaxtrainError, SubmitError
 from ..protocol.wording import plural, table
 from ..views import text_view
@@ -100,8 +101,7 @@ def _delete(call: _Call) -> None:
     if bool(names) == bool(age):
         raise SubmitError("delete takes either the names of jobs or --older-than, as in `--older-than 30d`.")
     if age:
-        rows = listing.rows(call.options)
-        names = [row["name"] for row in rows if row["ended"] and row["ended"] < time.time() - age]
+        names = listing.ours_that_ended(call.options, before=time.time() - age)
     _for_each(call, names, lambda name: listing.delete(name, call.options, call.arguments.force), "deleted")
 
 
@@ -124,7 +124,8 @@ def _for_each(call: _Call, names: list[str], action: Callable[[str], None], done
 def _config(call: _Call) -> None:
     given = call.options
     if call.screen.variables is not None:
-        config.set_notebook_defaults(given, reset=call.arguments.reset)
+        reset = call.arguments.reset
+        config.set_notebook_defaults(given, () if reset is None else [*map(known, reset or DEFINITIONS)])
         given = {}
     rows = config.describe(given)
     text = table([("OPTION", "VALUE", "FROM"), *(tuple(row.values()) for row in rows)])

@@ -18,6 +18,7 @@ from packaging.requirements import Requirement
 
 from ..backends import open_backend
 from ..backends.local import gpus
+from ..client import api
 from ..history.journal import private_folder
 from ..node.rank.versions import installed_version
 from ..options import config
@@ -46,6 +47,7 @@ def examine(given: Mapping[str, Any]) -> list[Finding]:
     except JaxtrainError as error:
         return [*findings, Finding("settings", False, str(error))]
     findings.append(Finding("settings", True, str(config.find_file() or f"no {config.FILE_NAME}")))
+    findings += filter(None, map(_refusal, (given, *profiles), chosen))
     places = {
         (each.backend, each.context, each.namespace, each.address, each.runtime): each for each in chosen
     }
@@ -150,6 +152,15 @@ def _records() -> Finding:
     if free < _LITTLE_SPACE:
         return Finding("records", False, f"{room} `jaxtrain delete --older-than 30d` makes room; {fix}")
     return Finding("records", True, room)
+
+
+def _refusal(given: Mapping[str, Any], options: Options) -> Finding | None:
+    """A dry run finds the settings that no job could start with."""
+    try:
+        api.submit(print, **{**given, "dry_run": True})
+    except JaxtrainError as error:
+        return Finding("settings" + (f" ({options.profile})" if options.profile else ""), False, str(error))
+    return None
 
 
 def _backend(options: Options) -> list[Finding]:

@@ -50,6 +50,8 @@ def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[
     parser, subparsers = _build(program)
     arguments, rest = parser.parse_known_args(words or ["--help"])
     if arguments.verb == "config":
+        if slips := [word for word in rest if difflib.get_close_matches(word, ["--reset"], 1, 0.85)]:
+            raise SubmitError(f"There is no option {slips[0]}. Did you mean --reset?")
         return arguments, option_line.parse(rest)
     if rest:
         guesses = difflib.get_close_matches(rest[0], subparsers[arguments.verb]._option_string_actions, 1)
@@ -75,7 +77,7 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     verbs["cancel"].add_argument("names", metavar="NAME", nargs="+")
     verbs["delete"].add_argument("names", metavar="NAME", nargs="*")
     verbs["delete"].add_argument(
-        "--older-than", metavar="DURATION", type=_duration, help="Delete all jobs that ended this long ago."
+        "--older-than", metavar="DURATION", type=_duration, help="Delete your jobs that ended this long ago."
     )
     verbs["delete"].add_argument(
         "--force", action="store_true", help="Remove the record here even if its backend cannot be reached."
@@ -83,7 +85,9 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     verbs["logs"].add_argument("--rank", metavar="N", type=int, help="One rank's lines, exactly as printed.")
     verbs["logs"].add_argument("-f", "--follow", action="store_true", help="Go on until the job ends.")
     verbs["attach"].add_argument("--detach", action="store_true", default=None, help="Show it and return.")
-    verbs["config"].add_argument("--reset", action="store_true", help="Forget this notebook's defaults.")
+    verbs["config"].add_argument(
+        "--reset", metavar="OPTION", nargs="*", help="Forget these of the notebook's defaults, or all."
+    )
     verbs["config"].epilog = "It also takes every option of %%jaxtrain."
     verbs["runtimes"].add_argument("--packages", metavar="RUNTIME", help="List the packages in one runtime.")
     verbs["examples"].add_argument("folder", metavar="DIR")

@@ -4,7 +4,6 @@ import logging
 import shutil
 import threading
 import time
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,36 +12,42 @@ from ..backends import reopen_backend
 from ..backends.base import Backend, Pipe, fetched
 from ..history.journal import Journal, Reader
 from ..history.state import JobState
-from ..protocol.errors import BackendError, JaxtrainError, SubmitError
-from ..protocol.records import Blob
+from ..protocol.errors import BackendError, JaxtrainError
+from ..protocol.events import Event
+from ..protocol.records import Blob, Ended, Status
+from .polling import Poller
 
-# A backend that has failed every request for this long is reported to whoever is waiting.
-_OUTAGE = 600.0
 _log = logging.getLogger(__name__)
-# One thread for each job, however many handles it has.
-_followed: dict[Path, object] = {}
 
 
 class Feed:
-    """Hold `lock` while reading `state` if another thread may refresh it."""
+    """Hold `lock` while reading `state` if another thread may refresh it. It is never held for a request."""
 
     def __init__(self, journal: Journal, backend: Backend | None = None) -> None:
         self.journal = journal
         self.lock = threading.RLock()
-        self.problem: JaxtrainError | None = None
         self._backend = backend
         self._reader = Reader(journal)
-        self._failing_since = 0.0
-        self._retry_at = 0.0
-        self._sealed = journal.load("outcome") is not None
+        self._folding = False
+        self._outcome = journal.load("outcome")
 
     @cached_property
     def state(self) -> JobState:
         return JobState(self.journal.record)
 
     @cached_property
+    def _poller(self) -> Poller:
+        return Poller.of(self.journal)
+
+    @property
+    def problem(self) -> JaxtrainError | None:
+        """Why the backend cannot be reached."""
+        return None if self._outcome else self._poller.problem
+
+    @property
     def backend(self) -> Backend:
-        return self._backend or reopen_backend(self.journal.record)
+        self._backend = self._backend or reopen_backend(self.journal.record)
+        return self._backend
 
     @cached_property
     def pipe(self) -> Pipe:
@@ -53,28 +58,36 @@ class Feed:
         blob = self.refresh().ranks[rank].blobs.get(name) or Blob(name)
         return fetched(self.journal, rank, blob) or self.pipe.fetch(rank, blob)
 
-    def refresh(self) -> JobState:
-        """Fold what is new. A backend that cannot be reached is kept in `problem`, and tried again."""
-        with self.lock:
-            self._fold()
-            if not self._sealed and not self.state.status.finished:
-                self._sync()
-                self._fold()
-            if not self._sealed and self.state.status.finished:
-                self._seal()
-            return self.state
+    def refresh(self, patience: float | None = None) -> JobState:
+        """Fold what is new. With `patience`, a slow backend is not awaited for longer."""
+        if not self._fold().status.finished:
+            if self._outcome:  # The record of the end is damaged.
+                ending = Ended(Status(self._outcome["status"]), at=self._outcome["ended"])
+                with self.lock:
+                    self.state.apply(Event("outcome", 0, time.time(), None, self.state.attempt, ending))
+            elif self._backend and self._backend.shares_disk:
+                self._poller.poll(self._read)
+            else:
+                self._poller.poll_aside(self._read, patience)
+        state = self._fold()
+        if not self._outcome and state.status.finished:
+            self._seal()
+        return state
 
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""
-        if self.problem and time.monotonic() - self._failing_since > _OUTAGE:
+        if self._poller.in_outage:
             raise BackendError(f"Job {self.journal.record.name} cannot be watched: {self.problem}")
 
     def summary(self) -> dict[str, Any]:
         """`status`, `started`, `ended`, `step` and the latest `metrics`. Cheap for a finished job."""
-        if stored := self.journal.load("outcome"):
-            return dict(stored)
-        with self.lock:
-            return _summarise(self.refresh())
+        if not self._outcome and not (stored := self.journal.load("outcome")):
+            state = self.refresh()
+            with self.lock:
+                return _summarise(state)
+        if not self.journal.exists():
+            raise self.journal.gone()
+        return dict(self._outcome or stored)
 
     def follow_in_background(self) -> None:
         """Keep journalling while nobody watches: a cluster forgets a deleted pod's logs at once."""
@@ -83,42 +96,37 @@ class Feed:
             try:
                 while not self.backend.shares_disk and not self.refresh().status.finished:
                     time.sleep(1)
-            except (JaxtrainError, OSError) as error:
-                level = (
-                    logging.WARNING if isinstance(error, OSError) and self.journal.exists() else logging.INFO
-                )
-                _log.log(level, "Job %s is no longer recorded in the background: %s", record.name, error)
+            except JaxtrainError as error:
+                _log.info("Job %s is no longer followed: %s", self.journal.record.name, error)
             finally:
-                _followed.pop(key, None)
+                self._poller.followed = False
 
-        record = self.journal.record
-        key = self.journal.folder / record.id
-        if not self._sealed and _followed.setdefault(key, follow) is follow:
+        if not self._outcome and not self._poller.followed:
+            self._poller.followed = True
             threading.Thread(target=follow, name="jaxtrain-journal", daemon=True).start()
 
-    def _fold(self) -> None:
-        for event in self._reader.read():
-            self.state.apply(event)
+    def _fold(self) -> JobState:
+        with self.lock:
+            if self._folding:  # An interrupt came between reading a record and folding it.
+                self._reader, self.state = Reader(self.journal), JobState(self.journal.record)
+            self._folding = True
+            for event in self._reader.read():
+                self.state.apply(event)
+            self._folding = False
+            return self.state
 
-    def _sync(self) -> None:
-        if time.monotonic() < self._retry_at:
-            return
-        try:
-            with self.journal.lock():
-                self.pipe.read(self.state.attempt)
-        except (BackendError, SubmitError) as error:  # The latter: the backend's package is missing.
-            now = time.monotonic()
-            self._failing_since = self._failing_since if self.problem else now
-            self._retry_at = now + min(0.5 + (now - self._failing_since) / 4, 10)
-            self.problem = error
-        else:
-            self.problem = None
+    def _read(self) -> None:
+        with self.journal.lock():
+            self.pipe.read(self.state.attempt)
 
     def _seal(self) -> None:
-        self._sealed, self.problem = True, None
-        with suppress(OSError):
-            self.journal.store("outcome", _summarise(self.state))
         shutil.rmtree(self.journal.bundle, ignore_errors=True)
+        with self.lock:
+            self._outcome = _summarise(self.state)
+        try:
+            self.journal.store("outcome", self._outcome)
+        except OSError as error:
+            _log.info("The outcome of job %s was not stored: %s", self.journal.record.name, error)
 
 
 def _summarise(state: JobState) -> dict[str, Any]:

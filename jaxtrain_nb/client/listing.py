@@ -4,7 +4,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ..protocol.errors import BackendError, JaxtrainError, JobNotFound, SubmitError
+from ..history.journal import Journal
+from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.wording import duration_text, number_text, table
 from . import allocations, api
 from .job import Job
@@ -25,6 +26,9 @@ def rows(options: Mapping[str, Any]) -> list[Row]:
             found.append(row(job))
         except JobNotFound:  # Deleted meanwhile.
             continue
+        except Exception as error:  # No one job may spoil the list.
+            found.append(_unreadable(job, error))
+            continue
         if found[-1]["ended"] is None:
             unfinished[str(job.feed.journal.folder / job.record.id)] = job
     _watched = unfinished
@@ -33,17 +37,27 @@ def rows(options: Mapping[str, Any]) -> list[Row]:
 
 def row(job: Job) -> Row:
     """`problem` says why the status may be out of date."""
-    record = job.record
     summary = job.feed.summary()
+    return {**_facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
+
+
+def _facts(job: Job) -> Row:
     return {
         "kind": "job",
-        "name": record.name,
-        "backend": record.backend,
-        "nodes": record.nodes,
-        "created": record.created,
-        **summary,
-        "problem": str(job.feed.problem) if job.feed.problem else None,
+        **{name: getattr(job.record, name) for name in ("name", "backend", "nodes", "created")},
     }
+
+
+def _unreadable(job: Job, error: Exception) -> Row:
+    problem = f"The records of {job.name} cannot be read ({error}). `jaxtrain delete --force` removes it."
+    unknown = dict.fromkeys(("started", "ended", "step"))
+    return {**_facts(job), "status": "unknown", **unknown, "metrics": {}, "problem": problem}
+
+
+def ours_that_ended(options: Mapping[str, Any], before: float) -> list[str]:
+    """Jobs that were only found on a cluster may be someone else's, and are left out."""
+    ended = [each["name"] for each in rows(options) if each["ended"] and each["ended"] < before]
+    return [name for name in ended if (journal := Journal.find(name)) and journal.load("known-as") is None]
 
 
 def cancel(name: str, options: Mapping[str, Any]) -> None:
@@ -67,10 +81,10 @@ def delete(name: str, options: Mapping[str, Any], force: bool = False) -> None:
         return
     try:
         job.delete()
-    except (BackendError, SubmitError) as error:
+    except Exception as error:
         if not force:
             raise JaxtrainError(
-                f"{error} If that backend is gone for good, --force removes the record of {name} here."
+                f"{error} If that cannot be mended, --force removes the record of {name} here."
             ) from error
         job.feed.journal.remove()
 

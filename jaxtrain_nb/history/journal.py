@@ -23,7 +23,7 @@ from urllib.parse import quote
 from ..options.config import home
 from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.events import Event, decode
-from ..protocol.files import locked, write_whole
+from ..protocol.files import DISK_FULL, locked, write_whole
 from ..protocol.records import Gap, Record
 from ..protocol.typed import to_json
 from .record import JobRecord, slug
@@ -54,6 +54,8 @@ class Journal:
         self.bundle = folder / "bundle"
         self._lock_file = folder / f"{record.id}.lock"
         self._ends: dict[str, tuple[int, int]] = {}
+        # Notes that a full disk would not take. Readers in this process get them all the same.
+        self.unwritten: list[Event[Any]] = []
 
     @classmethod
     @contextmanager
@@ -106,7 +108,7 @@ class Journal:
             return cls(folder, JobRecord.decode((folder / "job.json").read_bytes(), folder / "job.json"))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError) as error:
             raise JaxtrainError(f"{folder / 'job.json'} is damaged ({error}). Remove its folder.") from None
 
     def amend(self, **changes: Any) -> None:
@@ -115,9 +117,10 @@ class Journal:
 
     def remove(self) -> None:
         # Renamed first, so that a kill never leaves half a job in view.
-        with suppress(FileNotFoundError):
+        doomed = self.folder
+        with suppress(OSError):
             doomed = self.folder.rename(self.folder.with_name(f".gone-{self.record.id}"))
-            shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(doomed, ignore_errors=True)
 
     def exists(self) -> bool:
         """False once the job is deleted, even if a new one has taken its name."""
@@ -128,7 +131,7 @@ class Journal:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Exclude other viewers, in any thread or process. Hold it to `append` or `note`."""
+        """Exclude other viewers, in any thread or process. Hold it to write to a source that they share."""
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(self._lock_file, mode="r+b"))
@@ -195,19 +198,31 @@ class Journal:
                 file.writelines(lines)
                 self._ends[source] = (file.tell(), seq)
 
-    def note(self, record: Record, rank: int | None = None, attempt: int = 1) -> None:
+    def note(
+        self, record: Record, rank: int | None = None, attempt: int = 1, source: str = BACKEND_SOURCE
+    ) -> None:
         """Record what the backend or the notebook saw, as opposed to what a rank said."""
-        self.append(
-            [Event(BACKEND_SOURCE, self.next_seq(BACKEND_SOURCE), time.time(), rank, attempt, record)]
-        )
+        waiting = [event for event in self.unwritten if event.source == source]
+        seq = max(self.next_seq(source), waiting[-1].next_seq if waiting else 0)
+        event = Event(source, seq, time.time(), rank, attempt, record)
+        try:
+            self.append([*waiting, event])
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            self.unwritten.append(event)
 
 
 class Reader:
-    """Reads a journal's records once each, oldest first, in bounded memory."""
+    """Reads a journal's records once each, oldest first, in bounded memory.
+
+    Where lines are damaged or missing, it gives a `Gap`.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._offsets: dict[str, int] = {}
+        self._next_seq: dict[str, int] = {}
 
     def read(self) -> Iterator[Event[Any]]:
         """The records that are there now and have not been read yet."""
@@ -225,9 +240,19 @@ class Reader:
             ]
             for event, name, offset in heapq.merge(*grown, key=lambda item: item[0].time):
                 self._offsets[name] = offset
-                yield event
+                yield from self._in_sequence(event)
+            for event in self._journal.unwritten:
+                yield from self._in_sequence(event)
         except FileNotFoundError:
             raise self._journal.gone() from None
+
+    def _in_sequence(self, event: Event[Any]) -> Iterator[Event[Any]]:
+        due = self._next_seq.get(event.source, 0)
+        if event.seq > due:
+            yield replace(event, seq=due, data=Gap(event.seq - due))
+        if event.seq >= due:
+            self._next_seq[event.source] = event.next_seq
+            yield event
 
     def _follow(self, name: str, size: int) -> Iterator[tuple[Event[Any], str, int]]:
         for event, offset in _read_stream(self._journal.streams / name, self._offsets.get(name, 0)):

@@ -1,6 +1,7 @@
 """A metric's history in bounded memory. Thinning keeps each stretch's extremes and its NaNs."""
 
 import math
+import sys
 from dataclasses import dataclass
 
 
@@ -59,6 +60,8 @@ class Series:
         self.last_value = math.nan
 
     def add(self, step: int, value: float) -> None:
+        if type(value) is int and abs(value) > sys.float_info.max:
+            value = math.inf if value > 0 else -math.inf
         self.last_step, self.last_value = step, value
         bucket = self.buckets.get(step >> self.shift)
         if bucket is None:

@@ -12,10 +12,9 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from ..compat import jax_private
@@ -37,23 +36,15 @@ class Allocation:
             "ignore", "This process .* is multi-threaded", DeprecationWarning, "jaxtrain_nb"
         )
 
-    def start(
-        self, placements: list[Placement], supervise: Callable[[Settings, Placement], None]
-    ) -> list[int]:
-        """Fork a process for each of a job's ranks on this node, and return their ids."""
-        bundle = Path(placements[0].bundle)
+    def prepare(self, placement: Placement) -> tuple[Settings, bool]:
+        """Get ready to fork supervisors. Returns the job's settings, and whether workers may be forks."""
+        bundle = Path(placement.bundle)
         settings = Settings.read(bundle)
-        installed = not settings.pip or self.python_for(settings, placements[0].cache) == sys.executable
+        installed = self.python_for(settings, placement.cache) == sys.executable
         forkable = (
             installed and self.warm_up(settings.imports, settings.versions) and not _shadows_imports(bundle)
         )
-        if forkable:
-            settings = replace(settings, pip=[])
-        started = [
-            fork(partial(supervise, settings, replace(each, forkable=forkable))) for each in placements
-        ]
-        self._remember_files()
-        return started
+        return replace(settings, pip=[]) if forkable else settings, forkable
 
     def warm_up(self, imports: Iterable[str] = (), versions: Iterable[str] = ()) -> bool:
         """Import what a job needs. Returns whether its workers may be forks of this process."""
@@ -83,8 +74,8 @@ class Allocation:
         if python != sys.executable or any(_stamp(file) != stamp for file, stamp in self._stamps.items()):
             installer.become(python, ["-u", RUNTIME, entry, *arguments])
 
-    def _remember_files(self) -> None:
-        """Installing a package changes its folder on the path; editing one changes a loaded file."""
+    def remember_files(self) -> None:
+        """For `renew`. Installing a package changes its folder on the path; editing one, a loaded file."""
         loaded = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
         for file in [*(folder for folder in sys.path if folder.endswith("-packages")), *loaded]:
             if isinstance(file, str) and file not in self._stamps:
@@ -97,10 +88,24 @@ def fork(work: Callable[[], object]) -> int:
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         work()
+        os._exit(0)
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(0)
+        os._exit(1)
+
+
+def next_to_end(supervisors: Collection[int]) -> tuple[int, bool]:
+    """Wait for one of these children, and say whether it ended well.
+
+    One that is stopped is continued, since it keeps the job's time and takes its requests.
+    """
+    while True:
+        pid, status = os.waitpid(-1, os.WUNTRACED)
+        if pid in supervisors and os.WIFSTOPPED(status):
+            os.kill(pid, signal.SIGCONT)
+        elif pid in supervisors:
+            return pid, status == 0
 
 
 def _stamp(path: str) -> int:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,6 +38,13 @@ def kill_all(group: int) -> None:
             if not killed:
                 return
             os.waitpid(killed[0], 0)
+
+
+def kill_orphans(spared: Collection[int]) -> None:
+    """Kill and reap all our children but those, with their descendants."""
+    while orphans := [pid for pid in _children() if pid not in spared and _kill(pid)]:
+        for pid in orphans:
+            os.waitpid(pid, 0)
 
 
 def _kill(pid: int) -> bool:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import signal
 import socket
 import time
@@ -12,11 +13,12 @@ from enum import Enum
 
 from ..protocol import records
 from ..protocol.records import Blob, Failure, Phase, Record, Stack, Status
-from ..protocol.requests import Cancel, Request, Stacks
+from ..protocol.requests import Cancel, GiveUp, Request, Stacks
 from ..protocol.settings import Placement, Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text
 from . import messages, process_tree
+from .flood_limit import FloodLimit, limit_for
 from .leader import LOST
 from .leader_server import LeaderServer
 from .loop import Channel, Loop
@@ -89,6 +91,7 @@ class Supervisor:
         """
         self._started = started
         self._placement.inbox.mkdir(parents=True, exist_ok=True)
+        self._writer.limit = FloodLimit(limit_for(self._settings.nodes, self._placement.workdir))
         process_tree.adopt_orphans()
         self._handle_signals()
         leader = None
@@ -266,6 +269,9 @@ class Supervisor:
         if self._worker:
             self._worker.drain()
         self._writer.emit(failure)
+        with suppress(OSError):
+            if shutil.disk_usage(self._placement.workdir).free < 1 << 20:
+                self._writer.emit(Failure("disk", f"found its disk full, at {self._placement.workdir}"))
         if self._stage is not _Stage.HALTING and not self._failure:
             self._failure = failure
             self._report_in()
@@ -306,6 +312,7 @@ class Supervisor:
         if self._worker:
             self._stage = _Stage.HALTING
             self._worker.kill()
+            self._writer.release()
             self._worker = None
 
     def _halt(self, then: Callable[[], None]) -> None:
@@ -372,7 +379,9 @@ class Supervisor:
 
     def _on_request(self, request: Request) -> None:
         """The leader passes it on to every rank. A cancel takes effect without the leader too."""
-        if self._leader:
+        if isinstance(request, GiveUp):  # Unless the leader has other news.
+            self._loop.later(_PATIENCE, lambda: self._end(Status.FAILED))
+        elif self._leader:
             self._leader.send(request)
         if isinstance(request, Cancel):
             self._loop.later(

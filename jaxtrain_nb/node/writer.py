@@ -6,30 +6,45 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, Protocol
 
 from ..protocol.events import Event
 from ..protocol.masking import Mask
 from ..protocol.records import Output, Record
+from .flood_limit import FloodLimit
 
 _LONGEST_TEXT = 32_000
+
+
+class Lines(Protocol):
+    def write(self, line: bytes, /) -> object: ...
+    def flush(self) -> None: ...
 
 
 class RecordWriter:
     """Numbers records and writes each as one line. `observers` see every record afterwards."""
 
-    def __init__(self, file: BinaryIO, rank: int, attempt: int = 1, source: str | None = None) -> None:
+    def __init__(
+        self, file: Lines, rank: int, attempt: int = 1, source: str | None = None, seq: int = 0
+    ) -> None:
         self.file = file
         self.rank = rank
         self.attempt = attempt
         self.source = source or f"r{rank}-{secrets.token_hex(4)}"
         self.observers: list[Callable[[Event[Any]], None]] = []
         self.mask = Mask(os.environ)
-        self._seq = 0
+        self.limit: FloodLimit | None = None
+        self._seq = seq
         self._lock = threading.RLock()
 
     def emit(self, record: Record) -> None:
-        self.emit_about(self.rank, record)
+        for admitted in self.limit.admit(record) if self.limit else [record]:
+            self.emit_about(self.rank, admitted)
+
+    def release(self) -> None:
+        """Write what the limit has held back."""
+        for record in self.limit.release() if self.limit else ():
+            self.emit_about(self.rank, record)
 
     def emit_about(self, rank: int | None, record: Record) -> None:
         """Write a record about a rank that cannot speak for itself, or about the whole job."""

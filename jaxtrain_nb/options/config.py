@@ -10,7 +10,8 @@ import platformdirs
 
 from ..protocol.errors import SubmitError
 from .definitions import DEFINITIONS, Options, checked, flag_of
-from .option_line import split, texts
+from .option_line import texts
+from .words import split
 
 FILE_NAME = "jaxtrain.toml"
 FORMAT = 1
@@ -33,16 +34,19 @@ def resolve(given: Mapping[str, Any]) -> Options:
     return Options(**_merged(layer for _, layer in reversed(_layers(given))))
 
 
-def set_notebook_defaults(given: Mapping[str, Any], reset: bool = False) -> None:
-    """Add to this notebook's defaults. If the outcome is not valid, they stay as they were."""
+def set_notebook_defaults(given: Mapping[str, Any], reset: Iterable[str] = ()) -> None:
+    """Forget those of this notebook's defaults that `reset` names, and add those given.
+
+    If the outcome is not valid, they stay as they were.
+    """
     before = dict(notebook_defaults)
-    if reset:
-        notebook_defaults.clear()
+    for name in reset:
+        notebook_defaults.pop(name, None)
     notebook_defaults.update(_merged([notebook_defaults, given]))
     try:
         resolve({})
     except SubmitError:
-        if given:
+        if notebook_defaults:
             notebook_defaults.clear()
             notebook_defaults.update(before)
         raise

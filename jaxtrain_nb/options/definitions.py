@@ -11,6 +11,8 @@ from . import values
 BACKENDS = ("local", "kubernetes", "kubeflow", "ray")
 _PODS = ("kubernetes", "kubeflow")
 _CLUSTERS = (*_PODS, "ray")
+# Each costs threads, and a slip could exhaust the machine.
+_MOST_DEVICES = 1024
 # What other tools call some options.
 _ELSEWHERE = {"n": "nodes", "num_workers": "nodes", "workers": "nodes", "max_failures": "retries"}
 
@@ -61,6 +63,9 @@ _cpu = values.matching(r"(?=.*[1-9])(\d+m|\d*\.?\d+)", "a number of cores above 
 _memory = values.matching(r"(?=.*[1-9])\d*\.?\d+([KMGT]i|[kMGT])", "a size such as 512Mi or 16Gi")
 _topology = values.matching(r"[1-9]\d*(x[1-9]\d*){1,2}", "a chip grid such as 4x4 or 2x2x4")
 _volume = values.matching(r"[^:\s]+:/.*", "CLAIM:PATH with an absolute path, such as datasets:/data")
+_secret = values.matching(
+    r"[a-z0-9][a-z0-9.-]*", "the name of a Kubernetes Secret. For NAME=VALUE, use --env"
+)
 _requirement = values.matching(r"[^-\s].*", "a requirement such as optax==0.2.4, not a pip flag")
 
 
@@ -73,7 +78,7 @@ class Options:
     arg: Mapping[str, Any] = _pairs(
         "NAME=VALUE",
         "Argument of the function: a Python literal, or else text.",
-        values.pairs(values.literal),
+        values.pairs(values.argument),
     )
     detach: bool = _flag("Return at once; the job outlives the kernel.")
     pull: bool = _flag("Set in the notebook what the cell assigned or changed, also after an error.")
@@ -110,12 +115,14 @@ class Options:
     gpu: int = _option("N", "GPUs for each node.", values.count(0), 0)
     tpu: str | None = _option("TYPE", "TPU type, such as v6e. Needs --topology.", on=_CLUSTERS)
     topology: str | None = _option("GRID", "Shape of the TPU slice, such as 4x4.", _topology, on=_CLUSTERS)
-    devices: int | None = _option("N", "Virtual CPU devices for each node.", values.count(1))
+    devices: int | None = _option("N", "Virtual CPU devices for each node.", values.count(1, _MOST_DEVICES))
 
     image: str | None = _option("IMAGE", "Container image with Python and JAX.", on=_PODS)
     namespace: str | None = _option("NAME", "Kubernetes namespace.", on=_PODS)
     context: str | None = _option("NAME", "Context of the kubeconfig.", on=_PODS)
-    secret: tuple[str, ...] = _list("NAME", "Secret whose keys become environment variables.", on=_PODS)
+    secret: tuple[str, ...] = _list(
+        "NAME", "Secret whose keys become environment variables.", _secret, on=_PODS
+    )
     volume: tuple[str, ...] = _list("CLAIM:PATH", "PersistentVolumeClaim to mount.", _volume, on=_PODS)
     queue: str | None = _option("NAME", "Kueue queue.", on=_PODS)
     runtime: str | None = _option("NAME", "Kubeflow training runtime.", on=("kubeflow",))
@@ -171,7 +178,7 @@ def known(name: str, where: str = "") -> str:
     word = _ELSEWHERE.get(word.lower(), word.lower())
     same_start = [each for each in DEFINITIONS if word and each.startswith(word[:4])]
     guesses = difflib.get_close_matches(word, same_start, 1, 0) or difflib.get_close_matches(
-        word, DEFINITIONS, 1
+        word, DEFINITIONS, 1, 0.75
     )
     advice = "`%%jaxtrain?` lists the options."
     if guesses:
@@ -189,6 +196,6 @@ def checked(given: Mapping[str, Any], where: str = "") -> dict[str, Any]:
         try:
             options[name] = DEFINITIONS[name].convert(value)
         except ValueError as expected:
-            got = "" if name == "env" else f", not {value!r}"
+            got = "" if name in ("env", "secret") else f", not {value!r}"
             raise SubmitError(f"{flag_of(name)}{where} must be {expected}{got}.") from None
     return options

@@ -5,44 +5,37 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..protocol.errors import SubmitError
-from ..protocol.masking import without_credentials
+from ..protocol.masking import looks_secret, without_credentials
 from .definitions import BACKENDS, DEFINITIONS, Options, checked, flag_of, known
 from .values import literal
-
-
-def split(line: str) -> Iterator[str]:
-    """The words of a line, by shell rules. Lazy, so that a trailing comment is never read."""
-    lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
-    try:
-        yield from lexer
-    except ValueError as error:
-        raise SubmitError(f"The option line cannot be read: {str(error).lower()}.") from None
+from .words import Word, split
 
 
 def parse(line: str | Iterable[str]) -> dict[str, Any]:
     """The checked options on a line, or in a list of words."""
-    words = split(line) if isinstance(line, str) else iter(line)
+    words = (
+        split(line)
+        if isinstance(line, str)
+        else (each if isinstance(each, Word) else Word(each) for each in line)
+    )
     given: dict[str, Any] = {}
+    previous = ""
     for word in words:
-        if word.startswith("#"):
-            break
         if not word.startswith("-"):
-            shown = word.partition("=")[0] + "=..." if "=" in word else word
-            raise SubmitError(
-                f"{shown!r} belongs to no option. Options look like `--nodes 2`; repeat the option "
-                "for each value, and quote a value that holds spaces."
-            )
+            raise SubmitError(_stray(word, previous))
         spelled, equals, attached = word.partition("=")
         if spelled.startswith("--no-") and DEFINITIONS[name := known("--" + spelled[5:])].shape == "flag":
             given[name] = False
             continue
-        definition = DEFINITIONS[name := known(spelled)]
+        try:
+            definition = DEFINITIONS[previous := (name := known(spelled))]
+        except SubmitError as error:
+            raise _maybe_an_argument(error, word, words) from None
+        value = Word(attached, word.typed if word.expanded else None)
         if definition.shape == "flag":
-            given[name] = attached if equals else True
+            given[name] = value if equals else True
             continue
-        value = attached if equals else next(words, "--")
+        value = value if equals else next(words, Word("--"))
         if value.startswith("--") and not equals:
             raise SubmitError(f"{spelled} needs a value: `{flag_of(name)} {definition.metavar}`.")
         if definition.shape == "one":
@@ -51,6 +44,27 @@ def parse(line: str | Iterable[str]) -> dict[str, Any]:
         elif value != "None":
             given.setdefault(name, []).append(value)
     return checked(given)
+
+
+def _stray(word: Word, previous: str) -> str:
+    if previous in ("env", "secret") and not word.expanded:
+        return f"A word after {flag_of(previous)} belongs to no option. Write `--env NAME=VALUE`."
+    shown = word.typed.partition("=")[0] + "=..." if "=" in word.typed else word.typed
+    return (
+        f"{shown!r} belongs to no option. Options look like `--nodes 2` or `--env NAME=VALUE`; repeat the "
+        "option for each value, and quote a value that holds spaces."
+    )
+
+
+def _maybe_an_argument(error: SubmitError, word: Word, words: Iterator[Word]) -> SubmitError:
+    name, equals, value = word.typed.lstrip("-").partition("=")
+    if not word.typed.startswith("-"):
+        return SubmitError(f"{word.typed} holds something that is not an option. `%%jaxtrain?` lists them.")
+    value = value if equals else next(words, Word("--")).typed
+    value = "True" if value.startswith("--") else "..." if looks_secret(name) else shlex.quote(value)
+    return SubmitError(
+        f"{error} For an argument of your function, write `--arg {name.replace('-', '_')}={value}`."
+    )
 
 
 def render(options: Mapping[str, Any]) -> str:

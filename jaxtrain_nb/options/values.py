@@ -27,7 +27,7 @@ def text(value: Any) -> str:
         value = str(value)
     if not isinstance(value, str) or "\0" in value:
         raise ValueError("text")
-    return value
+    return "".join(value)  # Never a subclass.
 
 
 def job_name(value: Any) -> str:
@@ -40,7 +40,7 @@ def job_name(value: Any) -> str:
 def identifier(value: Any) -> str:
     if not isinstance(value, str) or not value.isidentifier() or iskeyword(value):
         raise ValueError("a Python name")
-    return value
+    return str(value)
 
 
 def flag(value: Any) -> bool:
@@ -50,7 +50,7 @@ def flag(value: Any) -> bool:
     return word in ("1", "true", "yes", "on")
 
 
-def count(least: int) -> Converter:
+def count(least: int, most: float = math.inf) -> Converter:
     def convert(value: Any) -> int:
         try:
             number = int(value) if isinstance(value, str) else operator.index(value)
@@ -58,6 +58,8 @@ def count(least: int) -> Converter:
             number = least - 1
         if number < least or isinstance(value, bool):
             raise ValueError(f"a whole number, {least} or more")
+        if number > most:
+            raise ValueError(f"at most {most:,}")
         return number
 
     return convert
@@ -105,6 +107,12 @@ def literal(value: str) -> Any:
         return ast.literal_eval(value)
     except (ValueError, SyntaxError, TypeError):
         return value
+
+
+def argument(value: str) -> Any:
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", value) and ",0" in value:
+        raise ValueError(f"a number with no commas, such as {value.replace(',', '_')}")
+    return literal(value)
 
 
 def variable_value(value: Any) -> str:

@@ -54,8 +54,10 @@ def decode(line: bytes) -> Event[Any] | None:
         said = json.loads(line)
         check_format(said["jaxtrain"], FORMAT, "A record of this job")
         data = _record(said["kind"], said["data"])
-        return Event(said["source"], said["seq"], said["time"], said["rank"], said["attempt"], data)
-    except (ValueError, KeyError):
+        event = Event(said["source"], said["seq"], said["time"], said["rank"], said["attempt"], data)
+        whole_numbers = type(event.seq) is type(event.attempt) is type(event.rank or 0) is int
+        return event if whole_numbers and type(event.time) in (int, float) else None
+    except (ValueError, KeyError, TypeError):
         return None
 
 

@@ -8,7 +8,11 @@ from typing import Any, TypeVar
 from .records import Record
 
 R = TypeVar("R", bound=Record)
-_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
+_WORDS = r"token|secret|password|passwd|credentials?|(api|access|secret|private)_?key"
+# In language models a token is not a secret.
+_VOCABULARY = re.compile(r"(^|_)(pad|eos|bos|unk|mask|sep|cls|start|end|stop|per)_token|token_(id|count)")
+# A variable such as TOKEN_PATH only says where a secret is.
+_SECRET_NAME = re.compile(rf"({_WORDS})(?<!credentials)$", re.IGNORECASE)
 # Shorter values ("1", "true") would mask ordinary text.
 _SHORTEST = 8
 
@@ -16,6 +20,12 @@ _SHORTEST = 8
 def without_credentials(text: str) -> str:
     """Mask the user and password in any URL."""
     return re.sub(r"(?<=://)[^/@\s]+@", "***@", text)
+
+
+def looks_secret(name: str) -> bool:
+    """Whether an argument of that name should be hidden."""
+    name = name.lower().replace("-", "_")
+    return bool(re.search(rf"(^|_)({_WORDS})($|_)", name)) and not _VOCABULARY.search(name)
 
 
 class Mask:

@@ -34,6 +34,10 @@ class Cancel(Request):
     reason: str | None = None
 
 
+class GiveUp(Request):
+    """A rank is lost for good, so the job has failed."""
+
+
 class Stacks(Request):
     """Every rank answers with a `Stack`."""
 

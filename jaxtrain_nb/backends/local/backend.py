@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...history.journal import BACKEND_SOURCE, Journal, private_folder
+from ...options import values
 from ...options.definitions import Options
 from ...protocol import records
-from ...protocol.errors import JobFailed, SubmitError
+from ...protocol.errors import BackendError, JobFailed, SubmitError
 from ...protocol.requests import Cancel, Request
 from ...protocol.settings import Placement
 from ...protocol.wording import plural
@@ -24,6 +25,8 @@ from . import gpus, warm_parent
 
 # More processes than this on one machine is surely a slip.
 _MOST_NODES = 256
+# How long ranks wait for a killed supervisor to be replaced, in case its keeper was killed too.
+_PATIENCE = 600.0
 # The kernel's own JAX set-up must not decide where the job runs.
 _NOT_INHERITED = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_LOCAL_DEVICE_IDS", "PYTEST_CURRENT_TEST")
 _owned: dict[Path, BinaryIO] = {}
@@ -53,6 +56,8 @@ class LocalBackend(Backend):
                 workdir=str(journal.rank_folder(rank)),
                 cwd=os.getcwd(),
                 cache=str(private_folder("cache")),
+                replaceable=bool(launch.options.retries),
+                patience=_PATIENCE if launch.options.retries else None,
                 owner=str(owner) if launch.attached else None,
                 env={"CUDA_VISIBLE_DEVICES": shares[rank]} if shares else {},
                 path=[] if launch.options.python else [os.path.abspath(folder) for folder in sys.path],
@@ -97,7 +102,14 @@ class _LocalPipe(Pipe):
             if self.journal.record.pipe == 1:
                 (inbox / request.kind).touch()
             elif rank == 0 or isinstance(request, Cancel):
-                request.leave_in(inbox)
+                try:
+                    request.leave_in(inbox)
+                except OSError as error:
+                    if not isinstance(request, Cancel):
+                        raise BackendError(f"{inbox} cannot be written: {error.strerror}.") from None
+                    shutil.rmtree(
+                        inbox, ignore_errors=True
+                    )  # This cancels too, and needs no room on the disk.
 
     def put(self, blob: records.Blob, parts: Iterable[bytes]) -> None:
         """The ranks read a bundle where it lies."""
@@ -148,6 +160,8 @@ def _alive(journal: Journal) -> bool:
 def _vanished(journal: Journal, started: bool) -> str:
     message = "The job's processes vanished without an outcome: they were killed, or the machine restarted."
     with suppress(OSError):
+        if shutil.disk_usage(journal.folder).free < 1 << 20:
+            return f"The job left no outcome, because the disk of {journal.folder} is full."
         log = journal.folder / "supervisor.log" if started else warm_parent.log_path()
         if said := log.read_text(errors="replace").strip():
             return f"{message} Their last words:\n{said[-3000:]}"
@@ -168,6 +182,11 @@ def _plan(options: Options) -> tuple[str, dict[str, str], list[str]]:
     if not options.gpu:
         environment["JAX_PLATFORMS"] = "cpu"
     environment.update(options.env)
+    if idle := environment.get("JAXTRAIN_WARM_IDLE"):
+        try:
+            environment["JAXTRAIN_WARM_IDLE"] = str(values.duration(idle))
+        except ValueError as expected:
+            raise SubmitError(f"JAXTRAIN_WARM_IDLE must be {expected}, not {idle!r}.") from None
     shares = gpus.assign(options.nodes, options.gpu, environment) if options.gpu else []
     return _checked_python(options.python) if options.python else sys.executable, environment, shares
 

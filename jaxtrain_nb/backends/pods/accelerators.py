@@ -4,18 +4,12 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from ...options import tpus
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ...protocol.settings import Settings
 from ...protocol.wording import plural
 
-# GKE's name for each type, and the number of dimensions of its topologies.
-_TPUS = {
-    "v4": ("tpu-v4-podslice", 3),
-    "v5e": ("tpu-v5-lite-podslice", 2),
-    "v5p": ("tpu-v5p-slice", 3),
-    "v6e": ("tpu-v6e-slice", 2),
-}
 _CHIPS_ON_A_HOST = 4
 _JAX = {"cpu": "jax", "gpu": "jax[cuda12]", "tpu": "jax[tpu]"}
 
@@ -38,13 +32,14 @@ def devices(options: Options) -> Devices:
         return Devices(variables={"JAX_PLATFORMS": "cpu"})
     grid = [int(side) for side in options.topology.split("x")]
     wanted = options.tpu.lower()
-    known = next((each for short, each in _TPUS.items() if wanted in (short, each[0])), None)
-    if not known and not wanted.startswith("tpu"):
+    known = tpus.find(wanted)
+    if not (known and known.gke) and not wanted.startswith("tpu"):
+        names = ", ".join(name for name, each in tpus.TPUS.items() if each.gke)
         raise SubmitError(
-            f"--tpu {options.tpu} is not a known type. Use one of {', '.join(_TPUS)}, or the value of the "
+            f"--tpu {options.tpu} is not a known type. Use one of {names}, or the value of the "
             "nodes' label cloud.google.com/gke-tpu-accelerator."
         )
-    name, dimensions = known or (wanted, len(grid))
+    name, dimensions = (known.gke, known.dimensions) if known and known.gke else (wanted, len(grid))
     if len(grid) != dimensions:
         example = "4x4" if dimensions == 2 else "2x2x4"
         raise SubmitError(

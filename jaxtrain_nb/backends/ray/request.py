@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...node.hosts.ray import ray_job
+from ...options import tpus
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ...shipping.program import MANIFEST
@@ -17,8 +18,6 @@ METADATA_KEY = "jaxtrain"
 RESULT_LIMIT = 1_000_000_000
 _LIMIT_VARIABLE = "JAXTRAIN_RAY_RESULT_LIMIT"
 _ENTRY_POINT = "exec python -u -c 'from jaxtrain_nb.node.hosts.ray.driver import main; main()'"
-_TPUS = {name: f"TPU-{name.upper()}" for name in ("v2", "v3", "v4", "v5p", "v5litepod", "v6e", "v7x")}
-_TPUS["v5e"] = _TPUS["v5litepod"]
 _VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_V2_ENABLED": "1",
@@ -46,11 +45,11 @@ def scaling(options: Options) -> dict[str, Any]:
         resources["GPU"] = options.gpu
         keywords["use_gpu"] = True
     if options.tpu:
-        kind = _TPUS.get(options.tpu.lower().removeprefix("tpu-"))
+        kind = tpus.find(options.tpu)
         if not kind:
-            raise SubmitError(f"Ray has no --tpu {options.tpu}. Choose one of {', '.join(sorted(_TPUS))}.")
+            raise SubmitError(f"Ray has no --tpu {options.tpu}. Choose one of {', '.join(tpus.TPUS)}.")
         # The driver adds the chips of one host, which Ray works out.
-        keywords |= {"use_tpu": True, "accelerator_type": kind, "topology": options.topology}
+        keywords |= {"use_tpu": True, "accelerator_type": kind.ray, "topology": options.topology}
     return keywords
 
 

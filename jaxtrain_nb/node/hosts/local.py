@@ -10,16 +10,13 @@ import socket
 import sys
 import traceback
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from ...protocol.records import Ended
-from ...protocol.settings import REQUEST_SIZE, Placement, Settings
+from ...protocol.settings import REQUEST_SIZE, Placement
 from ...protocol.typed import from_json
-from ..allocation import Allocation
+from ..allocation import Allocation, fork
+from ..keeper import Keeper
 from ..leader_server import listen
-from ..supervisor import Supervisor
-from ..writer import RecordWriter
 
 _IDLE_SECONDS = 600
 
@@ -29,48 +26,25 @@ def _launch(allocation: Allocation, kernel: socket.socket, path: str, alive: int
     allocation.renew("hosts.local", [str(kernel.fileno()), path, str(alive)])
     try:
         placements = from_json(list[Placement], json.loads(Path(path).read_bytes()))
+        settings, forkable = allocation.prepare(placements[0])
         with listen(0, "127.0.0.1") as listener:
-            placed = [replace(each, control_port=listener.getsockname()[1]) for each in placements]
-            allocation.start(placed, partial(_supervise, kernel, Path(path).parent, listener, alive))
+            port = listener.getsockname()[1]
+            placed = [replace(each, control_port=port, forkable=forkable) for each in placements]
+
+            def keep() -> None:
+                kernel.close()
+                Keeper(settings, placed, Path(path).parent, listener, alive).run()
+
+            fork(keep)
     except OSError:
         traceback.print_exc()
     finally:
         os.close(alive)
-
-
-def _supervise(
-    kernel: socket.socket,
-    job: Path,
-    listener: socket.socket,
-    alive: int,
-    settings: Settings,
-    placement: Placement,
-) -> None:
-    os.setsid()
-    kernel.close()
-    if placement.rank:
-        listener.close()
-    log = os.open(job / "supervisor.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    for stream in (1, 2):
-        os.dup2(log, stream)
-    os.close(log)
-    source = f"rank-{placement.rank}"
-    with open(job / "events" / f"{source}.jsonl", "ab") as file:
-
-        def on_fork() -> None:
-            os.close(alive)
-            file.close()
-
-        writer = RecordWriter(file, placement.rank, source=source)
-        if end := Supervisor(
-            settings, placement, writer, None if placement.rank else listener, on_fork
-        ).run():
-            for record in (*end.blobs, Ended(end.status, end.reason)):
-                writer.emit(record)
+    allocation.remember_files()
 
 
 def main() -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps the supervisors.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps the keepers.
     allocation, kernel = Allocation(), socket.socket(fileno=int(sys.argv[1]))
     if len(sys.argv) > 2:
         _launch(allocation, kernel, sys.argv[2], int(sys.argv[3]))

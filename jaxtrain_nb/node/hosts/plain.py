@@ -13,6 +13,7 @@ from ...protocol.records import Ended
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import from_json
 from ..leader_server import listen
+from ..record_file import RecordFile
 from ..supervisor import Supervisor
 from ..writer import RecordWriter
 
@@ -20,9 +21,10 @@ from ..writer import RecordWriter
 def main() -> None:
     placement = from_json(Placement, json.loads(sys.argv[1]))
     listener = None if placement.rank else listen(placement.control_port, placement.listen_on)
-    with open(placement.output("records.jsonl"), "ab") as file:
-        writer = RecordWriter(file, placement.rank)
-        if end := Supervisor(Settings.read(Path(placement.bundle)), placement, writer, listener).run():
-            for blob in end.blobs:
-                writer.emit(blobs.describe(blobs.read_file(placement.output(blob.name)), blob.name))
-            writer.emit(Ended(end.status, end.reason))
+    file = RecordFile(placement.output("records.jsonl"), placement.output(".reserve"))
+    writer = RecordWriter(file, placement.rank)
+    if end := Supervisor(Settings.read(Path(placement.bundle)), placement, writer, listener).run():
+        for blob in end.blobs:
+            writer.emit(blobs.describe(blobs.read_file(placement.output(blob.name)), blob.name))
+        writer.emit(Ended(end.status, end.reason))
+    file.finish()

@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -15,7 +16,7 @@ from ....protocol.events import Event
 from ....protocol.records import Status, Verdict
 from ....protocol.requests import Run
 from ....protocol.settings import Placement, Settings
-from ...allocation import Allocation, fork
+from ...allocation import Allocation, fork, next_to_end
 from ...leader_server import listen
 from ...rank.tracebacks import RUNTIME
 from . import peers, trainer_status
@@ -70,11 +71,11 @@ class _FirstProcess:
             job = PodJob(self._pod, order, self._rank, _load_secrets(self._plan))
             if placement := job.prepare():
                 self._pod.blobs.trim(order.digests, _SPARE_BYTES)
-                (self._supervisor,) = self._allocation.start(
-                    [placement], partial(job.supervise, self._listener)
-                )
-                while os.wait()[0] != self._supervisor:
-                    pass
+                settings, forkable = self._allocation.prepare(placement)
+                placed = replace(placement, forkable=forkable)
+                self._supervisor = fork(partial(job.supervise, self._listener, settings, placed))
+                self._allocation.remember_files()
+                next_to_end([self._supervisor])
                 self._supervisor = None
         self._verdict, self._heartbeat = verdict_in(folder), time.monotonic()
         if self._terminated or not self._verdict:

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from ....protocol.blobs import BlobFolder, Damaged, chunks
 from ....protocol.events import PREFIX
@@ -93,7 +93,7 @@ class Collector:
         self._lock = threading.Lock()
         self._attempts: dict[str, Attempt] = {}
         self.started: float | None = None
-        self.writer = RecordWriter(cast(BinaryIO, self._segments), 0, source="driver")
+        self.writer = RecordWriter(self._segments, 0, source="driver")
         self.latest = Attempt(0)
         listener = listen(0, host)
         self.address = (host, listener.getsockname()[1])

@@ -1,0 +1,29 @@
+"""Keeps two running jobs from saving checkpoints in one place."""
+
+from ..history.journal import Journal
+from ..history.record import JobRecord
+from ..protocol.errors import JaxtrainError, SubmitError
+from .feed import Feed
+
+
+def check(record: JobRecord) -> None:
+    """Call once the job is on record, so that of two that start together, the later one is refused."""
+    for journal in Journal.all() if _place(record) else ():
+        other = journal.record
+        if _place(other) == _place(record) and (other.created, other.id) < (record.created, record.id):
+            try:
+                running = Feed(journal).summary()["ended"] is None
+            except JaxtrainError:
+                continue
+            if running:
+                raise SubmitError(
+                    f"Job {other.name} is still using --storage {record.storage}, and two jobs would spoil "
+                    "each other's checkpoints. Wait for it, cancel it, or choose another --storage."
+                )
+
+
+def _place(record: JobRecord) -> tuple[object, ...] | None:
+    """Jobs that use no checkpoints may share a folder. A path means the same only on one backend."""
+    if not record.storage or "orbax-checkpoint" not in record.versions:
+        return None
+    return record.storage.rstrip("/"), "://" in record.storage or record.location

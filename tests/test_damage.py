@@ -1,0 +1,132 @@
+"""Damaged records, interrupts, floods and slow backends: a wait still ends, and nothing goes unsaid."""
+
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+import jaxtrain_nb as jt
+from jaxtrain_nb.backends.local.backend import LocalBackend, _LocalPipe
+from jaxtrain_nb.history.journal import Journal
+from jaxtrain_nb.history.record import JobRecord, new_id
+from jaxtrain_nb.history.state import JobState
+from jaxtrain_nb.protocol.records import Ended, Phase
+
+from .waiting import wait_until
+
+STORED = Path(__file__).parent / "stored" / "format-1" / "jobs"
+DAMAGE = {
+    "garbled": lambda lines, at: [*lines[:at], b"\0" + lines[at][1:], *lines[at + 1 :]],
+    "retyped": lambda lines, at: [
+        *lines[:at],
+        lines[at].replace(b'"rank":0', b'"rank":"0"'),
+        *lines[at + 1 :],
+    ],
+    "missing": lambda lines, at: [*lines[:at], *lines[at + 1 :]],
+    "cut": lambda lines, at: [*lines[:at], lines[at][:40]],
+}
+
+
+@pytest.mark.parametrize("sealed", [True, False])
+@pytest.mark.parametrize("how", DAMAGE)
+def test_a_finished_job_stays_finished_whichever_line_is_damaged(empty_home, how, sealed):
+    for at in range(11):
+        shutil.rmtree(empty_home / "jobs", ignore_errors=True)
+        shutil.copytree(STORED, empty_home / "jobs")
+        journal = Journal.find("stored")
+        if not sealed:
+            (journal.folder / "outcome.json").unlink()
+        stream = journal.stream("rank-0")
+        stream.write_bytes(b"".join(DAMAGE[how](stream.read_bytes().splitlines(keepends=True), at)))
+        job = jt.attach("stored").wait(timeout=5)
+        assert job.result()["note"] == "é"
+        if how != "cut" and at < 10:
+            assert "[jaxtrain: 1 records of rank 0 were lost here]" in job.logs(0)
+
+
+@pytest.mark.parametrize("at", [0, 7, 20])
+def test_an_interrupt_between_reading_and_folding_leaves_a_handle_that_finishes(empty_home, at):
+    shutil.copytree(STORED, empty_home / "jobs")
+    job, apply, seen = jt.attach("stored"), JobState.apply, []
+
+    def interrupted(state, event):
+        seen.append(event)
+        if len(seen) == at + 1:
+            raise KeyboardInterrupt
+        apply(state, event)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(JobState, "apply", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            job.wait()
+    assert job.wait(timeout=5).state().version == 21
+
+
+def test_a_cancel_does_not_wait_behind_a_slow_poll_and_handles_share_one_thread(empty_home, monkeypatch):
+    polls, stuck, answer = [], threading.Event(), threading.Event()
+
+    def read(pipe, attempt):
+        polls.append(attempt)
+        if len(polls) == 2:
+            stuck.set()
+            assert answer.wait(60), "the cancel waited for this poll"
+        pipe.journal.note(Ended(jt.Status.CANCELLED) if answer.is_set() else Phase("running"))
+
+    monkeypatch.setattr(LocalBackend, "shares_disk", False)
+    monkeypatch.setattr(_LocalPipe, "read", read)
+    monkeypatch.setattr(_LocalPipe, "send", lambda pipe, request: answer.set())
+    with Journal.create(JobRecord("slow", new_id("slow"), "local", 1, 0)):
+        before = set(threading.enumerate())
+    jobs = [jt.attach("slow") for _ in range(5)]
+    stuck.wait()
+    assert [each.name for each in set(threading.enumerate()) - before].count("jaxtrain-journal") == 1
+    jobs[-1].cancel()
+    assert jobs[0].status == "cancelled"
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def floods():
+    for step in range(150_000):
+        print("line", step, "." * 60)
+        jt.report(step, loss=1 / (step + 1))
+    return "trained"
+
+
+def test_a_flood_keeps_its_start_and_its_end_and_training_goes_on():
+    job = jt.submit(floods, env={"JAXTRAIN_OUTPUT_LIMIT": "100000"})
+    assert job.result() == "trained"
+    assert job.feed.journal.stream("rank-0").stat().st_size < 1_000_000
+    lines = list(job.logs())
+    printed = [line for line in lines if line.startswith("line ")]
+    assert (printed[0][:7], printed[-1][:11]) == ("line 0 ", "line 149999")
+    assert sum("MB of output left out here" in line for line in lines) == 1
+    steps = [row["step"] for row in job.metrics()]
+    assert (steps[:1000], steps[-1000:]) == (list(range(1000)), list(range(149_000, 150_000)))
+    assert len(set(steps)) == len(steps) < 20_000
+    assert ["100.0 KB of" in warning for warning in job.state().warnings] == [True, True]
+
+
+def saves_for_ever():
+    jt.restore(0)
+    threading.Event().wait()
+
+
+def test_a_second_job_that_saves_in_the_same_storage_is_refused(tmp_path):
+    first = jt.submit(saves_for_ever, storage=tmp_path / "run")
+    try:
+        with pytest.raises(jt.SubmitError, match=f"Job {first.name} is still using --storage"):
+            jt.submit(saves_for_ever, storage=f"{tmp_path}/other/../run/", name="second")
+        assert not Journal.find("second")
+        jt.submit(len, ([],), storage=tmp_path / "run").delete()
+    finally:
+        first.cancel()
+    jt.submit(saves_for_ever, storage=tmp_path / "run").delete()
+
+
+def test_the_idle_time_of_the_warm_parent_is_a_duration(monkeypatch):
+    monkeypatch.setenv("JAXTRAIN_WARM_IDLE", "soon")
+    with pytest.raises(jt.SubmitError, match="JAXTRAIN_WARM_IDLE must be a duration"):
+        jt.submit(print)
+    monkeypatch.setenv("JAXTRAIN_WARM_IDLE", "10m")
+    assert jt.submit(len, ([1],)).result() == 1
