@@ -77,7 +77,7 @@ def test_values_go_in_and_come_out_by_exec(site, start, inward, outward):
     job = start(programs.echo, (array, outward), nodes=2)
     job.wait()
     wait_until(lambda: not site.holds_compute(job), 240)  # Collected unasked, so that the pod can end.
-    assert job.state().ranks[1].blobs["result"].way == "exec"
+    assert job.state().ranks[0].blobs["result"].way == "exec"
     check_echo(job, array, outward)
     job.delete()
 
