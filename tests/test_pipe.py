@@ -68,7 +68,7 @@ def test_messages_come_back_as_they_were():
         b'{"op":"eval"}',
         b'{"op":"hello","token":1,"rank":0}',
         b"[" * 9999,
-        Cancel().encode(),
+        Cancel(id="1").encode(),
     ],
 )
 def test_anything_else_is_not_a_message(line):
