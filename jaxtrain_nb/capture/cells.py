@@ -69,6 +69,7 @@ def capture_cell(
         "extras": dict(extras),
         "defined": defined,
         "argv": argv,
+        "known": sorted((flow.binds | gathering.packer.reads | gathering.packer.writes) & set(notebook)),
     }
     return gathering.finish(entry or "cell", shown, include, **program)
 

@@ -1,11 +1,12 @@
 """The handle on a job."""
 
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from ..history import failures
+from ..history import changes, failures
 from ..history.journal import Reader
 from ..history.lines import Assembler
 from ..history.record import JobRecord
@@ -17,7 +18,7 @@ from ..protocol.requests import Cancel, Stacks
 from ..protocol.wording import duration_text, name_ranks, plural
 from .feed import Feed
 
-_BULK = ("output", "metrics", "usage", "display", "result", "stack", "blob")
+_BULK = ("output", "metrics", "usage", "display", "result", "stack", "blob", "changed", "wrote")
 _STOP_PATIENCE = 120.0
 _STACK_PATIENCE = 20.0
 
@@ -25,7 +26,7 @@ _STACK_PATIENCE = 20.0
 class Job:
     """A job, running or finished. Get one from `%%jaxtrain`, `jt.submit`, `jt.attach` or `jt.jobs`.
 
-    Only `result` unpickles anything that the job sent.
+    Only `result` and `pull` unpickle anything that the job sent.
     """
 
     def __init__(self, feed: Feed) -> None:
@@ -100,6 +101,49 @@ class Job:
             return results.read_result(rank, self.record.nodes, lambda r: self.feed.fetch(r, "result"))
         except results.ResultError as error:
             raise JobFailed(f"The result of job {self.name} cannot be had: {error}") from error.__cause__
+
+    def pull(self, *names: str, rank: int = 0) -> list[str]:
+        """Wait for the job to end, in any way, and set in the notebook what its cell assigned or changed.
+
+        Objects change in place, so every name for one sees it. The files that a cluster job wrote are
+        copied into the working folder. What cannot come back is named on stderr, and costs nothing else.
+
+        Args:
+            *names: Only these variables, or paths from `files`.
+            rank: Whose values. If a failure caught rank 0 at work, a rank that has more stands in for it.
+
+        Returns:
+            The names of the variables that were set.
+
+        Raises:
+            JobFailed: The job kept nothing, or one of `names` cannot come back.
+            ValueError: Neither the job nor the notebook has one of `names`.
+        """
+        from . import pulling
+
+        self._check_rank(rank)
+        for name in names:
+            if not isinstance(name, str):
+                raise TypeError(
+                    f'job.pull takes names, as in job.pull("model"), not a {type(name).__name__}.'
+                )
+        self._finished()
+        pulled = pulling.pull(self.feed, names, rank)
+        if pulled.rank != rank:
+            print(f"The values are rank {pulled.rank}'s, since rank {rank} was cut off.", file=sys.stderr)
+        if names and pulled.problems:
+            raise JobFailed("\n".join(pulled.problems.values()))
+        for problem in changes.abridged(list(pulled.problems.values()), 20):
+            print(problem, file=sys.stderr)
+        return pulled.names
+
+    def files(self) -> dict[str, list[int]]:
+        """Wait for the job to end, and give each path that it wrote on a cluster, with the ranks that did.
+
+        Paths are relative to the job's working folder. A local job writes straight into the notebook's,
+        so it has none to list.
+        """
+        return {path: sorted(writers) for path, writers in changes.files(self._finished()).items()}
 
     def logs(self, rank: int | None = None, follow: bool = False) -> Iterator[str]:
         """The lines of stdout and stderr.
@@ -198,6 +242,11 @@ class Job:
             self.cancel()
             self.feed.pipe.delete()
             journal.remove()
+
+    def _finished(self) -> JobState:
+        for _ in self.updates():
+            pass
+        return self.feed.state
 
     def _check_rank(self, rank: int | None) -> None:
         if rank is not None and rank not in range(self.record.nodes):

@@ -64,7 +64,9 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
                 )
             if notice := _ignored(options, given):
                 journal.note(records.Warning(notice))
-            backend.submit(_launch(capture, options, journal.record, journal.bundle, attached), journal)
+            backend.submit(
+                _launch(capture, options, backend, journal.record, journal.bundle, attached), journal
+            )
     except OSError as error:
         raise SubmitError(
             f"The job could not be set up: {error}. JAXTRAIN_HOME chooses the folder for job records."
@@ -79,7 +81,9 @@ def plan(capture: Capture, options: Options, given: Collection[str]) -> DryRun:
     backend = open_backend(options)
     record = _record(capture, options, backend)
     with tempfile.TemporaryDirectory() as folder:
-        created = backend.describe(_launch(capture, options, record, Path(folder, "bundle"), attached=False))
+        created = backend.describe(
+            _launch(capture, options, backend, record, Path(folder, "bundle"), attached=False)
+        )
     items = sorted(capture.inventory, key=lambda item: -item.size_bytes)
     rows = [(item.name, item.kind, size_text(item.size_bytes) if item.size_bytes else "") for item in items]
     travels = f"Would travel ({size_text(sum(item.size_bytes for item in items))}):\n{table(rows, '  ')}"
@@ -122,7 +126,9 @@ def _record(capture: Capture, options: Options, backend: Backend) -> JobRecord:
     )
 
 
-def _launch(capture: Capture, options: Options, record: JobRecord, bundle: Path, attached: bool) -> Launch:
+def _launch(
+    capture: Capture, options: Options, backend: Backend, record: JobRecord, bundle: Path, attached: bool
+) -> Launch:
     settings = Settings(
         token=secrets.token_hex(16),
         nodes=options.nodes,
@@ -139,6 +145,7 @@ def _launch(capture: Capture, options: Options, record: JobRecord, bundle: Path,
         jax_config=_changed_jax_config(options),
         pull=options.pull,
         independent=options.independent,
+        keep_files=not backend.shares_disk,
     )
     bundle.mkdir()
     capture.write(bundle)

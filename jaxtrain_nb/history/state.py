@@ -43,6 +43,9 @@ class RankState:
     stack: Event[records.Stack] | None = None
     ended: Event[records.Ended] | None = None
     blobs: dict[str, records.Blob] = field(default_factory=dict)
+    changed: records.Changed | None = None
+    left_behind: dict[str, records.LeftBehind] = field(default_factory=dict)
+    wrote: list[records.Wrote] = field(default_factory=list)
     pace: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=_RATE_WINDOW))
 
 
@@ -139,8 +142,14 @@ class JobState:
 
     @property
     def displays(self) -> list[Event[records.Display]]:
-        """The latest `display` records, oldest first."""
-        return self._kept["display"]
+        """The latest images, oldest first."""
+        return [event for event in self._kept["display"] if event.data.mime != "text/plain"]
+
+    @property
+    def last_value(self) -> str | None:
+        """The text of the cell's last expression."""
+        texts = [event.data.content for event in self._kept["display"] if event.data.mime == "text/plain"]
+        return texts[-1] if texts else None
 
     @property
     def step(self) -> int | None:
@@ -247,6 +256,12 @@ class JobState:
                 rank.stack = event
             case records.Blob():
                 rank.blobs[data.name] = data
+            case records.Changed():
+                rank.changed = data
+            case records.LeftBehind():
+                rank.left_behind[data.name] = data
+            case records.Wrote():
+                rank.wrote.append(data)
             case records.Verdict():
                 rank.blobs |= {blob.name: blob for blob in data.outputs}
             case records.Ended():

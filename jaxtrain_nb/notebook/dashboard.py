@@ -9,6 +9,7 @@ from ..client.job import Job
 from ..history.state import JobState
 from ..protocol.errors import JaxtrainError
 from ..views import curves, job_html, log_stream, pictures, snapshot
+from ..views.ending import NOTHING, Ending
 from . import page_connection
 from .panel import Panel, Parts
 
@@ -24,15 +25,16 @@ def show(job: Job) -> None:
     panel.start()
 
 
-def watch(job: Job) -> bool:
+def watch(job: Job, ending: Ending = NOTHING) -> bool:
     """Show the dashboard until the job has finished. Returns False if the user detached first."""
     # The first job is slow to start anyway, and loading the widgets meanwhile costs it nothing.
     first_frame = time.monotonic() + (_FIRST_FRAME if page_connection.current.cache_info().currsize else 0)
     panel = JobPanel(job)
-    panel.blocking = True
+    panel.blocking, panel.ending = True, ending
     try:
         for state in job.updates():
             if panel.detached.is_set():
+                panel.ending = NOTHING
                 return False
             if time.monotonic() >= first_frame and not state.status.finished:
                 panel.poll()
@@ -52,6 +54,7 @@ class JobPanel(Panel):
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.ending = NOTHING
         self.detached = threading.Event()
         self._lost = ""
         self._doing: set[str] = set()
@@ -85,8 +88,14 @@ class JobPanel(Panel):
                 self._charts = mark, curves.job_charts(state)
             unreachable = f"Cannot reach the backend, still trying: {feed.problem}" if feed.problem else ""
             return {
-                "head": {**head, "blocking": self.blocking, "doing": sorted(self._doing)},
-                "notices": snapshot.notices(state, [self._lost, self.problem, unreachable]),
+                "head": {
+                    **head,
+                    "blocking": self.blocking,
+                    "raises": self.ending.raises,
+                    "doing": sorted(self._doing),
+                },
+                "notices": snapshot.notices(state, [self._lost, self.problem, unreachable], self.ending),
+                "value": snapshot.last_value(state),
                 "failures": snapshot.failures(state),
                 "ranks": snapshot.ranks(state),
                 "charts": self._charts[1],

@@ -1,13 +1,17 @@
 """`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
 
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 from IPython.utils.text import DollarFormatter
 
 from ..options import config, option_line
-from ..protocol.errors import SubmitError
+from ..protocol.errors import JaxtrainError, SubmitError
+
+if TYPE_CHECKING:
+    from ..client.job import Job
+    from ..options.definitions import Options
 
 _HELP = f"""Run a cell as a distributed JAX job, or manage jobs.
 
@@ -21,7 +25,8 @@ _HELP = f"""Run a cell as a distributed JAX job, or manage jobs.
 
 The cell runs on every node, once JAX is connected, with whatever it uses from the notebook. If it
 ends in a def, that function is called; otherwise its last expression is the result. Get the result
-with `job.result()`. Interrupting the cell cancels the job.
+with `job.result()`, and what the cell assigned or changed with `job.pull()` or --pull.
+Interrupting the cell cancels the job.
 
 The option line expands $name and {{expression}}. Options come from that line, then
 `%jaxtrain config`, then JAXTRAIN_<OPTION> variables, then a profile in jaxtrain.toml.
@@ -83,6 +88,7 @@ class JaxtrainMagics(Magics):
     def _run_cell(self, given: dict[str, Any], cell: str) -> None:
         from ..capture import capture_cell
         from ..client import submission
+        from ..views.ending import Ending
         from . import showing
 
         options = config.resolve(given)
@@ -102,14 +108,34 @@ class JaxtrainMagics(Magics):
             self._namespace[options.out] = job
             if options.detach:
                 showing.show(job, options.view)
-            elif showing.watch(job, options.view):
+            elif showing.watch(job, options.view, Ending(raises=True, pulls=options.pull)):
+                self._pull(job, options)
                 job.wait()
         except KeyboardInterrupt:
-            job.cancel()
+            if not job.status.finished:
+                job.cancel()
+                self._pull(job, options)
             # Still an interrupt, so that Run All stops here, but without a traceback of our frames.
             raise _Interrupted(f"Job {job.name} was cancelled.") from None
         finally:
             job.feed.pipe.detach()
+
+    def _pull(self, job: "Job", options: "Options") -> None:
+        if not options.pull:
+            return
+        from ..client import pulling
+        from ..views import changes
+
+        try:
+            lines = changes.summary(pulling.pull(job.feed, (), 0))
+        except JaxtrainError as error:
+            if job.status == "succeeded":
+                raise
+            lines = [str(error)]  # The job's own error follows, and matters more.
+        finally:
+            self._namespace[options.out] = job
+        for line in lines:
+            print(line)
 
 
 class _Interrupted(KeyboardInterrupt):

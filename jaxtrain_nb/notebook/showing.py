@@ -7,6 +7,7 @@ from ..cli.commands import Screen
 from ..client.job import Job
 from ..options import config
 from ..views import text_view
+from ..views.ending import NOTHING, Ending
 
 
 def in_notebook() -> bool:
@@ -28,14 +29,14 @@ def show(job: Job, view: str | None = None) -> None:
         print(repr(job))
 
 
-def watch(job: Job, view: str | None = None) -> bool:
+def watch(job: Job, view: str | None = None, ending: Ending = NOTHING) -> bool:
     """Show the job until it has finished. Returns False if the user detached from it first."""
     view = view or config.resolve({}).view
     if has_dashboard(view):
         from . import dashboard
 
-        return dashboard.watch(job)
-    text_view.watch(job, view, saved=in_notebook())
+        return dashboard.watch(job, ending)
+    text_view.watch(job, view, saved=in_notebook(), ending=ending)
     return True
 
 

@@ -3,7 +3,7 @@
 These are stored, so a field is never removed or renamed, and a new one has a default.
 """
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -138,6 +138,39 @@ class Result(Record):
 
     parts: list[str]
     name: str = "result"
+
+
+class Changed(Record):
+    """A rank has kept its changes. `names` are those of them that the notebook had variables for."""
+
+    names: list[str] = field(default_factory=list)
+    from_cell: bool = True
+
+
+class LeftBehind(Record):
+    """A variable that the cell changed, and that was not kept. `cause` is "size", "unfinished" or empty."""
+
+    name: str
+    reason: str
+    cause: str = ""
+
+
+@dataclass(frozen=True)
+class WrittenFile:
+    """`opened` if this rank was seen to write it, and did not only find it."""
+
+    path: str
+    size: int
+    modified: float
+    kept: bool
+    opened: bool
+
+
+class Wrote(Record):
+    """Some of the files that are new in a rank's working folder. Ranks that share it give one `place`."""
+
+    files: list[WrittenFile]
+    place: str
 
 
 class Gap(Record):

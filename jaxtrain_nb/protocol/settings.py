@@ -27,6 +27,7 @@ class Settings(Stored):
         jax_config: JAX options that the notebook has changed.
         pull: Whether all that the cell changes is wanted back, whatever its size.
         independent: Whether the ranks are meant to work apart.
+        keep_files: Whether the files that the job writes are lost unless it keeps them.
     """
 
     token: str
@@ -44,6 +45,7 @@ class Settings(Stored):
     jax_config: dict[str, Any] = field(default_factory=dict)
     pull: bool = False
     independent: bool = False
+    keep_files: bool = False
 
     def write(self, bundle: Path) -> None:
         (bundle / "settings.json").write_bytes(self.encode())

@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import sys
+import weakref
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 _INLINE_BYTES = 2 << 10
 _CHUNK_BYTES = 8 << 20
 ALIGNMENT = 64
+# On a worker, the NumPy array that each living JAX array of the bundle was made from, by its `id`.
+arrived_as: dict[int, Any] = {}
 
 
 def is_numpy(obj: Any) -> bool:
@@ -61,6 +64,13 @@ def reduce_jax(packer: "Packer", array: Any) -> Reduction:
 def _jax_array(host: Any, weak: bool) -> Any:
     if unpacking.current.get().homeward:
         return host
+    array = on_device(host, weak)
+    arrived_as[id(array)] = host
+    weakref.finalize(array, arrived_as.pop, id(array), None).atexit = False
+    return array
+
+
+def on_device(host: Any, weak: bool) -> Any:
     import jax
 
     # No device is named, so the array is uncommitted and can join a computation on any mesh.
@@ -96,6 +106,19 @@ def to_host(array: Any) -> Any:
     return np.asarray(array)
 
 
+def without_key_type(array: Any) -> Any:
+    import jax
+
+    return jax.random.key_data(array) if type(array).__name__ == "PRNGKeyArray" else array
+
+
+def same_bytes(first: Any, second: Any) -> bool:
+    """Whether two NumPy arrays are alike bit for bit. It stops at the first chunk that differs."""
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    return all(bytes(a) == bytes(b) for a, b in zip(chunks(first), chunks(second), strict=True))
+
+
 def reduce_jitted(function: Any) -> Reduction | None:
     """A `jax.jit` function as a new call of `jax.jit`, which any version of JAX understands."""
     arguments = jax_private.jit_arguments(function)
@@ -112,7 +135,7 @@ def write_blob(file: IO[bytes], array: Any) -> tuple[int, int]:
     """Append an array's bytes in C order. Returns their offset and size."""
     file.write(bytes(-file.tell() % ALIGNMENT))
     offset = file.tell()
-    for chunk in _chunks(array):
+    for chunk in chunks(array):
         file.write(chunk)
         if getattr(array, "mode", None) in ("r", "r+", "w+"):
             # Let go of a memmap's pages. In mode "c" they may hold the only copy of a change.
@@ -120,14 +143,14 @@ def write_blob(file: IO[bytes], array: Any) -> tuple[int, int]:
     return offset, array.nbytes
 
 
-def _chunks(array: Any) -> Iterator[Any]:
+def chunks(array: Any) -> Iterator[Any]:
     import numpy as np
 
     if array.nbytes <= _CHUNK_BYTES or array.size == 1:
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     elif len(array) == 1:
-        yield from _chunks(array[0])
+        yield from chunks(array[0])
     else:
         rows = max(1, _CHUNK_BYTES * len(array) // array.nbytes)
         for start in range(0, len(array), rows):
-            yield from _chunks(array[start : start + rows])
+            yield from chunks(array[start : start + rows])

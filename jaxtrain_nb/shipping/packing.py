@@ -231,7 +231,7 @@ class Packer(pickle.Pickler):
             return functions.reduce_code(self, obj)
         if issubclass(kind, types.ModuleType):
             return self._module(obj)
-        if callable(obj) and kind is not types.MethodType and (name := _exported_name(obj)):
+        if callable(obj) and kind is not types.MethodType and (name := references.exported_name(obj)):
             return references.resolve, (self.note_module(name[0]), name[1])
         if placements.is_placement(obj):
             return placements.reduce_placement(obj, self.homeward)
@@ -263,11 +263,3 @@ class Packer(pickle.Pickler):
             return types.ModuleType, (module.__name__,), contents
         self._module_values.add(self.note_module(module.__name__))
         return unpacking.import_module, (module.__name__,)
-
-
-def _exported_name(obj: Any) -> tuple[str, str] | None:
-    """The name of a library's callable object, such as `jax.nn.relu`."""
-    try:
-        return None if isinstance(obj, types.BuiltinFunctionType) else references.name_of(obj)
-    except Exception:  # its own __getattr__ may raise anything
-        return None

@@ -5,7 +5,6 @@ import builtins
 import importlib
 import inspect
 import json
-import mmap
 import sys
 import types
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import sources, unpacking
+from .blob_maps import BlobMaps
 
 FORMAT = 1
 MANIFEST = "bundle.json"
@@ -26,7 +26,13 @@ class LoadError(Exception):
 class Program:
     """A loaded cell or call."""
 
-    def __init__(self, manifest: dict[str, Any], main: dict[str, Any], values: dict[str, Any]) -> None:
+    def __init__(
+        self, manifest: dict[str, Any], main: dict[str, Any], values: dict[str, Any], maps: BlobMaps
+    ) -> None:
+        self.namespace, self.maps = main, maps
+        self.is_cell = bool(manifest["cell"])
+        # The notebook's variables that the cell was sent, or may assign.
+        self.notebook_names: set[str] = set(manifest.get("known", ()))
         self._manifest = manifest
         self._main = main
         self._values = values
@@ -119,18 +125,17 @@ def load(bundle: Path) -> Program:
     sys.argv = [manifest["file"] or manifest["name"], *manifest["argv"]]
 
     values: dict[str, Any] = {}
+    maps = BlobMaps(bundle / "blobs", manifest["blobs"])
     label = "the bundle"
     try:
         with (bundle / VALUES).open("rb") as stream:
-            unpacker = unpacking.Unpacker(
-                stream, manifest, vars(main), _blob_reader(bundle, manifest["blobs"])
-            )
+            unpacker = unpacking.Unpacker(stream, manifest, vars(main), maps.read)
             for key, name in manifest["values"]:
                 label = f"`{name}`"
                 value = unpacker.load()
                 if key:
                     values[key] = value
-        program = Program(manifest, vars(main), values)
+        program = Program(manifest, vars(main), values, maps)
         if manifest["cell"]:
             label = "the cell"
             program._compile(unpacker.sources[manifest["cell"]])
@@ -141,19 +146,6 @@ def load(bundle: Path) -> Program:
 
 # The worker's own `__main__` is still running, and must outlive its place in `sys.modules`.
 _replaced: list[types.ModuleType | None] = []
-
-
-def _blob_reader(bundle: Path, places: list[tuple[str, int, int]]) -> Callable[[int], Any]:
-    maps: dict[str, mmap.mmap] = {}
-
-    def read(index: int) -> memoryview:
-        name, offset, size = places[index]
-        if name not in maps:
-            with (bundle / "blobs" / name).open("rb") as file:
-                maps[name] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        return memoryview(maps[name])[offset : offset + size]
-
-    return read
 
 
 def _explain(label: str, error: BaseException, manifest: dict[str, Any]) -> str:

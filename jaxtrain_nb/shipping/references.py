@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 # Stored results name what they use by its module. Where a release had it elsewhere, this finds it.
@@ -51,6 +51,19 @@ def name_of(obj: Any) -> tuple[str, str] | None:
         if isinstance(name, str) and lookup(module, name) is obj:
             return module.__name__, name
     return None
+
+
+def exported_name(obj: Any) -> tuple[str, str] | None:
+    """The name of a library's callable object, such as `jax.nn.relu`."""
+    try:
+        return None if isinstance(obj, BuiltinFunctionType) else name_of(obj)
+    except Exception:  # its own __getattr__ may raise anything
+        return None
+
+
+def is_imported(obj: Any) -> bool:
+    """Whether a variable holds what an import statement gives."""
+    return isinstance(obj, ModuleType | BuiltinFunctionType) or (callable(obj) and bool(exported_name(obj)))
 
 
 def alias_of(obj: Any, module: ModuleType) -> tuple[str, str] | None:

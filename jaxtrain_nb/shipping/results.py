@@ -11,7 +11,7 @@ import math
 import os
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +48,7 @@ class _ResultPacker(Packer):
             if data.is_fully_replicated and data.addressable_shards:
                 return arrays.to_host(data.addressable_data(0))
             raise Refusal("parts of it are on other processes")
-        shards = {}
-        for shard in data.addressable_shards:
-            box = tuple(part.indices(size)[:2] for part, size in zip(shard.index, data.shape, strict=True))
-            if box not in shards:
-                shards[box] = self.add_blob(arrays.to_host(shard.data))
-        record = {"shape": data.shape, "dtype": str(owner.dtype), "shards": list(shards.items()), "paths": []}
+        record = shard_record(data, owner.dtype, self.add_blob)
         self.spread.append((owner, record))
         return Call(_assemble, len(self.spread) - 1, data.dtype)
 
@@ -65,24 +60,43 @@ def write_result(value: Any, path: Path) -> None:
     for where, obj in paths.walk(value, into_code=False) if records else ():
         if id(obj) in records:
             records[id(obj)]["paths"].append("result" + where)
-    libraries = {name.partition(".")[0] for name in packer.modules} - set(sys.stdlib_module_names)
-    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in sorted(libraries)}
     index = {
-        "format": FORMAT,
-        "versions": {"python": sys.version.split()[0]}
-        | {name: v for name, v in versions.items() if isinstance(v, str) and name != "jaxtrain_nb"},
+        "versions": versions_of(packer.modules),
         "globals": count,
         "spread": [record for _, record in packer.spread],
         **packer.manifest(),
     }
     try:
-        with drafting(path, 0o600) as file:
-            file.write(_MARKER)
-            index["blobs"] = [arrays.write_blob(file, blob) for blob in packer.blobs]
-            index["pickle"] = (file.tell(), file.write(packer.stream.getvalue()))
-            file.write(_LENGTH.pack(file.write(json.dumps(index).encode())))
+        write_file(path, index, packer.blobs, packer.stream.getvalue())
     except OSError as error:
         raise ResultError(f"The result could not be written to {path}: {error}") from error
+
+
+def write_file(path: Path, index: dict[str, Any], blobs: list[Any], stream: bytes = b"") -> None:
+    index = {"format": FORMAT, **index}
+    with drafting(path, 0o600) as file:
+        file.write(_MARKER)
+        index["blobs"] = [arrays.write_blob(file, blob) for blob in blobs]
+        index["pickle"] = (file.tell(), file.write(stream))
+        file.write(_LENGTH.pack(file.write(json.dumps(index).encode())))
+
+
+def shard_record(data: Any, dtype: Any, add_blob: Callable[[Any], int]) -> dict[str, Any]:
+    """Store this process's shards of an array, each once, and describe them."""
+    shards = {}
+    for shard in data.addressable_shards:
+        box = tuple(part.indices(size)[:2] for part, size in zip(shard.index, data.shape, strict=True))
+        if box not in shards:
+            shards[box] = add_blob(arrays.to_host(shard.data))
+    return {"shape": data.shape, "dtype": str(dtype), "shards": list(shards.items()), "paths": []}
+
+
+def versions_of(modules: Iterable[str]) -> dict[str, str]:
+    libraries = {name.partition(".")[0] for name in modules} - {*sys.stdlib_module_names, "jaxtrain_nb"}
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in sorted(libraries)}
+    return {"python": sys.version.split()[0]} | {
+        name: v for name, v in versions.items() if isinstance(v, str)
+    }
 
 
 def _pack(value: Any) -> tuple[_ResultPacker, int]:
@@ -100,7 +114,7 @@ def _pack(value: Any) -> tuple[_ResultPacker, int]:
             left_out.add(error.label)
 
 
-class _File:
+class ResultFile:
     def __init__(self, path: Path, rank: int) -> None:
         self.path = path
         try:
@@ -145,18 +159,18 @@ class _ResultUnpacker(unpacking.Unpacker):
 
     def __init__(self, rank: int, nodes: int, fetch: Callable[[int], Path]) -> None:
         self.rank, self.nodes, self._fetch = rank, nodes, fetch
-        self.own = _File(fetch(rank), rank)
+        self.own = ResultFile(fetch(rank), rank)
         self._files = {rank: self.own}
         stream = io.BytesIO(self.own.read(*self.own.index["pickle"]))
         super().__init__(stream, self.own.index, unpacking.new_namespace(), self.own.blob)
 
-    def file(self, rank: int) -> _File:
+    def file(self, rank: int) -> ResultFile:
         if rank not in self._files:
             try:
                 path = self._fetch(rank)
             except Exception as error:
                 raise _FetchFailed from error
-            self._files[rank] = _File(path, rank)
+            self._files[rank] = ResultFile(path, rank)
         return self._files[rank]
 
 
@@ -184,21 +198,13 @@ def read_result(rank: int, nodes: int, fetch: Callable[[int], Path]) -> Any:
     return value
 
 
-def _assemble(number: int, dtype: Any) -> Any:
+def join(wanted: dict[str, Any], dtype: Any, parts: Iterable[tuple[ResultFile, dict[str, Any]]]) -> Any:
+    """An array from ranks' files and their records of it, taking only as many as it needs; or else None."""
     import numpy as np
 
-    unpacker = unpacking.current.get()
-    assert isinstance(unpacker, _ResultUnpacker)
-    wanted = unpacker.own.index["spread"][number]
     whole: Any = np.empty(wanted["shape"], dtype)
     boxes: list[list[list[int]]] = []
-    lacking = []
-    for rank in sorted(range(unpacker.nodes), key=lambda rank: rank != unpacker.rank):
-        file = unpacker.file(rank)
-        record = wanted if rank == unpacker.rank else _counterpart(wanted, file)
-        if record is None:
-            lacking.append(rank)
-            continue
+    for file, record in parts:
         for box, blob in record["shards"]:
             if any(_overlap(box, other) for other in boxes):
                 continue  # a replica
@@ -210,6 +216,25 @@ def _assemble(number: int, dtype: Any) -> Any:
                 part[...] = file.blob(blob).view(dtype).reshape(part.shape)
         if sum(math.prod(stop - start for start, stop in box) for box in boxes) == whole.size:
             return whole
+    return None
+
+
+def _assemble(number: int, dtype: Any) -> Any:
+    unpacker = unpacking.current.get()
+    assert isinstance(unpacker, _ResultUnpacker)
+    wanted = unpacker.own.index["spread"][number]
+    lacking = []
+
+    def parts() -> Iterator[tuple[ResultFile, dict[str, Any]]]:
+        for rank in sorted(range(unpacker.nodes), key=lambda rank: rank != unpacker.rank):
+            file = unpacker.file(rank)
+            if record := wanted if rank == unpacker.rank else counterpart(wanted, file):
+                yield file, record
+            else:
+                lacking.append(rank)
+
+    if (whole := join(wanted, dtype, parts())) is not None:
+        return whole
     where = f"`{wanted['paths'][0]}`" if wanted["paths"] else "An array in the result"
     others = f"rank {', '.join(map(str, lacking))}" if lacking else "the other ranks"
     raise ResultError(
@@ -223,7 +248,7 @@ def _overlap(first: list[list[int]], second: list[list[int]]) -> bool:
     return all(a[0] < b[1] and b[0] < a[1] for a, b in zip(first, second, strict=True))
 
 
-def _counterpart(wanted: dict[str, Any], file: _File) -> dict[str, Any] | None:
+def counterpart(wanted: dict[str, Any], file: ResultFile) -> dict[str, Any] | None:
     matches = [
         record
         for record in file.index["spread"]

@@ -27,6 +27,9 @@ class Missing(Exception):
 
 
 class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, reference: Any) -> Any:
+        return current.get().follow(reference)
+
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(references.MOVED.get(module, module), name)
 
@@ -52,6 +55,10 @@ class Unpacker:
         self.classes: dict[str, type] = {}
         self.unfinished: set[int] = set()
         self._unpickler = _Unpickler(stream)
+
+    def follow(self, reference: Any) -> Any:
+        """The object that a packer's `persistent_id` stood for."""
+        raise pickle.UnpicklingError("it refers to an object outside itself")
 
     def load(self) -> Any:
         token = current.set(self)

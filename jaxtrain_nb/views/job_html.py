@@ -11,6 +11,7 @@ from . import chart_html, log_stream, markup, pictures
 from .markup import block, callout, faint, text
 
 _CHARTS, _IMAGES, _LOG, _TRACEBACK = 60_000, 70_000, 10_000, 10_000
+_VALUE = 6000
 _TAIL_LINES = 20
 _MOST_ROWS = 8
 
@@ -66,17 +67,23 @@ def render(parts: dict[str, Any], tail: list[str], images: str) -> tuple[str, st
         f" &nbsp;{faint(text(facts))}</div>",
         _bar(head),
         block(text(pace, 1200)),
-        *(callout(text(notice["text"], 700), markup.AMBER) for notice in parts["notices"]),
+        *(
+            callout(text(notice["text"], 700), markup.GREY if notice["kind"] == "note" else markup.AMBER)
+            for notice in parts["notices"]
+        ),
         callout(f"<b>{text(cause['headline'], 2000)}</b>", markup.RED) if cause else "",
-        markup.code(text(cause["traceback"], _TRACEBACK)) if cause else "",
+        markup.code(text(cause["traceback"], _TRACEBACK)) if cause and not head["raises"] else "",
         chart_html.render(charts, _CHARTS),
         images,
         markup.code("\n".join(text(line, _LOG // _TAIL_LINES) for line in tail)),
+        markup.code(text(parts["value"], _VALUE)),
         _ranks(parts["ranks"]),
         block(stale),
     )
     lines = [f"Job {head['name']}: {head['status']} ({facts})", pace, cause["headline"] if cause else ""]
     lines += [", ".join(f"{chart['name']} {chart['last']}" for chart in charts), *tail[-10:]]
+    lines += parts["value"].splitlines()[:10]
+    lines += [notice["text"] for notice in parts["notices"]]
     return html, "\n".join(markup.within((markup.plain(line)[:200] for line in lines if line), 6000))
 
 

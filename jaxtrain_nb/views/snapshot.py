@@ -1,5 +1,6 @@
 """A job's state in the words and numbers that the live view and the static view both show."""
 
+import re
 import shlex
 import time
 from collections import Counter
@@ -8,6 +9,8 @@ from typing import Any
 from ..history.failures import causes
 from ..history.state import MOST_METRICS, JobState, RankState
 from ..protocol.wording import duration_text, name_ranks, plural, size_text
+from . import changes
+from .ending import NOTHING, Ending
 
 _MOST_FAILURES = 6
 _MOST_STACKS = 16
@@ -56,7 +59,7 @@ def _rate_text(rate: float) -> str:
     return f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.3g} steps/s"
 
 
-def notices(state: JobState, problems: list[str]) -> list[dict[str, str]]:
+def notices(state: JobState, problems: list[str], ending: Ending = NOTHING) -> list[dict[str, str]]:
     """What should be seen unasked. `kind` is stall, retry, warning or note."""
     found = [("stall", state.stall)] + [("warning", problem) for problem in problems]
     earlier = causes(state.failures, state.attempt)
@@ -70,7 +73,12 @@ def notices(state: JobState, problems: list[str]) -> list[dict[str, str]]:
         found.append(("note", f"At most {MOST_METRICS} metrics are charted. job.metrics() has them all."))
     if state.status == "cancelled" and state.end_reason:
         found.append(("note", f"Cancelled: {state.end_reason}"))
+    found += [("note", note) for note in ([] if ending.pulls else changes.notes(state))]
     return [{"kind": kind, "text": clip(text, 600)} for kind, text in found if text]
+
+
+def last_value(state: JobState) -> str:
+    return clip(re.sub(r"\x1b\[[0-9;]*m", "", state.last_value or ""), 5000)
 
 
 def failures(state: JobState) -> list[dict[str, Any]]:

@@ -11,6 +11,8 @@ from ..history.journal import Reader
 from ..history.lines import Assembler, is_chatter, shown
 from ..history.state import JobState
 from ..protocol.wording import duration_text, number_text, plural
+from . import changes, snapshot
+from .ending import NOTHING, Ending
 
 # Where the output is saved with a notebook, it may take this many bytes for logs, and as many for the rest.
 _BUDGET = 60_000
@@ -32,9 +34,9 @@ def progress(state: JobState) -> str:
     return "  ".join(parts)
 
 
-def watch(job: Job, view: str, saved: bool = False) -> None:
+def watch(job: Job, view: str, saved: bool = False, ending: Ending = NOTHING) -> None:
     """Until the job has finished. `saved` if the output is kept with a notebook."""
-    text = None if view == "none" else TextView(job, sys.stdout, saved)
+    text = None if view == "none" else TextView(job, sys.stdout, saved, ending)
     for _ in job.updates():
         if text:
             text.update()
@@ -43,8 +45,8 @@ def watch(job: Job, view: str, saved: bool = False) -> None:
 class TextView:
     """Prints what is new at each `update`. Progress bars share one line that is drawn again in place."""
 
-    def __init__(self, job: Job, out: TextIO, saved: bool) -> None:
-        self._job, self._out, self._saved = job, out, saved
+    def __init__(self, job: Job, out: TextIO, saved: bool, ending: Ending = NOTHING) -> None:
+        self._job, self._out, self._saved, self._ending = job, out, saved, ending
         self._redraws = saved or out.isatty()
         self._reader, self._assembler = Reader(job.feed.journal), Assembler()
         self._spent = {"log": 0, "rest": 0}
@@ -128,8 +130,9 @@ class TextView:
         self._write(
             [
                 *lines,
-                *filter(None, [self._new_progress(state)]),
+                *filter(None, [self._new_progress(state), snapshot.last_value(state)]),
                 f"Job {state.record.name} {state.status} after {took}.",
+                *([] if self._ending.pulls else changes.notes(state)),
             ]
         )
 

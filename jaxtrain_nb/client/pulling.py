@@ -1,0 +1,96 @@
+"""Brings what a finished job changed into the notebook."""
+
+import difflib
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..history import changes
+from ..history.state import JobState
+from ..protocol import kept
+from ..protocol.errors import JobFailed
+from ..shipping import references, results, sources
+from ..shipping.changes.reading import Reader
+from . import file_copies
+from .feed import Feed
+
+
+@dataclass
+class Pulled:
+    """`news` are the `names` that are not imports. `problems` says why a name or a path did not come."""
+
+    rank: int
+    names: list[str] = field(default_factory=list)
+    news: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+def pull(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
+    """With nothing `wanted`, everything. Raises JobFailed if the job has left nothing to look at."""
+    state = feed.refresh()
+    pulled = Pulled(changes.best_rank(state) if rank == 0 else rank)
+    source, namespace = state.ranks[pulled.rank], _notebook()
+    files = changes.files(state)
+    if not (source.changed and source.changed.from_cell) and (not files or set(wanted) - set(files)):
+        raise JobFailed(_why_nothing(state, pulled.rank))
+    reader = _reader(feed, state, pulled.rank, namespace) if kept.VALUES in source.blobs else None
+    stored = reader.names if reader else []
+    left = changes.left_behind(state, pulled.rank)
+    known = [*stored, *left, *files]
+    for name in wanted:
+        if name not in known and name not in namespace:
+            guesses = difflib.get_close_matches(name, known, 1)
+            hint = f" Did you mean `{guesses[0]}`?" if guesses else ""
+            raise ValueError(f"Job {state.record.name} did not assign or change `{name}`.{hint}")
+    pulled.problems = {name: reason for name, reason in left.items() if name in wanted or not wanted}
+    if reader:
+        names = [name for name in stored if name in wanted or not wanted]
+        pulled.problems |= reader.pull(names)
+        pulled.names = [name for name in names if name not in pulled.problems]
+        had = source.changed.names if source.changed else []
+        news = (name for name in pulled.names if not references.is_imported(namespace[name]))
+        pulled.news = sorted(news, key=lambda name: name not in had)
+    chosen = {path: writers for path, writers in files.items() if path in wanted or not wanted}
+    pulled.files, problems = file_copies.copy(feed, chosen, pulled.rank, Path.cwd())
+    pulled.problems |= problems
+    if not source.changed:
+        pulled.problems[""] = _why_nothing(state, pulled.rank)
+    return pulled
+
+
+def _notebook() -> dict[str, Any]:
+    shell = sources.running_shell()
+    namespace: dict[str, Any] = shell.user_global_ns if shell else vars(sys.modules["__main__"])
+    return namespace
+
+
+def _reader(feed: Feed, state: JobState, rank: int, namespace: dict[str, Any]) -> Reader:
+    def shards() -> Iterator[tuple[int, Path]]:
+        holders = (each.rank for each in state.ranks if kept.SHARDS in each.blobs)
+        return ((holder, feed.fetch(holder, kept.SHARDS)) for holder in holders)
+
+    try:
+        return Reader(feed.fetch(rank, kept.VALUES), rank, shards, namespace)
+    except results.ResultError as error:
+        raise JobFailed(f"What job {state.record.name} changed cannot be had: {error}") from error.__cause__
+
+
+def _why_nothing(state: JobState, rank: int) -> str:
+    name = state.record.name
+    if state.record.pipe == 1:
+        return (
+            f"Job {name} was run by an earlier jaxtrain-nb, which did not keep what a cell changed. "
+            "Use job.result(), or run the cell again."
+        )
+    if any(each.changed and not each.changed.from_cell for each in state.ranks):
+        return (
+            f"Job {name} ran a function and not a cell, so it has no variables to pull. "
+            "Return what you need from the function, and take it from job.result()."
+        )
+    return (
+        f"Rank {rank} of job {name} kept no variables: it was killed, or the job ended before "
+        "the cell began. For work that must outlive its process, use jt.save."
+    )

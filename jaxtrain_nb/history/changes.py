@@ -1,0 +1,59 @@
+"""What a job changed, as its ranks' records tell it."""
+
+from ..protocol import kept
+from ..protocol.records import Status, WrittenFile
+from ..protocol.wording import size_text
+from .state import JobState
+
+
+def best_rank(state: JobState) -> int:
+    """Rank 0; or, if the job's end caught it at work, one that was not."""
+
+    def losses(rank: int) -> float:
+        each = state.ranks[rank]
+        cut_off = sum(left.cause in ("unfinished", "size") for left in each.left_behind.values())
+        return cut_off if each.changed else float("inf")
+
+    caught = any(left.cause == "unfinished" for left in state.ranks[0].left_behind.values())
+    if state.status is Status.SUCCEEDED or (state.ranks[0].changed and not caught):
+        return 0
+    return min(range(len(state.ranks)), key=losses)
+
+
+def left_behind(state: JobState, rank: int) -> dict[str, str]:
+    """Why each changed variable was not kept, and what to do about it."""
+    most = size_text(kept.VALUE_BYTES)
+    advice = (
+        f"The other ranks keep {most} between them: pull from rank 0, or return it for job.result({rank})."
+        if rank
+        else f"A job keeps {most} of changed values, or any size if you run the cell with --pull."
+    )
+    return {
+        name: f"{left.reason} {advice}" if left.cause == "size" else left.reason
+        for name, left in state.ranks[rank].left_behind.items()
+    }
+
+
+def abridged(problems: list[str], most: int) -> list[str]:
+    more = [f"{len(problems) - most:,} more could not come back."] if len(problems) > most else []
+    return [*problems[:most], *more]
+
+
+def files(state: JobState) -> dict[str, dict[int, WrittenFile]]:
+    """Each path, with the ranks that wrote it.
+
+    Ranks that share a folder all find its files. Those that were seen to open one wrote it; failing that,
+    it goes to the rank that found it last, and so most complete.
+    """
+    found: dict[str, dict[str, dict[int, WrittenFile]]] = {}
+    for rank in state.ranks:
+        for wrote in rank.wrote:
+            for file in wrote.files:
+                found.setdefault(file.path, {}).setdefault(wrote.place, {})[rank.rank] = file
+    writers: dict[str, dict[int, WrittenFile]] = {}
+    for path, places in sorted(found.items()):
+        for finders in places.values():
+            last = max(finders, key=lambda rank: (finders[rank].modified, -rank))
+            ranks = [rank for rank, file in finders.items() if file.opened] or [last]
+            writers.setdefault(path, {}).update({rank: finders[rank] for rank in ranks})
+    return writers

@@ -1,0 +1,183 @@
+"""When a rank looks at what has changed, how much of it is kept, and what it tells the notebook."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ....protocol import kept, records
+from ....protocol.settings import Placement, Settings
+from ....protocol.typed import Tagged
+from ....shipping import references
+from ... import messages
+from ..tracebacks import SetupError
+from . import files
+from .clashes import Clashes, is_scratch
+from .pausing import Pause
+
+if TYPE_CHECKING:
+    from ....shipping.changes.baseline import Baseline
+    from ....shipping.changes.writing import Allowance
+    from ....shipping.program import Program
+
+_log = logging.getLogger(__name__)
+_MOST_NAMES = 300
+_FILES_IN_A_RECORD = 100
+_RELEASE_INTERVAL = 1.0
+
+
+class Changes:
+    def __init__(
+        self,
+        settings: Settings,
+        placement: Placement,
+        emit: Callable[[Tagged], None],
+        keep: Callable[[str], None],
+    ) -> None:
+        self._settings, self._placement, self._emit, self._keep = settings, placement, emit, keep
+        self._lock = threading.Lock()
+        self._over = threading.Event()
+        self._program: Program | None = None
+        self._baseline: Baseline | None = None
+        self._pause: Pause | None = None
+        self._clashes: Clashes | None = None
+        self._before: dict[str, files.Stamp] | None = None
+
+    def begin(self, program: "Program") -> None:
+        """The program is loaded, and none of it has run."""
+        from ....shipping.changes.baseline import Baseline
+
+        settings, placement = self._settings, self._placement
+        self._thread, self._folder = threading.get_ident(), Path(placement.cwd).resolve()
+        ours = (placement.workdir, placement.cache, placement.bundle, settings.storage)
+        self._ours = [Path(each).resolve() for each in ours if each]
+        with self._lock:
+            with _logged("The files that the job writes are not followed"):
+                self._clashes = Clashes(placement.rank, self._folder, self._ours, self._emit)
+                if settings.nodes > 1:
+                    self._clashes.watch()
+                if settings.keep_files:
+                    self._before = files.scan(self._folder, self._ours)
+            if program.is_cell:
+                with _logged("What the cell changes is not followed"):
+                    self._pause = Pause(program.namespace)
+                    self._baseline = Baseline(program.namespace, _variables(program), program.maps)
+                    threading.Thread(target=self._release, name="jaxtrain-baseline", daemon=True).start()
+            self._program = program
+        if program.is_cell or settings.keep_files:
+            # Only enough to begin: a worker whose threads cannot run must not hold up a failure.
+            self._emit(messages.Keeping(5 if settings.pull else 1))
+
+    def end(self, cleanly: bool, before_files: Callable[[], None] = lambda: None) -> None:
+        """The code has returned or raised; or, from another thread, the job is ending under it."""
+        with self._lock:
+            program, self._program = self._program, None
+            self._over.set()
+            if program:
+                self._emit(messages.Keeping(100 if self._settings.pull else 20))
+                with _logged("What the cell changed was not kept"):
+                    self._keep_variables(program, cleanly)
+            self._baseline = None
+            before_files()
+            if program and self._before is not None:
+                with _logged("The job's files were not kept"):
+                    self._keep_files(self._before, cleanly)
+
+    def _release(self) -> None:
+        pause = _RELEASE_INTERVAL
+        while not self._over.wait(pause):
+            with self._lock:
+                if self._baseline:
+                    self._baseline.release()
+            pause *= 2
+
+    def _allowance(self, cleanly: bool, pull: bool) -> "Allowance":
+        from ....shipping.changes.writing import Allowance
+
+        most = math.inf if pull else kept.VALUE_BYTES
+        failed_here = not cleanly and threading.get_ident() == self._thread
+        # Most often the other ranks hold what rank 0 does, so they share one allowance.
+        leads = self._placement.rank == 0 or failed_here
+        own = most if leads else kept.VALUE_BYTES / (self._settings.nodes - 1)
+        # After a failure, work that waits for the failed rank never ends.
+        patience = (600 if pull else 60) if cleanly else (3 if pull else 0.1)
+        return Allowance(own, most, patience)
+
+    def _keep_variables(self, program: "Program", cleanly: bool) -> None:
+        from ....shipping.changes.writing import Writer
+
+        if not program.is_cell:
+            self._emit(records.Changed(from_cell=False))
+        if not self._baseline or not self._pause:
+            return
+        pull = self._settings.pull
+        self._pause.stop(2 if pull else 0.03)
+        variables = _variables(program)
+        problem = None
+        for wanted in dict.fromkeys(
+            [pull, False]
+        ):  # If the backend refuses it all, the small values still go.
+            writer = Writer(program.namespace, self._baseline, self._allowance(cleanly, wanted))
+            writer.collect(variables, program.notebook_names)
+            outputs = map(self._placement.output, (kept.VALUES, kept.SHARDS))
+            try:
+                for path in writer.write(*outputs):
+                    self._keep(path.name)
+                break
+            except (SetupError, OSError) as error:
+                problem = f"was not kept: this rank {error}" if isinstance(error, SetupError) else str(error)
+        else:
+            writer.outcome.too_large += [n for n in writer.outcome.changed if n not in writer.outcome.left]
+        outcome = writer.outcome
+        if problem:
+            outcome.left |= {name: f"`{name}` {problem}." for name in outcome.too_large}
+            outcome.too_large.clear()
+        # An import that the notebook has made too is no news.
+        news = [name for name in outcome.changed if not references.is_imported(variables[name])]
+        for name in sorted(outcome.left, key=lambda name: name not in program.notebook_names)[:_MOST_NAMES]:
+            why = "size" if name in outcome.too_large else "unfinished" if name in outcome.unfinished else ""
+            self._emit(records.LeftBehind(name, outcome.left[name][:600], why))
+        self._emit(records.Changed([name for name in news if name in program.notebook_names][:_MOST_NAMES]))
+
+    def _keep_files(self, before: dict[str, files.Stamp], cleanly: bool) -> None:
+        assert self._clashes
+        now = files.scan(self._folder, self._ours)
+        written = {name: stamp for name, stamp in now.items() if stamp != before.get(name)}
+        if not written:
+            return
+        packed: set[str] = set()
+        for room in [kept.PULLED_FILE_BYTES] * self._settings.pull + [kept.FILE_BYTES]:
+            with _logged("The job's files were not kept"):
+                fitting = files.pack(self._folder, written, room, self._placement.output(kept.FILES))
+                self._keep(kept.FILES)
+                packed = fitting
+                break
+        listed = [
+            records.WrittenFile(name, size, modified / 1e9, name in packed, name in self._clashes.opened)
+            for name, (size, modified, _) in sorted(written.items(), key=lambda item: item[0] not in packed)
+        ][: 2 * files.MOST_FILES]
+        for start in range(0, len(listed), _FILES_IN_A_RECORD):
+            self._emit(records.Wrote(listed[start : start + _FILES_IN_A_RECORD], self._clashes.place))
+        if cleanly and self._settings.nodes > 1:  # Otherwise the coordinator may be gone.
+            for name in sorted(name for name in written if not is_scratch(Path(name))):
+                self._clashes.claim(name, seen_opening=False)
+
+
+def _variables(program: "Program") -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in dict(program.namespace).items()
+        if isinstance(name, str) and name.isidentifier() and name != "_" and not name.startswith("__")
+    }
+
+
+@contextmanager
+def _logged(loss: str) -> Iterator[None]:
+    """Nothing that goes wrong here may fail a job that has trained."""
+    try:
+        yield
+    except Exception:
+        _log.warning("jaxtrain: %s.", loss, exc_info=True)

@@ -1,0 +1,44 @@
+"""Stops a cell between two of its lines, so that another thread can read its variables.
+
+Within a line they may be torn: `step(params)` has donated the old weights, and the new are not assigned.
+"""
+
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+# Nothing else uses it, and by default it is ignored.
+_SIGNAL = signal.SIGURG
+
+
+class Pause:
+    """Made on the thread that runs the cell. Signals reach only the main one, so no other can be stopped."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace, self._thread = namespace, threading.get_ident()
+        self._possible = threading.current_thread() is threading.main_thread()
+        self._stopped = threading.Event()
+        if self._possible:
+            signal.signal(_SIGNAL, self._arm)
+
+    def stop(self, patience: float) -> None:
+        """For good. A cell that is in a long call stops when that returns, which may be never."""
+        if self._possible and threading.get_ident() != self._thread:
+            signal.pthread_kill(self._thread, _SIGNAL)
+            self._stopped.wait(patience)
+
+    def _arm(self, _: int, frame: FrameType | None) -> None:
+        sys.settrace(lambda *_: None)
+        while frame:
+            # A function's locals are not kept, but stopping in it is as good as an interrupt there.
+            if frame.f_globals is self._namespace:
+                frame.f_trace = self._hold
+            frame = frame.f_back
+
+    def _hold(self, _: FrameType, event: str, __: Any) -> Any:
+        if event == "line":
+            self._stopped.set()
+            threading.Event().wait()
+        return self._hold

@@ -1,0 +1,9 @@
+"""The blobs that a rank leaves for `job.pull()`, and how large they may be."""
+
+VALUES, SHARDS, FILES = "changes", "changed-shards", "written-files"
+
+# Without --pull: for rank 0's values, and again for those of all other ranks together.
+VALUE_BYTES = 64_000_000
+# For each rank's files, without --pull and with it.
+FILE_BYTES = 64_000_000
+PULLED_FILE_BYTES = 1_000_000_000

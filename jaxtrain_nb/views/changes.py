@@ -1,0 +1,46 @@
+"""The words for what a job changed, and for what a pull brought."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..history import changes
+from ..history.state import JobState
+
+if TYPE_CHECKING:
+    from ..client.pulling import Pulled
+
+_MOST_NAMES = 12
+_MOST_REASONS = 4
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(name[:80] for name in names[:_MOST_NAMES]) + more
+
+
+def summary(pulled: "Pulled") -> list[str]:
+    whose = f" (from rank {pulled.rank})" if pulled.rank else ""
+    lines = [f"Updated in the notebook{whose}: {listed(pulled.news)}"] * bool(pulled.news)
+    lines += [f"Copied into the notebook's folder: {listed(pulled.files)}"] * bool(pulled.files)
+    return lines + changes.abridged(list(pulled.problems.values()), 2 * _MOST_REASONS)
+
+
+def notes(state: JobState) -> list[str]:
+    """What a finished job has that the notebook lacks."""
+    if not state.status.finished:
+        return []
+    rank = changes.best_rank(state)
+    changed = state.ranks[rank].changed
+    names = changed.names if changed else []
+    left = {name: why for name, why in changes.left_behind(state, rank).items() if name in names}
+    files = list(changes.files(state))
+    did = [f"changed {listed(names)}"] * bool(names) + [f"wrote {listed(files)}"] * bool(files)
+    if not did:
+        return []
+    how = (
+        "job.pull() brings the changes here" if files or len(left) < len(names) else "job.pull() cannot help"
+    )
+    return [
+        f"The job {' and '.join(did)}. The notebook is as it was: {how}.",
+        *changes.abridged(list(left.values()), _MOST_REASONS),
+    ]
