@@ -1,5 +1,6 @@
 """The handle on a job."""
 
+import functools
 import sys
 import time
 from collections.abc import Iterator
@@ -178,15 +179,26 @@ class Job:
             if isinstance(event.data, records.Metrics) and rank in (None, event.rank)
         ]
         rows = []
+        # The last attempt to report each metric at each step.
+        latest = {
+            (event.rank, step, name): event.attempt
+            for event in sorted(events, key=lambda event: event.attempt)
+            if event.attempt > 1
+            for step, _, values in event.data.rows
+            for name in values
+        }
         with self.feed.lock:
-            state = self.feed.refresh()
+            superseded_from = functools.cache(self.feed.refresh().superseded_from)
             for event in events:
-                before = state.superseded_from(event.rank or 0, event.attempt)
-                rows += [
-                    {"rank": event.rank, "step": step, "time": when, **values}
-                    for step, when, values in event.data.rows
-                    if step < before
-                ]
+                for step, when, values in event.data.rows:
+                    kept = {
+                        name: value
+                        for name, value in values.items()
+                        if step < superseded_from(event.rank or 0, event.attempt, name)
+                        and latest.get((event.rank, step, name), 1) == event.attempt
+                    }
+                    if kept or not values:
+                        rows.append({"rank": event.rank, "step": step, "time": when, **kept})
         return sorted(rows, key=lambda row: row["time"])
 
     def events(self) -> list[dict[str, Any]]:

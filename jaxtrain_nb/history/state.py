@@ -61,7 +61,7 @@ class JobState:
         self.started: float | None = None
         self._capacity = min(512, max(32, 8192 // record.nodes))
         self._series: dict[str, dict[int, dict[int, Series]]] = {}
-        self._first_steps: dict[tuple[int, int], int] = {}
+        self._first_steps: dict[tuple[int, int, str | None], int] = {}
         self._kept: dict[str, list[Event[Any]]] = {"failure": [], "warning": [], "display": []}
         self._latest: dict[tuple[str, bool], Event[Any]] = {}
         self._next_seq: dict[str, int] = {}
@@ -180,7 +180,10 @@ class JobState:
         for rank, attempts in sorted(self._series[name].items()):
             joined[rank] = Series(capacity)
             for attempt, series in sorted(attempts.items()):
-                joined[rank].absorb(series, before=self.superseded_from(rank, attempt))
+                start = joined[rank].buckets.get(0)
+                if start and start.last_step == 0 and 0 in series.buckets:
+                    joined[rank].buckets.pop(0)
+                joined[rank].absorb(series, before=self.superseded_from(rank, attempt, name))
         return joined
 
     def latest(self) -> dict[str, float]:
@@ -188,10 +191,11 @@ class JobState:
         by_attempt = {name: self._series[name][min(self._series[name])] for name in self.metric_names}
         return {name: attempts[max(attempts)].last_value for name, attempts in by_attempt.items()}
 
-    def superseded_from(self, rank: int, attempt: int) -> float:
-        """The step from which later attempts replace what this one reported."""
+    def superseded_from(self, rank: int, attempt: int, name: str) -> float:
+        """The step, above 0, from which later attempts replace what this one reported of a metric."""
         later = range(attempt + 1, self.ranks[rank].attempt + 1)
-        return min((self._first_steps.get((rank, n), math.inf) for n in later), default=math.inf)
+        kept = name if name in self._series else None  # The metrics that have no chart count as one.
+        return min((self._first_steps.get((rank, n, kept), math.inf) for n in later), default=math.inf)
 
     def log_tail(self) -> list[Line]:
         """The last lines of all ranks, oldest first."""
@@ -271,10 +275,11 @@ class JobState:
         self.total_steps = data.total_steps or self.total_steps
         found: dict[str, Series | None] = {}
         for step, _, values in data.rows:
-            self._first_steps.setdefault((rank, attempt), step)
             for name, value in values.items():
                 if name not in found:
                     found[name] = self._series_for(name, rank, attempt)
+                if step > 0:  # A report before the loop is at step 0, wherever the loop resumes.
+                    self._first_steps.setdefault((rank, attempt, name if found[name] else None), step)
                 if series := found[name]:
                     series.add(step, value)
 

@@ -145,6 +145,8 @@ class Baseline:
         pieces = []
 
         def stand_in(obj: Any) -> int | None:
+            if type(obj) is str and len(obj) < BULK_BYTES:
+                return hash(obj)  # Or the pickle would differ with which equal strings are one object.
             original = self.original(obj)
             if not original or not original.is_piece or arrays.is_jax(obj):
                 return None
