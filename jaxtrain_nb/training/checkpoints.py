@@ -4,11 +4,12 @@ import atexit
 import os
 import shutil
 import tempfile
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import jax
 
-from . import context
+from . import context, integrity
 from .agreement import gather
 from .arguments import whole_number
 from .folders import Folder
@@ -80,6 +81,7 @@ def restore(state: State, *, storage: Location | None = None) -> tuple[int, Stat
     """The step and state of the newest checkpoint, or `(0, state)` if there is none.
 
     Every rank must make the same call. The number of ranks may differ from the run that saved.
+    A damaged checkpoint is passed over for the one before, with a warning.
     Outside a job and without `storage`, each call after the first begins a new run, so a function
     that is called again starts afresh, as a new job would.
 
@@ -108,7 +110,7 @@ def load_checkpoint(
         job_or_path: A `Job`, or the folder or URL that it was given as `--storage`.
         state: The form to return it in; NNX objects are updated in place. Without one the result
             is plain dicts and lists, PRNG keys are their raw data, and no JAX backend starts.
-        step: Which checkpoint; the newest by default.
+        step: Which checkpoint; by default the newest that is not damaged.
     """
     if isinstance(job_or_path, str | os.PathLike):
         location: Location | None = job_or_path
@@ -125,9 +127,14 @@ def load_checkpoint(
             f"There is no checkpoint in {folder}. It must be a storage that jt.save has written to, and "
             "one that this machine can reach: a cluster's volume has to be mounted or copied here."
         )
-    step = steps[-1] if step is None else whole_number("step", step, 0)
-    if step not in steps:
+    step = None if step is None else whole_number("step", step, 0)
+    if step is not None and step not in steps:
         raise FileNotFoundError(f"{folder} has no checkpoint of step {step}. It has steps {steps}.")
+    step, notice = integrity.newest_sound(
+        folder, steps if step is None else [step], partial(integrity.damage, folder)
+    )
+    if notice:
+        context.warn(notice)
     return step, load_plain(folder, step) if state is None else load_into(state, folder, step, host=True)
 
 

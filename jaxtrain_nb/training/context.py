@@ -1,8 +1,10 @@
 """How the training helpers reach the job that they run in."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..protocol import records
 from ..protocol.records import Record
 
 
@@ -23,6 +25,7 @@ class JobContext:
         on_preemption: Called on every rank at about the same time, off the main thread, when any
             rank gets SIGTERM. With none registered the ranks are stopped at once; otherwise they
             have the grace period in which to raise `Preempted`.
+        warned: The warnings that `warn` has written.
     """
 
     rank: int
@@ -33,6 +36,7 @@ class JobContext:
     set_busy: Callable[[str | None], None] = lambda reason: None
     on_return: list[Callable[[], None]] = field(default_factory=list)
     on_preemption: list[Callable[[], None]] = field(default_factory=list)
+    warned: set[str] = field(default_factory=set)
 
 
 _current: JobContext | None = None
@@ -46,3 +50,12 @@ def current() -> JobContext | None:
 def activate(context: JobContext | None) -> None:
     global _current
     _current = context
+
+
+def warn(message: str) -> None:
+    """Write a warning to the job's records, once. Outside a job it is a Python warning."""
+    if _current is None:
+        warnings.warn(message, stacklevel=2)
+    elif message not in _current.warned:
+        _current.warned.add(message)
+        _current.emit(records.Warning(message))

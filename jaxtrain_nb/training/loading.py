@@ -1,6 +1,6 @@
 """Reading a checkpoint into the shape of a state, on devices or on the host."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,15 +16,17 @@ from .meshes import current_mesh
 
 def load_plain(folder: Folder, step: int) -> Any:
     """The checkpoint as dicts and lists of NumPy arrays."""
-    saved = folder.entries(step)
+    saved = folder.manifest(step).leaves
     with _reading(folder, step):
         stores = folder.open_arrays(step, saved)
         return leaves.nest([(entry.path, _on_host(entry, stores.get(entry.array))) for entry in saved])
 
 
-def load_into(state: Any, folder: Folder, step: int, *, host: bool) -> Any:
+def load_into(
+    state: Any, folder: Folder, step: int, *, host: bool, progress: Callable[[], None] = lambda: None
+) -> Any:
     """The checkpoint in the form of `state`, which is untouched unless all of it can be read."""
-    saved = folder.entries(step)
+    saved = folder.manifest(step).leaves
     flat = leaves.flatten(state)
     if differences := manifests.misfits(saved, manifests.describe(flat)):
         raise ValueError(
@@ -38,6 +40,7 @@ def load_into(state: Any, folder: Folder, step: int, *, host: bool) -> Any:
         for path, like in flat:
             entry = by_label[leaves.label(path)]
             values.append(_load(entry, stores.get(entry.array), like, host))
+            progress()
     return leaves.refill(state, values)
 
 

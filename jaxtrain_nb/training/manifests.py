@@ -1,5 +1,6 @@
 """What a checkpoint holds, leaf by leaf, and whether that fits a given state."""
 
+import hashlib
 import json
 import math
 import re
@@ -48,6 +49,29 @@ class Leaf:
         return isinstance(self.value, int | float) or (self.weak and not self.shape)
 
 
+@dataclass(frozen=True)
+class Manifest:
+    """What is stored beside a step's arrays. The first release stored only the leaves.
+
+    Attributes:
+        files: The SHA-256 of each of the step's other files.
+        next_reports: For each rank, the step that `jt.report` would have used next.
+    """
+
+    leaves: list[Leaf]
+    files: dict[str, str] = field(default_factory=dict)
+    next_reports: list[int] = field(default_factory=list)
+
+
+class Damaged(ValueError):
+    pass
+
+
+def size(entries: list[Leaf]) -> int:
+    """The bytes of all arrays."""
+    return sum(math.prod(entry.shape) * np.dtype(entry.dtype).itemsize for entry in entries if entry.array)
+
+
 def describe(leaves: list[tuple[Path, Any]]) -> list[Leaf]:
     entries = [_describe(number, path, leaf) for number, (path, leaf) in enumerate(leaves)]
     seen = set()
@@ -58,22 +82,30 @@ def describe(leaves: list[tuple[Path, Any]]) -> list[Leaf]:
     return entries
 
 
-def encode(entries: list[Leaf]) -> str:
-    return json.dumps({"format": FORMAT, "leaves": [asdict(entry) for entry in entries]})
+def encode(manifest: Manifest) -> str:
+    content = {"format": FORMAT, **asdict(manifest)}
+    return json.dumps({**content, "digest": _digest(content)})
 
 
-def decode(text: str, where: str) -> list[Leaf]:
+def decode(text: bytes, where: str) -> Manifest:
     try:
-        manifest = json.loads(text)
-        version = manifest["format"]
-        if version == FORMAT:
-            return [Leaf(**entry) for entry in manifest["leaves"]]
+        content = json.loads(text)
+        version = content["format"]
+        if version <= FORMAT:
+            if set(content) != {"format", "leaves"} and content.pop("digest") != _digest(content):
+                raise ValueError("The digest does not match.")
+            entries = [Leaf(**entry) for entry in content["leaves"]]
+            return Manifest(entries, content.get("files", {}), content.get("next_reports", []))
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"The checkpoint {where} is damaged. Remove it to use the one before.") from error
+        raise Damaged(f"The checkpoint {where} is damaged. Remove it to use the one before.") from error
     raise ValueError(
         f"The checkpoint {where} has format {version}, and this jaxtrain-nb reads format {FORMAT}. "
         "Upgrade jaxtrain-nb."
     )
+
+
+def _digest(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def misfits(saved: list[Leaf], wanted: list[Leaf]) -> str:

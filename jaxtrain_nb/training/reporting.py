@@ -1,5 +1,6 @@
 """`jt.report`: the caller only queues its values, and another thread turns them into records."""
 
+import math
 import numbers
 import threading
 import time
@@ -8,9 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..protocol import records
+from . import context
+from .divergence import DivergenceWatch
 
 _RESERVED = frozenset(("rank", "time"))
 _ROWS_PER_RECORD = 200
+_LARGEST_WHOLE = 2**63 - 1
 _Report = tuple[Any, float, dict[str, Any], Any]
 
 
@@ -24,6 +28,7 @@ class Reporter:
         self._step = -1
         self._total_steps: int | None = None
         self._lost: set[str] = set()
+        self._divergence = DivergenceWatch()
 
     def flush(self, wait: bool) -> None:
         """Write the pending reports; without `wait`, only as far as the device has got."""
@@ -34,8 +39,28 @@ class Reporter:
             while rows := self._take(min(left, _ROWS_PER_RECORD), wait):
                 left -= len(rows)
                 self._emit(records.Metrics(rows, self._total_steps))
+            self._judge_losses(has_ended=False)
         finally:
             self._lock.release()
+
+    def finish(self) -> None:
+        """The program has returned, so a loss that is not finite will not recover."""
+        self.flush(wait=True)
+        with self._lock:
+            self._judge_losses(has_ended=True)
+
+    def next_step(self) -> int:
+        self.flush(wait=True)
+        return self._step + 1
+
+    def go_on_from(self, step: int) -> None:
+        self.flush(wait=True)
+        with self._lock:
+            self._step = max(self._step, step - 1)
+
+    def _judge_losses(self, has_ended: bool) -> None:
+        if warning := self._divergence.warning(has_ended):
+            self._emit(records.Warning(warning))
 
     def _take(self, most: int, wait: bool) -> list[Any]:
         rows: list[Any] = []
@@ -45,21 +70,37 @@ class Reporter:
             self._step = self._step + 1 if step is None else int(step)
             self._total_steps = self._total_steps if total_steps is None else int(total_steps)
             read = {name: self._number(name, value) for name, value in values.items()}
-            rows.append([self._step, round(when, 4), {name: n for name, n in read.items() if n is not None}])
+            found = {name: number for name, number in read.items() if number is not None}
+            self._divergence.add(self._step, when, found)
+            rows.append([self._step, round(when, 4), found])
         return rows
 
     def _number(self, name: str, value: Any) -> float | None:
-        if value is None or type(value) in (int, float):
+        if value is None or type(value) is float:
             return value  # type: ignore[no-any-return]
         try:
             number = value.item() if hasattr(value, "item") else value
-            return int(number) if isinstance(number, numbers.Integral) else float(number)
+            is_whole = isinstance(number, numbers.Integral) and abs(int(number)) <= _LARGEST_WHOLE
+            return int(number) if is_whole else float(number)
+        except OverflowError:
+            self._warn(name, f"{name} is too large for a float, so jt.report records it as infinite.")
+            return _as_float(value)
         except Exception as error:
-            if name not in self._lost:
-                self._lost.add(name)
-                advice = f"If it is donated to a later step, report float({name})."
-                self._emit(records.Warning(f"jt.report could not read {name}: {str(error)[:200]} {advice}"))
+            advice = f"If it is donated to a later step, report float({name})."
+            self._warn(name, f"jt.report could not read {name}: {str(error)[:200]} {advice}")
             return None
+
+    def _warn(self, name: str, message: str) -> None:
+        if name not in self._lost:
+            self._lost.add(name)
+            self._emit(records.Warning(message))
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
 
 
 def _computed(queued: _Report) -> bool:
@@ -81,6 +122,20 @@ _real_dtypes: set[Any] = set()
 def activate(reporter: Reporter | None) -> None:
     global _reporter
     _reporter = reporter
+    if reporter is not None and (job := context.current()) is not None:
+        job.on_return.append(reporter.finish)
+
+
+def next_step() -> int:
+    """The step that `report` would use next, for a checkpoint to keep."""
+    return 0 if _reporter is None else _reporter.next_step()
+
+
+def resume(restored: int, next_step: int) -> None:
+    """Let the default step go on from where it stood at the checkpoint of step `restored`."""
+    if _reporter is not None:
+        # One short of the step, the loop saves first and then reports, so that report has been made.
+        _reporter.go_on_from(restored if restored == next_step + 1 else next_step)
 
 
 def report(step: Any = None, *, total_steps: Any = None, **values: Any) -> None:
@@ -90,7 +145,8 @@ def report(step: Any = None, *, total_steps: Any = None, **values: Any) -> None:
     in the notebook itself, it prints the values, at most once a second.
 
     Args:
-        step: Where on the x axis. By default, one more than this rank's last.
+        step: Where on the x axis. By default, one more than this rank's last; after
+            `jt.restore`, than its last before that checkpoint.
         total_steps: The length of the run, for the progress bar.
         **values: Python, NumPy or JAX scalars. NaN and infinity are kept; None is left out.
     """
@@ -105,9 +161,9 @@ def report(step: Any = None, *, total_steps: Any = None, **values: Any) -> None:
         raise ValueError(
             "jt.report records `rank` and `time` itself. Give your metric another name, such as `seconds`."
         )
-    if step is not None and type(step) is not int:
+    if step is not None and (type(step) is not int or abs(step) > _LARGEST_WHOLE):
         step = _whole("step", step)
-    if total_steps is not None and type(total_steps) is not int:
+    if total_steps is not None and (type(total_steps) is not int or abs(total_steps) > _LARGEST_WHOLE):
         total_steps = _whole("total_steps", total_steps)
     if _reporter is None:
         _print(step, values)
@@ -151,6 +207,8 @@ def _whole(name: str, value: Any) -> Any:
     if hasattr(value, "is_ready"):
         if value.dtype.kind in "iu":
             return value
+    elif abs(value) > _LARGEST_WHOLE:
+        raise ValueError(f"jt.report needs a {name} that fits in 64 bits. Report larger numbers as a metric.")
     elif float(value).is_integer():
         return int(value)
     raise TypeError(f"jt.report needs a whole number for {name}. Report fractions of an epoch as a metric.")
@@ -161,5 +219,5 @@ def _print(step: Any, values: dict[str, Any]) -> None:
     if time.monotonic() - _last_printed >= 1:
         _last_printed = time.monotonic()
         parts = [] if step is None else [f"step {int(step)}"]
-        parts += [f"{name} {float(value):.4g}" for name, value in values.items() if value is not None]
+        parts += [f"{name} {_as_float(value):.4g}" for name, value in values.items() if value is not None]
         print(*parts, sep="  ")

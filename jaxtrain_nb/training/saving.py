@@ -5,21 +5,22 @@ import threading
 import time
 import warnings
 import zlib
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from ..protocol import records
-from . import leaves, manifests
+from . import integrity, leaves, manifests, reporting
 from .agreement import by_rank, gather
 from .context import JobContext
 from .folders import Folder
 from .loading import load_into
 from .manifests import Leaf
+from .pauses import excused
 
 _WRITE_TIMEOUT_SECONDS = 3600
 # A network file system can take a moment to show one node what another wrote.
@@ -41,17 +42,31 @@ class Run:
         self._warned: set[str] = set()
         self._is_checked = False
         self._is_first_save = True
+        self._damaged: list[int] = []  # Steps that the restore passed over.
+        self._channel = ""  # For the exchanges of the thread that finishes a save.
+        self._size = 0  # The bytes of the last save.
+        self._pieces = 0  # Of the work that follows the writing. It shows that a save gets on.
 
     def restore(self, state: Any) -> tuple[int, Any]:
         self._restored_into = manifests.describe(leaves.flatten(state))
         steps = self._meet("jt.restore", None)
         if not steps:
             return 0, state
-        with self._busy("restoring a checkpoint"):
-            state = load_into(state, self.folder, steps[-1], host=False)
-        self._own_step = steps[-1]
-        self._emit(records.Checkpoint(steps[-1], "restored"))
-        return steps[-1], state
+        with excused(self._job, "restoring a checkpoint", manifests.size(self._restored_into)) as progress:
+            step, notice = integrity.newest_sound(self.folder, steps, partial(self._damage, progress))
+            if notice:
+                self._warn_once(notice, f"{notice} The next save removes what is damaged.")
+            state = load_into(state, self.folder, step, host=False, progress=progress)
+            next_reports = self.folder.manifest(step).next_reports or [step]
+        self._own_step, self._damaged = step, [later for later in steps if later > step]
+        self._emit(records.Checkpoint(step, "restored"))
+        reporting.resume(step, next_reports[jax.process_index() % len(next_reports)])
+        return step, state
+
+    def _damage(self, progress: integrity.Progress, step: int) -> str:
+        """What is wrong with the step. Each rank reads a share of its files."""
+        found = integrity.damage(self.folder, step, jax.process_index(), jax.process_count(), progress)
+        return str(next(filter(None, gather("jt.restore", found)), ""))
 
     def save(self, step: int, state: Any, keep: int | None) -> None:
         """Copy `state` to the host, and write it in the background."""
@@ -75,19 +90,23 @@ class Run:
             for entry, (_, leaf) in zip(entries, flat, strict=True)
             if entry.array is not None
         }
-        with self._busy("saving a checkpoint"):
+        next_report = reporting.next_step()
+        self._own_step, self._size = step, manifests.size(entries)
+        with self._excused():
             self._start_writing(step, arrays)
-        self._own_step = step
         stale = [] if keep is None else [*steps, step][:-keep]
         self._pending = threading.Thread(
-            target=self._finish, args=(step, entries, stale), name="jaxtrain-checkpoint", daemon=True
+            target=self._finish,
+            args=(step, entries, next_report, stale),
+            name="jaxtrain-checkpoint",
+            daemon=True,
         )
         self._pending.start()
 
     def wait(self) -> None:
-        """Block until this rank's part of the last save is done; raise if it failed."""
+        """Block until the last save is done; raise if it failed."""
         if self._pending is not None and self._pending.is_alive():
-            with self._busy("saving a checkpoint"):
+            with self._excused():
                 self._pending.join()
         self.raise_failure()
 
@@ -104,6 +123,8 @@ class Run:
         self.wait()
         self.check_shared(purpose)
         if self._leads and step is not None:
+            while self._damaged:
+                self.folder.remove(self._damaged.pop())
             self.folder.remove_leftovers()
         replies = gather(purpose, [step, self.folder.steps() if self._leads else None])
         asked = [reply[0] for reply in replies]
@@ -126,9 +147,7 @@ class Run:
         if problem:
             raise OSError(f"Checkpoints cannot be written to {self.folder} ({problem}). Change --storage.")
         probe = self.folder.path / name
-        deadline = time.monotonic() + _VISIBILITY_SECONDS
-        while not (visible := probe.exists()) and time.monotonic() < deadline:
-            time.sleep(0.2)
+        visible = _becomes_visible(probe)
         blind = [str(rank) for rank, sees in enumerate(gather(purpose, visible)) if not sees]
         if self._leads:
             probe.unlink(missing_ok=True)
@@ -138,7 +157,7 @@ class Run:
                 "rank 0 wrote there. Point --storage at a bucket, or at a folder on a volume that every "
                 "node mounts (--volume CLAIM:PATH)."
             )
-        self._is_checked = True
+        self._is_checked, self._channel = True, f"save{name}"
 
     def _compare_copies(self, entries: list[Leaf], values: list[Any]) -> None:
         """Warn of leaves that each rank holds for itself and that differ, such as its own PRNG key."""
@@ -186,11 +205,13 @@ class Run:
             path = self.folder.step_path(step)
             elsewhere.submit(self._checkpointer.save, path, args=ocp.args.PyTreeSave(item)).result()
 
-    def _finish(self, step: int, entries: list[Leaf], stale: list[int]) -> None:
+    def _finish(self, step: int, entries: list[Leaf], next_report: int, stale: list[int]) -> None:
         try:
             self._checkpointer.wait_until_finished()
+            replies = gather("jt.save", [self._own_digests(step), next_report], channel=self._channel)
             if self._leads:
-                self.folder.commit(step, entries)
+                files = {name: digest for theirs, _ in replies for name, digest in theirs.items()}
+                self.folder.commit(step, manifests.Manifest(entries, files, [reply[1] for reply in replies]))
                 self._emit(records.Checkpoint(step, "saved"))
         except BaseException as error:
             self._failure = error
@@ -198,17 +219,22 @@ class Run:
         try:
             for old in stale if self._leads else ():
                 self.folder.remove(old)
+                self._count_piece()
         except Exception as error:
             self._warn_once("removal", f"An old checkpoint could not be removed: {error}")
 
-    @contextmanager
-    def _busy(self, reason: str) -> Iterator[None]:
-        set_busy = self._job.set_busy if self._job else lambda _: None
-        set_busy(reason)
-        try:
-            yield
-        finally:
-            set_busy(None)
+    def _own_digests(self, step: int) -> dict[str, str]:
+        _becomes_visible(self.folder.step_path(step))  # Rank 0 has only just given the folder its name.
+        return integrity.digests(self.folder, step, jax.process_index(), self._count_piece)
+
+    def _count_piece(self) -> None:
+        self._pieces += 1
+
+    def _excused(self) -> AbstractContextManager[Any]:
+        def measure() -> int:
+            return self._pieces + integrity.bytes_written(self.folder, self._own_step or 0)
+
+        return excused(self._job, "saving a checkpoint", self._size, measure)
 
     def _emit(self, record: records.Record) -> None:
         if self._job is not None:
@@ -220,6 +246,13 @@ class Run:
         elif self._leads and topic not in self._warned:
             self._warned.add(topic)
             self._job.emit(records.Warning(message))
+
+
+def _becomes_visible(path: Any) -> bool:
+    deadline = time.monotonic() + _VISIBILITY_SECONDS
+    while not (visible := path.exists()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return bool(visible)
 
 
 def _checksum(entry: Leaf, leaf: Any) -> int:

@@ -1,10 +1,14 @@
 """Checkpoints in one process. `test_ranks.py` and `test_restarts.py` have them in jobs."""
 
 import asyncio
+import itertools
 import json
+import queue
+import random
 import shutil
 import subprocess
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +19,7 @@ from flax import nnx
 from flax.training.train_state import TrainState
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.training import checkpoints, context
+from jaxtrain_nb.training import checkpoints, context, pauses, reporting
 from jaxtrain_nb.training.folders import Folder
 
 
@@ -24,6 +28,7 @@ def fresh_kernel(monkeypatch):
     monkeypatch.setattr(checkpoints, "_current", None)
     yield
     context.activate(None)
+    reporting.activate(None)
 
 
 def enter_job(storage, attempt=1):
@@ -248,6 +253,86 @@ def test_damage_and_newer_formats_are_named(saved, tmp_path):
     (step / "jaxtrain.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(ValueError, match="has format 2"):
         jt.load_checkpoint(step.parent)
+
+
+@pytest.mark.parametrize("name", ["mlp-[64, 64]", "a*/**/b?", "{a,b}|c"])
+def test_a_path_is_no_pattern(tmp_path, name):
+    jt.save(1, np.arange(3), storage=tmp_path / name)
+    assert jt.load_checkpoint(tmp_path / name)[1].tolist() == [0, 1, 2]
+
+
+def flip(path, bit):
+    content = bytearray(path.read_bytes())
+    content[bit // 8] ^= 1 << bit % 8
+    path.write_bytes(content)
+
+
+def test_any_flipped_bit_or_missing_file_is_noticed(saved, tmp_path):
+    step = shutil.copytree(saved, tmp_path / "copy") / "jt-step-00000007"
+    draw = random.Random(0)
+    for path in [path for path in sorted(step.rglob("*")) if path.is_file() and path.stat().st_size]:
+        is_manifest = path.name == "jaxtrain.json"
+        for bit in draw.sample(range(8 * path.stat().st_size), 200 if is_manifest else 2):
+            flip(path, bit)
+            with pytest.raises((OSError, ValueError), match=r"is damaged|has format"):
+                jt.load_checkpoint(step.parent)
+            flip(path, bit)
+        if not is_manifest:
+            path.rename(tmp_path / "aside")
+            with pytest.raises(OSError, match="is missing"):
+                jt.restore(assorted(2), storage=step.parent)
+            (tmp_path / "aside").rename(path)
+    assert jt.load_checkpoint(step.parent)[0] == 7
+
+
+def test_a_run_goes_on_from_the_last_sound_step_and_saves_over_the_damage(tmp_path):
+    for step in (1, 2, 3):
+        jt.save(step, np.full(4, step), storage=tmp_path)
+    flip(tmp_path / "jt-step-00000003" / "jaxtrain.json", 400)
+    flip(next(tmp_path.glob("jt-step-00000002/ocdbt.process_0/d/*")), 9)
+    with pytest.warns(UserWarning, match="00000003 .*damaged.*00000002 .*damaged.* Step 1 is used instead"):
+        assert jt.load_checkpoint(tmp_path)[1].tolist() == [1] * 4
+    with pytest.raises(OSError, match="is damaged"):
+        jt.load_checkpoint(tmp_path, step=2)
+
+    _, records = enter_job(tmp_path)
+    step, state = jt.restore(np.zeros(4, int))
+    assert (step, state.tolist()) == (1, [1] * 4)
+    assert "Step 1 is used instead" in dict(records)["warning"]["message"]
+    jt.save(2, state + 10, wait=True)
+    assert jt.load_checkpoint(tmp_path)[1].tolist() == [11] * 4
+
+
+@pytest.mark.parametrize(("order", "steps"), [("rs", range(4)), ("sr", range(4)), ("rrrs", range(12))])
+def test_the_default_step_of_a_report_goes_on_from_the_checkpoint(tmp_path, order, steps):
+    written = []
+    for attempt, end in (1, 2), (2, 4):
+        job, _ = enter_job(tmp_path, attempt)
+        reporting.activate(reporting.Reporter(lambda record: written.extend(row[0] for row in record.rows)))
+        for step in range(jt.restore(0)[0] + 1, end + 1):
+            for call in order:
+                jt.report(n=1) if call == "r" else jt.save(step, 0, every=2)
+        for finish in job.on_return:
+            finish()
+    assert written == list(steps)
+
+
+def test_a_pause_is_excused_only_while_the_work_gets_on(monkeypatch):
+    monkeypatch.setattr(pauses, "QUIET_SECONDS", 0.05)
+    said, written, frozen = queue.SimpleQueue(), itertools.repeat(0), threading.Event()
+    job = context.JobContext(0, 1, 1, None, print, said.put)
+
+    def expect(reason):
+        assert any(said.get(timeout=60) == reason for _ in range(1000))
+
+    with pauses.excused(job, "saving", 0, lambda: next(written)):
+        expect("saving")
+        expect(None)
+        written = itertools.count(1)
+        expect("saving")
+        written = iter(frozen.wait, True)  # The file system itself no longer answers.
+        expect(None)
+    frozen.set()
 
 
 def test_bad_input_is_explained(saved, tmp_path):

@@ -111,6 +111,8 @@ def test_a_donated_value_costs_only_itself(written):
         (lambda: jt.report(loss=jnp.asarray(1j)), "loss is complex64"),
         (lambda: jt.report(rank=1), "another name"),
         (lambda: jt.report(0.5, loss=1), "whole number for step"),
+        (lambda: jt.report(10**400, loss=1), "step that fits in 64 bits"),
+        (lambda: jt.report(total_steps=1e300), "total_steps that fits in 64 bits"),
         (lambda: jt.report({"loss": 1}), r"\*\*metrics"),
         (lambda: jax.jit(lambda x: jt.report(loss=x))(1.0), "inside jit"),
     ],
@@ -126,3 +128,39 @@ def test_in_the_notebook_it_prints(capsys, monkeypatch):
     monkeypatch.setattr(reporting, "_last_printed", -math.inf)
     jt.report(jnp.int32(3), loss=jnp.float32(0.25), later=None)
     assert capsys.readouterr().out == "step 3  loss 0.25\n"
+
+
+def test_a_number_too_large_for_a_float_is_infinite_and_says_so(written):
+    jt.report(n=10**400, low=-Fraction(10**400), large=10**30)
+    rows, records = written()
+    assert rows == [(0, {"n": math.inf, "low": -math.inf, "large": 1e30})]
+    assert "n is too large" in records[0]["message"]
+
+
+NAN = math.nan
+
+
+@pytest.mark.parametrize(
+    ("curves", "when"),
+    [
+        ({"loss": [2, 1] + [NAN] * 40}, "early"),
+        ({"train_loss": [math.inf] * 40, "accuracy": [0.1] * 40}, "early"),
+        ({"loss": [2, NAN, NAN]}, "at the end"),
+        ({"loss": [NAN]}, "at the end"),
+        ({"loss": [1] * 41, "valLoss": [1] + [NAN] * 40}, "at the end"),
+        ({"loss": [2] + [NAN] * 10 + [1, NAN, 1]}, None),
+        ({"loss": [1] * 90, "val_loss": ([1] + [NAN] * 29) * 3}, None),
+        ({"loss": [1] * 40, "val_loss": [NAN] * 40}, None),
+        ({"best_loss": [math.inf] * 40, "loss_scale": [math.inf] * 40, "precision": [NAN] * 40}, None),
+    ],
+)
+def test_a_loss_that_stays_nan_draws_one_warning_and_nothing_else_does(written, curves, when):
+    def warnings():
+        return [record["message"] for record in written()[1] if "message" in record]
+
+    for values in zip(*curves.values(), strict=True):
+        jt.report(**dict(zip(curves, values, strict=True)))
+        warnings()
+    assert len(warnings()) == (when == "early")
+    reporting._reporter.finish()
+    assert ["and stayed so" in message for message in warnings()] == [True] * bool(when)
