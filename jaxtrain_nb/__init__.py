@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .training.checkpoints import load_checkpoint, restore, save
     from .training.meshes import mesh
     from .training.reporting import report
+    from .training.sharding import shard
 
 __version__ = VERSION
 
@@ -42,6 +43,7 @@ __all__ = [
     "report",
     "restore",
     "save",
+    "shard",
     "submit",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "report": "training.reporting",
     "restore": "training.checkpoints",
     "save": "training.checkpoints",
+    "shard": "training.sharding",
     "submit": "client.api",
 }
 

@@ -11,11 +11,13 @@ from jax.sharding import Mesh
 
 from .agreement import by_rank, gather
 from .arguments import whole_number
+from .inputs import sameness
+from .inputs.lockstep import Lockstep, common_form, conform, form_of
+from .inputs.placement import BatchLayout, ready_for_device
+from .inputs.prefetching import prefetch
+from .inputs.sources import Columns, Records, indexed
+from .inputs.streams import Stream, is_shard
 from .meshes import current_mesh
-from .placement import BatchLayout
-from .prefetching import prefetch
-from .sources import Columns, Records, indexed
-from .streams import Stream, is_shard
 
 
 class Batches(Iterator[Any]):
@@ -74,7 +76,8 @@ def batches(
 ) -> Batches:
     """Iterate over global `jax.Array` batches, split along the mesh's `data` axis.
 
-    Every rank makes the same call and gets the same number of batches.
+    Every rank makes the same call and takes the same batches. The next ones are prepared on a
+    thread while the step runs.
 
     Args:
         data: The whole data set, the same on every rank: a pytree of arrays (memory-mapped ones
@@ -117,13 +120,19 @@ def batches(
             f"The data has {plan.rows} rows, fewer than one batch of {plan.batch_size}. "
             "Use a smaller batch_size, or remainder='pad'."
         )
-    shares = _shares(source, plan, placement.rows)
-    if source.is_slow(len(placement.rows)):
-        shares = prefetch(shares)
+    shares = sameness.Comparison(source, placement.ranks).along_with(
+        _shares(source, plan, placement.rows), plan.batch_size
+    )
+    if isinstance(source, Columns):
+        source.check_ranges()
+    elif len(placement.ranks) > 1:
+        shares = _in_one_form(shares, Lockstep(placement.ranks))
+    made = _assembled(shares, placement, plan.remainder == "pad")
+    if isinstance(source, Records) or source.is_slow(len(placement.rows)):
+        made = prefetch(made)
     if plan.epochs is None:
-        return Batches(_assembled(shares, placement))
-    count = max(0, plan.epochs * plan.steps_per_epoch - plan.start_step)
-    return CountedBatches(_assembled(shares, placement), count)
+        return Batches(made)
+    return CountedBatches(made, max(0, plan.epochs * plan.steps_per_epoch - plan.start_step))
 
 
 def _check_ranks_agree(plan: _Schedule, ranks: list[int]) -> None:
@@ -133,8 +142,7 @@ def _check_ranks_agree(plan: _Schedule, ranks: list[int]) -> None:
         if len(set(values)) == 1 or (name == "seed" and plan.rows is None):
             continue
         advice = (
-            "Give every rank the whole data set, and each reads only its share. If each rank has its "
-            "own part, pass an iterator over that part's rows."
+            sameness.ADVICE
             if name == "rows"
             else "They would not agree on the batches, so pass the same value on every rank."
         )
@@ -155,7 +163,7 @@ def _check_iterable(data: Any, epochs: int | None) -> None:
 
 
 def _shares(source: Columns | Records, plan: _Schedule, positions: np.ndarray) -> Generator[Any, None, None]:
-    """This process's rows of each batch, which are at `positions` in it."""
+    """This process's rows of each batch, which are at `positions` in it, and for padding their mask."""
     rows, size = len(source), plan.batch_size
     first_epoch, first_step = divmod(plan.start_step, plan.steps_per_epoch)
     low, high = int(positions[0]), int(positions[-1]) + 1
@@ -169,11 +177,21 @@ def _shares(source: Columns | Records, plan: _Schedule, positions: np.ndarray) -
                 # Filler repeats a real row, so that it cannot be the cause of a NaN.
                 wanted = np.minimum(start + positions, rows - 1)
                 share = source.read(wanted if order is None else order[wanted])
-            yield (share, start + positions < rows) if plan.remainder == "pad" else share
+            yield share, start + positions < rows if plan.remainder == "pad" else None
         first_step = 0
 
 
-def _assembled(shares: Generator[Any, None, None], placement: BatchLayout) -> Generator[Any, None, None]:
+def _in_one_form(shares: Generator[Any, None, None], lockstep: Lockstep) -> Generator[Any, None, None]:
+    """The shares in the dtypes that one process would have found for the whole batch."""
+    with lockstep, closing(lockstep.read_ahead(shares)) as ahead:
+        for share, mask in ahead:
+            yield conform(share, common_form(lockstep.exchange(form_of(share)), lockstep.ranks)), mask
+
+
+def _assembled(
+    shares: Generator[Any, None, None], layout: BatchLayout, pad: bool
+) -> Generator[Any, None, None]:
     with closing(shares):
-        for share in shares:
-            yield placement.assemble(share)
+        for share, mask in shares:
+            share = ready_for_device(share)
+            yield layout.assemble((share, mask) if pad else share)

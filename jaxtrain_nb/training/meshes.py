@@ -39,6 +39,12 @@ def current_mesh() -> Mesh:
     for candidate in (*jax_private.active_meshes(), _last):
         if isinstance(candidate, Mesh) and not candidate.empty:
             return candidate
+    return _over_all(jax.devices()[0])
+
+
+@functools.lru_cache(maxsize=1)
+def _over_all(first_device: object) -> Mesh:
+    """Kept, since `jt.shard` asks at every step. A backend that is started again has other devices."""
     return _build({"data": jax.device_count()})
 
 

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.training import batching
-from jaxtrain_nb.training.sources import Columns
+from jaxtrain_nb.training.inputs.placement import BatchLayout
+from jaxtrain_nb.training.inputs.sources import Columns
 
 from .programs import Rows, Shard
 
@@ -50,9 +51,9 @@ def test_shares_join_into_one_order(rows, share, processes, epochs, start, seed,
     rows = rows if remainder == "pad" else max(rows, size)
 
     def read(positions, start_step):
-        plan = batching._Plan(rows, size, epochs, seed, start_step, remainder)
+        plan = batching._Schedule(rows, size, epochs, seed, start_step, remainder)
         shares = batching._shares(Columns(np.arange(rows)), plan, positions)
-        return [(np.where(s[1], s[0], -1) if remainder == "pad" else s).tolist() for s in shares]
+        return [(ids if mask is None else np.where(mask, ids, -1)).tolist() for ids, mask in shares]
 
     alone = read(np.arange(size), 0)
     parts = [read(positions, start) for positions in np.arange(size).reshape(processes, share)]
@@ -150,6 +151,54 @@ def test_reading_ahead_is_bounded_and_stops_with_the_iterator():
     assert len(rows.read) <= 12
 
 
+@pytest.mark.parametrize("kind", ["array", "memmap", "records", "iterator"])
+def test_the_next_batches_are_prepared_unasked_and_no_more(kind, tmp_path, monkeypatch):
+    prepared, assemble = threading.Semaphore(0), BatchLayout.assemble
+    monkeypatch.setattr(BatchLayout, "assemble", lambda *given: (assemble(*given), prepared.release())[0])
+    data = np.arange(40.0).repeat(10_000).reshape(40, -1)
+    np.save(tmp_path / "data.npy", data)
+    sources = {
+        "array": data,
+        "memmap": np.load(tmp_path / "data.npy", mmap_mode="r"),
+        "records": [[row] for row in data],
+        "iterator": iter(data),
+    }
+    before, batches = readers(), jt.batches(sources[kind], 4)
+    taken = [next(batches)]
+    assert all(prepared.acquire(timeout=60) for _ in range(3))
+    taken += itertools.islice(batches, 3)
+    (reader,) = readers() - before
+    batches.close()
+    reader.join(60)
+    assert sum(prepared.acquire(blocking=False) for _ in range(10)) <= 3
+    assert np.ravel(jax.tree.leaves(taken))[::10_000].tolist() == list(range(16))
+
+
+def test_a_shard_begins_no_epoch_that_the_loop_has_not_reached():
+    before, shard = readers(), Shard(range(8))
+    batches = jt.batches(shard, 4, epochs=None)
+    next(batches), next(batches)
+    (reader,) = readers() - before
+    reader.join(0.2)
+    assert len(shard.requests) == 1
+    assert next(batches)["id"].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("make", [np.array, list, iter])
+def test_64_bits_are_kept_where_the_calling_thread_has_them(make):
+    with jax.enable_x64(True):
+        assert listed(jt.batches(make([5_000_000_000, 1]), 2)) == [[5_000_000_000, 1]]
+
+
+def test_floats_draw_a_warning_only_if_rounding_leaves_nothing_of_them():
+    for values, message in [(1.7e9 + Y, "round to the same value"), (1e-60 * Y, "make zero")]:
+        with pytest.warns(UserWarning, match=message):
+            list(jt.batches(values, 10))
+    prices = np.random.default_rng(0).integers(10**9, size=100_000).astype(float)
+    for values in [prices, np.exp(-100.0 * Y), np.array([np.nan, np.inf]), np.zeros(2), Y.astype(">f8")]:
+        np.testing.assert_array_equal(next(jt.batches(values, len(values))), values.astype(np.float32))
+
+
 def test_an_error_in_the_source_arrives_after_the_batches_before_it():
     def rows():
         yield from range(5)
@@ -209,6 +258,16 @@ def test_a_shard_is_asked_for_a_new_shuffle_each_epoch():
         (iter(Y[:3]), {}, r"needs 4 rows, and they have \[3\]"),
         (Shard([]), {"epochs": None, "remainder": "pad"}, "no rows on any process"),
         (iter([X[:4]] * 4), {}, "Pass batched=True"),
+        ({"id": Y + 5_000_000_000}, {}, r"data\['id'\] holds 5000000000.*JAX_ENABLE_X64"),
+        (np.full(4, 2**32, np.uint64), {}, "holds 4294967296"),
+        ([{"id": -(2**31) - 1}] * 4, {}, "holds -2147483649"),
+        (iter([2**31] * 4), {"remainder": "pad"}, "holds 2147483648"),
+        ([{"id": 2**63 + 1}, {"id": -1}] * 2, {}, "uint64 in some rows"),
+        (Y * 1e300, {}, "would make infinite"),
+        (Y * 1e300j, {}, "would make infinite"),
+        (np.ma.masked_equal(Y, 3), {}, "has masked entries"),
+        ([{"x": np.ma.masked_equal(Y, 3)}] * 4, {}, "has masked entries"),
+        (iter([None] * 4), {}, "holds no numbers"),
     ],
 )
 def test_bad_input_is_explained(data, options, message):

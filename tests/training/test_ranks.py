@@ -96,8 +96,9 @@ def test_the_order_does_not_depend_on_the_number_of_processes(tours, nodes):
 
 def test_each_process_reads_only_its_share(tours):
     for rank in tours[4]:
-        for (_, options), (parts, read) in zip(CASES, rank["batches"], strict=True):
-            assert len(read) == len(parts) * options["batch_size"] // 4
+        for (rows, options), (parts, read) in zip(CASES, rank["batches"], strict=True):
+            compared = min(rows, 4)
+            assert len(read) == compared + len(parts) * options["batch_size"] // 4
 
 
 @pytest.mark.parametrize("nodes", [2, 3, 4])

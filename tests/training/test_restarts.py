@@ -2,11 +2,15 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.training import context, integrity, pauses
 
 from . import faults, programs
 
@@ -46,3 +50,30 @@ def has_reported(job, attempt):
     state = job.state()
     resumed = [e["step"] for e in job.events() if e["kind"] == "checkpoint" and e["action"] == "restored"]
     return state.attempt == attempt and len(resumed) >= attempt - 1 and (state.step or 0) > max([5, *resumed])
+
+
+def test_a_rank_that_freezes_in_a_save_is_a_stall_and_the_retry_loses_no_metric(submit):
+    def train():
+        attempt, rank = context.current().attempt, jax.process_index()
+        jt.report(parameters=3)
+        start, state = jt.restore(jt.shard(np.zeros(2)))
+        for step in range(start + 1, 11):
+            state = state + 1
+            jt.report(loss=1 / step)
+            pauses.QUIET_SECONDS = 0.5 if (attempt, step) == (1, 6) else 60
+            if (attempt, step, rank) == (1, 6, 1):
+                (damaged, *_) = Path(context.current().storage).glob("jt-step-*4/ocdbt.process_1/d/*")
+                damaged.write_bytes(damaged.read_bytes()[::-1])
+                integrity.digests = lambda *_: time.sleep(600)
+            jt.save(step, state, every=2, wait=True)
+        return start, float(state.sum())
+
+    job = submit(train, nodes=2, retries=1, stall_timeout="5s", timeout="4m")
+    assert job.result() == (2, 20)
+    assert "past --stall-timeout" in job.state().failures[0].headline
+    (warning,) = job.state().warnings
+    assert "Step 2 is used instead" in warning
+    for rank in range(2):
+        points = [(row["step"], row["loss"]) for row in job.metrics(rank) if "loss" in row]
+        assert points == [(step, 1 / step) for step in range(1, 11)]
+    assert job.state().series("loss")[0].overall().count == 10

@@ -6,6 +6,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .conversion import for_device, named_leaves
+
 
 class BatchLayout:
     """A batch's layout on a mesh: split along `data`, repeated along every other axis.
@@ -13,18 +15,12 @@ class BatchLayout:
     Attributes:
         ranks: The processes that have a device in the mesh.
         rows: This process's positions in the global batch, ascending.
+        span: The same, as a slice if they are adjacent.
         exclusive: Whether the processes hold equal shares with no row in common.
     """
 
-    def __init__(self, mesh: Mesh, batch_size: int) -> None:
-        if not isinstance(mesh, Mesh):
-            raise TypeError(f"mesh must be a jax.sharding.Mesh, such as jt.mesh() makes, not {mesh!r}.")
-        if "data" not in mesh.shape:
-            raise ValueError(
-                f"jt.batches splits rows along a mesh axis named 'data', but the mesh has {dict(mesh.shape)}"
-                ". Rename an axis, or add data=1 to give every device the whole batch."
-            )
-        parts = mesh.shape["data"]
+    def __init__(self, mesh: Mesh, batch_size: int, caller: str = "jt.batches") -> None:
+        parts = data_parts(mesh, caller)
         if batch_size % parts:
             raise ValueError(
                 f"batch_size is {batch_size}, which does not divide among the {parts} devices along the "
@@ -39,22 +35,42 @@ class BatchLayout:
         for device, start in starts.items():
             held.setdefault(device.process_index, set()).add(start)
         if jax.process_index() not in held:
-            raise ValueError(f"Rank {jax.process_index()} has no device in the mesh given to jt.batches.")
+            raise ValueError(f"Rank {jax.process_index()} has no device in the mesh given to {caller}.")
         mine = sorted(held[jax.process_index()])
         self.ranks = sorted(held)
         self.exclusive = all(len(theirs) * len(held) == parts for theirs in held.values())
         self.rows = np.concatenate([np.arange(start, start + size) for start in mine])
+        low, high = mine[0], mine[-1] + size
+        self.span = slice(low, high) if high - low == len(self.rows) else self.rows
         self._pieces = {start: slice(i * size, (i + 1) * size) for i, start in enumerate(mine)}
 
     def assemble(self, local: Any) -> Any:
         """Global arrays from a pytree of this process's `rows`. Involves no other process."""
-        return jax.tree.map(self._assemble_leaf, local)
+        return jax.tree.map(self.assemble_leaf, local)
 
-    def _assemble_leaf(self, local: np.ndarray) -> jax.Array:
+    def assemble_leaf(self, local: np.ndarray) -> jax.Array:
         def piece(index: Any) -> np.ndarray:
             return local[self._pieces[index[0].start or 0]]
 
         return jax.make_array_from_callback((self.batch_size, *local.shape[1:]), self._sharding, piece)
+
+
+def data_parts(mesh: Mesh, caller: str) -> int:
+    """Into how many parts the mesh splits a batch."""
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be a jax.sharding.Mesh, such as jt.mesh() makes, not {mesh!r}.")
+    if "data" not in mesh.shape:
+        raise ValueError(
+            f"{caller} splits rows along a mesh axis named 'data', but the mesh has {dict(mesh.shape)}"
+            ". Rename an axis, or add data=1 to give every device the whole batch."
+        )
+    return int(mesh.shape["data"])
+
+
+def ready_for_device(share: Any) -> Any:
+    """A pytree of NumPy arrays in the types that JAX gives them."""
+    named, structure = named_leaves("data", share)
+    return structure.unflatten([for_device(name, leaf) for name, leaf in named.items()])
 
 
 def nearest_multiples(number: int, of: int) -> str:

@@ -1,21 +1,20 @@
 """Batches from data that each process iterates for itself."""
 
-import base64
 import itertools
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-import cloudpickle
 import jax
 import numpy as np
 
-from .agreement import gather
-from .placement import BatchLayout, nearest_multiples
+from . import structures
+from .lockstep import Form, Lockstep, common_form, conform, form_of
+from .placement import BatchLayout, nearest_multiples, ready_for_device
 from .prefetching import prefetch
-from .sources import Columns, as_arrays, stack
+from .repeats import RepeatWatch
+from .sources import Columns, as_arrays, join, stack
 
-_PURPOSE = "the next batch of jt.batches"
 _SHUFFLE_BUFFER_BATCHES = 16
 
 
@@ -45,31 +44,49 @@ class Stream:
                 f"shuffle=True needs data with __len__ and __getitem__, but a {type(data).__name__} can "
                 "only be iterated. Shuffle it at its source."
             )
+        self._lockstep = Lockstep(placement.ranks)
+        self._repeats = RepeatWatch(self._lockstep)
+        self._structure: Any = None
+        self._has_met = False
 
     def batches(self, epochs: int | None, start_step: int) -> Generator[Any, None, None]:
+        with closing(prefetch(self._prepared(epochs, start_step))) as prepared:
+            for batch in prepared:
+                if batch is not None:
+                    yield batch if self._placement.exclusive else self._redistributed(batch)
+
+    def _prepared(self, epochs: int | None, start_step: int) -> Generator[Any, None, None]:
+        """Each batch, as far as it can be made without a collective."""
         steps = itertools.count()
-        for epoch in itertools.count() if epochs is None else range(epochs):
-            with closing(self._epoch(epoch)) as shares:
-                for local in shares:
-                    if next(steps) >= start_step:
-                        yield self._placement.assemble(self._for_own_devices(local))
+        with self._lockstep:
+            for epoch in itertools.count() if epochs is None else range(epochs):
+                if epoch and self._is_shard:
+                    # Ray must finish an epoch that it has begun. These fill the places ahead of the
+                    # loop, so that none begins before the loop asks for its first batch.
+                    yield from (None, None)
+                with closing(self._epoch(epoch)) as shares:
+                    for share in shares:
+                        if next(steps) >= start_step:
+                            item = self._padded(share) if self._pad else ready_for_device(share)
+                            yield self._placement.assemble(item) if self._placement.exclusive else item
 
     def _epoch(self, epoch: int) -> Generator[Any, None, None]:
         """This process's share of each batch, for as long as all agree that there is one."""
-        blank, has_batches = None, False
-        with closing(prefetch(self._shares(epoch))) as shares:
+        held, has_batches = [], False
+        with closing(self._lockstep.read_ahead(self._shares(epoch))) as shares:
             while True:
                 share = next(shares, None)
-                counts = gather(_PURPOSE, _rows(share), self._placement.ranks)
-                if max(counts) == 0 or (not self._pad and min(counts) < self._share):
+                note = [_rows(share), None if share is None else form_of(share), self._repeats.note(share)]
+                counts, forms, marks = map(list, zip(*self._lockstep.exchange(note), strict=True))
+                has_ended = max(counts) == 0 or (not self._pad and min(counts) < self._share)
+                self._repeats.judge(marks, has_ended)
+                if has_ended:
                     break
                 has_batches = True
-                if not self._pad:
-                    yield share
-                    continue
-                if blank is None:
-                    blank = self._blank(share, counts)
-                yield self._padded(blank if share is None else share)
+                held.append(self._in_form(share, common_form(forms, self._placement.ranks), counts))
+                while held and not self._repeats.in_doubt:
+                    yield held.pop(0)
+            yield from held
             if self._is_shard:  # Ray begins the next epoch only once every rank has finished this one.
                 for _ in shares:
                     pass
@@ -94,7 +111,7 @@ class Stream:
             yield from _regroup(self._data, self._share)
         else:
             # Copied one by one, since a generator may fill the same buffer again.
-            rows = (jax.tree.map(np.array, as_arrays(row)) for row in self._data)
+            rows = (as_arrays(row, copy=True) for row in self._data)
             while group := list(itertools.islice(rows, self._share)):
                 if self._batched is None:
                     self._refuse_if_ambiguous(group[0])
@@ -109,32 +126,32 @@ class Stream:
                 "batched=False if it is a row."
             )
 
-    def _blank(self, share: Any, counts: list[int]) -> Any:
-        """A share of no rows. A process with no data at all learns the fields from another."""
-        blank = jax.tree.map(lambda leaf: leaf[:0].copy(), share)
-        if min(counts) > 0:
-            return blank
-        offer = base64.b64encode(cloudpickle.dumps(blank)).decode()
-        offers = gather(_PURPOSE, offer, self._placement.ranks)
-        return (
-            cloudpickle.loads(base64.b64decode(offers[counts.index(max(counts))])) if share is None else blank
-        )
+    def _in_form(self, share: Any, form: Form, counts: list[int]) -> Any:
+        """`share` in the dtypes that the ranks agreed on; in place of None, a share of no rows."""
+        if share is not None:
+            self._structure = jax.tree.structure(share)
+        if not self._has_met and min(counts) == 0:  # A process with no data at all learns from another.
+            offers = self._lockstep.exchange(None if share is None else structures.encode(self._structure))
+            if share is None:
+                self._structure = structures.decode(offers[counts.index(max(counts))])
+        self._has_met = True
+        if share is None:
+            return self._structure.unflatten([np.empty((0, *shape), dtype) for shape, dtype in form.values()])
+        return conform(share, form)
 
     def _padded(self, share: Any) -> tuple[Any, np.ndarray]:
         def fill(leaf: np.ndarray) -> np.ndarray:
             return np.concatenate([leaf, np.zeros((self._share - rows, *leaf.shape[1:]), leaf.dtype)])
 
-        rows = _rows(share)
+        rows, share = _rows(share), ready_for_device(share)
         return share if rows == self._share else jax.tree.map(fill, share), np.arange(self._share) < rows
 
-    def _for_own_devices(self, local: Any) -> Any:
-        if self._placement.exclusive:
-            return local
-        # A model axis spans processes, so these devices need rows that other processes read.
+    def _redistributed(self, local: Any) -> Any:
+        """The batch where a model axis spans processes, whose devices need rows that others read."""
         from jax.experimental import multihost_utils
 
         whole = multihost_utils.process_allgather(local, tiled=True)
-        return jax.tree.map(lambda leaf: leaf[self._placement.rows], whole)
+        return self._placement.assemble(jax.tree.map(lambda leaf: leaf[self._placement.rows], whole))
 
 
 def is_shard(data: Any) -> bool:
@@ -151,9 +168,7 @@ def _regroup(chunks: Iterable[Any], size: int) -> Iterator[Any]:
         columns = Columns(as_arrays(chunk))
         fresh = columns.read(slice(0, len(columns)))
         # Joining also copies, which frees the source to fill its buffer again.
-        held = jax.tree.map(
-            lambda *parts: np.concatenate(parts), *([held, fresh] if _rows(held) else [fresh])
-        )
+        held = join([held, fresh] if _rows(held) else [fresh]) if len(columns) else held
         while _rows(held) >= size:
             yield jax.tree.map(lambda leaf: leaf[:size], held)
             held = jax.tree.map(lambda leaf: leaf[size:], held)

@@ -1,0 +1,54 @@
+"""Reading ahead on a thread."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable
+from importlib import import_module
+from typing import Any, TypeVar
+
+import jax
+
+from .conversion import has_64_bits
+
+T = TypeVar("T")
+
+
+def prefetch(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
+    """Yield `items`, read up to `depth` ahead. The thread ends when this is closed or dropped.
+
+    `items` must run no collective: one from a second thread could be matched with the wrong one on
+    another rank.
+    """
+    ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+    room: queue.SimpleQueue[None] = queue.SimpleQueue()
+    closed = threading.Event()
+    # The caller may have turned on 64-bit types for its own thread alone. Before 0.8, it was experimental.
+    set_x64 = vars(jax if hasattr(jax, "enable_x64") else import_module("jax.experimental"))["enable_x64"]
+    x64 = has_64_bits()
+
+    def read() -> None:
+        try:
+            with set_x64(x64):
+                iterator = iter(items)
+                while room.get() is None and not closed.is_set():
+                    ready.put((next(iterator), None))
+                if isinstance(iterator, Generator):
+                    iterator.close()  # Here, since it may wait for other ranks.
+        except BaseException as error:
+            ready.put((None, error))
+
+    for _ in range(depth):
+        room.put(None)
+    threading.Thread(target=read, name="jaxtrain-prefetch", daemon=True).start()
+    try:
+        while True:
+            item, error = ready.get()
+            if isinstance(error, StopIteration):
+                return
+            if error is not None:
+                raise error
+            room.put(None)
+            yield item
+    finally:
+        closed.set()
+        room.put(None)

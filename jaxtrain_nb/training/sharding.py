@@ -1,0 +1,169 @@
+"""`jt.shard`: a batch from the user's own loader, which every rank holds whole, as global arrays."""
+
+import functools
+import itertools
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from . import context
+from .agreement import by_rank
+from .inputs import crosschecks
+from .inputs.conversion import as_numpy, check_range, device_dtype, for_device, is_column, named_leaves
+from .inputs.fingerprints import fingerprint
+from .inputs.placement import BatchLayout, data_parts
+from .meshes import current_mesh
+
+Batch = TypeVar("Batch")
+
+# Of a larger array, each call compares other rows, about this much of them.
+_COMPARED_BYTES = 512 << 10
+_DIFFERENT_VALUES = (
+    "The ranks gave jt.shard different batches, so each trains on a part of its own, and rows are repeated "
+    "or never seen. Give the loader's shuffling and augmentation one seed on every rank. If each rank "
+    "loads only its own rows, use jt.batches(loader, batch_size, batched=True)."
+)
+_NO_BATCH = (
+    "jt.shard takes one batch of arrays, and found none in this {}. "
+    "Call it in the loop, as in `for batch in loader: step(jt.shard(batch))`."
+)
+_calls = itertools.count(1)
+_forms: dict[Any, str] = {}
+
+
+def shard(batch: Batch, *, mesh: Mesh | None = None) -> Batch:
+    """Split a batch along the mesh's `data` axis, so that a jitted step trains on all ranks together.
+
+    Every rank passes the same whole batch, and keeps only its share. The step then computes what it
+    would in one process. In the notebook itself, the batch goes to the notebook's devices.
+
+    Args:
+        batch: A pytree of NumPy arrays, JAX arrays, CPU tensors or lists of numbers, each split along
+            its first dimension. Single numbers, PRNG keys and text come back as they are.
+        mesh: By default the active mesh, else the last that `jt.mesh` made, else all devices.
+
+    Example:
+        `for batch in loader: loss = train_step(model, optimizer, jt.shard(batch))`
+    """
+    mesh = current_mesh() if mesh is None else mesh
+    parts = data_parts(mesh, "jt.shard")
+    if isinstance(batch, Iterator):
+        raise TypeError(_NO_BATCH.format(type(batch).__name__))
+    named, structure = _leaves(batch)
+    arrays = {name: rows for name, leaf in named.items() if (rows := _as_array(name, leaf)) is not None}
+    if not any(array.shape for array in arrays.values()):
+        raise TypeError(_NO_BATCH.format(type(batch).__name__))
+    ranks = _ranks(mesh)
+    if len(ranks) > 1:
+        _compare(arrays, ranks)
+    for name, array in arrays.items():
+        if array.shape and (len(array) % parts or not len(array)):
+            raise ValueError(_does_not_divide(name, arrays, parts))
+        named[name] = _place(name, array, mesh) if array.shape else _single(name, named[name], array)
+    result: Batch = structure.unflatten(named.values())
+    return result
+
+
+def _leaves(batch: Any) -> tuple[dict[str, Any], Any]:
+    named, structure = named_leaves("batch", batch)
+    if any(isinstance(leaf, Mapping) for leaf in named.values()):  # Such as a tokenizer's output.
+        plain = [dict(leaf) if isinstance(leaf, Mapping) else leaf for leaf in named.values()]
+        return _leaves(structure.unflatten(plain))
+    return named, structure
+
+
+def _as_array(name: str, leaf: Any) -> Any:
+    """A NumPy array, or a JAX array that is on several processes already. None for what stays as it is."""
+    if isinstance(leaf, jax.core.Tracer):
+        raise TypeError(
+            "jt.shard was called inside jit, grad or scan. Call it on the batch, before the step."
+        )
+    if isinstance(leaf, jax.Array):
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return None
+        return leaf if jax.process_count() == 1 or not leaf.is_fully_addressable else np.asarray(leaf)
+    if _is_text(leaf):
+        return None
+    if not (hasattr(leaf, "__array__") or is_column(leaf) or isinstance(leaf, int | float | complex)):
+        raise TypeError(
+            f"jt.shard cannot split {name}, which is a {type(leaf).__name__}. Give it one batch, as arrays "
+            "in dicts, tuples or lists: `for batch in loader: step(jt.shard(batch))`."
+        )
+    return as_numpy(name, leaf)
+
+
+def _is_text(leaf: Any) -> bool:
+    while isinstance(leaf, list) and leaf:
+        leaf = leaf[0]
+    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSUT" and leaf.size:
+        leaf = leaf.flat[0]
+    return isinstance(leaf, str | bytes)
+
+
+def _single(name: str, leaf: Any, array: Any) -> Any:
+    return leaf if isinstance(leaf, int | float | complex | jax.Array) else for_device(name, array, copy=True)
+
+
+def _place(name: str, array: Any, mesh: Mesh) -> jax.Array:
+    if isinstance(array, jax.Array):
+        placed: jax.Array = jax.device_put(array, NamedSharding(mesh, PartitionSpec("data")))
+        return placed
+    layout = _layout(mesh, len(array))
+    check_range(name, array)  # All of it, so that every rank says the same.
+    # A copy, since the loader may fill its buffer again while the step still reads it.
+    return layout.assemble_leaf(for_device(name, array[layout.span], copy=True))
+
+
+@functools.lru_cache(maxsize=64)
+def _layout(mesh: Mesh, rows: int) -> BatchLayout:
+    return BatchLayout(mesh, rows, "jt.shard")
+
+
+@functools.lru_cache(maxsize=8)
+def _ranks(mesh: Mesh) -> list[int]:
+    return _layout(mesh, mesh.shape["data"]).ranks
+
+
+def _does_not_divide(name: str, arrays: dict[str, Any], parts: int) -> str:
+    found = f"{name} has {len(arrays[name])} rows, which jt.shard cannot split among {parts} devices."
+    if len({len(array) for array in arrays.values() if array.shape}) > 1:
+        return f"{found} If it is not a part of the batch, leave it out of the call."
+    return (
+        f"{found} Use a batch size that is a multiple of {parts}, and have the loader drop a short last "
+        "batch: drop_last=True in PyTorch, drop_remainder=True in tf.data and Grain, drop_last_batch=True "
+        "in Hugging Face. To use every row, see jt.batches(..., remainder='pad')."
+    )
+
+
+def _compare(arrays: dict[str, Any], ranks: list[int]) -> None:
+    """Only a batch of a new form waits for another rank. The step could not survive a difference there."""
+    call, checks = next(_calls), crosschecks.among(ranks)
+    form = tuple((name, array.shape, array.dtype) for name, array in arrays.items())
+    is_new = form not in _forms
+    if is_new:
+        text = ", ".join(f"{name} {device_dtype(dtype)}{list(shape)}" for name, shape, dtype in form)
+        _forms[form] = text if len(text) < 200 else f"{text[:180]}... #{zlib.crc32(text.encode()):x}"
+    mark = 0
+    for array in arrays.values():
+        if isinstance(array, np.ndarray):
+            stride = 1 if call == 1 or not array.ndim else math.ceil(array.nbytes / _COMPARED_BYTES)
+            mark = fingerprint(array[call % min(stride, len(array)) :: stride] if stride > 1 else array, mark)
+    checks.add(f"shard/{call}", [_forms[form], mark], _complain)
+    if is_new:
+        checks.wait_for(f"shard/{call}")
+    checks.raise_failure()
+
+
+def _complain(notes: dict[int, Any]) -> None:
+    forms = [form for form, _ in notes.values()]
+    if len(set(forms)) > 1:
+        raise ValueError(
+            f"The ranks gave jt.shard batches of different shapes or types ({by_rank(forms, notes)}). "
+            "Every rank must pass the same whole batch, so give the loader one seed on every rank."
+        )
+    context.warn(_DIFFERENT_VALUES)
