@@ -1,5 +1,7 @@
 """Which rows of a global batch this process holds, and how they reach its devices."""
 
+import functools
+import sys
 from typing import Any
 
 import jax
@@ -38,6 +40,8 @@ class BatchLayout:
             raise ValueError(f"Rank {jax.process_index()} has no device in the mesh given to {caller}.")
         mine = sorted(held[jax.process_index()])
         self.ranks = sorted(held)
+        if len(held) > 1 and "keras" in sys.modules:
+            _let_device_put_pass_global_arrays()
         self.exclusive = all(len(theirs) * len(held) == parts for theirs in held.values())
         self.rows = np.concatenate([np.arange(start, start + size) for start in mine])
         low, high = mine[0], mine[-1] + size
@@ -71,6 +75,24 @@ def ready_for_device(share: Any) -> Any:
     """A pytree of NumPy arrays in the types that JAX gives them."""
     named, structure = named_leaves("data", share)
     return structure.unflatten([for_device(name, leaf) for name, leaf in named.items()])
+
+
+@functools.cache
+def _let_device_put_pass_global_arrays() -> None:
+    """Keras calls `jax.device_put(array)` on every batch.
+
+    JAX documents that as leaving an array where it is, but raises if it is on several processes.
+    """
+    own = jax.device_put
+
+    @functools.wraps(own)
+    def device_put(x: Any, *args: Any, **kwargs: Any) -> Any:
+        is_global = (
+            isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer) and not x.is_fully_addressable
+        )
+        return x if is_global and not args and not kwargs else own(x, *args, **kwargs)
+
+    jax.device_put = device_put
 
 
 def nearest_multiples(number: int, of: int) -> str:
