@@ -12,6 +12,8 @@ from jax.sharding import Mesh
 from .agreement import by_rank, gather
 from .arguments import whole_number
 from .inputs import sameness
+from .inputs.conversion import has_64_bits
+from .inputs.fingerprints import fingerprint
 from .inputs.lockstep import Lockstep, common_form, conform, form_of
 from .inputs.placement import BatchLayout, ready_for_device
 from .inputs.prefetching import prefetch
@@ -107,8 +109,9 @@ def batches(
         start_step=whole_number("start_step", start_step, 0),
         remainder=remainder,
     )
-    placement = BatchLayout(current_mesh() if mesh is None else mesh, plan.batch_size)
-    _check_ranks_agree(plan, placement.ranks)
+    mesh = current_mesh() if mesh is None else mesh
+    placement = BatchLayout(mesh, plan.batch_size)
+    _check_ranks_agree(plan, mesh, placement.ranks)
     if source is None:
         _check_iterable(data, plan.epochs)
         stream = Stream(data, placement, seed=plan.seed, pad=remainder == "pad", batched=batched)
@@ -135,8 +138,9 @@ def batches(
     return CountedBatches(made, max(0, plan.epochs * plan.steps_per_epoch - plan.start_step))
 
 
-def _check_ranks_agree(plan: _Schedule, ranks: list[int]) -> None:
-    plans = gather("jt.batches", asdict(plan), ranks)
+def _check_ranks_agree(plan: _Schedule, mesh: Mesh, ranks: list[int]) -> None:
+    layout = f"{dict(mesh.shape)} in order {fingerprint(mesh.device_ids):x}"
+    plans = gather("jt.batches", {**asdict(plan), "mesh": layout, "x64": has_64_bits()}, ranks)
     for name in plans[0]:
         values = [theirs[name] for theirs in plans]
         if len(set(values)) == 1 or (name == "seed" and plan.rows is None):

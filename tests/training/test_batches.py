@@ -1,7 +1,9 @@
 """`jt.batches` in one process. `test_ranks.py` has it on several."""
 
 import itertools
+import json
 import threading
+from collections import OrderedDict
 from typing import NamedTuple
 
 import jax
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.training import batching
+from jaxtrain_nb.training.inputs import structures
 from jaxtrain_nb.training.inputs.placement import BatchLayout
 from jaxtrain_nb.training.inputs.sources import Columns
 
@@ -273,3 +276,14 @@ def test_a_shard_is_asked_for_a_new_shuffle_each_epoch():
 def test_bad_input_is_explained(data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         list(jt.batches(data, **{"batch_size": 4, **options}))
+
+
+def test_a_structure_crosses_as_json_and_nothing_in_it_is_run(tmp_path):
+    tree = {"a": [1, (2, None)], "b": Pair(3, OrderedDict({5: 1, 4: 2}))}
+    sent = json.loads(json.dumps(structures.encode(jax.tree.structure(tree))))
+    assert structures.decode(sent) == jax.tree.structure(tree)
+    marker = tmp_path / "made"
+    for node in ["builtins.dict", None, f"open({str(marker)!r}, 'w')", []], ["no.Such", None, "None", []]:
+        with pytest.raises(ValueError, match="cannot make filler rows"):
+            structures.decode(node)
+    assert not marker.exists()

@@ -100,6 +100,10 @@ def cases(rank):
             "error: rank 0: data int32[]; rank 1: data float32[]",
         ),
         "fields": (read({"xy"[rank]: np.ones(8)}), "error: different fields"),
+        "meshes": (
+            read(table, mesh=jax.sharding.Mesh(jax.devices()[:: 1 - 2 * rank], "data")),
+            "error: mesh",
+        ),
         "own records": (read(Made(lambda n: {"id": 2 * n + rank})), "error: row['id'] is not the same"),
         "augmented": (read(Made(lambda n: (n, n + own.random()))), 28),
         "seeded by rank": (read(Made(lambda n: (n, n + rank))), "warning: depend on the number of ranks"),
