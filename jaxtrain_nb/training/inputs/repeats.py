@@ -19,7 +19,8 @@ _ROWS_OF_ALL_RANKS = 16384
 _FEWEST_FOR_OVERLAP = 4
 _ADVICE = (
     "An iterable must yield only this rank's part: use itertools.islice(rows, jax.process_index(), None, "
-    "jax.process_count()), or for Hugging Face, datasets.distributed.split_dataset_by_node."
+    "jax.process_count()), or for Hugging Face, datasets.distributed.split_dataset_by_node. "
+    "If it draws its rows at random, put jax.process_index() into the seed."
 )
 
 
