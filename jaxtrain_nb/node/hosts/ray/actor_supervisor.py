@@ -24,6 +24,7 @@ from ....protocol.records import Failure, Stack, Status
 from ....protocol.requests import Cancel, Request
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
+from ...allocation import fork, next_to_end
 from ...loop import Loop
 from ...rank.tracebacks import from_fault_dump
 from ...supervisor import Supervisor
@@ -142,19 +143,25 @@ def _supervise(task: Assignment, lifeline: socket.socket) -> bool:
     return verdict.status is Status.SUCCEEDED
 
 
+def _see_off(task: Assignment) -> None:
+    lifeline = socket.socket(fileno=task.lifeline)
+    if not _supervise(task, lifeline):
+        os._exit(1)
+    shutil.rmtree(task.placement.workdir, ignore_errors=True)
+    lifeline.sendall(b"return")
+    lifeline.recv(1)  # Until Ray has ended the actor.
+
+
 def main() -> None:
+    """This process stays as the supervisor's parent, so that the actor ends even if that is killed."""
     if os.fork():  # Ray kills an actor's children along with it.
         os._exit(0)
     task = Assignment.decode(sys.argv[1].encode())
-    lifeline, succeeded = socket.socket(fileno=task.lifeline), False
-    try:
-        succeeded = _supervise(task, lifeline)
-    finally:
+    supervisor = fork(partial(_see_off, task))
+    for file in filter(None, (task.lifeline, task.listener)):
+        os.close(file)
+    if not next_to_end([supervisor])[1]:
+        with suppress(OSError):
+            os.killpg(task.pid, signal.SIGKILL)
         shutil.rmtree(task.placement.workdir, ignore_errors=True)
-        if succeeded:
-            lifeline.sendall(b"return")
-            lifeline.recv(1)  # Until Ray has ended the actor.
-        else:
-            with suppress(OSError):
-                os.killpg(task.pid, signal.SIGKILL)
     os._exit(0)
