@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import signal
 import sys
 import time
@@ -11,11 +12,35 @@ import pytest
 
 import jaxtrain_nb as jt
 
+from .kernel import Kernel
 from .waiting import wait_for_line, wait_until
 
 ODD_TEXT = "$(HOME) $$ `ls` \\\\ \"quoted\" 'too' é 漢字 🎉 {braces} %s"
 LOOKALIKE = '{"jaxtrain":1,"source":"x","seq":0,"kind":"ended","time":0,"rank":null,"attempt":1,"data":{}}'
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
+
+
+NOTEBOOK = """
+%load_ext jaxtrain_nb
+import os, jax, numpy as np, jaxtrain_nb as jt
+data = np.arange(120_000, dtype=np.float32).reshape(-1, 3)
+state = same = {"data": data, "totals": [], "w": None}
+"""
+# `w` is too large for a pod's log.
+CHANGES = """
+batch = next(iter(jt.batches(data[:4], 4, shuffle=False)))
+state["totals"].append(jax.jit(lambda x: x.sum())(batch))
+state["w"] = jax.numpy.full(1_200_000, jax.process_index())
+np.save(f"rank-{jax.process_index()}.npy", jax.process_index())
+np.save("both.npy", 7)
+"""
+FAILS = """
+for step in range(5):
+    total = jax.jit(lambda x: x.sum())(next(iter(jt.batches(batch, 4))))
+    state["totals"].append(float(total))
+    if step == 1 and jax.process_index() == 1:
+        raise ValueError("half way")
+"""
 
 
 def sum_of_ranks():
@@ -96,7 +121,7 @@ class BackendContract:
     """
 
     remembers_jobs = True
-    killed_rank_says = "SIGKILL"
+    killed_rank_says = "was killed by SIGKILL"
 
     @pytest.fixture(scope="class")
     @staticmethod
@@ -106,6 +131,17 @@ class BackendContract:
         )
         yield job.wait()
         job.delete()
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def notebook(options, tmp_path_factory):
+        """A kernel whose cell has run as `job`, and has not been pulled."""
+        line = " ".join(f"--{name} {shlex.quote(str(value))}" for name, value in options.items())
+        with Kernel(tmp_path_factory.mktemp("notebook"), JAXTRAIN_VIEW="text") as kernel:
+            kernel.run(f"{NOTEBOOK}%jaxtrain config --nodes 2 {line}")
+            kernel.shown = kernel.run(f"%%jaxtrain --out job{CHANGES}").text
+            yield kernel
+            kernel.run("job.delete()\nif '_job' in dir(): _job.delete()")
 
     @pytest.fixture
     def submit(self, options):
@@ -158,6 +194,28 @@ class BackendContract:
         np.testing.assert_array_equal(found.result()["sharded"], TABLE * 2)
         assert list(found.logs(1)) == list(finished.logs(1))
         assert found.metrics(0) == finished.metrics(0)
+
+    def test_what_a_cell_changed_and_wrote_is_pulled(self, notebook):
+        assert "The job changed state" in notebook.shown
+        assert "Two or more ranks wrote both.npy" in notebook.shown
+        assert "ranks wrote rank-" not in notebook.shown
+        files = {"both.npy": [0, 1], "rank-0.npy": [0], "rank-1.npy": [1]}
+        assert notebook.value("job.files()") == (
+            {} if notebook.value("job.feed.backend.shares_disk") else files
+        )
+        assert notebook.value("state['totals']") == []
+
+        assert notebook.value("(job.pull('state', rank=1), int(same['w'][-1]))") == (["state"], 1)
+        assert notebook.value("job.pull()") == ["batch", "state"]
+        notebook.run("assert same['totals'] == [66] and same['w'][-1] == 0 and same['data'] is data")
+        notebook.run("assert isinstance(batch, jax.Array) and (batch == data[:4]).all()")
+        assert [np.load(notebook.folder / path) for path in files] == [7, 0, 1]
+
+    def test_pull_brings_back_what_there_was_after_an_error(self, notebook):
+        notebook.run("batch, state['totals'], state['w'] = data[:4], [], None")
+        cell = notebook.run(f"%%jaxtrain --pull{FAILS}", fails=True)
+        assert "Rank 1 raised ValueError: half way" in cell.error
+        assert notebook.value("same['totals']") == [66, 66]
 
     def test_an_exception_ends_all_ranks_and_is_told_first(self, submit, holds_compute):
         job = submit(one_rank_raises)
@@ -218,5 +276,6 @@ class BackendContract:
         before = len(jt.jobs(**options))
         plan = str(jt.submit(tour, (1, 1), nodes=2, env={"PLAIN": "hunter2hunter2"}, dry_run=True, **options))
         assert "TABLE" in plan
+        assert "PLAIN" in plan
         assert "hunter2" not in plan
         assert len(jt.jobs(**options)) == before

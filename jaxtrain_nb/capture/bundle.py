@@ -9,6 +9,7 @@ from typing import Any
 
 from ..protocol.errors import SubmitError
 from ..shipping import arrays, program
+from .header import Header
 
 # A worker keeps a descriptor open for each blob file, so smaller arrays share one.
 _OWN_FILE_BYTES = 16 << 20
@@ -36,6 +37,8 @@ class Capture:
     _pickle: bytes = field(repr=False)
     _blobs: list[Any] = field(repr=False)
     _files: dict[str, Path] = field(repr=False)
+    warnings: tuple[str, ...] = ()
+    header: Header = field(default_factory=Header)
 
     def write(self, directory: Path) -> None:
         """Fill an existing, empty bundle directory."""

@@ -1,6 +1,7 @@
 """What a cell means: its entry point, its refusals, and what it takes from the notebook."""
 
 import ast
+import dataclasses
 import inspect
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from ..protocol.errors import SubmitError
 from ..shipping import sources
 from ..shipping.sources import Source
-from . import describing
+from . import describing, header
 from .bundle import Capture
 from .gathering import Gathering, is_builtin
 from .names import Def, Flow, bound_by, guarded_names
@@ -63,15 +64,16 @@ def capture_cell(
         shown = {key: describing.show(key, value) for key, value in arguments.items()}
     defined = [name for name in extras.values() if name in flow.binds]
     program = {
+        "assigns": sorted(flow.binds),
         "cell": cell.name,
         "entry": entry,
         "lazy": bool(flags),
         "extras": dict(extras),
         "defined": defined,
         "argv": argv,
-        "known": sorted((flow.binds | gathering.packer.reads | gathering.packer.writes) & set(notebook)),
     }
-    return gathering.finish(entry or "cell", shown, include, **program)
+    capture = gathering.finish(entry or "cell", shown, include, **program)
+    return dataclasses.replace(capture, header=header.read(tree, notebook))
 
 
 def _execution_count(shell: Any) -> int:

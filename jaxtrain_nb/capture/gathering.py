@@ -9,14 +9,16 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 from ..protocol.errors import SubmitError
-from ..shipping import arrays, placements, sources
+from ..shipping import arrays, generators, log_settings, placements, sources
 from ..shipping.packing import CannotPack, Packer
-from . import describing, libraries
+from ..shipping.recipes import Call
+from . import describing, libraries, module_state, seeding
 from .bundle import Capture, Item
 from .files import Files, imports_in
 from .names import bound_by
@@ -137,16 +139,24 @@ class Gathering:
 
     def finish(self, name: str, arguments: dict[str, str], include: Sequence[str], **program: Any) -> Capture:
         """Add the files and the versions. `program` holds the manifest's entries for `Program`."""
-        manifest = self.packer.manifest()
         script = self.main.get("__file__") if self.shell is None else None
         files = Files(_root(script))
         package = self.main.get("__package__") or None
-        modules = {*self.packer.modules, *manifest["submodules"]}
-        for filename, text in manifest["sources"].items():
-            modules.update(imports_in(sources.parse(sources.Source(filename, text)), package or ""))
+        seen: set[str] = set()
+        warnings: list[str] = []
+        while True:  # A module's state may hold code that imports further modules.
+            manifest = self.packer.manifest()
+            modules = {*self.packer.modules, *manifest["submodules"]}
+            for filename, text in manifest["sources"].items():
+                modules.update(imports_in(sources.parse(sources.Source(filename, text)), package or ""))
+            files.add_modules(modules)
+            origins = [files.files[path] for path in files.modules - seen]
+            seen |= files.modules
+            if not (patches := module_state.patches(origins, self.shell, self.main)):
+                break
+            warnings += filter(None, map(self._pack_patch, patches))
         if modules & _SAVING_IMPORTS or any(map(_SAVING_CALL.search, manifest["sources"].values())):
-            modules.add("orbax.checkpoint")  # It is slow to import, and so worth having ready.
-        files.add_modules(modules)
+            files.add_modules(["orbax.checkpoint"])  # It is slow to import, and so worth having ready.
         files.include([include] if isinstance(include, str) else include)
         versions, providers = libraries.identify(files.installed)
         items = [
@@ -154,13 +164,18 @@ class Gathering:
             for path, origin in sorted(files.files.items())
         ]
         manifest |= {"cell": None, "entry": None, "lazy": False, "extras": {}, "defined": [], "argv": []}
+        mentioned = {*program.pop("assigns", ()), *self.packer.reads, *self.packer.writes}
         manifest |= program
         manifest |= {
             "values": self._order,
+            "known": sorted(mentioned & set(self.main)),
             "path": files.path,
             "file": Path(script or "cell.py").name if "__file__" in self.packer.reads else None,
             "package": package,
             "providers": providers,
+            "generators": generators.states(seeding.seeded(self.shell, files.installed)),
+            # With a handler in place, the job's own `basicConfig` would do nothing.
+            "logging": log_settings.describe("basicConfig" not in self.packer.attributes | self.packer.reads),
         }
         imports = sorted(_real_modules(files.installed))
         # Not `getbuffer`: Python 3.12.1 crashes if it collects one in a cycle. This is no copy either.
@@ -175,7 +190,23 @@ class Gathering:
             stream,
             self.packer.blobs,
             files.files,
+            tuple(warnings),
         )
+
+    def _pack_patch(self, patch: module_state.Patch) -> str | None:
+        """Returns a warning if it cannot travel. That is tried apart, since a failure spoils the stream."""
+        trial = Packer(self.main, self.packer.finder)
+        try:
+            trial.pack(patch.label, patch.value)
+            for namespace, name in trial.pending():
+                trial.pack_global(namespace, name)
+        except CannotPack as error:
+            return f"The job has {patch.label} as its file makes it, and not as the notebook has it: {error}"
+        self.packer.skip = frozenset()
+        size = self.packer.pack(patch.label, patch.value, partial(Call, setattr, patch.owner, patch.name))
+        self._record(None, patch.label, patch.value, size)
+        self._pack_pending()
+        return None
 
 
 def _root(script: str | None) -> Path:

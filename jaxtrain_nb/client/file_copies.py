@@ -14,8 +14,8 @@ from ..protocol.wording import size_text
 from .feed import Feed
 
 
-class _Refused(Exception):
-    pass
+class NotCopied(Exception):
+    """The message says why."""
 
 
 def copy(
@@ -29,7 +29,7 @@ def copy(
             writer = rank if rank in writers else min(writers)
             try:
                 if not writers[writer].kept:
-                    raise _Refused(
+                    raise NotCopied(
                         f"at {size_text(writers[writer].size)} it did not fit. A rank keeps "
                         f"{size_text(kept.FILE_BYTES)} of files, or {size_text(kept.PULLED_FILE_BYTES)} with "
                         "--pull. Write larger ones to a volume or a bucket"
@@ -38,7 +38,7 @@ def copy(
                     archives[writer] = stack.enter_context(zipfile.ZipFile(feed.fetch(writer, kept.FILES)))
                 place(archives[writer], path, folder, feed.journal.record.created)
                 copied.append(path)
-            except (_Refused, OSError, KeyError, zipfile.BadZipFile, BackendError) as error:
+            except (NotCopied, OSError, KeyError, zipfile.BadZipFile, BackendError) as error:
                 problems[path] = f"{path} was not copied: {str(error).rstrip('.')}."
     return copied, problems
 
@@ -48,12 +48,12 @@ def place(archive: zipfile.ZipFile, path: str, folder: Path, submitted: float) -
     folder = folder.resolve()
     target, member = (folder / path).resolve(), archive.getinfo(path)
     if not target.is_relative_to(folder):
-        raise _Refused(f"it leads outside {folder}")
+        raise NotCopied(f"it leads outside {folder}")
     if target.is_file():
         if target.stat().st_size == member.file_size and _checksum(target) == member.CRC:
             return
         if target.stat().st_mtime > submitted:
-            raise _Refused("the file here has changed since the job began. Move it away, and pull again")
+            raise NotCopied("the file here has changed since the job began. Move it away, and pull again")
     target.parent.mkdir(parents=True, exist_ok=True)
     executable = member.external_attr >> 16 & 0o100
     with archive.open(member) as source, drafting(target, 0o777 if executable else 0o666) as file:

@@ -134,7 +134,7 @@ class Job:
             print(f"The values are rank {pulled.rank}'s, since rank {rank} was cut off.", file=sys.stderr)
         if names and pulled.problems:
             raise JobFailed("\n".join(pulled.problems.values()))
-        for problem in changes.abridged(list(pulled.problems.values()), 20):
+        for problem in [*pulled.cautions, *changes.abridged(list(pulled.problems.values()), 20)]:
             print(problem, file=sys.stderr)
         return pulled.names
 

@@ -26,6 +26,7 @@ class Pulled:
     news: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)
 
 
 def pull(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
@@ -49,6 +50,13 @@ def pull(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
     if reader:
         names = [name for name in stored if name in wanted or not wanted]
         pulled.problems |= reader.pull(names)
+        if reader.joined and not changes.ended_in_step(state):
+            pulled.cautions.append(
+                "The ranks stopped at different places, so the parts of a sharded array, such as "
+                f"`{reader.joined[-1]}`, may be from different steps."
+            )
+        if not wanted:
+            reader.pull_generators()
         pulled.names = [name for name in names if name not in pulled.problems]
         had = source.changed.names if source.changed else []
         news = (name for name in pulled.names if not references.is_imported(namespace[name]))
@@ -70,7 +78,8 @@ def _notebook() -> dict[str, Any]:
 def _reader(feed: Feed, state: JobState, rank: int, namespace: dict[str, Any]) -> Reader:
     def shards() -> Iterator[tuple[int, Path]]:
         holders = (each.rank for each in state.ranks if kept.SHARDS in each.blobs)
-        return ((holder, feed.fetch(holder, kept.SHARDS)) for holder in holders)
+        in_step = (holder for holder in holders if holder == rank or not changes.ran_ahead(state, holder))
+        return ((holder, feed.fetch(holder, kept.SHARDS)) for holder in in_step)
 
     try:
         return Reader(feed.fetch(rank, kept.VALUES), rank, shards, namespace)

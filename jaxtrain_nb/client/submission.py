@@ -52,6 +52,7 @@ class DryRun:
 
 def start(capture: Capture, options: Options, given: Collection[str], attached: bool = False) -> Job:
     """Start a job. `given` are the options that the user wrote on this call."""
+    options = _with_header(capture, options)
     backend = open_backend(options)
     record = _record(capture, options, backend)
     try:
@@ -62,7 +63,7 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
                 journal.note(
                     records.Warning(f"The name {record.name} is taken, so this is {journal.record.name}.")
                 )
-            if notice := _ignored(options, given):
+            for notice in _warnings(capture, options, given):
                 journal.note(records.Warning(notice))
             backend.submit(
                 _launch(capture, options, backend, journal.record, journal.bundle, attached), journal
@@ -78,6 +79,7 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
 
 
 def plan(capture: Capture, options: Options, given: Collection[str]) -> DryRun:
+    options = _with_header(capture, options)
     backend = open_backend(options)
     record = _record(capture, options, backend)
     with tempfile.TemporaryDirectory() as folder:
@@ -87,13 +89,30 @@ def plan(capture: Capture, options: Options, given: Collection[str]) -> DryRun:
     items = sorted(capture.inventory, key=lambda item: -item.size_bytes)
     rows = [(item.name, item.kind, size_text(item.size_bytes) if item.size_bytes else "") for item in items]
     travels = f"Would travel ({size_text(sum(item.size_bytes for item in items))}):\n{table(rows, '  ')}"
-    paragraphs = [f"Dry run of {capture.name}: nothing was started.", _ignored(options, given), travels]
+    paragraphs = [
+        f"Dry run of {capture.name}: nothing was started.",
+        *_warnings(capture, options, given),
+        travels,
+    ]
     return DryRun("\n\n".join(filter(None, [*paragraphs, f"Would start:\n{created}"])))
 
 
-def _ignored(options: Options, given: Collection[str]) -> str | None:
+def _with_header(capture: Capture, options: Options) -> Options:
+    """The options, with what the cell sets for JAX before importing it. The option line wins."""
+    devices = options.devices or (None if "XLA_FLAGS" in options.env else capture.header.devices)
+    return replace(options, env={**capture.header.env, **options.env}, devices=devices)
+
+
+def _warnings(capture: Capture, options: Options, given: Collection[str]) -> list[str]:
     flags = [flag_of(name) for name in given if not options.has_effect(name)]
-    return f"The {options.backend} backend ignores {', '.join(flags)}." if flags else None
+    ignored = [f"The {options.backend} backend ignores {', '.join(flags)}."] if flags else []
+    late = [
+        f"Line {line} sets {name} too late to count, since JAX starts before the cell does. "
+        f"Add `--env {name}=VALUE`."
+        for name, line in capture.header.unknown.items()
+        if name not in options.env
+    ]
+    return [*ignored, *late, *capture.warnings]
 
 
 def _record(capture: Capture, options: Options, backend: Backend) -> JobRecord:

@@ -14,10 +14,20 @@ def best_rank(state: JobState) -> int:
         cut_off = sum(left.cause in ("unfinished", "size") for left in each.left_behind.values())
         return cut_off if each.changed else float("inf")
 
-    caught = any(left.cause == "unfinished" for left in state.ranks[0].left_behind.values())
-    if state.status is Status.SUCCEEDED or (state.ranks[0].changed and not caught):
+    if state.status is Status.SUCCEEDED or (state.ranks[0].changed and not ran_ahead(state, 0)):
         return 0
     return min(range(len(state.ranks)), key=losses)
+
+
+def ran_ahead(state: JobState, rank: int) -> bool:
+    """Whether a rank had begun work that another never joined. Its shards are of a later step."""
+    return any(left.cause == "unfinished" for left in state.ranks[rank].left_behind.values())
+
+
+def ended_in_step(state: JobState) -> bool:
+    """Whether every rank got to the cell's end, or to the same error."""
+    last = [each for each in state.failures if each.attempt == state.attempt]
+    return state.status is Status.SUCCEEDED or any(len(each.ranks) == len(state.ranks) for each in last)
 
 
 def left_behind(state: JobState, rank: int) -> dict[str, str]:

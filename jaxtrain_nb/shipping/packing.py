@@ -11,7 +11,19 @@ from typing import Any
 
 import cloudpickle
 
-from . import arrays, classes, functions, mapped, objects, paths, placements, references, sources, unpacking
+from . import (
+    arrays,
+    classes,
+    functions,
+    generators,
+    mapped,
+    objects,
+    paths,
+    placements,
+    references,
+    sources,
+    unpacking,
+)
 from .recipes import Call, Later, Refusal, is_plain
 
 _HEAP_TYPE = 1 << 9
@@ -56,7 +68,7 @@ class Packer(pickle.Pickler):
         self.reads: set[str] = set()
         self.writes: set[str] = set()
         self.functions: list[types.FunctionType] = []
-        self.aliases: dict[int, tuple[str, str]] = {}
+        self.aliases: dict[int, tuple[str, str]] = generators.aliases()
         self._module_values: set[str] = set()
         self._sources: dict[str, sources.Source] = {}
         self._lines: dict[str, set[int]] = {}

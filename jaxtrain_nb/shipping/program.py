@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import sources, unpacking
+from . import generators, log_settings, sources, unpacking
 from .blob_maps import BlobMaps
 
 FORMAT = 1
@@ -32,7 +32,9 @@ class Program:
         self.namespace, self.maps = main, maps
         self.is_cell = bool(manifest["cell"])
         # The notebook's variables that the cell was sent, or may assign.
-        self.notebook_names: set[str] = set(manifest.get("known", ()))
+        self.notebook_names: set[str] = set(manifest["known"])
+        # The state of each global random generator that the notebook had seeded.
+        self.generators: dict[str, Any] = manifest["generators"]
         self._manifest = manifest
         self._main = main
         self._values = values
@@ -135,6 +137,9 @@ def load(bundle: Path) -> Program:
                 value = unpacker.load()
                 if key:
                     values[key] = value
+        label = "the notebook's random generators"
+        generators.restore(manifest["generators"])
+        log_settings.apply(manifest["logging"])
         program = Program(manifest, vars(main), values, maps)
         if manifest["cell"]:
             label = "the cell"

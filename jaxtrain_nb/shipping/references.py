@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any
 
 # Stored results name what they use by its module. Where a release had it elsewhere, this finds it.
@@ -63,6 +63,8 @@ def exported_name(obj: Any) -> tuple[str, str] | None:
 
 def is_imported(obj: Any) -> bool:
     """Whether a variable holds what an import statement gives."""
+    if isinstance(obj, MethodType):  # Such as `randrange`.
+        return getattr(sys.modules.get(type(obj.__self__).__module__), obj.__name__, None) == obj
     return isinstance(obj, ModuleType | BuiltinFunctionType) or (callable(obj) and bool(exported_name(obj)))
 
 

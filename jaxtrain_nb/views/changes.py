@@ -22,7 +22,7 @@ def summary(pulled: "Pulled") -> list[str]:
     whose = f" (from rank {pulled.rank})" if pulled.rank else ""
     lines = [f"Updated in the notebook{whose}: {listed(pulled.news)}"] * bool(pulled.news)
     lines += [f"Copied into the notebook's folder: {listed(pulled.files)}"] * bool(pulled.files)
-    return lines + changes.abridged(list(pulled.problems.values()), 2 * _MOST_REASONS)
+    return lines + pulled.cautions + changes.abridged(list(pulled.problems.values()), 2 * _MOST_REASONS)
 
 
 def notes(state: JobState) -> list[str]:

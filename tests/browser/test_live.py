@@ -143,6 +143,8 @@ def test_a_failure_opens_on_its_cause_and_figures_show(notebook):
     )
     expect_status(cell, "Failed")
     expect(cell.locator(".cause")).to_have_text("Rank 1 raised ValueError: <b>bad</b> shape")
+    expect(cell.locator(".job pre")).to_be_hidden()  # The cell's error has the traceback.
+    cell.locator(".job summary", has_text="Traceback").click()
     expect(cell.locator(".job pre")).to_contain_text("raise ValueError(")
     cell.get_by_role("tab", name="Overview").click()
     expect(cell.locator(".images img")).to_have_js_property("naturalWidth", 31)

@@ -30,6 +30,7 @@ CELLS = {
     "detached": "%%jaxtrain --detach --out later\nimport time\ntime.sleep(0.5)\nprint('the last words')",
     "waited": "later.wait();",
     "worst": "jt.attach(jt.jobs()[-1].name)",
+    "attached": "jt.attach('changed')",
     "compared": "jt.compare(later, jt.jobs()[-1])",
     "listed": "%jaxtrain jobs",
     "form": "def train(lr=0.1): pass\njt.launcher(train, nodes=3)",
@@ -53,6 +54,8 @@ def worst_case():
     for attempt in range(1, 11):
         stream.add(0, "warning", attempt, message=f"{attempt} {text}")
         stream.add(0, "failure", attempt, cause="exception", message=line, traceback=text)
+    stream.add(0, "display", 10, mime="text/plain", content=text)
+    stream.add(0, "changed", 10, names=[line[:500]] * 50)
     stream.end("failed", attempt=10)
 
 
@@ -65,6 +68,11 @@ def saved(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXTRAIN_HOME", str(folder / "home"))
         worst_case()
+        stream = Stream("changed", nodes=1).begin()
+        stream.add(0, "changed", names=["rate"])
+        stream.add(0, "display", mime="text/plain", content="<b>42</b>")
+        stream.add(0, "failure", cause="exception", message="raised OSError", traceback="Traceback: disk")
+        stream.end("failed")
         with pytest.raises(papermill.PapermillExecutionError, match="bad shape"):
             papermill.execute_notebook(
                 folder / "in.ipynb", folder / "out.ipynb", cwd=folder, progress_bar=False
@@ -112,7 +120,19 @@ def test_a_detached_jobs_cell_catches_up_when_a_later_cell_ends(saved):
 def test_a_failure_leaves_its_cause_and_traceback(saved):
     page = Page(saved, "failed")
     assert "Rank 0 raised ValueError: bad shape" in page.text
-    assert "raise ValueError('bad shape')" in page.text
+    (error,) = (each for each in outputs(saved, "failed") if each.output_type == "error")
+    assert (page.text + "".join(error.traceback)).count("raise ValueError('bad shape')") == 1
+
+
+def test_a_failure_that_no_cell_raises_has_its_traceback_in_the_view(saved):
+    assert "Traceback: disk" in Page(saved, "attached").text
+
+
+def test_the_view_names_what_the_job_changed_and_shows_the_last_value(saved):
+    assert "The job changed rate." in (page := Page(saved, "attached")).text
+    for words in ("job.pull()", "<b>42</b>"):
+        assert words in page.text
+        assert words in outputs(saved, "attached")[0].data["text/plain"]
 
 
 @pytest.mark.parametrize("name", ["worst", "compared", "listed"])

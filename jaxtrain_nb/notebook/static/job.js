@@ -51,9 +51,13 @@ function overview(nodes, showLog) {
   const [images, tail] = [h("div", { class: "images" }), h("div", { class: "log tail" })];
   const pictures = h("section", {}, h("div", { class: "bar" }, h("h4", {}, "Images")), images);
   let drawn = new Map();
+  const value = h("section", { class: "value" });
   return {
-    element: h("div", {}, ranks.element, charts.element, pictures, tail),
+    element: h("div", {}, ranks.element, charts.element, pictures, tail, value),
     update(parts, changed) {
+      if (changed.has("value")) {
+        fill(value, parts.value ? h("pre", { tabindex: 0 }, parts.value) : []).hidden = !parts.value;
+      }
       if (changed.has("ranks")) ranks.update(parts.ranks);
       if (changed.has("charts")) charts.update(parts.charts);
       const shown = parts.images ?? [];
@@ -100,7 +104,7 @@ export function jobView(panel) {
   };
   const retried = (parts) => parts.head.retried;
   const pages = {
-    Failure: simplePage((parts) => [parts.failures, retried(parts)], failurePage),
+    Failure: simplePage((parts) => [parts.failures, retried(parts), parts.head.raises && parts.head.finished], failurePage),
     Overview: overview(nodes, showLog),
     Logs: logView(nodes),
     Stacks: simplePage((parts) => [parts.stacks, parts.head.doing.includes("stacks")], stacksPage),

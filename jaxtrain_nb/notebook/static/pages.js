@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 
 const code = (text) => text && h("pre", { tabindex: 0 }, coloured(text));
 
-export function failurePage([first, ...others], retried) {
+export function failurePage([first, ...others], retried, raised) {
   const title = ({ attempt, consequence, headline }) => [
     retried && h("span", { class: "tag" }, `Attempt ${attempt}`),
     consequence && h("span", { class: "tag" }, "Consequence"),
@@ -16,7 +16,11 @@ export function failurePage([first, ...others], retried) {
     failure.traceback
       ? h("details", {}, h("summary", {}, title(failure)), code(failure.traceback))
       : h("p", {}, title(failure));
-  return [h("div", { class: "cause failed" }, title(first)), code(first.traceback), others.map(brief)];
+  // The cell's own error, just below, has the traceback.
+  const traceback = raised
+    ? first.traceback && h("details", {}, h("summary", {}, "Traceback"), code(first.traceback))
+    : code(first.traceback);
+  return [h("div", { class: "cause failed" }, title(first)), traceback, others.map(brief)];
 }
 
 export function stacksPage(stacks, asking) {

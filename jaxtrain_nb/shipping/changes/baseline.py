@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import arrays, references
+from .. import arrays, generators, references
 from ..blob_maps import BlobMaps
 from . import parts
 from .marks import ArrayMark
@@ -119,10 +119,11 @@ class Baseline:
     def _walk(self, values: dict[str, Any]) -> list[tuple[Any, Original]]:
         """Note every object, nearest first, and return the pieces."""
         queue: deque[tuple[Address, Any]] = deque(((name, ()), value) for name, value in values.items())
-        pieces = []
+        pieces, theirs = [], generators.aliases()
         while queue:
             address, obj = queue.popleft()
-            if id(obj) in self._originals or not _is_followed(obj) or parts.is_shared_by_name(obj):
+            shared = id(obj) in theirs or parts.is_shared_by_name(obj)
+            if shared or id(obj) in self._originals or not _is_followed(obj):
                 continue
             container = parts.container_type(obj)
             crowded = len(self._originals) + len(queue) > _MOST_OBJECTS

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...protocol.typed import check_format
-from .. import arrays, results, unpacking
+from .. import arrays, generators, results, unpacking
 from . import devices, marks, parts
 from .grafting import Graft
 
@@ -37,6 +37,8 @@ class Reader:
         self.names: list[str] = sorted(self.file.index["variables"])
         self.namespace = namespace
         self.locator, self.graft = parts.Locator(namespace), Graft()
+        # The paths to the arrays that were joined from several ranks' parts.
+        self.joined: list[str] = []
         self._shards = shards
         self._shard_files: dict[int, results.ResultFile] = {}
         self._loaded: dict[str, _Loaded | Exception] = {}
@@ -58,6 +60,10 @@ class Reader:
                 _log.debug("%s could not be set", name, exc_info=True)
                 problems[name] = f"`{name}` could not be updated in full: {type(error).__name__}: {error}"
         return problems
+
+    def pull_generators(self) -> None:
+        """Move the seeded generators on, or the next run would draw the same numbers again."""
+        generators.restore(self.file.index["generators"])
 
     def load(self, name: str) -> _Loaded:
         if name not in self._loaded:
@@ -165,6 +171,8 @@ def assemble(paths: tuple[str, ...], shape: tuple[int, ...], dtype: Any) -> Any:
     whole = results.join(wanted, dtype, ((file, record) for file, record in records if record))
     if whole is None:
         raise unpacking.Missing(
-            f"`{paths[0]}` is sharded across processes, and not every rank kept its part under that name."
+            f"`{paths[0]}` is sharded across processes, and another rank has no matching part: "
+            "it was at another step when the job ended, or holds it under another name."
         )
+    unpacker.reader.joined.append(paths[0])
     return whole

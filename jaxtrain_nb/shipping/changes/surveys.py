@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from .. import arrays, objects, placements
+from .. import arrays, generators, objects, placements
 from . import parts
 
 
@@ -45,6 +45,7 @@ class _Surveyor(pickle.Pickler):
     def __init__(self, sink: _Sink) -> None:
         super().__init__(sink, protocol=5)
         self.arrays: list[Any] = []
+        self._global_generators = generators.aliases()
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -55,7 +56,7 @@ class _Surveyor(pickle.Pickler):
             return _as_list(f"{arrays.is_jax(obj)} {obj.dtype} {obj.shape}")
         if kind is types.MethodType:
             return _as_list(obj.__func__, obj.__self__)
-        if parts.is_shared_by_name(obj) or kind is types.CodeType:
+        if parts.is_shared_by_name(obj) or kind is types.CodeType or id(obj) in self._global_generators:
             return _as_list(id(obj))
         if placements.is_placement(obj):
             return _as_list(hash(obj))
@@ -63,7 +64,17 @@ class _Surveyor(pickle.Pickler):
             # Not a library's attributes, such as the caches of `functools.singledispatch`.
             held = [] if objects.reduce_dispatcher(obj) else [value for _, value in parts.parts_of(obj)]
             return _as_list(obj.__code__, obj.__defaults__, obj.__kwdefaults__, *held)
-        return objects.reduce_object(obj)
+        reduction = objects.reduce_object(obj)
+        if reduction is NotImplemented and parts.is_open(kind) and kind not in self.dispatch_table:
+            reduction = obj.__reduce_ex__(5)
+        return _in_order(reduction)
+
+
+def _in_order(reduction: Any) -> Any:
+    """With its attributes sorted. NNX sets them anew, in another order, at every jitted call."""
+    if isinstance(reduction, tuple) and len(reduction) > 2 and type(state := reduction[2]) is dict:
+        return (*reduction[:2], sorted(state.items(), key=lambda item: str(item[0])), *reduction[3:])
+    return reduction
 
 
 class _SkeletonSurveyor(_Surveyor):

@@ -61,7 +61,7 @@ class _VariablePacker(Packer):
         original = self._writer.baseline.stays_behind(obj)
         if original and not (arrays.is_jax(obj) and obj.is_deleted()):
             return "notebook", original.address, marks.sample(obj)
-        if kind in (str, bytes, tuple) or id(obj) in self.objects:
+        if kind in (str, bytes, tuple) or id(obj) in self.objects or id(obj) in self.aliases:
             return None
         if id(obj) in self._writer.stored:
             return "variable", *self._writer.stored[id(obj)]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ....protocol import kept, records
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
-from ....shipping import references
+from ....shipping import generators, references
 from ... import messages
 from ..tracebacks import SetupError
 from . import files
@@ -73,6 +73,8 @@ class Changes:
 
     def end(self, cleanly: bool, before_files: Callable[[], None] = lambda: None) -> None:
         """The code has returned or raised; or, from another thread, the job is ending under it."""
+        if self._pause:
+            self._pause.note_end()
         with self._lock:
             program, self._program = self._program, None
             self._over.set()
@@ -103,7 +105,7 @@ class Changes:
         leads = self._placement.rank == 0 or failed_here
         own = most if leads else kept.VALUE_BYTES / (self._settings.nodes - 1)
         # After a failure, work that waits for the failed rank never ends.
-        patience = (600 if pull else 60) if cleanly else (3 if pull else 0.1)
+        patience = (600 if pull else 60) if cleanly else (2 if pull else 0.1)
         return Allowance(own, most, patience)
 
     def _keep_variables(self, program: "Program", cleanly: bool) -> None:
@@ -114,8 +116,10 @@ class Changes:
         if not self._baseline or not self._pause:
             return
         pull = self._settings.pull
-        self._pause.stop(2 if pull else 0.03)
+        self._pause.stop(1 if pull else 0.02)
         variables = _variables(program)
+        states = generators.states(program.generators)
+        drawn = {name: state for name, state in states.items() if state != program.generators[name]}
         problem = None
         for wanted in dict.fromkeys(
             [pull, False]
@@ -124,7 +128,7 @@ class Changes:
             writer.collect(variables, program.notebook_names)
             outputs = map(self._placement.output, (kept.VALUES, kept.SHARDS))
             try:
-                for path in writer.write(*outputs):
+                for path in writer.write(*outputs, generators=drawn):
                     self._keep(path.name)
                 break
             except (SetupError, OSError) as error:

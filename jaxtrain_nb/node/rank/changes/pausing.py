@@ -23,9 +23,14 @@ class Pause:
         if self._possible:
             signal.signal(_SIGNAL, self._arm)
 
+    def note_end(self) -> None:
+        if threading.get_ident() == self._thread:
+            self._stopped.set()
+
     def stop(self, patience: float) -> None:
         """For good. A cell that is in a long call stops when that returns, which may be never."""
-        if self._possible and threading.get_ident() != self._thread:
+        # It may be about to meet the error that a quicker rank has met, and should then stop at that.
+        if not self._stopped.wait(patience) and self._possible:
             signal.pthread_kill(self._thread, _SIGNAL)
             self._stopped.wait(patience)
 

@@ -1,0 +1,42 @@
+"""The global random generators of Python, NumPy and PyTorch, and their states as JSON."""
+
+import importlib
+import random
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+
+def aliases() -> dict[int, tuple[str, str]]:
+    """Their public names, by `id`. `randrange` is a method of one, and a copy would ignore `random.seed`."""
+    found = {id(random.seed.__self__): ("random", "seed.__self__")}  # type: ignore[attr-defined]
+    if numpy := sys.modules.get("numpy.random"):
+        found[id(numpy.rand.__self__)] = "numpy.random", "rand.__self__"
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        found[id(generator)] = "torch", "default_generator"
+    return found
+
+
+def states(modules: Iterable[str]) -> dict[str, Any]:
+    return {name: _state(name, importlib.import_module(name)) for name in modules}
+
+
+def _state(name: str, module: Any) -> Any:
+    if name == "random":
+        version, words, gauss = module.getstate()
+        return [version, list(words), gauss]
+    if name == "torch":
+        return module.get_rng_state().numpy().tobytes().hex()
+    kind, words, *rest = module.get_state()
+    return [kind, words.tolist(), *rest]
+
+
+def restore(saved: dict[str, Any]) -> None:
+    for name, state in saved.items():
+        module = importlib.import_module(name)
+        if name == "random":
+            module.setstate((state[0], tuple(state[1]), state[2]))
+        elif name == "torch":
+            module.set_rng_state(module.tensor(list(bytes.fromhex(state)), dtype=module.uint8))
+        else:
+            module.set_state(tuple(state))
