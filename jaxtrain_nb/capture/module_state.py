@@ -85,7 +85,7 @@ def _own_attributes(owner: Any) -> Iterator[tuple[str, Any]]:
 
 def _changed_by_cells(shell: Any, notebook: dict[str, Any]) -> tuple[set[tuple[int, str]], set[int]]:
     """The attributes that cells assign, by their owner's `id`; and the objects that they change inside."""
-    assigned, touched = set(), set()
+    assigned, touched = set[tuple[int, str]](), set[int]()
     for node in past_cells.nodes_mentioning(shell):
         name = None
         if isinstance(node, ast.Attribute):

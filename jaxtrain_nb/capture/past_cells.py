@@ -23,7 +23,7 @@ def nodes_mentioning(shell: Any, word: str = "") -> Iterator[ast.AST]:
 def _effects(text: str) -> list[ast.AST]:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         nodes = ast.walk(sources.compile_quietly(text, "<cell>", ast.PyCF_ONLY_AST))
-        found = [
+        found: list[Any] = [
             node
             for node in nodes
             if isinstance(node, ast.Call)

@@ -6,10 +6,10 @@ import zlib
 from contextlib import ExitStack
 from pathlib import Path
 
+from ..history.changes import Version
 from ..protocol import blobs, kept
 from ..protocol.errors import BackendError
 from ..protocol.files import drafting
-from ..protocol.records import WrittenFile
 from ..protocol.wording import size_text
 from .feed import Feed
 
@@ -19,18 +19,18 @@ class NotCopied(Exception):
 
 
 def copy(
-    feed: Feed, files: dict[str, dict[int, WrittenFile]], rank: int, folder: Path
+    feed: Feed, files: dict[str, dict[int, Version]], rank: int, folder: Path
 ) -> tuple[list[str], dict[str, str]]:
     """Returns the paths that are now here, and why each other is not. Of several versions, `rank`'s wins."""
     copied, problems = [], {}
     archives: dict[int, zipfile.ZipFile] = {}
     with ExitStack() as stack:
         for path, writers in sorted(files.items()):
-            writer = rank if rank in writers else min(writers)
+            writer, file = writers.get(rank) or writers[min(writers)]
             try:
-                if not writers[writer].kept:
+                if not file.kept:
                     raise NotCopied(
-                        f"at {size_text(writers[writer].size)} it did not fit. A rank keeps "
+                        f"at {size_text(file.size)} it did not fit. A rank keeps "
                         f"{size_text(kept.FILE_BYTES)} of files, or {size_text(kept.PULLED_FILE_BYTES)} with "
                         "--pull. Write larger ones to a volume or a bucket"
                     )

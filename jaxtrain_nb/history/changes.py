@@ -1,5 +1,7 @@
 """What a job changed, as its ranks' records tell it."""
 
+from typing import NamedTuple
+
 from ..protocol import kept
 from ..protocol.records import Status, WrittenFile
 from ..protocol.wording import size_text
@@ -49,21 +51,28 @@ def abridged(problems: list[str], most: int) -> list[str]:
     return [*problems[:most], *more]
 
 
-def files(state: JobState) -> dict[str, dict[int, WrittenFile]]:
+class Version(NamedTuple):
+    """A file, and the rank whose blob has it."""
+
+    holder: int
+    file: WrittenFile
+
+
+def files(state: JobState) -> dict[str, dict[int, Version]]:
     """Each path, with the ranks that wrote it.
 
-    Ranks that share a folder all find its files. Those that were seen to open one wrote it; failing that,
-    it goes to the rank that found it last, and so most complete.
+    Ranks that share a folder all find its files. The one that found a file last has it complete,
+    and counts as its writer unless others were seen to open it.
     """
     found: dict[str, dict[str, dict[int, WrittenFile]]] = {}
     for rank in state.ranks:
         for wrote in rank.wrote:
             for file in wrote.files:
                 found.setdefault(file.path, {}).setdefault(wrote.place, {})[rank.rank] = file
-    writers: dict[str, dict[int, WrittenFile]] = {}
+    writers: dict[str, dict[int, Version]] = {}
     for path, places in sorted(found.items()):
         for finders in places.values():
-            last = max(finders, key=lambda rank: (finders[rank].modified, -rank))
+            last = max(finders, key=lambda rank: (finders[rank].modified, finders[rank].size, -rank))
             ranks = [rank for rank, file in finders.items() if file.opened] or [last]
-            writers.setdefault(path, {}).update({rank: finders[rank] for rank in ranks})
+            writers.setdefault(path, {}).update(dict.fromkeys(ranks, Version(last, finders[last])))
     return writers

@@ -16,6 +16,7 @@ class BlobMaps:
         self._folder, self._places = folder, places
         # Each file's mapping, and its address in memory.
         self._maps: dict[str, tuple[mmap.mmap, int]] = {}
+        self._written: dict[str, Any] = {}
 
     def read(self, index: int) -> memoryview:
         import numpy as np
@@ -38,28 +39,30 @@ class BlobMaps:
         return None
 
     def is_intact(self, name: str, start: int, stop: int) -> bool:
-        """Whether a range still equals its file. Only the pages that were written to are read."""
+        """Whether a range still equals its file, once the job has run. Pages never written are not read."""
         mapping, address = self._maps[name]
-        with (self._folder / name).open("rb") as file:
-            for low in range(start, stop, _STEP):
-                high = min(low + _STEP, stop)
-                if _may_be_written(address + low, address + high):
+        if name not in self._written:
+            self._written[name] = _written_pages(address, len(mapping))
+        for low in range(start, stop, _STEP):
+            high = min(low + _STEP, stop)
+            if self._written[name][low // mmap.PAGESIZE : (high - 1) // mmap.PAGESIZE + 1].any():
+                with (self._folder / name).open("rb") as file:
                     file.seek(low)
                     if file.read(high - low) != mapping[low:high]:
                         return False
         return True
 
 
-def _may_be_written(low: int, high: int) -> bool:
+def _written_pages(address: int, size: int) -> Any:
+    """For each page of a mapping, whether it may have been written to. Only Linux can say that it was not."""
     import numpy as np
 
-    first, last = low // mmap.PAGESIZE, (high - 1) // mmap.PAGESIZE
+    count = (size - 1) // mmap.PAGESIZE + 1
     try:
         with open("/proc/self/pagemap", "rb", buffering=0) as file:
-            file.seek(8 * first)
-            pages = np.frombuffer(file.read(8 * (last - first + 1)), np.uint64)
-    except OSError as error:
+            file.seek(8 * (address // mmap.PAGESIZE))
+            pages = np.frombuffer(file.read(8 * count), np.uint64, count)
+    except (OSError, ValueError) as error:
         _log.debug("Arrays are compared in full: %s", error)
-        return True
-    copied = (pages & np.uint64(_PRESENT | _SWAPPED) != 0) & (pages & np.uint64(_FILE_PAGE) == 0)
-    return len(pages) <= last - first or bool(copied.any())
+        return np.ones(count, bool)
+    return (pages & np.uint64(_PRESENT | _SWAPPED) != 0) & (pages & np.uint64(_FILE_PAGE) == 0)

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from ...compat import jax_private
 
@@ -39,5 +40,6 @@ def on_cpu(wide: bool = False) -> Iterator[None]:
         with contextlib.suppress(RuntimeError):  # The notebook has started JAX without the CPU.
             stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
         if wide:
-            stack.enter_context((getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True))  # type: ignore[attr-defined]
+            home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+            stack.enter_context(home.enable_x64(True))
         yield

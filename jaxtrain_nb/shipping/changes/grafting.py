@@ -1,6 +1,5 @@
 """Moves the contents of a loaded copy into the notebook's own objects, so that every name sees them."""
 
-import dataclasses
 import functools
 import gc
 import operator
@@ -46,7 +45,8 @@ class Graft:
 
     def convert(self, new: Any) -> Any:
         """What stands for `new` in the notebook, brought up to date."""
-        if type(new) in parts.ATOMS:
+        kind: Any = type(new)
+        if kind in parts.ATOMS:
             return new
         if id(new) in self._done:
             return self._done[id(new)][1]
@@ -57,7 +57,7 @@ class Graft:
         if target is new and (rebuilt := self._rebuild(new)) is not new:
             self._done[id(new)] = new, rebuilt
             return rebuilt
-        if parts.is_open(type(new)) or type(new) is types.FunctionType:
+        if parts.is_open(kind) or kind is types.FunctionType:
             self._fill_items(target, new)
             self._fill_attributes(target, new)
         elif target is not new:
@@ -66,7 +66,7 @@ class Graft:
 
     def _rebuild(self, new: Any) -> Any:
         """Something that cannot be changed, made again if it holds an object that has a twin."""
-        kind = type(new)
+        kind: Any = type(new)
         if issubclass(kind, tuple) and parts.is_open(kind) and not parts.dict_of(new):
             held, make = list(tuple.__iter__(new)), lambda *items: tuple.__new__(kind, items)
         elif kind is types.MethodType:
@@ -107,7 +107,8 @@ class Graft:
             (container.update if container is set else container.extend)(target, converted)
 
     def _fill_attributes(self, target: Any, new: Any) -> None:
-        held, slots = parts.attributes_of(new), parts.slots_of(type(target))
+        kind: Any = type(target)
+        held, slots = parts.attributes_of(new), parts.slots_of(kind)
         own = set() if target is new else _never_sent(target)
         for name, value in held.items():
             converted = self.convert(value)
@@ -126,7 +127,8 @@ class Graft:
 
 def _never_sent(old: Any) -> set[str]:
     """The attributes that an object's `__getstate__` holds back, such as a lock or an open file."""
-    if type(old).__getstate__ is object.__getstate__ or not isinstance(state := old.__getstate__(), dict):
+    kind: Any = type(old)
+    if kind.__getstate__ is object.__getstate__ or not isinstance(state := old.__getstate__(), dict):
         return set()
     held = parts.attributes_of(old)
     if not state.keys() <= held.keys():  # It has names of its own for them, so it does not say.
@@ -139,7 +141,7 @@ def _is_same_kind(old: Any, new: Any) -> bool:
 
 
 def _can_take(old: Any, new: Any) -> bool:
-    kind = type(new)
+    kind: Any = type(new)
     if arrays.is_numpy(new):
         # One that is the same is left alone: it may be a stale view of another that is written.
         fits = (old.shape, old.dtype) == (new.shape, new.dtype)
@@ -150,8 +152,8 @@ def _can_take(old: Any, new: Any) -> bool:
         return _is_generator(new) or _is_tensor(old, new)
     if parts.container_type(new):
         return not issubclass(kind, tuple)
-    if dataclasses.is_dataclass(kind) and vars(kind).get("__dataclass_params__", None):
-        return not kind.__dataclass_params__.frozen  # type: ignore[attr-defined]
+    if getattr(vars(kind).get("__dataclass_params__"), "frozen", False):
+        return False
     # One that pickles in its own way may stand for something that others share, as a logger does.
     return kind is types.SimpleNamespace or (
         kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__

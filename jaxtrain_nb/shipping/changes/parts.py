@@ -30,19 +30,19 @@ def is_shared_by_name(obj: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def is_open(kind: type) -> bool:
+def is_open(kind: Any) -> bool:
     """Whether all of an instance's state is in its items and attributes, and none in native code."""
     news = (base for base in kind.__mro__ if isinstance(vars(base).get("__new__"), types.BuiltinFunctionType))
     return next(news, None) in _OPEN_LAYOUTS
 
 
 def has_parts(obj: Any) -> bool:
-    kind = type(obj)
+    kind: Any = type(obj)
     return is_open(kind) or kind in _WRAPPERS or kind is types.FunctionType or kind.__name__ == "PjitFunction"
 
 
 @functools.lru_cache(maxsize=4096)
-def slots_of(kind: type) -> dict[str, Any]:
+def slots_of(kind: Any) -> dict[str, Any]:
     return {
         name: slot
         for base in reversed(kind.__mro__)
@@ -62,8 +62,9 @@ def dict_of(obj: Any) -> dict[str, Any]:
 
 
 def attributes_of(obj: Any) -> dict[str, Any]:
+    kind: Any = type(obj)
     found = dict(dict_of(obj))
-    for name, slot in slots_of(type(obj)).items():
+    for name, slot in slots_of(kind).items():
         with contextlib.suppress(AttributeError):
             found[name] = slot.__get__(obj)
     return found

@@ -48,7 +48,7 @@ class _Surveyor(pickle.Pickler):
         self._global_generators = generators.aliases()
 
     def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
+        kind: Any = type(obj)
         if obj is list:
             return NotImplemented
         if arrays.is_numpy(obj) or arrays.is_jax(obj):

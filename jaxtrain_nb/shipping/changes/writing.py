@@ -5,8 +5,11 @@ two of them hold is in the first, and the second refers to it. A rank's parts of
 processes go in a second file, which is all that a reader needs from the other ranks.
 """
 
+import logging
 import time
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +20,8 @@ from ..packing import CannotPack, Packer
 from ..recipes import Call, Later, Refusal, is_plain
 from . import marks, parts, reading
 from .baseline import Baseline, Finding, class_data
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class _VariablePacker(Packer):
         if array.is_deleted():
             raise Refusal("it was deleted, or donated to a jitted function")
         if not marks.is_ready(array, self._writer.deadline):
-            raise Refusal(_UNFINISHED)
+            raise Refusal(f"it {_UNFINISHED}")
         data = arrays.without_key_type(array)
         if not _is_sharded(array):
             host = marks.on_host(array)
@@ -102,7 +107,7 @@ class _VariablePacker(Packer):
         return Call(reading.bind_if_missing, self.namespace(namespace), name, namespace[name])
 
 
-_UNFINISHED = "it was still being computed when the job ended"
+_UNFINISHED = "was still being computed when the job ended"
 
 
 def _has_identity(obj: Any) -> bool:
@@ -119,45 +124,57 @@ def _is_sharded(array: Any) -> bool:
 
 class Writer:
     def __init__(self, namespace: dict[str, Any], baseline: Baseline, allowance: Allowance) -> None:
-        self.namespace, self.baseline, self._allowance = namespace, baseline, allowance
+        self.namespace, self.baseline = namespace, baseline
+        self._room, self._sharded_room = allowance.values, allowance.sharded
         self.deadline = time.monotonic() + allowance.patience
         # Where each object went: its variable, and its number there.
         self.stored: dict[int, tuple[str, int]] = {}
         self.outcome = Outcome()
         self._packers: dict[str, _VariablePacker] = {}
         self._entries: dict[str, dict[str, Any]] = {}
-        self._shards: list[dict[str, Any]] = []
         self._shard_blobs: list[Any] = []
+        self._shard_records: dict[int, dict[str, Any]] = {}
         self._only_read: dict[str, bool] = {}
 
     def collect(self, variables: dict[str, Any], first: set[str]) -> None:
         """Pack those that have changed: the `first` before the rest, and the small before the large."""
-        findings = {
-            name: self.baseline.examine(name, value, max(self._allowance.values, self._allowance.sharded))
-            for name, value in variables.items()
-        }
-        sizes = {name: self._sizes(finding) for name, finding in findings.items() if finding.changed}
-        self.outcome.changed = sorted(sizes)
-        room, sharded_room = self._allowance.values, self._allowance.sharded
-        counted: set[int] = set()
-        for name in sorted(sizes, key=lambda name: (name not in first, sum(sizes[name]), name)):
-            value, finding = variables[name], findings[name]
-            size, sharded = self._sizes(finding, counted)
-            fits = sharded <= sharded_room and size + sharded <= room
-            if fits and not all(self._is_settled(array) for array in finding.arrays):
-                self.outcome.left[name] = f"`{name}` {_UNFINISHED.removeprefix('it ')}."
-                self.outcome.unfinished.append(name)
-                continue
-            # Even if this rank keeps no more of the variable, another may need its shards.
-            places = self._keep_shards(name, value) if 0 < sharded <= sharded_room else {}
-            sharded_room -= sharded if places else 0
-            if not fits:
-                amount = f" ({size_text(size + sharded)})" if size < float("inf") else ""
-                self.outcome.left[name] = f"`{name}`{amount} was too large to keep."
-                self.outcome.too_large.append(name)
-            elif self._pack(name, value, places):
-                room -= size + sharded
-                counted.update(map(id, finding.arrays))
+        findings, sizes = {}, {}
+        for name, value in variables.items():
+            with self._costing_only(name):
+                finding = self.baseline.examine(name, value, max(self._room, self._sharded_room))
+                if finding.changed:
+                    findings[name], sizes[name] = finding, sum(self._sizes(finding))
+        self.outcome.changed = sorted({*sizes, *self.outcome.left})
+        for name in sorted(sizes, key=lambda name: (name not in first, sizes[name], name)):
+            with self._costing_only(name):
+                self._add(name, variables[name], findings[name])
+
+    @contextmanager
+    def _costing_only(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            _log.debug("%s was not kept", name, exc_info=True)
+            self.outcome.left[name] = f"`{name}` could not be kept: {type(error).__name__}: {error}"
+
+    def _add(self, name: str, value: Any, finding: Finding) -> None:
+        size, sharded = self._sizes(finding)
+        fits = sharded <= self._sharded_room and size + sharded <= self._room
+        if fits and not all(map(self._is_settled, finding.arrays)):
+            self.outcome.left[name] = f"`{name}` {_UNFINISHED}."
+            self.outcome.unfinished.append(name)
+            return
+        places = {}
+        # Even if this rank keeps no more of the variable, another may need its shards.
+        if sharded <= self._sharded_room and any(map(_is_sharded, finding.arrays)):
+            places = self._keep_shards(name, value)
+            self._sharded_room -= sharded
+        if not fits:
+            amount = f" ({size_text(size + sharded)})" if size < float("inf") else ""
+            self.outcome.left[name] = f"`{name}`{amount} was too large to keep."
+            self.outcome.too_large.append(name)
+        elif self._pack(name, value, places):
+            self._room -= size + sharded
 
     def write(self, values: Path, shards: Path, **more: Any) -> list[Path]:
         """Returns the files that were needed. `more` goes into the index."""
@@ -173,18 +190,22 @@ class Writer:
         if self._entries or any(more.values()):
             results.write_file(values, {**index, "variables": self._entries}, blobs)
             written.append(values)
-        if self._shards:
-            results.write_file(shards, {"changes": reading.FORMAT, "spread": self._shards}, self._shard_blobs)
+        if self._shard_records:
+            results.write_file(
+                shards,
+                {"changes": reading.FORMAT, "spread": [*self._shard_records.values()]},
+                self._shard_blobs,
+            )
             written.append(shards)
         return written
 
     def _is_settled(self, array: Any) -> bool:
         return not arrays.is_jax(array) or array.is_deleted() or marks.is_ready(array, self.deadline)
 
-    def _sizes(self, finding: Finding, counted: Any = ()) -> tuple[float, float]:
+    def _sizes(self, finding: Finding) -> tuple[float, float]:
         """The bytes that this rank holds whole, and those that are spread over the ranks."""
         sent = {id(array): array for array in finding.arrays if not self.baseline.stays_behind(array)}
-        new = [array for key, array in sent.items() if key not in counted]
+        new = [array for key, array in sent.items() if key not in self.stored]
         sharded = sum(array.nbytes for array in new if _is_sharded(array))
         return finding.size + sum(array.nbytes for array in new) - sharded, sharded
 
@@ -198,9 +219,10 @@ class Writer:
                 found[id(obj)] = obj
         for key, array in found.items():
             if marks.is_ready(array, self.deadline):
-                data = arrays.without_key_type(array)
-                record = results.shard_record(data, data.dtype, self._add_shard)
-                self._shards.append(record | {"paths": places[key]})
+                if key not in self._shard_records:
+                    data = arrays.without_key_type(array)
+                    self._shard_records[key] = results.shard_record(data, data.dtype, self._add_shard)
+                self._shard_records[key]["paths"] += places[key]
         return places
 
     def _add_shard(self, host: Any) -> int:

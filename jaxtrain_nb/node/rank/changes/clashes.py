@@ -91,6 +91,7 @@ class _Open:
 
     def __init__(self, theirs: Callable[..., Any], on_open: Callable[[str], None]) -> None:
         functools.update_wrapper(self, theirs)
+        self.__module__ = "builtins"
         self._theirs, self._on_open = theirs, on_open
 
     def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
