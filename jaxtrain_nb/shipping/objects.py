@@ -10,7 +10,7 @@ import typing
 import weakref
 from typing import Any
 
-from . import arrays, references
+from . import arrays, keras_models, references
 from .recipes import Reduction, Refusal
 
 _LRU_CACHE = type(functools.cache(len))
@@ -23,6 +23,8 @@ def reduce_object(obj: Any) -> Any:
         return arrays.reduce_jitted(obj) or NotImplemented
     if kind.__name__ == "Ref" and kind.__module__.startswith("jax"):
         return arrays.new_ref, (obj[...],)
+    if keras_models.is_keras(obj):
+        return keras_models.reduce_keras(obj)
     if kind is _LRU_CACHE:
         return _cached, (obj.__wrapped__, obj.cache_parameters())
     if kind is functools.cached_property:

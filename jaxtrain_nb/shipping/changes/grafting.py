@@ -9,7 +9,7 @@ import weakref
 from collections import OrderedDict
 from typing import Any
 
-from .. import arrays
+from .. import arrays, keras_models
 from . import marks, parts
 
 
@@ -54,6 +54,10 @@ class Graft:
         self._done[id(new)] = new, target
         if parts.is_shared_by_name(new):
             return new
+        if keras_models.is_keras(new):
+            if target is not new:
+                keras_models.update(target, new)
+            return target
         if target is new and (rebuilt := self._rebuild(new)) is not new:
             self._done[id(new)] = new, rebuilt
             return rebuilt
@@ -146,6 +150,8 @@ def _can_take(old: Any, new: Any) -> bool:
         # One that is the same is left alone: it may be a stale view of another that is written.
         fits = (old.shape, old.dtype) == (new.shape, new.dtype)
         return fits and old.flags.writeable and not arrays.same_bytes(old, new)
+    if keras_models.is_keras(new):
+        return keras_models.can_update(old, new)
     if kind is types.FunctionType:
         return _has_same_code(old, new)
     if not parts.is_open(kind):

@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from .. import arrays, generators, objects, placements
+from .. import arrays, generators, keras_models, objects, placements
 from . import parts
 
 
@@ -58,6 +58,8 @@ class _Surveyor(pickle.Pickler):
             return _as_list(obj.__func__, obj.__self__)
         if parts.is_shared_by_name(obj) or kind is types.CodeType or id(obj) in self._global_generators:
             return _as_list(id(obj))
+        if keras_models.is_keras(obj):
+            return _as_list(id(obj), *keras_models.state_of(obj))
         if placements.is_placement(obj):
             return _as_list(hash(obj))
         if kind is types.FunctionType:
