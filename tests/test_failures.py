@@ -123,3 +123,35 @@ def start(nested) -> Job | None:
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "trained\n"
     assert "RuntimeError: jt.submit does not work inside a job" in done.stderr
+
+
+def test_a_traceback_lists_the_arrays_of_the_failing_frame():
+    def train():
+        import jax
+        import numpy as np
+
+        def predict(params, batch, spent, table):
+            return batch @ params["layers"][0]
+
+        spent = jax.numpy.ones(2)
+        spent.delete()
+        batch = next(iter(jt.batches(np.ones((4, 3), np.float32), 4)))
+        predict({"layers": [jax.numpy.ones((5, 2), "bfloat16")]}, batch, spent, np.zeros(7, np.int8))
+
+    message = failure_of(jt.submit(train, nodes=2))
+    assert message.count("Traceback") == 1
+    assert message.partition("Arrays in predict:\n")[2].replace("PartitionSpec", "P").splitlines() == [
+        "  params['layers'][0]: bfloat16[5, 2], on one device",
+        "  batch: float32[4, 3], sharded P('data',) over the mesh {'data': 2}",
+        "  spent: float32[2], deleted or donated",
+        "  table: int8[7], NumPy",
+    ]
+
+
+def test_setting_the_number_of_devices_names_the_option():
+    def train():
+        import jax
+
+        jax.config.update("jax_num_cpu_devices", 8)
+
+    assert "`--devices N`" in failure_of(jt.submit(train)).splitlines()[0]

@@ -18,6 +18,8 @@ from jaxtrain_nb.cli.examples import copy_gallery
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = ROOT / "notebooks"
 KEPT = ROOT / "build" / "notebooks"
+# Every view of a job shows its warnings, so they are in the executed notebook.
+_ALARMS = re.compile(r"never exchanged anything|takes to be replicated differ")
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def execute(name, folder, *, read=(), then="", env=None, python=sys.executable, 
     assert done.returncode == 0, (
         f"{name} failed; see {executed}\n{done.stderr.rpartition('PapermillExecutionError')[2][-5000:]}"
     )
+    alarms = _ALARMS.findall(executed.read_text(encoding="utf-8"))
+    assert not alarms, f"{name} trains soundly, and drew a warning: {alarms[0]}; see {executed}"
     return Run(executed, pickle.loads(values.read_bytes()))
 
 

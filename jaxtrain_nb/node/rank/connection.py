@@ -29,8 +29,9 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
     options = {**settings.jax_config, "jax_enable_preemption_service": False}
     if settings.devices:
         options["jax_num_cpu_devices"] = settings.devices
-        # XLA has one thread for each core, and devices that wait in collectives can hold them all.
-        os.environ.setdefault("PJRT_NPROC", str(max(os.cpu_count() or 1, 4 * settings.devices)))
+    if settings.nodes == 1 and "JAX_CPU_COLLECTIVES_IMPLEMENTATION" not in os.environ:
+        # Once connected, JAX would use Gloo's sockets even between the devices of one process.
+        options.setdefault("jax_cpu_collectives_implementation", None)
     for name, value in options.items():
         if name in jax.config.values:
             jax.config.update(name, value)

@@ -10,16 +10,20 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ...protocol import records
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
 from ...training import context, reporting
-from . import compile_cache, connection, display, usage
+from . import compile_cache, connection, display, finalizers, tuning, usage
 from .changes import Changes
 from .tracebacks import SetupError, describe_failure, describe_stack
 from .versions import installed_versions, mismatch
+
+if TYPE_CHECKING:
+    from .checks.watch import Watch
+    from .children import ChildReports
 
 Outcome = Literal["done", "failed", "preempted"]
 _FLUSH_INTERVAL = 0.2
@@ -45,22 +49,28 @@ class Execution:
         self._context = context.JobContext(
             placement.rank, settings.nodes, attempt, settings.storage, self._on_record, self._set_busy
         )
-        self._reporter = reporting.Reporter(emit)
+        self._reporter = reporting.Reporter(self._on_record)
         self._changes = Changes(settings, placement, emit, keep)
+        self._watch: Watch | None = None
+        self._children: ChildReports | None = None
         self._thread: int | None = None
         self._busy: str | None = "starting"
         self._over = threading.Event()
         self._outcome: Outcome | None = None
 
-    def run(self, port: int, before_outcome: Callable[[], None] = lambda: None) -> Outcome:
-        """Run to an outcome. A failure is written as a record, not raised."""
+    def run(self, port: int, own_process: bool) -> Outcome:
+        """Run to an outcome. A failure is written as a record, not raised.
+
+        In a process of its own, the code's threads are joined and its exit handlers run.
+        """
         self._thread = threading.get_ident()
         try:
-            self._outcome = self._run(port, before_outcome)
+            self._outcome = self._run(port, own_process)
         except BaseException as error:
+            failure = describe_failure(self._watch.explain(error) if self._watch else error)
             self.flush()
             self._changes.end(cleanly=False)
-            self._emit(describe_failure(error))
+            self._emit(failure)
             self._outcome = "failed"
         finally:
             self._over.set()
@@ -68,8 +78,10 @@ class Execution:
             self._emit(records.Phase("done"))
         return self._outcome
 
-    def flush(self) -> None:
-        self._reporter.flush(wait=False)
+    def flush(self, wait: bool = False) -> None:
+        if self._children:
+            self._children.collect()
+        self._reporter.flush(wait=wait)
 
     def halt(self, final: bool) -> None:
         """This process is about to be killed; with no attempt to follow, if `final`."""
@@ -96,27 +108,39 @@ class Execution:
     def _on_record(self, record: records.Record) -> None:
         if isinstance(record, records.Checkpoint):
             self.flush()
+        elif isinstance(record, records.Metrics) and self._watch:
+            self._watch.note_metrics()
         self._emit(record)
 
-    def _run(self, port: int, before_outcome: Callable[[], None]) -> Outcome:
+    def _run(self, port: int, own_process: bool) -> Outcome:
         from ...shipping import program, results
+        from . import children
+        from .checks.watch import Watch
 
         self._connect(port)
         self._emit(records.Phase("loading"))
         context.activate(self._context)
         reporting.activate(self._reporter)
         display.install(self._emit, self._settings.imports)
+        children.allow_spawning()
+        child_reports = children.ChildReports(self._placement.output("child-reports"))
+        child_reports.open()
+        self._children = child_reports
         threading.Thread(target=self._keep_reporting, name="jaxtrain-reports", daemon=True).start()
         try:
             loaded = program.load(Path(self._placement.bundle))
         except program.LoadError as error:
             raise SetupError(f"could not load the job: {error}") from error.__cause__
         self._changes.begin(loaded)
+        if self._settings.nodes > 1:
+            self._watch = Watch(self._settings, self._placement, self._emit)
+            self._watch.start()
+        variables = vars(sys.modules["__main__"])
         self._emit(records.Phase("running"))
         self._busy = None
         value, preempted = None, False
         try:
-            value = loaded.run()
+            value = children.in_parent_only(loaded.run)
         except context.Preempted:
             preempted = True
         except SystemExit as stop:
@@ -124,7 +148,9 @@ class Execution:
                 raise
         for callback in self._context.on_return:
             callback()
-        self._reporter.flush(wait=True)
+        self.flush(wait=True)
+        if self._placement.rank == 0:
+            display.show_last_value(value, Path(self._placement.bundle))
         display.show_figures()
         if preempted:
             return "preempted"
@@ -133,9 +159,13 @@ class Execution:
         except results.ResultError as error:
             raise SetupError(f"returned a result that cannot travel: {error}", cause="result") from None
         self._keep("result")
-        before_outcome()
-        self._changes.end(cleanly=True)
-        self._reporter.flush(wait=True)
+        if self._watch:
+            self._watch.finish({"result": value, **variables})
+        if own_process:
+            threading._shutdown()  # type: ignore[attr-defined]
+        # Exit handlers and finalizers spoil values, and complete files.
+        self._changes.end(cleanly=True, before_files=lambda: finalizers.run(variables, own_process))
+        self.flush(wait=True)
         return "done"
 
     def _connect(self, port: int) -> None:
@@ -144,6 +174,7 @@ class Execution:
         versions = installed_versions(settings.versions)
         if placement.rank == 0 and (warning := mismatch(settings.versions, versions)):
             self._emit(records.Warning(warning))
+        tuning.tune(settings, placement)
         compile_cache.enable(settings, placement)
         devices = connection.connect(settings, placement, port)
         self._emit(records.Ready(socket.gethostname(), os.getpid(), devices, versions))

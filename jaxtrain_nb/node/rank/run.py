@@ -4,7 +4,6 @@ It never exits by itself. Rank 0 hosts JAX's coordinator, which slower ranks sti
 that left after an error would bury that error under its peers' complaints.
 """
 
-import atexit
 import faulthandler
 import gc
 import importlib
@@ -21,7 +20,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from ...compat import jax_private
 from ...protocol.records import Blob
 from ...protocol.requests import Stacks
 from ...protocol.settings import Placement, Settings
@@ -29,6 +27,7 @@ from ...protocol.typed import Tagged, from_json
 from .. import messages
 from . import installer
 from .execution import Execution
+from .finalizers import flush_open_files  # noqa: F401
 from .preload import preload
 from .tracebacks import describe_failure
 
@@ -36,7 +35,7 @@ DUMP_SIGNAL = signal.SIGUSR2
 
 
 class Worker:
-    # Whether a dump of the stack must show every thread to show the user's code.
+    # Whether the user's code runs on a thread of another program's process.
     _off_main_thread = False
 
     def __init__(self, settings: Settings, placement: Placement, link: socket.socket) -> None:
@@ -65,18 +64,13 @@ class Worker:
         start = self._start.get()
         self._execution = Execution(self._settings, self._placement, start.attempt, self.emit, self.keep)
         self._hear_sigterm()
-        outcome = self._execution.run(start.port, before_outcome=self._before_outcome)
-        if os.getpid() != self._pid:
-            os._exit(0)
+        outcome = self._execution.run(start.port, own_process=not self._off_main_thread)
         if outcome == "done":
             # When the job ends, the last ranks to be killed would complain about the first.
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         if outcome != "failed":
             self.emit(messages.Finished(preempted=outcome == "preempted"))
-
-    def _before_outcome(self) -> None:
-        _shut_down_like_python()
 
     def _prepare(self) -> None:
         os.chdir(self._placement.cwd)
@@ -144,21 +138,6 @@ class Worker:
 
 def _ignore(*_: object) -> None:
     """A handler, not SIG_IGN, which programs that the user's code starts would inherit."""
-
-
-def _shut_down_like_python() -> None:
-    """Join threads, run exit handlers and flush open files, as a script's end would."""
-    jax_private.skip_exit_barrier()
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    flush_open_files()
-
-
-def flush_open_files() -> None:
-    files = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    for file in [each for each in gc.get_objects() if type(each) in files]:
-        with suppress(OSError, ValueError):
-            file.flush()
 
 
 def work(settings: Settings, placement: Placement, link: socket.socket) -> NoReturn:

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType
 
 from ...protocol.records import Failure, Stack
+from .frame_arrays import describe_arrays
 
 RUNTIME = str(Path(__file__).parents[3])
 _OURS = (str(Path(__file__).parents[2]), str(Path(RUNTIME, "cloudpickle")), str(Path(RUNTIME, "__main__.py")))
@@ -30,17 +31,22 @@ class SetupError(Exception):
 def describe_failure(error: BaseException) -> Failure:
     if isinstance(error, SetupError):
         text = _format(error.__cause__) if error.__cause__ else ""
-        return Failure(error.cause, _shorten(str(error), 6000), text, fatal=error.fatal)
+        return Failure(error.cause, shorten(str(error), 6000), text, fatal=error.fatal)
     report, text = traceback.TracebackException(type(error), error, None), _format(error)
     if isinstance(error, SystemExit):
-        return Failure("exit", _shorten(f"called sys.exit({error.code!r})", 500), text)
+        return Failure("exit", shorten(f"called sys.exit({error.code!r})", 500), text)
     summary = f"{type(error).__name__}: {report}".removesuffix(": ")
-    message = "raised " + _shorten(summary.splitlines()[0], 500)
+    message = "raised " + shorten(summary.splitlines()[0], 500)
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         message += f". If it is a package, add `--pip {error.name}`; if it is your file, `--include` it"
     missing = error.filename if isinstance(error, FileNotFoundError) else None
     if isinstance(missing, str) and not Path(missing).is_absolute():
-        message += f". On a cluster, a file beside the notebook needs `--include {_shorten(missing, 200)}`"
+        message += f". On a cluster, a file beside the notebook needs `--include {shorten(missing, 200)}`"
+    if summary.startswith("RuntimeError: jax_num_cpu_devices"):
+        message = (
+            "raised RuntimeError: jax_num_cpu_devices cannot be set in a job, where JAX has started before "
+            "the code runs. Remove that line, and add `--devices N` for N CPU devices on each rank"
+        )
     consequence = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError", "ValueError") and bool(
         re.match(r"[A-Z_]{5,}: ", str(report)) and _FROM_A_PEER.search(summary)
     )
@@ -50,7 +56,18 @@ def describe_failure(error: BaseException) -> Failure:
 def _format(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     _drop_our_frames(report)
-    return _shorten("".join(report.format()), 16_000)
+    return shorten("".join(report.format()), 16_000) + _arrays_at_fault(error)
+
+
+def _arrays_at_fault(error: BaseException) -> str:
+    """Those of the innermost frame of the user's code that has any."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in reversed(frames):
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        if not file.startswith(_OURS) and is_users_file(file) and (lines := describe_arrays(frame)):
+            place = f"in {Path(file).name}" if name == "<module>" else f"in {name}"
+            return f"\nArrays {place}:\n" + "".join(f"  {line}\n" for line in lines)
+    return ""
 
 
 def _drop_our_frames(report: traceback.TracebackException) -> None:
@@ -65,11 +82,14 @@ def _theirs(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary
 
 
 def _is_users(frame: traceback.FrameSummary) -> bool:
-    library = "-packages/" in frame.filename or frame.filename.startswith((sysconfig.get_path("stdlib"), "<"))
-    return not library
+    return is_users_file(frame.filename)
 
 
-def _shorten(text: str, most: int) -> str:
+def is_users_file(file: str) -> bool:
+    return "-packages/" not in file and not file.startswith((sysconfig.get_path("stdlib"), "<"))
+
+
+def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"
 
 
@@ -103,7 +123,7 @@ def _describe(everything: list[traceback.FrameSummary]) -> Stack:
     )
     compiling = any(_COMPILING.match(frame.name) and not _is_users(frame) for frame in frames)
     shown = frames[frames.index(own[0]) :] if own else frames
-    text = _shorten("".join(traceback.format_list(shown)), 8000) or "None of the notebook's code is running."
+    text = shorten("".join(traceback.format_list(shown)), 8000) or "None of the notebook's code is running."
     return Stack(
         where, text, bool(frames) and "/jax/" in frames[-1].filename, "compiling" if compiling else None
     )

@@ -1,0 +1,143 @@
+"""JAX's private names for seeing programs run. Importing this does not import JAX."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from . import find, report_missing
+
+_UNWATCHED = "ranks that do not work together may go unnoticed"
+_RUNNER = "jax._src.interpreters.pxla:ExecuteReplicated"
+_PARTS = ("name", "xla_executable", "in_handler", "out_handler", "kept_var_idx", "__weakref__")
+
+
+class Launch:
+    """A compiled program that is about to run. Use it at once: it reads the caller's stack."""
+
+    def __init__(self, program: Any, arguments: tuple[Any, ...]) -> None:
+        self.program, self._arguments = program, arguments
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"^\w+\((.*)\)$", r"\1", self.program.name)
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name} {list(self.program.out_handler.out_avals)}"
+
+    @property
+    def shardings(self) -> list[Any]:
+        return [*self.program.in_handler.in_shardings, *self.program.out_handler.out_shardings]
+
+    @property
+    def devices(self) -> list[Any]:
+        sharding = self.shardings[0]
+        mesh = getattr(sharding, "mesh", None)
+        return list(mesh.devices.flat) if mesh else sorted(sharding.device_set, key=lambda each: each.id)
+
+    @property
+    def spans_processes(self) -> bool:
+        # An older JAX describes only this process's part of a pmap.
+        return any(
+            not each.is_fully_addressable or type(each).__name__ == "PmapSharding" for each in self.shardings
+        )
+
+    @property
+    def inputs(self) -> list[tuple[Any, bool]]:
+        """Each argument that is used, and whether the program takes every device to have all of it."""
+        kept = [value for i, value in enumerate(self._arguments) if i in self.program.kept_var_idx]
+        shardings = self.program.in_handler.in_shardings
+        return [(value, each.is_fully_replicated) for value, each in zip(kept, shardings, strict=False)]
+
+    @functools.cached_property
+    def in_pmap(self) -> bool:
+        return self.program.name.startswith("parallel") or any(
+            frame.f_code.co_filename.endswith("_src/pmap.py") for frame in _frames_of_jax()
+        )
+
+    @property
+    def function(self) -> Any:
+        """What `jax.jit` was given, if this is its work."""
+        callers = (frame for frame in _frames_of_jax() if frame.f_code.co_name == "cache_miss")
+        return next((frame.f_locals.get("fun") for frame in callers), None)
+
+    def text(self) -> str:
+        """The optimized HLO."""
+        return "\n".join(module.to_string() for module in self.program.xla_executable.hlo_modules())
+
+
+def _frames_of_jax() -> Iterator[FrameType]:
+    """From the innermost, to where other code called it."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not _in_jax(frame):
+        frame = frame.f_back
+    while frame and _in_jax(frame):
+        yield frame
+        frame = frame.f_back
+
+
+def _in_jax(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("jax.")
+
+
+def watch_launches(before: Callable[[Launch], Callable[[Any], None] | None]) -> bool:
+    """Have `before` see each run that goes through Python, and what it returns see the results."""
+    runner = find(_RUNNER, _UNWATCHED)
+    if runner is None:
+        return False
+    if not all(hasattr(runner, name) for name in _PARTS):
+        report_missing(f"the attributes of {_RUNNER}", _UNWATCHED)
+        return False
+    run = runner.__call__
+
+    def watched(program: Any, *arguments: Any) -> Any:
+        after = before(Launch(program, arguments))
+        results = run(program, *arguments)
+        if after:
+            after(results)
+        return results
+
+    runner.__call__ = watched
+    return True
+
+
+def watch_gradients(note: Callable[[], None]) -> None:
+    """Have `note` called whenever a function is traced for its gradient."""
+    if linearize := find("jax._src.interpreters.ad:linearize", _UNWATCHED):
+
+        @functools.wraps(linearize)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return linearize(*args, **kwargs)
+            finally:
+                note()
+
+        vars(sys.modules["jax._src.interpreters.ad"])["linearize"] = watched
+
+
+def watch_calls(after: Callable[[Any, Any, Any, Any], None]) -> bool:
+    """Have `after(jitted, args, kwargs, results)` see the runs that skip Python.
+
+    JAX has one place for that, so it is left alone while `jax_debug_nans` has it.
+    """
+    hook = _call_hook()
+    if hook is None or hook.get_global() not in (None, after):
+        return False
+    hook.set_global(after)
+    return True
+
+
+def stop_watching_calls(after: Callable[[Any, Any, Any, Any], None]) -> None:
+    if (hook := _call_hook()) is not None and hook.get_global() == after:
+        hook.set_global(None)
+
+
+def _call_hook() -> Any:
+    return find("jax._src.api:_post_hook_state", _UNWATCHED)
+
+
+def function_of(jitted: Any) -> Any:
+    return getattr(jitted, "_fun", jitted)

@@ -1,0 +1,233 @@
+"""Follows the programs that a rank runs, and tells the checks.
+
+JAX runs a program through Python the first time, whether it was compiled or came from the cache, and
+that run is looked at closely. Later runs are only counted. Talking to other ranks is left to a thread.
+"""
+
+import logging
+import re
+import sys
+import threading
+import weakref
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ....compat import jax_programs
+from ....protocol import records
+from ....protocol.settings import Placement, Settings
+from ..tracebacks import SetupError
+from .apart import Solitude
+from .board import Board
+from .lateness import Meetings
+from .replicas import Replicas, has_replicas
+
+_log = logging.getLogger(__name__)
+_TICK = 0.2
+# Counting a call takes a microsecond or two. Past this many, it rests until the next tick.
+_CALLS_PER_TICK = 400
+# How many programs that are not training steps have their values compared.
+_OTHER_PROGRAMS = 8
+_PATIENCE = 5.0
+_GROUPS = re.compile(r"(?:replica_groups|source_target_pairs)=(.*?)(?:, [a-z_]+=|$)", re.M)
+_JAX = f"{Path(jax.__file__).parent}/"
+_BOOKKEEPERS = (str(Path(__file__).parents[3] / "training"), "/orbax/")
+
+
+@dataclass
+class _Step:
+    """A program that every rank runs equally often, so that its nth results can be compared."""
+
+    name: str
+    key: str
+    function: Any
+    runs: int = 0
+    due: int = 1
+
+
+class Watch:
+    def __init__(
+        self, settings: Settings, placement: Placement, emit: Callable[[records.Record], None]
+    ) -> None:
+        def warn(message: str) -> None:
+            emit(records.Warning(message))
+
+        board, self._on_cpus = Board(placement.rank, settings.nodes), jax.default_backend() == "cpu"
+        self._solitude = Solitude(board, (lambda _: None) if settings.independent else warn)
+        self._replicas = Replicas(board, warn, exact=self._on_cpus and bool(placement.listen_on))
+        self._meetings = Meetings(board)
+        self._seen: weakref.WeakKeyDictionary[Any, _Step | None] = weakref.WeakKeyDictionary()
+        self._shared: set[str] = set()
+        self._compared: Counter[str] = Counter()
+        self._steps: dict[int, _Step] = {}
+        self._others = self._allowance = 0
+        self._differentiated = self._watching = False
+        self._variables: Mapping[str, Any] | None = None
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._keep_checking, name="jaxtrain-checks", daemon=True)
+
+    def start(self) -> None:
+        self._watching = jax_programs.watch_launches(self._launch)
+        if self._watching:
+            jax_programs.watch_gradients(self._on_gradient)
+            self._count_calls()
+        self._thread.start()
+
+    def note_metrics(self) -> None:
+        self._solitude.trains = True
+
+    def finish(self, variables: Mapping[str, Any]) -> None:
+        """The code has returned, and left these."""
+        self._variables = variables
+        self._over.set()
+        self._thread.join(_PATIENCE)
+
+    def explain(self, error: BaseException) -> BaseException:
+        """The code has failed. Returns the error to report."""
+        self._over.set()
+        late: list[str | None] = []
+
+        def ask() -> None:
+            with _harmless():
+                late.append(self._meetings.blame(str(error)))
+
+        with _harmless():
+            if "Gloo " in str(error):
+                # The coordinator may be what has died.
+                asking = threading.Thread(target=ask, name="jaxtrain-roll-call", daemon=True)
+                asking.start()
+                asking.join(_PATIENCE)
+        if not (late and late[0]):
+            return error
+        named = SetupError(late[0], cause="late", fatal=False)
+        named.__cause__ = error
+        return named
+
+    # On the threads of the user's code
+
+    def _on_gradient(self) -> None:
+        self._differentiated = self._solitude.trains = self._solitude.worked = True
+
+    def _launch(self, launch: jax_programs.Launch) -> Callable[[Any], None] | None:
+        """Before a run that goes through Python. Returns what is to see its results."""
+        step = None
+        with _harmless():
+            self._solitude.calls += 1
+            if launch.program not in self._seen:
+                self._seen[launch.program] = None
+                step = self._seen[launch.program] = self._first_run(launch)
+            elif (step := self._seen[launch.program]) and self._steps.get(id(step.function)) is not step:
+                step = None
+        return partial(self._on_results, step) if step else None
+
+    def _first_run(self, launch: jax_programs.Launch) -> _Step | None:
+        trains, self._differentiated = self._differentiated, False
+        self._solitude.worked |= launch.in_pmap
+        if not launch.spans_processes:
+            return None
+        bookkeeping = _is_bookkeeping()
+        # A pmap is split among the ranks whether or not it combines anything.
+        split = not launch.in_pmap and not all(each.is_fully_replicated for each in launch.shardings)
+        compared = not (bookkeeping or launch.in_pmap) and (trains or self._others < _OTHER_PROGRAMS)
+        known = split or bookkeeping or self._solitude.together
+        needs_text = self._on_cpus or not known or (compared and not trains)
+        groups = set(_GROUPS.findall(launch.text())) if needs_text else set()
+        if not bookkeeping:
+            self._solitude.together |= split or bool(groups)
+            self._shared.add(launch.signature)
+        if groups and self._on_cpus:
+            devices = launch.devices
+            self._meetings.meet(
+                groups, [each.id for each in devices], {each.process_index for each in devices}
+            )
+        # One rank may run any other program without its peers, so its first run need not be theirs.
+        if not (compared and (trains or groups)):
+            return None
+        self._compared[launch.signature] += 1
+        key = f"{zlib.crc32(launch.signature.encode())}/{self._compared[launch.signature]}"
+        step = _Step(launch.name, key, launch.function)
+        given = [value for value, whole in launch.inputs if whole or has_replicas(value)]
+        self._replicas.sample(f"{key}/in", [(f"an argument of `{step.name}`", value) for value in given])
+        if not trains:
+            self._others += 1
+        elif step.function and self._count_calls():
+            self._steps[id(step.function)] = step
+        return step
+
+    def _on_results(self, step: _Step, results: Any) -> None:
+        step.runs += 1
+        if step.runs == step.due:
+            step.due *= 10 if step.due < 1000 else 2
+            with _harmless():
+                name = f"a result of `{step.name}`, call {step.runs}"
+                arrays = [(name, leaf) for leaf in jax.tree.leaves(results) if has_replicas(leaf)]
+                self._replicas.sample(f"{step.key}/{step.runs}", arrays)
+
+    def _count_calls(self) -> bool:
+        self._allowance = _CALLS_PER_TICK
+        return jax_programs.watch_calls(self._on_call)
+
+    def _on_call(self, jitted: Any, _: Any, __: Any, results: Any) -> None:
+        solitude, function = self._solitude, jax_programs.function_of(jitted)
+        solitude.calls += 1
+        if step := self._steps.get(id(function)):
+            self._on_results(step, results)
+        elif not solitude.together:
+            home = str(getattr(function, "__module__", ""))
+            if home == "jax.experimental.multihost_utils":
+                # `process_allgather` may reuse the program of an earlier barrier.
+                solitude.together = not _is_bookkeeping()
+            elif not home.startswith("jax."):
+                solitude.worked = True
+        self._allowance -= 1
+        if self._allowance < 0:
+            self._steps.clear()  # Their counts are about to go wrong.
+            jax_programs.stop_watching_calls(self._on_call)
+
+    # On our own thread
+
+    def _keep_checking(self) -> None:
+        while not self._over.wait(_TICK):
+            with _harmless():
+                if self._watching and not self._count_calls():
+                    self._steps.clear()
+                self._solitude.tick(_TICK)
+                self._replicas.compare()
+        if self._variables is None:
+            return
+        with _harmless():
+            self._meetings.leave()
+            if self._watching:
+                self._solitude.finish()
+        with _harmless():
+            # Ranks that ran different programs may well have different values under one name.
+            path = zlib.crc32(str(sorted(self._shared)).encode())
+            self._replicas.sample_variables(f"end/{path}", self._variables)
+            self._replicas.compare(patience=1.0)
+
+
+def _is_bookkeeping() -> bool:
+    """Whether the running program is a barrier, JAX's own check of `device_put`, or a helper's work."""
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code.co_filename in (__file__, jax_programs.__file__):
+        frame = frame.f_back
+    while frame and frame.f_code.co_filename.startswith(_JAX):
+        if frame.f_code.co_name == "assert_equal":
+            return True
+        frame = frame.f_back
+    return bool(frame) and any(place in frame.f_code.co_filename for place in _BOOKKEEPERS)
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        _log.debug("A check of the ranks was left out.", exc_info=True)

@@ -1,0 +1,78 @@
+"""What the end of a script does for its objects. A worker is killed, so Python never gets to it."""
+
+import atexit
+import gc
+import io
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+from ...compat import jax_private
+from .tracebacks import is_users_file
+
+# Their files lack an index or a header until they are closed.
+_WRITERS = ("bz2", "dbm", "gzip", "lzma", "shelve", "wave", "zipfile", "compression")
+# Held for good, or Python would call `__del__` again when it frees one.
+_finalized: list[Any] = []
+
+
+def run(variables: Mapping[str, Any], exit_handlers: bool) -> None:
+    """Call `__del__` where it is the user's, belongs to a variable or completes a file; then flush.
+
+    The rest are left, since a library's threads may still be using them.
+    """
+    if exit_handlers:
+        jax_private.skip_exit_barrier()
+        atexit._run_exitfuncs()
+    objects = gc.get_objects()
+    kinds = {kind: turn for kind in set(map(type, objects)) if (turn := _turn(kind))}
+    named = set(map(id, variables.values()))
+    due = [each for each in objects if type(each) in kinds and (kinds[type(each)] != 2 or id(each) in named)]
+    _finalized.extend(due)
+    for each in _outermost_first(due, kinds):
+        try:
+            type(each).__del__(each)
+        except Exception as error:
+            if kinds[type(each)] == 1:
+                print(f"Exception ignored in {type(each).__qualname__}.__del__:", file=sys.stderr)
+                traceback.print_exception(type(error), error, error.__traceback__.tb_next)  # type: ignore[union-attr]
+    flush_open_files(None if due else objects)
+
+
+def _turn(kind: type) -> int:
+    """1 for the user's class, 2 for a library's, 3 for a file format's, and 0 for no finalizer to call."""
+    method = next((vars(base)["__del__"] for base in kind.__mro__ if "__del__" in vars(base)), None)
+    if method is None:
+        return 0
+    package = str(kind.__module__).partition(".")[0]
+    if package in _WRITERS:
+        return 3
+    if not isinstance(method, FunctionType) or package == "jaxtrain_nb":
+        return 0
+    return 1 if is_users_file(method.__code__.co_filename) else 2
+
+
+def _outermost_first(objects: list[Any], turns: Mapping[type, int]) -> list[Any]:
+    """An object may write its last lines through one that it holds."""
+    due, holders = set(map(id, objects)), Counter[int]()
+    for outer in objects:
+        reached, queue = {id(outer)}, [outer]
+        while queue:
+            held = gc.get_referents(queue.pop())
+            held += gc.get_referents(*(part for part in held if type(part) in (dict, list)))
+            inner = {id(each): each for each in held if id(each) in due and id(each) not in reached}
+            reached.update(inner)
+            queue += inner.values()
+        holders.update(reached)
+    return sorted(objects, key=lambda each: (turns[type(each)], holders[id(each)]))
+
+
+def flush_open_files(objects: list[Any] | None = None) -> None:
+    files = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for file in [each for each in objects or gc.get_objects() if type(each) in files]:
+        with suppress(OSError, ValueError):
+            file.flush()

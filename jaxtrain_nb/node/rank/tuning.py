@@ -1,0 +1,114 @@
+"""Fits the worker to the cores that it really has. It touches no process but its own."""
+
+import ctypes
+import logging
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ...protocol.settings import Placement, Settings
+
+_log = logging.getLogger(__name__)
+# The libraries behind the others all fall back on the first.
+_OPENMP = "OMP_NUM_THREADS"
+_OPENBLAS = ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", _OPENMP)
+# XLA's threads are shared by the devices, and those that wait in collectives can hold them all.
+_THREADS_PER_DEVICE = 4
+
+
+def tune(settings: Settings, placement: Placement) -> None:
+    """Call it before JAX starts a backend."""
+    on = os.environ.get("JAXTRAIN_TUNE") != "0"
+    machine = os.cpu_count() or 1
+    cores = share_of_cores(settings.nodes if placement.listen_on else 1) if on else machine
+    on_cpus = settings.platform == "cpu" and os.environ.get("JAX_PLATFORMS", "") in ("", "cpu")
+    devices = _cpu_devices(settings)
+    if "NPROC" not in os.environ and (devices > 1 or (on_cpus and cores < machine)):
+        threads = max(cores, _THREADS_PER_DEVICE * devices) if devices > 1 else cores
+        os.environ.setdefault("PJRT_NPROC", str(threads))
+    if cores < machine:
+        os.environ.setdefault(_OPENMP, str(cores))
+        _limit_loaded_libraries()
+    if on and on_cpus and settings.nodes > 1:
+        _schedule_as_batch()
+
+
+def share_of_cores(ranks: int, root: Path = Path("/")) -> int:
+    """For each of that many ranks, which have this process's affinity and CPU limit between them."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, math.ceil(min([allowed, *_cpu_limits(root)])) // ranks)
+
+
+def _cpu_limits(root: Path) -> Iterator[float]:
+    """Those of this process's control group and of the groups above it, in cores."""
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, files = "sys/fs/cgroup", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may see its own group at the top, under whatever name.
+        path = Path(group.lstrip("/"))
+        for folder in (path, *path.parents):
+            with suppress(OSError, ValueError):  # No such group, or the word for no limit.
+                text = " ".join((root / mount / folder / name).read_text() for name in files)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield quota / period
+
+
+def _cpu_devices(settings: Settings) -> int:
+    flag = re.findall(r"force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    chosen = settings.devices or settings.jax_config.get("jax_num_cpu_devices")
+    return max(int(chosen or 0), _number(os.environ, "JAX_NUM_CPU_DEVICES"), *map(int, flag), 1)
+
+
+def _number(environment: Mapping[str, str], *names: str) -> int:
+    return next((int(environment[name]) for name in names if environment.get(name, "").isdecimal()), 0)
+
+
+def _limit_loaded_libraries() -> None:
+    """A worker is usually a fork, whose libraries read the environment before it was set."""
+    try:
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+    except OSError:
+        return
+    loaded = {
+        line[line.index("/") :]
+        for line in maps.splitlines()
+        if "blas" in line or "omp" in line
+        if "/" in line
+    }
+    for path in loaded:
+        name = os.path.basename(path)
+        try:
+            if "openblas" in name and (threads := _number(os.environ, *_OPENBLAS)):
+                # Its own setter would start the threads that the fork ended, and they would spin.
+                count = ctypes.c_int.in_dll(ctypes.CDLL(path, os.RTLD_NOLOAD), "blas_cpu_number")
+                count.value = min(count.value, threads)
+            elif re.match(r"lib[gi]?omp", name) and (threads := _number(os.environ, _OPENMP)):
+                ctypes.CDLL(path, os.RTLD_NOLOAD).omp_set_num_threads(threads)
+        except (OSError, ValueError, AttributeError) as error:
+            _log.info("%s keeps its number of threads: %s", name, error)
+
+
+def _schedule_as_batch() -> None:
+    """Gloo's polling thread preempts the thread that it waits for, and then spins. A batch thread cannot.
+
+    New threads inherit the policy. One that somebody has chosen stays.
+    """
+    for thread in Path("/proc/self/task").glob("*"):
+        try:
+            if os.sched_getscheduler(int(thread.name)) == os.SCHED_OTHER:
+                os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))
+        except OSError as error:
+            _log.info("Thread %s keeps its scheduling policy: %s", thread.name, error)
