@@ -116,7 +116,7 @@ def test_objects_finish_their_files(kernel):
 )
 def test_the_last_expression_is_shown_once(kernel, body, shown):
     kernel.run(f"%%jaxtrain --nodes 2\n{body}")
-    displays = "[event['content'] for event in _job.events() if event['kind'] == 'display']"
+    displays = "[event.data.content for event in _job.state()._kept['display']]"
     assert kernel.value(displays) == shown
 
 
