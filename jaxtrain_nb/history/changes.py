@@ -1,5 +1,7 @@
 """What a job changed, as its ranks' records tell it."""
 
+from typing import NamedTuple
+
 from ..protocol import kept
 from ..protocol.records import Status, WrittenFile
 from ..protocol.wording import size_text
@@ -14,10 +16,20 @@ def best_rank(state: JobState) -> int:
         cut_off = sum(left.cause in ("unfinished", "size") for left in each.left_behind.values())
         return cut_off if each.changed else float("inf")
 
-    caught = any(left.cause == "unfinished" for left in state.ranks[0].left_behind.values())
-    if state.status is Status.SUCCEEDED or (state.ranks[0].changed and not caught):
+    if state.status is Status.SUCCEEDED or (state.ranks[0].changed and not ran_ahead(state, 0)):
         return 0
     return min(range(len(state.ranks)), key=losses)
+
+
+def ran_ahead(state: JobState, rank: int) -> bool:
+    """Whether a rank had begun work that another never joined. Its shards are of a later step."""
+    return any(left.cause == "unfinished" for left in state.ranks[rank].left_behind.values())
+
+
+def ended_in_step(state: JobState) -> bool:
+    """Whether every rank got to the cell's end, or to the same error."""
+    last = [each for each in state.failures if each.attempt == state.attempt]
+    return state.status is Status.SUCCEEDED or any(len(each.ranks) == len(state.ranks) for each in last)
 
 
 def left_behind(state: JobState, rank: int) -> dict[str, str]:
@@ -39,21 +51,28 @@ def abridged(problems: list[str], most: int) -> list[str]:
     return [*problems[:most], *more]
 
 
-def files(state: JobState) -> dict[str, dict[int, WrittenFile]]:
+class Version(NamedTuple):
+    """A file, and the rank whose blob has it."""
+
+    holder: int
+    file: WrittenFile
+
+
+def files(state: JobState) -> dict[str, dict[int, Version]]:
     """Each path, with the ranks that wrote it.
 
-    Ranks that share a folder all find its files. Those that were seen to open one wrote it; failing that,
-    it goes to the rank that found it last, and so most complete.
+    Ranks that share a folder all find its files. The one that found a file last has it complete,
+    and counts as its writer unless others were seen to open it.
     """
     found: dict[str, dict[str, dict[int, WrittenFile]]] = {}
     for rank in state.ranks:
         for wrote in rank.wrote:
             for file in wrote.files:
                 found.setdefault(file.path, {}).setdefault(wrote.place, {})[rank.rank] = file
-    writers: dict[str, dict[int, WrittenFile]] = {}
+    writers: dict[str, dict[int, Version]] = {}
     for path, places in sorted(found.items()):
         for finders in places.values():
-            last = max(finders, key=lambda rank: (finders[rank].modified, -rank))
+            last = max(finders, key=lambda rank: (finders[rank].modified, finders[rank].size, -rank))
             ranks = [rank for rank, file in finders.items() if file.opened] or [last]
-            writers.setdefault(path, {}).update({rank: finders[rank] for rank in ranks})
+            writers.setdefault(path, {}).update(dict.fromkeys(ranks, Version(last, finders[last])))
     return writers
