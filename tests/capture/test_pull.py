@@ -100,12 +100,14 @@ def test_the_notebook_stays_until_it_pulls_and_then_is_as_after_a_plain_cell(run
         count, table, params = counter(seen), np.zeros(5000), {"w": jnp.ones(2)}
         view, first, rng, settings = table[:3], params, np.random.default_rng(0), {"a": 1}
         same_rng = rng
+        import pandas
+        trainer.frame = frame = pandas.DataFrame({"a": np.arange(1e5)})
     """)
     cell = run("""
         %%jaxtrain --nodes 2
         import math
         trainer.log["loss"].append(jax.process_index()); trainer.log["old"] = [2]; del trainer.spare
-        table[1] = 7; count(); rng.random(); Config.runs += 1
+        table[1] = 7; count(); rng.random(); Config.runs += 1; frame.a.sum()
         params = jax.tree.map(lambda w: w * 2, params)
         class Point:
             def norm(self): return math.hypot(3, len(table) / 1250)
@@ -133,7 +135,7 @@ def test_the_notebook_stays_until_it_pulls_and_then_is_as_after_a_plain_cell(run
     run("""
         assert loss == [0] and old == [1] and trainer.log["old"] == [2] and seen == [1] and Config.runs == 1
         assert trainer.data is X and trainer.rows is rows and trainer.guard and not hasattr(trainer, "spare")
-        assert view[1] == 7 and first["w"][0] == 1 and params["w"][0] == 2
+        assert trainer.frame is frame and view[1] == 7 and first["w"][0] == 1 and params["w"][0] == 2
         assert same_rng.random() == np.random.default_rng(0).random(2)[1]
         assert both[0] is trainer and both[1] is settings and again["shared"] is shared
         assert point.norm() == 5 and isinstance(point, Point) and key == jax.random.key(3)

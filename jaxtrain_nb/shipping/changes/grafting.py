@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import arrays, keras_models
 from . import marks, parts
+from .surveys import survey
 
 
 class Graft:
@@ -21,6 +22,7 @@ class Graft:
         self._twins: dict[int, tuple[Any, Any]] = {}
         self._done: dict[int, tuple[Any, Any]] = {}
         self._taken: set[int] = set()
+        self._left: set[int] = set()
 
     def pair(self, new: Any, old: Any, writable: bool) -> None:
         """`new` began as a copy of what the notebook had where it now has `old`."""
@@ -33,7 +35,7 @@ class Graft:
             return
         if writable and _can_take(old, new):
             self._twins[id(new)] = new, old
-        elif _is_alike(old, new, set()):
+        elif _is_alike(old, new, self._left):
             self._done[id(new)] = new, old
         else:
             return
@@ -42,6 +44,7 @@ class Graft:
     def leave(self, old: Any) -> None:
         """The copy holds this object of the notebook's already."""
         self._done[id(old)] = old, old
+        self._left.add(id(old))
 
     def convert(self, new: Any) -> Any:
         """What stands for `new` in the notebook, brought up to date."""
@@ -188,33 +191,19 @@ def _copy_native(old: Any, new: Any) -> None:
 
 
 def _has_same_code(old: types.FunctionType, new: types.FunctionType) -> bool:
-    def traits(code: types.CodeType) -> list[Any]:
-        constants = [traits(k) if isinstance(k, types.CodeType) else k for k in code.co_consts]
-        return [code.co_qualname, code.co_code, code.co_names, code.co_freevars, constants]
-
-    return traits(old.__code__) == traits(new.__code__) and _is_alike(
-        old.__defaults__, new.__defaults__, set()
-    )
+    ours, theirs = ((each.__code__, each.__defaults__, each.__kwdefaults__) for each in (old, new))
+    return _is_alike(ours, theirs, set())
 
 
-def _is_alike(old: Any, new: Any, seen: set[tuple[int, int]]) -> bool:
-    """Whether two values are surely equal. It calls no `__eq__` of the user's."""
-    if old is new or (id(old), id(new)) in seen:
-        return True
-    if not _is_same_kind(old, new) or parts.is_shared_by_name(new):
+def _is_alike(old: Any, new: Any, shared: set[int]) -> bool:
+    """Whether two values pickle alike. `shared` are the `id`s of objects that need no look."""
+
+    def stand_in(obj: Any) -> int | None:
+        return hash(obj) if type(obj) is str else id(obj) if id(obj) in shared else None
+
+    ours, theirs = survey(old, stand_in), survey(new, stand_in)
+    if ours.error or ours.digest != theirs.digest:
         return False
-    if type(new) in parts.ATOMS:
-        return bool(old == new)
-    if arrays.is_numpy(new) or arrays.is_jax(new):
-        readable = arrays.is_numpy(old) or not old.is_deleted()
-        return readable and arrays.same_bytes(marks.on_host(old), marks.on_host(new))
-    if not parts.has_parts(new) or (type(new) is types.FunctionType and not _has_same_code(old, new)):
+    if any(arrays.is_jax(each) and each.is_deleted() for each in ours.arrays):
         return False
-    seen.add((id(old), id(new)))
-    theirs, ours = dict(parts.parts_of(new)), dict(parts.parts_of(old))
-    if container := parts.container_type(new):
-        # Items that have no address, such as those of a set, are not among the parts.
-        items = sum(how in ("item", "index") for how, _ in ours)
-        if not items == container.__len__(old) == container.__len__(new):
-            return False
-    return list(ours) == list(theirs) and all(_is_alike(ours[step], theirs[step], seen) for step in ours)
+    return all(map(arrays.same_bytes, map(marks.on_host, ours.arrays), map(marks.on_host, theirs.arrays)))

@@ -54,9 +54,13 @@ class _Surveyor(pickle.Pickler):
         if arrays.is_numpy(obj) or arrays.is_jax(obj):
             self.arrays.append(obj)
             return _as_list(f"{arrays.is_jax(obj)} {obj.dtype} {obj.shape}")
+        if kind is types.CodeType:
+            return _as_list(
+                obj.co_qualname, obj.co_code.hex(), *obj.co_names, *obj.co_freevars, *obj.co_consts
+            )
         if kind is types.MethodType:
             return _as_list(obj.__func__, obj.__self__)
-        if parts.is_shared_by_name(obj) or kind is types.CodeType or id(obj) in self._global_generators:
+        if parts.is_shared_by_name(obj) or id(obj) in self._global_generators:
             return _as_list(id(obj))
         if keras_models.is_keras(obj):
             return _as_list(id(obj), *keras_models.state_of(obj))

@@ -1,5 +1,6 @@
 """When a rank looks at what has changed, how much of it is kept, and what it tells the notebook."""
 
+import io
 import logging
 import math
 import threading
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 _MOST_NAMES = 300
 _FILES_IN_A_RECORD = 100
 _RELEASE_INTERVAL = 1.0
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 
 
 class Changes:
@@ -175,6 +177,8 @@ def _variables(program: "Program") -> dict[str, Any]:
         name: value
         for name, value in dict(program.namespace).items()
         if isinstance(name, str) and name.isidentifier() and name != "_" and not name.startswith("__")
+        # What `with open(...) as file` leaves behind is of no use to anyone.
+        if not (type(value) in _FILES and value.closed)
     }
 
 
