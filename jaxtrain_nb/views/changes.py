@@ -37,10 +37,6 @@ def notes(state: JobState) -> list[str]:
     did = [f"changed {listed(names)}"] * bool(names) + [f"wrote {listed(files)}"] * bool(files)
     if not did:
         return []
-    how = (
-        "job.pull() brings the changes here" if files or len(left) < len(names) else "job.pull() cannot help"
-    )
-    return [
-        f"The job {' and '.join(did)}. The notebook is as it was: {how}.",
-        *changes.abridged(list(left.values()), _MOST_REASONS),
-    ]
+    pullable = files or len(left) < len(names)
+    how = "job.pull() brings that into the notebook" if pullable else "job.pull() cannot bring that back"
+    return [f"The job {' and '.join(did)}. {how}.", *changes.abridged(list(left.values()), _MOST_REASONS)]
