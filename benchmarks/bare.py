@@ -32,18 +32,25 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def run_pair(source: str) -> str:
-    """Run the source on both ranks, and return the last line that rank 0 printed."""
+def run_pair(source: str, before: str = "") -> str:
+    """Run the source on both ranks, and return the last line that rank 0 printed.
+
+    `before` runs ahead of the import of JAX.
+    """
     port = str(free_port())
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
+    return _run([[before + CONNECT + source, rank, port] for rank in "01"], {})
+
+
+def run_alone(source: str, devices: int = 1) -> str:
+    """The same for one process, which connects to nothing."""
+    return _run([[source]], {"JAX_NUM_CPU_DEVICES": str(devices)})
+
+
+def _run(commands: list[list[str]], variables: dict[str, str]) -> str:
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", **variables}
     ranks = [
-        subprocess.Popen(
-            [sys.executable, "-c", CONNECT + source, rank, port],
-            env=environment,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for rank in "01"
+        subprocess.Popen([sys.executable, "-c", *command], env=environment, stdout=subprocess.PIPE, text=True)
+        for command in commands
     ]
     printed = [rank.communicate()[0] for rank in ranks]
     assert not any(rank.returncode for rank in ranks), "a bare process failed"

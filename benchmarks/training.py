@@ -12,7 +12,7 @@ from .bare import run_pair
 from .measuring import ROUNDS, Row, new_kernel
 
 _NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-_IMPORTS = """
+IMPORTS = """
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -58,18 +58,23 @@ def _cells(notebook: str, *markers: str) -> str:
     return "\n".join(source.partition("# fmt: off")[0] for source in found)
 
 
+def small_gpt() -> str:
+    """Source that defines `create`, `advance`, and one of two ranks' `share` of a batch."""
+    return _cells("gpt2.ipynb", "class Recipe", "class GPT", "def make_optimizer") + "\n" + _GPT
+
+
 def measure() -> Iterator[Row]:
     models = {
         "MNIST": _cells("mnist.ipynb", "class CNN") + "\n" + _MNIST,
-        "Small GPT-2": _cells("gpt2.ipynb", "class Recipe", "class GPT", "def make_optimizer") + "\n" + _GPT,
+        "Small GPT-2": small_gpt(),
     }
     with tempfile.TemporaryDirectory() as folder, running_lab(Path(folder)) as lab, new_kernel() as kernel:
         page = lab.open("training.ipynb")
         page.run("%load_ext jaxtrain_nb\nimport jaxtrain_nb as jt")
         for name, model in models.items():
-            bare = _IMPORTS + model + _LOOP.format(report="pass")
+            bare = IMPORTS + model + _LOOP.format(report="pass")
             ours = (
-                _IMPORTS
+                IMPORTS
                 + model
                 + _LOOP.format(report="jt.report(step + 20, total_steps=steps + 20, loss=loss)")
             )

@@ -18,7 +18,13 @@ HEAVY = (
     "optax",
     "orbax.checkpoint",
 )
-_OWN = ("shipping.program", "shipping.results", "node.rank.checks.watch", "node.rank.children")
+_OWN = (
+    "shipping.program",
+    "shipping.results",
+    "shipping.changes.writing",
+    "node.rank.checks.watch",
+    "node.rank.children",
+)
 FIGURE_BACKEND = "module://jaxtrain_nb.node.rank.figures"
 
 
