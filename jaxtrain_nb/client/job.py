@@ -188,7 +188,9 @@ class Job:
             for name in values
         }
         with self.feed.lock:
-            superseded_from = functools.cache(self.feed.refresh().superseded_from)
+            state = self.feed.refresh()
+            superseded_from = functools.cache(state.superseded_from)
+            resumed_at = functools.cache(state.resumed_at)
             for event in events:
                 for step, when, values in event.data.rows:
                     kept = {
@@ -197,7 +199,7 @@ class Job:
                         if step < superseded_from(event.rank or 0, event.attempt, name)
                         and latest.get((event.rank, step, name), 1) == event.attempt
                     }
-                    if kept or not values:
+                    if kept or (not values and step < resumed_at(event.rank or 0, event.attempt)):
                         rows.append({"rank": event.rank, "step": step, "time": when, **kept})
         return sorted(rows, key=lambda row: row["time"])
 

@@ -197,6 +197,11 @@ class JobState:
         kept = name if name in self._series else None  # The metrics that have no chart count as one.
         return min((self._first_steps.get((rank, n, kept), math.inf) for n in later), default=math.inf)
 
+    def resumed_at(self, rank: int, attempt: int) -> float:
+        """The first step, above 0, of any report by the attempts after this one."""
+        later = (step for (who, n, _), step in self._first_steps.items() if who == rank and n > attempt)
+        return min(later, default=math.inf)
+
     def log_tail(self) -> list[Line]:
         """The last lines of all ranks, oldest first."""
         return sorted(line for rank in self.ranks for line in rank.log.lines)
@@ -275,6 +280,8 @@ class JobState:
         self.total_steps = data.total_steps or self.total_steps
         found: dict[str, Series | None] = {}
         for step, _, values in data.rows:
+            if step > 0 and not values:
+                self._first_steps.setdefault((rank, attempt, ""), step)
             for name, value in values.items():
                 if name not in found:
                     found[name] = self._series_for(name, rank, attempt)

@@ -176,3 +176,11 @@ def test_the_jobs_table_says_why_a_button_failed(lab, recorded):
     _, parts = lab.wait_for(lambda parts: "rows" in parts and parts["notices"])
     assert "There is no job named no-such-job" in parts["notices"][0]["text"]
     lab.finish(lab.start("pass", cell_id="table"))
+
+
+def test_a_retry_replaces_reports_that_had_no_values(empty_home):
+    stream = Stream("retried", nodes=1).begin()
+    stream.add(0, "metrics", rows=[(1, 1.0, {}), (2, 2.0, {"loss": 1.0}), (3, 3.0, {})])
+    stream.begin(attempt=2).add(0, "metrics", 2, rows=[(2, 4.0, {"loss": 2.0})])
+    stream.end(attempt=2)
+    assert [(row["step"], row.get("loss")) for row in jt.attach("retried").metrics()] == [(1, None), (2, 2)]
