@@ -4,6 +4,7 @@ Capture, state, errors and display are written once, above this. `tests/contract
 behaviour that every backend is tested for.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -48,15 +49,18 @@ class Pipe(ABC):
 
     @abstractmethod
     def send(self, request: Request) -> None:
-        """Get a request to a supervisor. A `Cancel` must free the compute even if none has started."""
+        """Leave a request of any kind in rank 0's inbox, after those sent before it.
+
+        A `Cancel` must free the compute even if no supervisor has started.
+        """
 
     @abstractmethod
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
-        """Get a blob to where the nodes find it by its digest."""
+        """Get a blob into rank 0's `Placement.received`, ahead of any later request."""
 
     @abstractmethod
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
-        """The bytes of a blob that a rank has left. `fetch` checks them."""
+        """The bytes at a rank's `Placement.output(blob.name)`, also while the job runs. `fetch` checks them."""
 
     @abstractmethod
     def read(self, attempt: int) -> None:
@@ -66,6 +70,10 @@ class Pipe(ABC):
         that makes requests paces them itself. It also notes what only it can see: `Waiting`,
         `Failure`, and `Ended` if the ranks do not. `attempt` is the latest that the journal knows.
         """
+
+    def wait(self, seconds: float) -> None:
+        """Rest between two reads. A pipe that can tell returns as soon as there is news."""
+        time.sleep(seconds)
 
     def detach(self) -> None:  # noqa: B027
         """The cell that waited for the job no longer does."""

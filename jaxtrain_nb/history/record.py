@@ -33,6 +33,9 @@ class JobRecord(Stored):
         inventory: What travelled, largest first, as dicts of `name`, `kind` and `size_bytes`.
         versions: The notebook's Python and libraries.
         pipe: The `PIPE_VERSION` of the release that started it.
+        lease: If this is a session, the seconds that it may idle.
+        session: If this is a cell of a session, that session's id.
+        sweep: If this is a trial of a sweep, that sweep's id.
     """
 
     name: str
@@ -48,3 +51,6 @@ class JobRecord(Stored):
     inventory: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     pipe: int = 1
+    lease: float | None = None
+    session: str | None = None
+    sweep: str | None = None

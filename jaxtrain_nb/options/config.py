@@ -31,7 +31,10 @@ def home() -> Path:
 
 def resolve(given: Mapping[str, Any]) -> Options:
     """Complete checked options from the notebook's defaults, the environment and the profile."""
-    return Options(**_merged(layer for _, layer in reversed(_layers(given))))
+    merged = _merged(layer for _, layer in reversed(_layers(given)))
+    if merged.get("backend") == "ssh" and merged.get("hosts"):
+        merged.setdefault("nodes", len(merged["hosts"]))
+    return Options(**merged)
 
 
 def set_notebook_defaults(given: Mapping[str, Any], reset: Iterable[str] = ()) -> None:

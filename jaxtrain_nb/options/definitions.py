@@ -8,8 +8,9 @@ from typing import Any, Literal
 from ..protocol.errors import SubmitError
 from . import values
 
-BACKENDS = ("local", "kubernetes", "kubeflow", "ray")
+BACKENDS = ("local", "ssh", "slurm", "kubernetes", "kubeflow", "ray")
 _PODS = ("kubernetes", "kubeflow")
+_HOSTS = ("ssh", "slurm")
 _CLUSTERS = (*_PODS, "ray")
 # Each costs threads, and a slip could exhaust the machine.
 _MOST_DEVICES = 1024
@@ -69,6 +70,10 @@ _secret = values.matching(
 _requirement = values.matching(r"[^-\s].*", "a requirement such as optax==0.2.4, not a pip flag")
 
 
+def _hosts(value: Any) -> tuple[str, ...]:
+    return tuple(host for each in values.several()(value) for host in each.replace(",", " ").split())
+
+
 @dataclass(frozen=True)
 class Options:
     """A job's options, checked. Durations are in seconds."""
@@ -82,6 +87,15 @@ class Options:
     )
     detach: bool = _flag("Return at once; the job outlives the kernel.")
     pull: bool = _flag("Set in the notebook what the cell assigned or changed, also after an error.")
+    session: str | None = _option(
+        "NAME", "Run on this session's ranks, which keep their variables.", values.job_name
+    )
+    pdb: bool = _flag("Open the debugger at the failed frame.")
+    sweep: Mapping[str, Any] = _pairs(
+        "NAME=V1,V2", "Run one trial for each value of this argument.", values.pairs()
+    )
+    parallel: int | None = _option("N", "Trials of a sweep that run at once.", values.count(1))
+    track: tuple[str, ...] = _list("TO", "Also write metrics to tensorboard:FOLDER, mlflow or mlflow:URI.")
     dry_run: bool = _flag("Show what would travel and what would be created. Start nothing.")
     view: str = _option(
         "VIEW",
@@ -108,14 +122,25 @@ class Options:
     env: Mapping[str, str] = _pairs("K=V", "Environment variable for the job.", _texts)
     pip: tuple[str, ...] = _list("REQUIREMENT", "Package to install before the job starts.", _requirement)
     include: tuple[str, ...] = _list("PATH", "File, folder or glob to send along.")
-    python: str | None = _option("PATH", "Python interpreter for the workers.", on=("local",))
+    python: str | None = _option("PATH", "Python interpreter for the workers.", on=("local", *_HOSTS))
 
-    cpu: str | None = _option("CORES", "CPU cores for each node.", _cpu, on=_CLUSTERS)
-    memory: str | None = _option("SIZE", "Memory for each node, such as 16Gi.", _memory, on=_CLUSTERS)
+    cpu: str | None = _option("CORES", "CPU cores for each node.", _cpu, on=("slurm", *_CLUSTERS))
+    memory: str | None = _option(
+        "SIZE", "Memory for each node, such as 16Gi.", _memory, on=("slurm", *_CLUSTERS)
+    )
     gpu: int = _option("N", "GPUs for each node.", values.count(0), 0)
-    tpu: str | None = _option("TYPE", "TPU type, such as v6e. Needs --topology.", on=_CLUSTERS)
+    tpu: str | None = _option("TYPE", "TPU type, such as v6e. Needs --topology.", on=("ssh", *_CLUSTERS))
     topology: str | None = _option("GRID", "Shape of the TPU slice, such as 4x4.", _topology, on=_CLUSTERS)
     devices: int | None = _option("N", "Virtual CPU devices for each node.", values.count(1, _MOST_DEVICES))
+
+    hosts: tuple[str, ...] = _option(
+        "A,B", "Hosts to run on, one rank each.", _hosts, shape="list", on=("ssh",)
+    )
+    ssh_config: str | None = _option("PATH", "File for ssh's -F.", on=_HOSTS)
+    login: str | None = _option("HOST", "Host to submit on, through ssh.", on=("slurm",))
+    sbatch: tuple[str, ...] = _list("OPTION", "Option for sbatch, such as --account=lab.", on=("slurm",))
+    workdir: str | None = _option("PATH", "Folder on the nodes where jobs are kept.", on=_HOSTS)
+    setup: str | None = _option("COMMAND", "Shell lines to run first, such as `module load cuda`.", on=_HOSTS)
 
     image: str | None = _option("IMAGE", "Container image with Python and JAX.", on=_PODS)
     namespace: str | None = _option("NAME", "Kubernetes namespace.", on=_PODS)
@@ -124,7 +149,7 @@ class Options:
         "NAME", "Secret whose keys become environment variables.", _secret, on=_PODS
     )
     volume: tuple[str, ...] = _list("CLAIM:PATH", "PersistentVolumeClaim to mount.", _volume, on=_PODS)
-    queue: str | None = _option("NAME", "Kueue queue.", on=_PODS)
+    queue: str | None = _option("NAME", "Kueue queue, or Slurm partition.", on=("slurm", *_PODS))
     runtime: str | None = _option("NAME", "Kubeflow training runtime.", on=("kubeflow",))
     keep_warm: float | None = _option(
         "DURATION", "Keep the pods this long for the next job.", values.duration, on=("kubernetes",)
@@ -135,6 +160,7 @@ class Options:
     run_as_user: int = _option(
         "UID", "User id of the pods; 0 for an image that needs root.", values.count(0), 1000, on=_PODS
     )
+    pod_patch: str | None = _option("FILE", "YAML to merge into the pod template.", on=_PODS)
     pull_secret: tuple[str, ...] = _list("NAME", "Secret to pull the image with.", on=_PODS)
 
     address: str | None = _option("URL", "Address of the Ray dashboard.", on=("ray",))
@@ -146,7 +172,7 @@ class Options:
         asked = [flag_of(name) for name in ("gpu", "tpu", "devices") if getattr(self, name)]
         if len(asked) > 1:
             raise SubmitError(f"{' and '.join(asked)} each choose the job's devices. Keep one of them.")
-        if bool(self.tpu) != bool(self.topology):
+        if bool(self.tpu) != bool(self.topology) and not (self.tpu and self.backend == "ssh"):
             raise SubmitError("--tpu and --topology go together, as in `--tpu v6e --topology 4x4`.")
 
     def has_effect(self, name: str) -> bool:

@@ -36,7 +36,7 @@ def parse(line: str | Iterable[str]) -> dict[str, Any]:
             given[name] = value if equals else True
             continue
         value = value if equals else next(words, Word("--"))
-        if value.startswith("--") and not equals:
+        if value.startswith("--") and not equals and (name != "sbatch" or value == "--"):
             raise SubmitError(f"{spelled} needs a value: `{flag_of(name)} {definition.metavar}`.")
         if definition.shape == "one":
             # An unset notebook parameter expands to the word None.

@@ -28,6 +28,7 @@ class Settings(Stored):
         pull: Whether all that the cell changes is wanted back, whatever its size.
         independent: Whether the ranks are meant to work apart.
         keep_files: Whether the files that the job writes are lost unless it keeps them.
+        session: If the job is a session, which runs cells, how long it may idle.
     """
 
     token: str
@@ -46,6 +47,7 @@ class Settings(Stored):
     pull: bool = False
     independent: bool = False
     keep_files: bool = False
+    session: float | None = None
 
     def write(self, bundle: Path) -> None:
         (bundle / "settings.json").write_bytes(self.encode())
@@ -64,6 +66,7 @@ class Placement:
         cwd: Where the user's code runs.
         cache: A writable folder for installed packages and compiled programs.
         host: The address of rank 0. On 127.0.0.1, nothing listens on any other interface.
+        address: This node's own address, for CPU collectives. By default, the one that leads to rank 0.
         control_port: Where rank 0's supervisor leads the others.
         coordinator_port: JAX's port; 0 picks a free one for each attempt.
         attempt: The first attempt that this supervisor may join; above 1 on a replaced node.
@@ -92,6 +95,7 @@ class Placement:
     owner: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
+    address: str | None = None
 
     @property
     def listen_on(self) -> str:
@@ -104,3 +108,8 @@ class Placement:
     @property
     def inbox(self) -> Path:
         return Path(self.workdir, "requests")
+
+    @property
+    def received(self) -> Path:
+        """On rank 0, the `BlobFolder` that the pipe's `put` fills."""
+        return Path(self.workdir, "blobs")
