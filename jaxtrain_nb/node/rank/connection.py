@@ -1,10 +1,13 @@
 """Joins this process to the job's JAX world, and checks that it is the world that was asked for."""
 
+import fcntl
+import ipaddress
 import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from ...compat import jax_private
@@ -13,6 +16,7 @@ from .tracebacks import SetupError
 
 # Every supervisor has reported in before any worker connects, so the coordinator is never far off.
 _PATIENCE = 300
+_SIOCGIFADDR = 0x8915
 
 
 def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
@@ -38,8 +42,7 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
     if not jax.distributed.is_initialized():
         if placement.rank:
             _wait_for(placement.host, port)
-        if placement.listen_on:
-            jax_private.keep_collectives_on(placement.listen_on)
+        jax_private.keep_collectives_on(placement.address or own_address(placement.host, port))
         with _without_proxies():
             jax.distributed.initialize(
                 f"127.0.0.1:{port}" if placement.rank == 0 else address,
@@ -52,6 +55,33 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
     for name in ("initialize", "shutdown"):
         setattr(jax.distributed, name, _already_done)
     return _check_world(settings)
+
+
+def own_address(rank_0: str, port: int) -> str:
+    """The address at which the other ranks can reach this machine: the one that leads to rank 0.
+
+    Rank 0's own name may not say, since Debian and Ubuntu map it to 127.0.1.1.
+    """
+    if rank_0 == "127.0.0.1":
+        return rank_0
+    with suppress(OSError):
+        for family, kind, _, _, where in socket.getaddrinfo(rank_0, port, type=socket.SOCK_DGRAM):
+            with suppress(OSError), socket.socket(family, kind) as probe:
+                probe.connect(where)  # A datagram socket only looks up the route. Nothing is sent.
+                if not ipaddress.ip_address(address := probe.getsockname()[0]).is_loopback:
+                    return str(address)
+    return next(_interface_addresses(), "127.0.0.1")
+
+
+def _interface_addresses() -> Iterator[str]:
+    """Those of the interfaces that have a route, the default route's first."""
+    with suppress(OSError):
+        routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
+        for name, *_ in sorted(routes, key=lambda route: int(route[1], 16) != 0):
+            with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+                answer = fcntl.ioctl(probe, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
+                if not (address := ipaddress.ip_address(answer[20:24])).is_loopback:
+                    yield str(address)
 
 
 def _already_done(*args: Any, **kwargs: Any) -> None:
