@@ -4,6 +4,7 @@ import shutil
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxtrain_nb as jt
@@ -12,6 +13,7 @@ from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.record import JobRecord, new_id
 from jaxtrain_nb.history.state import JobState
 from jaxtrain_nb.protocol.records import Ended, Phase
+from jaxtrain_nb.shipping import results
 
 from .waiting import wait_until
 
@@ -130,3 +132,30 @@ def test_the_idle_time_of_the_warm_parent_is_a_duration(monkeypatch):
         jt.submit(print)
     monkeypatch.setenv("JAXTRAIN_WARM_IDLE", "10m")
     assert jt.submit(len, ([1],)).result() == 1
+
+
+def test_no_flipped_bit_of_a_result_goes_unnoticed(tmp_path):
+    value = {"weights": np.arange(600, dtype=np.float32), "note": "fine"}
+    results.write_result(value, path := tmp_path / "result")
+    whole, noticed = path.read_bytes(), 0
+    for at in [*range(0, len(whole), 41), *range(len(whole) - 400, len(whole))]:
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
+        try:
+            read = results.read_result(0, 1, lambda _: path)
+        except results.ResultError:
+            noticed += 1
+        else:  # The padding before an array.
+            assert read["note"] == "fine"
+            np.testing.assert_array_equal(read["weights"], value["weights"])
+    assert noticed > 450
+
+
+@pytest.mark.parametrize("pattern", [".", "**/*"])
+def test_the_records_do_not_travel_with_the_folder_that_holds_them(tmp_path, monkeypatch, pattern):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAXTRAIN_HOME", str(tmp_path / "records"))
+    shutil.copytree(STORED, tmp_path / "records" / "jobs")
+    (tmp_path / "words.txt").touch()
+    plan = str(jt.submit(print, include=pattern, dry_run=True))
+    assert "words.txt" in plan
+    assert "records/" not in plan

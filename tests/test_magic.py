@@ -165,7 +165,7 @@ print("after")
 """)
         doomed.start(f"%%jaxtrain --nodes 2 --name orphan{WAITS}")
         job, pids = pids_of("orphan")
-        parent = psutil.Process(pids[1]).ppid()
+        parent = psutil.Process(pids[1]).parent().ppid()
         os.kill(doomed.pid, signal.SIGKILL)
         with pytest.raises(jt.JobCancelled, match="the kernel that was waiting for it ended"):
             job.wait()
@@ -208,3 +208,34 @@ def test_a_secret_reaches_neither_the_cell_nor_the_records(kernel):
     assert "hunter2" not in cell.text + cell.error
     folder = jt.attach(kernel.value("_job.name")).feed.journal.folder
     assert [path for path in folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--arg n=2 # was $old", 2),
+        ("--nodes 1 \\\n  --arg n=3", 3),
+        ("–arg n=“a b”", "a b"),
+    ],
+)
+def test_a_line_as_people_type_it_does_what_was_meant(kernel, line, expected):
+    kernel.run(f"%%jaxtrain {line}\ndef train(n=0):\n    return n")
+    assert kernel.value("_job.result()") == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ("--env HF_TOKEN $token", "NAME=VALUE"),
+        ("--secret HF_TOKEN=$token", "use --env"),
+        ("--nodes $token", "'$token'"),
+        ("--arg flag=false", "flag=False"),
+        ("--arg n=1,500", "n=1500"),
+        ("--epochs 3", "--arg epochs=3"),
+    ],
+)
+def test_a_slip_on_the_line_is_named_as_it_was_typed(kernel, line, says):
+    kernel.run("token = 'hunter2' * 3")
+    cell = kernel.run(f"%%jaxtrain {line}\ndef train(n=0, flag=True):\n    return n", fails=True)
+    assert says in cell.error
+    assert "hunter2" not in cell.text + cell.error

@@ -19,7 +19,7 @@ from .waiting import is_running, wait_until
 
 def parent_and_python():
     """The warm parent's pid, and whether this worker is a fork of it."""
-    return psutil.Process(os.getppid()).ppid(), sys.orig_argv[3] == "hosts.local"
+    return psutil.Process(os.getppid()).parent().ppid(), sys.orig_argv[3] == "hosts.local"
 
 
 def make_wheel(folder, version):

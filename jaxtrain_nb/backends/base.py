@@ -60,7 +60,7 @@ class Pipe(ABC):
 
     @abstractmethod
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
-        """The bytes at a rank's `Placement.output(blob.name)`, also while the job runs. `fetch` checks them."""
+        """The bytes at a rank's `Placement.output(blob.name)`, also in mid-job. `fetch` checks them."""
 
     @abstractmethod
     def read(self, attempt: int) -> None:

@@ -57,6 +57,7 @@ def capture_cell(
     argv: list[str] = []
     if entry:
         signature = _signature(entry, flow, notebook)
+        _check_typed(signature, arguments)
         shown = describing.bind(entry, signature, (), arguments, "`--arg {}=VALUE`")
     else:
         _check_something_runs(flow, gathering)
@@ -117,6 +118,25 @@ def _check_function(option: str, name: str, flow: Flow, notebook: dict[str, Any]
     defined = ", ".join(node.name for node in flow.tree.body if isinstance(node, Def))
     hint = describing.suggestion(name, known) or (f" The cell defines: {defined}." if defined else "")
     raise SubmitError(f"{option} names `{name}`, which neither the cell nor the notebook defines.{hint}")
+
+
+def _check_typed(signature: inspect.Signature | None, arguments: Mapping[str, Any]) -> None:
+    """Refuse an `--arg` that Python reads in a way that its parameter's default shows was not meant."""
+    for name, value in arguments.items():
+        parameter = signature.parameters.get(name) if signature else None
+        default = parameter.default if parameter else None
+        word = value.lower() if isinstance(value, str) else ""
+        if word in ("true", "false") and not isinstance(default, str):
+            raise SubmitError(
+                f"--arg {name}={value} would be text, which always counts as true. Write "
+                f"`--arg {name}={word.capitalize()}`, or `--arg \"{name}='{value}'\"` for the text."
+            )
+        groups = isinstance(value, tuple) and all(type(each) is int for each in value) and value[1:]
+        if groups and type(default) in (int, float) and all(100 <= each < 1000 for each in groups):
+            raise SubmitError(
+                f"--arg {name} would be the tuple {value}. For a number, write "
+                f"`--arg {name}={''.join(map(str, value))}`."
+            )
 
 
 def _check_names(cell: Source, flow: Flow, gathering: Gathering) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
+from ..options import config
 from ..protocol.errors import SubmitError
 from ..shipping import sources
 from .describing import suggestion
@@ -174,7 +175,7 @@ class Files:
 
     def include(self, patterns: Sequence[str]) -> None:
         """Add files, folders and globs, at their paths relative to the working folder."""
-        here = Path.cwd()
+        here, records = Path.cwd(), config.home().resolve()
         for pattern in map(os.fspath, patterns):
             expanded = os.path.expanduser(pattern)
             matches = [expanded] if os.path.exists(expanded) else sorted(glob.glob(expanded, recursive=True))
@@ -193,7 +194,8 @@ class Files:
                 if not path.is_dir() and not path.is_file():
                     raise SubmitError(f"--include {pattern}: {match} is neither a file nor a folder.")
                 for file in _files_under(path) if path.is_dir() else [path]:
-                    self.files[file.relative_to(here).as_posix()] = file
+                    if not file.resolve().is_relative_to(records) or here.is_relative_to(records):
+                        self.files[file.relative_to(here).as_posix()] = file
 
 
 def _files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -207,5 +209,13 @@ def _files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator
     for path in children:
         if path.is_file():
             yield path
-        elif path.is_dir() and path.name not in _CLUTTER and not (path / "pyvenv.cfg").exists():
+        elif path.is_dir() and not _is_clutter(path):
             yield from _files_under(path, above | {real})
+
+
+def _is_clutter(folder: Path) -> bool:
+    return (
+        folder.name in _CLUTTER
+        or (folder / "pyvenv.cfg").exists()
+        or folder.resolve() == config.home().resolve()
+    )

@@ -74,6 +74,13 @@ class Feed:
             self._seal()
         return state
 
+    def wait(self, seconds: float) -> None:
+        """Rest until there may be news, and no longer than that."""
+        if self._backend:
+            self.pipe.wait(seconds)
+        else:
+            time.sleep(seconds)
+
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""
         if self._poller.in_outage:

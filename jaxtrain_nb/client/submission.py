@@ -22,6 +22,7 @@ from ..protocol.errors import SubmitError
 from ..protocol.masking import without_credentials
 from ..protocol.settings import Settings
 from ..protocol.wording import size_text, table
+from . import storage_claims
 from .feed import Feed
 from .job import Job
 
@@ -59,6 +60,7 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
         with Journal.create(record) as journal:
             if record.storage is None and backend.shares_disk:
                 journal.amend(storage=str(journal.folder / "checkpoints"))
+            storage_claims.check(journal.record)
             if journal.record.name != record.name:
                 journal.note(
                     records.Warning(f"The name {record.name} is taken, so this is {journal.record.name}.")

@@ -1,12 +1,11 @@
 """`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
 
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 from IPython.utils.text import DollarFormatter
 
-from ..options import config, option_line
+from ..options import config, option_line, words
 from ..protocol.errors import JaxtrainError, SubmitError
 
 if TYPE_CHECKING:
@@ -55,7 +54,8 @@ class JaxtrainMagics(Magics):
         if cell is None:
             self._run_verb(line)
         else:
-            self._run_cell(option_line.parse(self._expanded(line)), cell)
+            line, cell = words.continued(line, cell)
+            self._run_cell(option_line.parse(words.split(line, self._expanded)), cell)
 
     jaxtrain.__doc__ = _HELP
 
@@ -79,9 +79,8 @@ class JaxtrainMagics(Magics):
         from ..cli import commands
         from . import showing
 
-        words = takewhile(lambda word: word != "#", option_line.split(self._expanded(line)))
         try:
-            commands.run(list(words), showing.NotebookScreen(self._namespace))
+            commands.run(list(words.split(line, self._expanded)), showing.NotebookScreen(self._namespace))
         except KeyboardInterrupt:
             raise _Interrupted("Stopped watching. A job that was running carries on.") from None
 

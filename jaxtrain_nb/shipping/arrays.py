@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from ..compat import jax_private
@@ -131,12 +131,12 @@ def _jitted(function: Any, options: dict[str, Any]) -> Any:
     return jax.jit(function, **options)
 
 
-def write_blob(file: IO[bytes], array: Any) -> tuple[int, int]:
-    """Append an array's bytes in C order. Returns their offset and size."""
+def write_blob(file: IO[bytes], array: Any, write: Callable[[Any], object] | None = None) -> tuple[int, int]:
+    """Append an array's bytes in C order, through `write` if given. Returns their offset and size."""
     file.write(bytes(-file.tell() % ALIGNMENT))
     offset = file.tell()
     for chunk in chunks(array):
-        file.write(chunk)
+        (write or file.write)(chunk)
         if getattr(array, "mode", None) in ("r", "r+", "w+"):
             # Let go of a memmap's pages. In mode "c" they may hold the only copy of a change.
             array._mmap.madvise(mmap.MADV_DONTNEED)

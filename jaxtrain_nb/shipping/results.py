@@ -1,6 +1,7 @@
 """A rank's result, as one file.
 
-The file holds a marker line, the large arrays, the pickle, a JSON index and the index's length. A rank
+The file holds a marker line, the large arrays, the pickle, a JSON index and the index's length. The index
+has a checksum of each part (`sums`) and of itself (`seal`); the first release wrote neither. A rank
 stores only its own shards of an array that spans processes, so writing never waits for another rank.
 The reader finds the other shards in the other ranks' files, at the same path in their results.
 """
@@ -11,9 +12,10 @@ import math
 import os
 import struct
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ..protocol.files import drafting
 from . import arrays, paths, sources, unpacking
@@ -76,9 +78,28 @@ def write_file(path: Path, index: dict[str, Any], blobs: list[Any], stream: byte
     index = {"format": FORMAT, **index}
     with drafting(path, 0o600) as file:
         file.write(_MARKER)
-        index["blobs"] = [arrays.write_blob(file, blob) for blob in blobs]
-        index["pickle"] = (file.tell(), file.write(stream))
-        file.write(_LENGTH.pack(file.write(json.dumps(index).encode())))
+        index["blobs"], index["sums"] = [], {}
+        for blob in blobs:
+            summed = _Summed(file)
+            offset, size = arrays.write_blob(file, blob, summed.write)
+            index["blobs"].append((offset, size))
+            index["sums"][f"{offset}+{size}"] = summed.sum
+        offset, size = index["pickle"] = (file.tell(), file.write(stream))
+        index["sums"][f"{offset}+{size}"] = zlib.crc32(stream)
+        file.write(_LENGTH.pack(file.write(json.dumps({**index, "seal": _seal(index)}).encode())))
+
+
+class _Summed:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.sum = file, 0
+
+    def write(self, chunk: Any) -> None:
+        self.sum = zlib.crc32(chunk, self.sum)
+        self._file.write(chunk)
+
+
+def _seal(index: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(index).encode())
 
 
 def shard_record(data: Any, dtype: Any, add_blob: Callable[[Any], int]) -> dict[str, Any]:
@@ -127,6 +148,9 @@ class ResultFile:
                     raise ValueError("it is incomplete")
                 file.seek(end - length)
                 self.index: dict[str, Any] = json.loads(file.read(length))
+            seal = self.index.pop("seal", None)
+            if (seal is not None or "sums" in self.index) and seal != _seal(self.index):
+                raise ValueError("it is damaged")
         except (OSError, ValueError) as error:
             raise ResultError(f"Rank {rank}'s result at {path} cannot be read: {error}") from error
         if self.index["format"] != FORMAT:
@@ -143,6 +167,8 @@ class ResultFile:
             file.seek(offset)
             if file.readinto(buffer.data) != size:
                 raise ResultError(f"The result at {self.path} is incomplete.")
+        if "sums" in self.index and zlib.crc32(buffer.data) != self.index["sums"][f"{offset}+{size}"]:
+            raise ResultError(f"The result at {self.path} is damaged: it does not match its checksum.")
         return buffer
 
     def blob(self, number: int, into: Any = None) -> Any:
@@ -192,6 +218,8 @@ def read_result(rank: int, nodes: int, fetch: Callable[[int], Path]) -> Any:
     for _ in range(unpacker.own.index["globals"]):
         try:
             unpacker.load()
+        except ResultError:
+            raise
         except Exception:
             # The value is whole. A function in it that reads a lost global raises NameError when called.
             break
