@@ -19,7 +19,7 @@ from .pods.backend import PodBackend
 from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
-from .pods.pod_history import PodHistory
+from .pods.watching.pod_history import PodHistory
 from .pods.workloads import (
     KEPT_SECONDS,
     MANAGED,

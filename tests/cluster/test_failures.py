@@ -6,8 +6,8 @@ from contextlib import chdir
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends.pods.pod_history import PodHistory
-from jaxtrain_nb.backends.pods.watcher import Watcher
+from jaxtrain_nb.backends.pods.watching.pod_history import PodHistory
+from jaxtrain_nb.backends.pods.watching.watcher import Watcher
 from jaxtrain_nb.client import submission
 
 from ..waiting import wait_for_line, wait_until

@@ -11,8 +11,8 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.kubernetes import JOB
-from jaxtrain_nb.backends.pods import log_reader, watcher
 from jaxtrain_nb.backends.pods.cluster import ApiError, Cluster
+from jaxtrain_nb.backends.pods.watching import log_reader, watcher
 
 from ..waiting import wait_for_line, wait_until
 from . import programs

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from jaxtrain_nb.backends.pods import reasons
+from jaxtrain_nb.backends.pods.watching import reasons
 from jaxtrain_nb.backends.pods.workloads import Pod
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from jaxtrain_nb.backends.kubeflow import TRAIN_JOB
 from jaxtrain_nb.backends.kubernetes import JOB
-from jaxtrain_nb.backends.pods.log_reader import Batch
-from jaxtrain_nb.backends.pods.pod_history import PodHistory
-from jaxtrain_nb.backends.pods.reconciler import Reconciler, Sight, Stop
+from jaxtrain_nb.backends.pods.watching.log_reader import Batch
+from jaxtrain_nb.backends.pods.watching.pod_history import PodHistory
+from jaxtrain_nb.backends.pods.watching.reconciler import Reconciler, Sight, Stop
 from jaxtrain_nb.backends.pods.workloads import Pod
 from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.history.state import JobState

@@ -23,7 +23,7 @@ from .chunked_bundle import ChunkedBundle, payload, runner
 from .cluster import ApiError, Cluster, Json, Right
 from .manifests import Workload
 from .pipe import PodPipe
-from .pod_history import PodHistory
+from .watching.pod_history import PodHistory
 from .workloads import WorkloadKind, Workloads, annotation, records_of
 
 _READING = (Right("list", "pods"), Right("get", "pods/log"))

@@ -4,9 +4,9 @@ import time
 
 from ...node.hosts.pod.plan import CONTAINER
 from ...protocol.errors import BackendError
-from . import reasons
 from .cluster import Cluster
-from .watcher import Watcher
+from .watching import reasons
+from .watching.watcher import Watcher
 from .workloads import WorkloadKind
 
 _MARK = "package: "

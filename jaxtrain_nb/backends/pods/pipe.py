@@ -18,9 +18,9 @@ from ...protocol.wording import size_text
 from ..base import Pipe
 from . import exec_client, routes, transfers
 from .cluster import ApiError
-from .pod_history import PodHistory
-from .reconciler import Stop
-from .tracker import Tracker
+from .watching.pod_history import PodHistory
+from .watching.reconciler import Stop
+from .watching.tracker import Tracker
 from .workloads import RECORD_PREFIX, Pod, Workloads
 
 _WHY_LOST = {

@@ -14,7 +14,7 @@ from . import exec_client, transfers
 from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError
 from .pipe import PodPipe
-from .watcher import Watcher
+from .watching.watcher import Watcher
 from .workloads import condition
 
 _FAILING_SECONDS = 300.0

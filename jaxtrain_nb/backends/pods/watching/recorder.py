@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...history.journal import Journal
-from ...protocol.events import Event
-from ...protocol.records import Failure, Phase, Status, Stopping, Verdict, Waiting
-from ...protocol.settings import may_retry
+from ....history.journal import Journal
+from ....protocol.events import Event
+from ....protocol.records import Failure, Phase, Status, Stopping, Verdict, Waiting
+from ....protocol.settings import may_retry
+from ..workloads import Json, Pod, condition
 from . import reasons
 from .pod_history import Heard, PodEntry, PodHistory
-from .workloads import Json, Pod, condition
 
 
 class Recorder:

@@ -4,15 +4,16 @@ import queue
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
-from ...history.journal import Journal
-from ...protocol.errors import BackendError
-from . import reasons, transfers
-from .cluster import Cluster
+from ....history.journal import Journal
+from ....protocol.errors import BackendError
+from .. import transfers
+from ..cluster import Cluster
+from ..workloads import Json, Pod, WorkloadKind
+from . import reasons
 from .log_reader import Batch, LogReader
 from .pod_history import PodHistory
 from .reconciler import STOP_PATIENCE, Reconciler, Sight, Stop
 from .watcher import Watcher
-from .workloads import Json, Pod, WorkloadKind
 
 _CATCH_UP_PATIENCE = 30.0
 _QUIET_PACE = 0.5

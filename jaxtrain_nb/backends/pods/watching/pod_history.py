@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from ...history.journal import Journal
-from ...protocol.files import write_whole
-from ...protocol.records import Verdict
-from ...protocol.typed import Stored
+from ....history.journal import Journal
+from ....protocol.files import write_whole
+from ....protocol.records import Verdict
+from ....protocol.typed import Stored
 
 
 class Heard(Verdict):

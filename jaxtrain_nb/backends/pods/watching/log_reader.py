@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ...node.hosts.pod.plan import CONTAINER
-from ...protocol.errors import JaxtrainError
-from ...protocol.events import PREFIX, Event, decode
-from .cluster import ApiError, Cluster, Json
+from ....node.hosts.pod.plan import CONTAINER
+from ....protocol.errors import JaxtrainError
+from ....protocol.events import PREFIX, Event, decode
+from ..cluster import ApiError, Cluster, Json
+from ..workloads import Pod
 from .watcher import Watcher
-from .workloads import Pod
 
 # A pod that runs a job writes at least every ten seconds. A stream can go dead when its log rotates.
 SILENCE_SECONDS = 15.0

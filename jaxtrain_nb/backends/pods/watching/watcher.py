@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .cluster import ApiError, Cluster, Json, lines_of
-from .workloads import Pod, WorkloadKind
+from ..cluster import ApiError, Cluster, Json, lines_of
+from ..workloads import Pod, WorkloadKind
 
 # The server ends each watch after this long, so one that is quiet for longer is dead.
 WATCH_SECONDS = 20

@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...history.journal import Journal
-from ...protocol import records
-from ...protocol.errors import BackendError
-from ...protocol.records import Status
+from ....history.journal import Journal
+from ....protocol import records
+from ....protocol.errors import BackendError
+from ....protocol.records import Status
+from ..workloads import Json, Pod, WorkloadKind, condition, records_of
 from . import reasons
 from .log_reader import Batch
 from .pod_history import PodHistory
 from .recorder import Recorder
-from .workloads import Json, Pod, WorkloadKind, condition, records_of
 
 # After the first verdict or a fatal loss, the other ranks get this long for their last words.
 _LAST_WORDS = 10.0

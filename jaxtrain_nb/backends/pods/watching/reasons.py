@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ...protocol.records import Failure
-from ...protocol.wording import name_ranks
-from .manifests import QUEUE_LABEL
-from .workloads import Json, Pod, condition
+from ....protocol.records import Failure
+from ....protocol.wording import name_ranks
+from ..manifests import QUEUE_LABEL
+from ..workloads import Json, Pod, condition
 
 _PULL_PATIENCE = 600.0
 _PULL_FIX = "Check the name in --image; a private registry needs --pull-secret."
