@@ -1,22 +1,27 @@
 """Short descriptions of values and arguments, safe to show and to save in a notebook."""
 
+import argparse
+import ast
 import dataclasses
 import difflib
 import enum
 import inspect
+import itertools
 import re
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, cast
 
 from ..protocol.errors import SubmitError
+from ..protocol.masking import looks_secret
 from ..shipping import arrays, mapped
 
-_SECRET = re.compile(r"(^|_)(token|secret|password|passwd|credentials?|(api|access|private)_?key)($|_)")
-# In language models a token is not a secret.
-_VOCABULARY = re.compile(r"(^|_)(pad|eos|bos|unk|mask|sep|cls|start|end|stop|per)_token|token_(id|count)")
-_WIDTH = 80
+# A comparison has a column for each field of a settings object, so those are given whole.
+_WIDTH, _SETTINGS_WIDTH = 80, 4000
+_MOST_FIELDS = 200
+# The keys of Hugging Face, GitHub, OpenAI and AWS, which are secret under any name.
+KEYS = re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|sk-|AKIA)(?=[\w-]*[A-Z])[\w-]{16,}")
 
 
 class Written(str):
@@ -42,13 +47,26 @@ def kind_of(value: Any) -> str:
     return "function" if wraps or inspect.isroutine(value) else "value"
 
 
-def show(name: str, value: Any, depth: int = 2) -> str:
+def names_a_secret(name: str) -> bool:
+    return looks_secret(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name))
+
+
+def show(name: str, value: Any, depth: int = 4) -> str:
     """A one-line repr. It never calls an object's own `__repr__`, which may be slow or tell a secret."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
-    if _SECRET.search(words) and not _VOCABULARY.search(words) and value is not None:
+    if names_a_secret(name) and value is not None:
         return "<redacted>"
-    text = _show(value, depth)
-    return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
+    text = KEYS.sub("<redacted>", _show(value, depth))
+    width = _WIDTH if _fields(value) is None else _SETTINGS_WIDTH
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def value_of(shown: str) -> Any:
+    """The value that `show` gave this text for, if the text holds all of it. Otherwise the text."""
+    try:
+        value = float(shown) if shown in ("nan", "inf", "-inf") else ast.literal_eval(shown)
+    except (ValueError, SyntaxError, TypeError):
+        return shown
+    return shown if "Ellipsis" in repr(value) and "Ellipsis" not in shown else value
 
 
 def _show(value: Any, depth: int) -> str:
@@ -71,19 +89,37 @@ def _show(value: Any, depth: int) -> str:
         return str(getattr(value, "__name__", kind.__name__))
     if depth == 0:
         return "..."
-    names = getattr(kind, "_fields", None) if isinstance(value, tuple) else None
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if field.repr]
-    if names:
-        parts = (f"{name}={show(name, getattr(value, name, None), depth - 1)}" for name in names)
-        return f"{kind.__name__}({', '.join(parts)})"
-    if kind is dict:
-        pairs = zip(range(_WIDTH // 4), value.items(), strict=False)
-        return "{" + ", ".join(f"{_show(k, 0)}: {show(str(k), v, depth - 1)}" for _, (k, v) in pairs) + "}"
+    if (fields := _fields(value)) is not None:
+        parts, room = [], _SETTINGS_WIDTH
+        for key, item in itertools.islice(fields.items(), _MOST_FIELDS + 1):
+            text = show(str(key) if type(key) in (str, bytes) else "", item, depth - 1)
+            parts.append(f"{_show(key, 0)}: {text}" if kind is dict else f"{key}={text}")
+            if (room := room - len(parts[-1])) < 0 or len(parts) > _MOST_FIELDS:
+                parts[-1] = "..."
+                break
+        return f"{{{', '.join(parts)}}}" if kind is dict else f"{kind.__name__}({', '.join(parts)})"
     if kind in (list, tuple):
-        inside = ", ".join(_show(item, depth - 1) for item in value[: _WIDTH // 2])
+        inside = ", ".join(_show(item, min(depth - 1, 1)) for item in value[: _WIDTH // 2])
         return f"[{inside}]" if kind is list else f"({inside}{',' * (len(value) == 1)})"
     return f"<{kind.__name__}>"
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    """The named parts of a dict or a settings object, less those that it keeps out of its own repr."""
+    kind: Any = type(value)
+    if kind is dict:
+        return cast(dict[Any, Any], value)
+    if kind in (argparse.Namespace, types.SimpleNamespace):
+        return vars(value)
+    if dataclasses.is_dataclass(kind):
+        names = [each.name for each in dataclasses.fields(kind) if each.repr]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [each.name for each in kind.__attrs_attrs__ if each.repr]
+    elif hasattr(kind, "__pydantic_fields__"):
+        names = [name for name, each in kind.__pydantic_fields__.items() if each.repr]
+    else:
+        names = getattr(kind, "_fields", []) if isinstance(value, tuple) else []
+    return {name: getattr(value, name, None) for name in names} or None
 
 
 def bind(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -10,14 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import open_backend
-from ..client import api, listing
+from ..client import api, listing, sweeps
+from ..client.attaching import attach, sweep_named
 from ..client.job import Job
+from ..client.sweeps import Sweep
 from ..options import config
 from ..options.definitions import DEFINITIONS, known
-from ..protocol.errors import JaxtrainError, SubmitError
+from ..protocol.errors import JaxtrainError, JobCancelled, SubmitError
 from ..protocol.wording import plural, table
-from ..views import text_view
-from . import verbs
+from ..views import sweep_text, text_view
+from . import running, verbs
 
 
 class Screen:
@@ -32,6 +35,10 @@ class Screen:
         """Returns False if the user detached before the job had finished."""
         text_view.watch(job, view)
         return True
+
+    def show_sweep(self, sweep: Sweep, view: str) -> bool:
+        """Returns whether it has shown a live view."""
+        return False
 
     def show_jobs(self, options: dict[str, Any]) -> bool:
         """Returns whether it has shown a live table."""
@@ -60,21 +67,102 @@ def _jobs(call: _Call) -> None:
     if call.arguments.json or not call.screen.show_jobs(call.options):
         rows = listing.rows(call.options)
         call.say(rows, listing.as_text(rows))
+    for notice in sweeps.halted():
+        print(notice, file=sys.stderr)
 
 
 def _attach(call: _Call) -> None:
-    job = api.attach(call.arguments.job, **call.options)
+    found = attach(call.arguments.job, **call.options)
+    if _watch(call, found, call.arguments.detach):
+        found.wait()
+
+
+def _watch(call: _Call, found: Job | Sweep, detach: bool) -> bool:
+    """Returns whether it was watched to its end."""
     options = config.resolve(call.options)
     view = "none" if call.arguments.json else options.view
     if call.screen.variables is not None:
-        call.screen.variables[options.out] = job
-    watched = not call.arguments.detach and call.screen.watch(job, view)
+        call.screen.variables[options.out] = found
+    if isinstance(found, Sweep):
+        live = not call.arguments.json and call.screen.show_sweep(found, view)
+        if not detach:
+            sweep_text.watch(found, "none" if live else view)
+        if call.arguments.json or (detach and not live):
+            call.say(found.table(), repr(found))
+        return not detach
+    watched = not detach and call.screen.watch(found, view)
     if call.arguments.json:
-        call.say(listing.row(job), "")
-    elif call.arguments.detach:
-        call.screen.show(job, view)
-    if watched:
-        job.wait()
+        call.say(listing.row(found), "")
+    elif detach:
+        call.screen.show(found, view)
+    return watched
+
+
+def _run(call: _Call) -> None:
+    options = config.resolve(call.options)
+    _check_stays(call, bool(options.sweep))
+    started = running.start(call.arguments.script, call.arguments.argv, call.options)
+    if not isinstance(started, Job | Sweep):
+        call.say({"plan": started.text}, started.text)
+        return
+    try:
+        if _watch(call, started, options.detach):
+            if options.pull and isinstance(started, Job) and started.files():
+                started.pull(*started.files())
+            running.conclude(started)
+    except KeyboardInterrupt:
+        started.cancel()
+        if call.screen.variables is None:
+            raise
+        raise JobCancelled(f"{started.name} was cancelled.") from None
+    finally:
+        if isinstance(started, Job):
+            started.feed.pipe.detach()
+
+
+def _resume(call: _Call) -> None:
+    _check_stays(call, True)
+    sweep = sweeps.find(call.arguments.job).resume(**call.options)
+    if _watch(call, sweep, config.resolve(call.options).detach):
+        sweep.wait()
+
+
+def _check_stays(call: _Call, is_sweep: bool) -> None:
+    if is_sweep and config.resolve(call.options).detach and call.screen.variables is None:
+        raise SubmitError(
+            "--detach would end this command, which has to start the sweep's waiting trials. "
+            "Run it under nohup or tmux instead."
+        )
+
+
+def _source(call: _Call) -> None:
+    found = []
+    for name in filter(None, (call.arguments.job, call.arguments.other)):
+        if (source := api.attach(name, **call.options).source) is None:
+            raise JaxtrainError(
+                f"Job {name} has no source on record: it was started on another machine, or by an earlier release."
+            )
+        found.append(source)
+    text = found[0].diff(found[1]) if found[1:] else found[0]
+    call.say(text, text.rstrip("\n") or "The two jobs ran the same code.")
+
+
+def _profile(call: _Call) -> None:
+    try:
+        profile = api.attach(call.arguments.job, **call.options).profile(call.arguments.seconds)
+    except ValueError as error:
+        raise SubmitError(f"--{error}") from None
+    facts = {"verdict": profile.verdict, "ranks": profile.ranks, "files": [*map(str, profile.files)]}
+    call.say(facts, repr(profile))
+
+
+def _export(call: _Call) -> None:
+    found = attach(call.arguments.job, **call.options)
+    places = {
+        job.name: job.export(call.arguments.to)
+        for job in (found.jobs if isinstance(found, Sweep) else [found])
+    }
+    call.say(places, "\n".join(f"Exported {name} to {place}." for name, place in places.items()))
 
 
 def _logs(call: _Call) -> None:
@@ -93,7 +181,13 @@ def _logs(call: _Call) -> None:
 
 
 def _cancel(call: _Call) -> None:
-    _for_each(call, call.arguments.names, lambda name: listing.cancel(name, call.options), "stopped")
+    def cancel(name: str) -> None:
+        if sweep := sweep_named(name):
+            sweep.cancel()
+        else:
+            listing.cancel(name, call.options)
+
+    _for_each(call, call.arguments.names, cancel, "stopped")
 
 
 def _delete(call: _Call) -> None:
@@ -102,7 +196,14 @@ def _delete(call: _Call) -> None:
         raise SubmitError("delete takes either the names of jobs or --older-than, as in `--older-than 30d`.")
     if age:
         names = listing.ours_that_ended(call.options, before=time.time() - age)
-    _for_each(call, names, lambda name: listing.delete(name, call.options, call.arguments.force), "deleted")
+
+    def delete(name: str) -> None:
+        if sweep := sweep_named(name):
+            sweep.delete()
+        else:
+            listing.delete(name, call.options, call.arguments.force)
+
+    _for_each(call, names, delete, "deleted")
 
 
 def _for_each(call: _Call, names: list[str], action: Callable[[str], None], done: str) -> None:
@@ -171,6 +272,11 @@ def _finite(data: Any) -> Any:
 
 
 _ACTIONS: dict[str, Callable[[_Call], None]] = {
+    "run": _run,
+    "source": _source,
+    "profile": _profile,
+    "export": _export,
+    "resume": _resume,
     "jobs": _jobs,
     "attach": _attach,
     "logs": _logs,

@@ -12,10 +12,15 @@ from ..protocol.version import VERSION
 
 _WHERE = ("backend", "profile", "namespace", "context", "address")
 VERBS = {
+    "run": "Run a Python file as a job. What follows `--` goes to the file.",
     "jobs": "List jobs and warm pods.",
-    "attach": "Watch a job from its start until it ends. An interrupt only stops the watching.",
+    "attach": "Watch a job or a sweep from its start until it ends. An interrupt only stops the watching.",
     "logs": "Print a job's log.",
-    "cancel": "Stop jobs or warm pods. Logs and metrics stay.",
+    "source": "Print the code that a job ran, or how a second job's differs.",
+    "profile": "Say where a running job's time goes.",
+    "export": "Write a job's metrics to tensorboard:FOLDER, mlflow or mlflow:URI.",
+    "resume": "Start the waiting trials of a sweep whose kernel has gone, and watch them.",
+    "cancel": "Stop jobs, sweeps or warm pods. Logs and metrics stay.",
     "delete": "Stop jobs and remove every trace of them, except a --storage that was named.",
     "config": "Show the options in force and their sources. In a notebook, options given become defaults.",
     "runtimes": "List Kubeflow's training runtimes.",
@@ -48,6 +53,8 @@ def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[
             "with two percent signs, on its very first line."
         )
     parser, subparsers = _build(program)
+    if words and words[0] in ("run", "resume"):
+        return _parse_with_options(parser, list(words))
     arguments, rest = parser.parse_known_args(words or ["--help"])
     if arguments.verb == "config":
         if slips := [word for word in rest if difflib.get_close_matches(word, ["--reset"], 1, 0.85)]:
@@ -64,6 +71,32 @@ def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[
     return arguments, checked(given)
 
 
+def _parse_with_options(
+    parser: argparse.ArgumentParser, words: list[str]
+) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """`VERB NAME [OPTIONS] [-- ARGS...]`, where the name may also follow the options."""
+    end = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    own, options, takes_value = words[:1], [], False
+    for word in words[1:end]:
+        if not takes_value and (word in ("-h", "--help", "--json") or not word.startswith("-")):
+            own.append(word)
+        else:
+            options.append(word)
+        definition = DEFINITIONS.get(word.lstrip("-").replace("-", "_"))
+        takes_value = not takes_value and word.startswith("-") and bool(definition and definition.metavar)
+    arguments, stray = parser.parse_known_args(own)
+    arguments.argv = [str(word) for word in words[end + 1 :]]
+    advice = " The script's own arguments go after `--`." if words[0] == "run" else ""
+    try:
+        given = option_line.parse(options)
+    except SubmitError as error:
+        said, hint, _ = str(error).partition(" For an argument of your function")
+        raise SubmitError(said + (advice if hint else "")) from None
+    if stray:
+        raise SubmitError(f"{stray[0].partition('=')[0]} is not expected here.{advice}")
+    return arguments, given
+
+
 def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = _Parser(program, description="Manage distributed JAX jobs.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"jaxtrain-nb {VERSION}")
@@ -72,8 +105,17 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
         verb: group.add_parser(verb, help=text, description=text, allow_abbrev=False)
         for verb, text in VERBS.items()
     }
-    for verb in ("attach", "logs"):
+    for verb in ("attach", "logs", "source", "profile", "export", "resume"):
         verbs[verb].add_argument("job", metavar="NAME")
+    verbs["run"].add_argument("script", metavar="SCRIPT")
+    verbs["run"].usage = f"{program} run SCRIPT [OPTIONS] [-- ARGS...]"
+    verbs["run"].epilog = "It takes the options of %%jaxtrain, such as --nodes 2."
+    verbs[
+        "resume"
+    ].epilog = "It takes the options of %%jaxtrain. Give --env again: its values are not stored."
+    verbs["source"].add_argument("other", metavar="OTHER", nargs="?")
+    verbs["profile"].add_argument("--seconds", metavar="DURATION", type=_duration, default=5)
+    verbs["export"].add_argument("to", metavar="TO")
     verbs["cancel"].add_argument("names", metavar="NAME", nargs="+")
     verbs["delete"].add_argument("names", metavar="NAME", nargs="*")
     verbs["delete"].add_argument(
@@ -92,6 +134,7 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     verbs["runtimes"].add_argument("--packages", metavar="RUNTIME", help="List the packages in one runtime.")
     verbs["examples"].add_argument("folder", metavar="DIR")
     shared = {"attach": ("out", "view", *_WHERE), "jobs": ("view", *_WHERE), "config": (), "examples": ()}
+    shared |= {"run": (), "resume": ()}
     for verb, subparser in verbs.items():
         for name in shared.get(verb, _WHERE):
             subparser.add_argument(

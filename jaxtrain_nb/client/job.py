@@ -1,13 +1,13 @@
 """The handle on a job."""
 
-import functools
+import os
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..history import changes, failures
+from ..history import changes, failures, reports, sources
 from ..history.journal import Reader
 from ..history.lines import Assembler
 from ..history.record import JobRecord
@@ -17,9 +17,13 @@ from ..protocol.errors import BackendError, JobCancelled, JobFailed
 from ..protocol.records import Status
 from ..protocol.requests import Cancel, Stacks
 from ..protocol.wording import duration_text, name_ranks, plural
+from . import trackers
 from .feed import Feed
 
-_BULK = ("output", "metrics", "usage", "display", "result", "stack", "blob", "changed", "wrote")
+if TYPE_CHECKING:
+    from .profiles import Profile
+
+_BULK = ("output", "metrics", "usage", "display", "result", "stack", "blob", "changed", "wrote", "profiled")
 _STOP_PATIENCE = 120.0
 _STACK_PATIENCE = 20.0
 
@@ -52,6 +56,19 @@ class Job:
         return self.record.storage
 
     @property
+    def source(self) -> sources.JobSource | None:
+        """The text of the cell, the code that it used and its small constants, with secrets masked.
+
+        None if the job was started on another machine, or by a release that kept no source.
+        """
+        return sources.load(self.feed.journal)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The function's arguments, defaults included. What is no short literal is described in text."""
+        return self.record.argument_values
+
+    @property
     def status(self) -> Status:
         return Status(self.feed.summary()["status"])
 
@@ -71,6 +88,7 @@ class Job:
             status = state.status
         if not status.finished:
             raise TimeoutError(f"Job {self.name} is still {status} after {duration_text(timeout or 0)}.")
+        trackers.catch_up(self.feed)
         if status is Status.CANCELLED:
             reason = f": {state.end_reason}" if state.end_reason else ""
             raise JobCancelled(f"Job {self.name} was cancelled{reason}.")
@@ -90,7 +108,7 @@ class Job:
                 return
             self.feed.check()
             # Quick at first, for short jobs; then seldom enough to take nothing from a long one.
-            time.sleep(min(0.01 + waited / 200, 0.1))
+            self.feed.wait(min(0.01 + waited / 200, 0.1))
 
     def result(self, rank: int = 0) -> Any:
         """Wait for the job, and return what a rank returned, with every array whole and on the host."""
@@ -172,36 +190,40 @@ class Job:
         """
         self._check_rank(rank)
         self.feed.refresh()
-        reader = Reader(self.feed.journal)
         events = [
             event
-            for event in reader.read()
+            for event in Reader(self.feed.journal).read()
             if isinstance(event.data, records.Metrics) and rank in (None, event.rank)
         ]
-        rows = []
-        # The last attempt to report each metric at each step.
-        latest = {
-            (event.rank, step, name): event.attempt
-            for event in sorted(events, key=lambda event: event.attempt)
-            if event.attempt > 1
-            for step, _, values in event.data.rows
-            for name in values
-        }
+        state = self.feed.refresh()
         with self.feed.lock:
-            state = self.feed.refresh()
-            superseded_from = functools.cache(state.superseded_from)
-            resumed_at = functools.cache(state.resumed_at)
-            for event in events:
-                for step, when, values in event.data.rows:
-                    kept = {
-                        name: value
-                        for name, value in values.items()
-                        if step < superseded_from(event.rank or 0, event.attempt, name)
-                        and latest.get((event.rank, step, name), 1) == event.attempt
-                    }
-                    if kept or (not values and step < resumed_at(event.rank or 0, event.attempt)):
-                        rows.append({"rank": event.rank, "step": step, "time": when, **kept})
+            rows = [
+                {"rank": event.rank, "step": step, "time": when, **values}
+                for event, (step, when, values) in reports.standing(events, state)
+            ]
         return sorted(rows, key=lambda row: row["time"])
+
+    def export(self, to: str) -> str:
+        """Write the metrics so far to a tracker, with the arguments as parameters.
+
+        Points that an earlier export or `--track` wrote there are not written again.
+
+        Args:
+            to: `tensorboard:FOLDER`, `mlflow` or `mlflow:URI`. An active MLflow run becomes the parent.
+
+        Returns:
+            TensorBoard's folder for this job, or the id of MLflow's run.
+
+        Raises:
+            BackendError: The tracker could not be written to.
+        """
+        return trackers.export(self.feed, trackers.parse(to))
+
+    def profile(self, seconds: float = 5) -> "Profile":
+        """Trace the running job for that long, and say where each rank's time goes."""
+        from . import profiles
+
+        return profiles.take(self.feed, seconds, self.updates)
 
     def events(self) -> list[dict[str, Any]]:
         """What happened and why, oldest first: dicts of `time`, `kind`, `rank`, `attempt` and details."""
@@ -235,12 +257,12 @@ class Job:
 
     def cancel(self) -> None:
         """Stop the job and wait until its compute is free. Its logs and metrics stay."""
-        if self.status.finished:
+        state = self.feed.refresh(patience=1)
+        if state.status.finished:
             return
-        journal = self.feed.journal
-        with journal.lock():
-            if not self.feed.state.failures or self.record.retries:
-                journal.note(records.Cancelling())
+        # A source of its own needs no lock, which a poll may hold.
+        if not state.failures or self.record.retries:
+            self.feed.journal.note(records.Cancelling(), source=f"cancel-{os.urandom(4).hex()}")
         self.feed.pipe.send(Cancel())
         for state in self.updates(_STOP_PATIENCE):
             if state.status.finished:

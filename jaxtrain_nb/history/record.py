@@ -5,6 +5,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..capture.describing import value_of
 from ..protocol.typed import Stored
 
 # How this release's nodes take requests and give blobs. Those of version 1 take empty files.
@@ -54,3 +55,7 @@ class JobRecord(Stored):
     lease: float | None = None
     session: str | None = None
     sweep: str | None = None
+
+    @property
+    def argument_values(self) -> dict[str, Any]:
+        return {name: value_of(text) for name, text in self.arguments.items()}

@@ -1,0 +1,153 @@
+"""Captures a file for `jaxtrain run`, with the modules and the settings files beside it."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..node.scripts import run_script
+from ..protocol.errors import SubmitError
+from ..protocol.wording import size_text
+from ..shipping import sources
+from . import describing, header, source_text
+from . import trials as sweeping
+from .bundle import Capture, Item
+from .files import imports_in
+from .gathering import Gathering
+
+_SETTINGS = (*source_text.SETTINGS_FILES, ".json")
+_SETTINGS_FOLDERS = ("conf", "config", "configs", "cfg")
+# A larger file is data, and needs --include.
+_FILE_BYTES, _MOST_FILES = 1 << 20, 2000
+# A class or function that Hydra is to import.
+_TARGET = re.compile(r"""_target_["']?\s*[:=]\s*["']?([A-Za-z_][\w.]*)""")
+
+
+def capture_script(
+    script: str, argv: Sequence[str], *, include: Sequence[str] = (), trials: sweeping.Trials = ()
+) -> Capture:
+    """Capture `python SCRIPT ARGV...`. A trial's values follow `argv`. Raises `SubmitError`."""
+    path = Path(os.path.abspath(os.path.expanduser(script)))
+    tree = _parse(script, path)
+    root = Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
+    found = {file.relative_to(root).as_posix(): file for file in _neighbours(path, tree, argv, root)}
+    sizes = {name: file.stat().st_size for name, file in found.items()}
+    files = {name: file for name, file in found.items() if sizes[name] <= _FILE_BYTES or file == path}
+    if len(files) > _MOST_FILES:
+        raise SubmitError(
+            f"{script} has {len(files):,} modules and settings files beside it, and at most {_MOST_FILES:,} "
+            "travel. Move it to a folder of its own, with the files that it needs."
+        )
+    modules = set(imports_in(tree))
+    for file in files.values():
+        if file.suffix in _SETTINGS:
+            modules.update(
+                name.rpartition(".")[0] for name in _TARGET.findall(file.read_text("utf-8", "replace"))
+            )
+    gathering = Gathering({"__file__": str(path)}, None, values=[("function", path.stem, run_script)])
+    gathering.packer.modules.update(filter(None, modules))
+    # With no handler in place, the script's own `basicConfig` takes effect, as under `python`.
+    gathering.packer.attributes.add("basicConfig")
+    dashes = "" if "hydra" in modules else "--"
+    lines = [[*argv, *(f"{dashes}{name}={value}" for name, value in each.items())] for each in trials]
+    sys.path.insert(0, str(path.parent))
+    try:
+        capture = gathering.finish(
+            path.stem,
+            _arguments(argv),
+            include,
+            argv=list(argv),
+            trials=sweeping.described([{}] * len(lines), [*map(_arguments, lines)], lines),
+        )
+    finally:
+        sys.path.remove(str(path.parent))
+    name = path.relative_to(root).as_posix()
+    items = [Item(each, "file", sizes[each]) for each in files if each not in capture._files]
+    files |= capture._files
+    too_large = [f"{each} ({size_text(sizes[each])})" for each in found if each not in files]
+    notice = f"Too large to travel without --include: {', '.join(too_large[:5])}."
+    return replace(
+        capture,
+        inventory=[item for item in capture.inventory if item.kind != "function"] + items,
+        _files=files,
+        _manifest={**capture._manifest, "file": name},
+        warnings=(*capture.warnings, *([notice] if too_large else [])),
+        header=header.read(tree, {}),
+        source=source_text.with_files([], _remembered(files, capture, path), [name], capture.versions),
+    )
+
+
+def _remembered(files: Mapping[str, Path], capture: Capture, script: Path) -> dict[str, Path]:
+    """Neighbours that nothing is seen to import travel, but are not this job's code."""
+    return {
+        name: file
+        for name, file in files.items()
+        if file.suffix != ".py" or name in capture._files or file == script or file.parent != script.parent
+    }
+
+
+def _parse(script: str, path: Path) -> ast.Module:
+    if path.suffix == ".ipynb":
+        raise SubmitError(f"{script} is a notebook. Run it with papermill, or put %%jaxtrain on its cells.")
+    try:
+        tree: ast.Module = sources.compile_quietly(path.read_bytes(), script, ast.PyCF_ONLY_AST)
+    except OSError as error:
+        hint = describing.suggestion(path.name, (each.name for each in path.parent.glob("*.py")))
+        raise SubmitError(f"{script} cannot be read: {error.strerror}.{hint}") from None
+    except SyntaxError as error:
+        line = f", line {error.lineno}" if error.lineno else ""
+        raise SubmitError(f"{script}{line} is not Python in UTF-8: {error.msg}.") from None
+    except ValueError as error:
+        raise SubmitError(f"{script} is not Python in UTF-8: {error}.") from None
+    return tree
+
+
+def _neighbours(script: Path, tree: ast.Module, argv: Sequence[str], root: Path) -> Iterator[Path]:
+    """The script, what lies beside it, its settings folders, and the settings that its arguments name."""
+    yield script
+    named = [
+        str(node.value.value)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.keyword)
+        and node.arg == "config_path"
+        and isinstance(node.value, ast.Constant)
+    ]
+    folders = {Path(os.path.normpath(script.parent / name)) for name in (*_SETTINGS_FOLDERS, *named)}
+    files = [*script.parent.iterdir()]
+    for folder in sorted(folders - {script.parent}):
+        files += [file for file in folder.rglob("*") if "/." not in f"/{file.relative_to(folder)}"]
+    if script.parent in folders:  # Hydra's groups are then the script's own subfolders.
+        files += script.parent.glob("[!.]*/*.yaml")
+    # ml_collections takes `--config=FILE:VARIANT`.
+    files += [Path(os.path.abspath(word.rpartition("=")[2].partition(":")[0])) for word in argv]
+    for file in files:
+        # jaxtrain.toml may hold the values of --env.
+        private = file.name.startswith(".") or file.name == "jaxtrain.toml"
+        private |= file.suffix != ".py" and describing.names_a_secret(file.stem.removesuffix("s"))
+        wanted = file.suffix in (".py", *_SETTINGS) and file.is_relative_to(root)
+        if wanted and not private and os.path.isfile(file):
+            yield file
+
+
+def _arguments(argv: Sequence[str]) -> dict[str, str]:
+    """The command line as names and values, as far as it can be told without the script's parser."""
+    found: dict[str, Any] = {}
+    waiting = None
+    for index, word in enumerate(argv):
+        name, equals, value = word.lstrip("-+").partition("=")
+        is_name = re.fullmatch(r"[A-Za-z_][\w./@-]*", name)
+        if is_name and word.startswith("-") and not equals:
+            found[waiting := name] = True
+            continue
+        if waiting and not word.startswith("--"):
+            found[waiting] = describing.value_of(word)
+        elif is_name and equals:
+            found[name] = describing.value_of(value)
+        else:
+            found[f"args[{index}]"] = describing.value_of(word)
+        waiting = None
+    return {name: describing.show(name, value) for name, value in found.items()}

@@ -1,0 +1,127 @@
+"""What a job remembers of its code: one text, with no cell number in it, so that two of them compare."""
+
+import functools
+import hashlib
+import re
+import subprocess
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..protocol.masking import without_credentials
+from ..shipping.packing import Packer
+from . import describing
+
+SETTINGS_FILES = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
+_MOST_TEXT = 200_000
+# A name and the text that it is given: an assignment, a keyword, a default, a dict's entry, `environ[...]`.
+_GIVEN = re.compile(
+    r"""(?P<start>(?<![\w-])(?P<name>[\w-]{1,80})(?:["']\]?\s*[=:,]|\s*:[\w |.\[\]]{1,40}=|\s*[=:])\s*\(?\s*[bfru]{0,2})"""
+    r"""(?=(?P<quote>\"\"\"|'''|["']))"""
+)
+_SETTING = re.compile(r"(?m)^(?P<start>[ \t-]*(?P<name>[\w.-]+)[ \t]*[:=][ \t]*)\S.*")
+# As a key that was typed at a prompt looks, whatever its variable is called.
+_RANDOM = re.compile(r"'(?=[^']*\d)(?=[^']*[A-Za-z])[A-Za-z0-9+=]{24,}'")
+
+
+def compose(
+    cell: str | None,
+    texts: Mapping[str, str],
+    packer: Packer,
+    sent: Collection[str],
+    files: Mapping[str, Path],
+    versions: Mapping[str, str],
+) -> str:
+    """`texts` are the sources that travel, of which `cell` names one. `sent` are the values that do."""
+    used = [re.sub(r"\n{3,}", "\n\n\n", text).strip("\n") for name, text in texts.items() if name != cell]
+    sections = {
+        "The cell": masked(texts[cell].strip("\n")) if cell else "",
+        "The code that it uses": masked("\n\n\n".join(filter(None, used))),
+        "Constants": "\n".join(_constants(packer, sent)),
+    }
+    parts = [f"# ---- {title}\n{text}" for title, text in sections.items() if text]
+    direct = {name.replace(".", "/") + ".py" for name in packer.modules}
+    return with_files(parts, files, direct, versions)
+
+
+def with_files(
+    parts: list[str], files: Mapping[str, Path], first: Collection[str], versions: Mapping[str, str]
+) -> str:
+    """The whole text. Files past the limit are only named, with a digest that shows when they change."""
+    head = [f"# Git commit: {commit}"] if (commit := _commit()) else []
+    head += [f"# {name} {version}" for name, version in versions.items()]
+    parts = ["\n".join(head), *parts]
+    room = _MOST_TEXT - sum(map(len, parts))
+    left_out = hashlib.sha256()
+    count = 0
+    for name in sorted(files, key=lambda name: (name not in first, name)):
+        if not name.endswith((".py", *SETTINGS_FILES)) and not re.search(r"conf.*\.json$", name):
+            continue
+        with suppress(OSError):  # Writing the bundle meets the same error, and explains it.
+            status = files[name].stat()
+            if status.st_size <= room:
+                room -= status.st_size
+                parts.append(f"# ---- {name}\n{_text_of(files[name], status.st_mtime_ns, status.st_size)}")
+            else:
+                count += 1
+                left_out.update(_digest_of(files[name], status.st_mtime_ns, status.st_size))
+    if count:
+        parts.append(f"# ---- Files too long to keep: {count}, with digest {left_out.hexdigest()[:12]}")
+    text = "\n\n".join(parts)
+    return (text if len(text) <= 2 * _MOST_TEXT else f"{text[:_MOST_TEXT]}\n# ---- Cut here") + "\n"
+
+
+def masked(code: str) -> str:
+    """Without keys, the passwords of URLs, and any text that is given to a name such as `api_key`."""
+    kept, position = [], 0
+    for found in _GIVEN.finditer(code):
+        if found.end() >= position and describing.names_a_secret(found["name"]):
+            quote = found["quote"]
+            literal = re.compile(rf"{quote}(?:\\.|[^\\])*?{quote}", re.DOTALL).match(code, found.end())
+            if literal:
+                kept += [code[position : found.end()], f"{quote}***{quote}"]
+                position = literal.end()
+    return describing.KEYS.sub("***", without_credentials("".join(kept) + code[position:]))
+
+
+def _constants(packer: Packer, sent: Collection[str]) -> Iterator[str]:
+    values: dict[str, Any] = {name: packer.main[name] for name in packer.reads & set(sent) & set(packer.main)}
+    for function in packer.functions:
+        if function.__globals__ is packer.main:
+            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+                with suppress(ValueError):  # It has no value yet.
+                    values.setdefault(name, cell.cell_contents)
+    for name, value in sorted(values.items()):
+        kind = describing.kind_of(value)
+        if kind == "value":
+            yield f"{name} = {_RANDOM.sub('<redacted>', describing.show(name, value))}"
+        elif kind.startswith("array"):
+            yield f"{name} = <{kind}>"
+
+
+@functools.lru_cache(maxsize=512)
+def _text_of(path: Path, *stamp: int) -> str:
+    text = masked(path.read_text("utf-8-sig", "replace")).strip("\n")
+    if path.suffix not in SETTINGS_FILES:
+        return text
+    return _SETTING.sub(
+        lambda line: f"{line['start']}***" if describing.names_a_secret(line["name"]) else line[0], text
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest_of(path: Path, *stamp: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _commit() -> str | None:
+    here = Path.cwd()
+    with suppress(OSError, subprocess.SubprocessError):
+        if any((folder / ".git").exists() for folder in (here, *here.parents)):
+            command = ["git", "rev-parse", "--verify", "HEAD"]
+            return subprocess.run(
+                command, capture_output=True, text=True, check=True, timeout=5
+            ).stdout.strip()
+    return None

@@ -1,0 +1,196 @@
+"""`job.profile()`: asks every rank for a trace, and says what the answers add up to."""
+
+import html
+import math
+import os
+import shutil
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..history.journal import Reader
+from ..history.state import JobState
+from ..protocol import requests
+from ..protocol.errors import BackendError, JaxtrainError
+from ..protocol.records import Profiled, Status
+from ..protocol.wording import duration_text, name_ranks, table
+from .feed import Feed
+
+KINDS = {"compute": "compute", "waiting": "waiting for peers", "input": "input", "compiling": "compiling"}
+_COLOURS = {"compute": "#0072b2", "waiting": "#999999", "input": "#e69f00", "compiling": "#cc79a7"}
+_LONGEST = 120
+# For the ranks to write and read their traces.
+_PATIENCE = 120.0
+# A share of the time that is worth a word.
+_NOTABLE = 0.15
+_MOST_ROWS = 32
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Where each rank's time went.
+
+    Attributes:
+        ranks: For each rank, the shares of `compute`, `waiting`, `input` and `compiling`, which add up to 1.
+            Input is all the time in which the devices were idle while Python ran.
+        lines: For each rank, the line of the user's code where most of its input time went.
+        folder: For `xprof --logdir`.
+        files: Each rank's traces there. Perfetto opens those that end in `.trace.json.gz`.
+    """
+
+    job: str
+    seconds: float
+    ranks: dict[int, dict[str, float]]
+    lines: dict[int, str]
+    folder: Path
+    files: list[Path]
+    problems: list[str]
+
+    @property
+    def slow_rank(self) -> int | None:
+        """The rank that the others wait for, which is the one that waits least. None if they keep pace."""
+        waits = {rank: shares["waiting"] for rank, shares in self.ranks.items()}
+        least = min(waits, key=waits.__getitem__)
+        others = [wait for rank, wait in waits.items() if rank != least]
+        return least if others and statistics.median(others) - waits[least] > _NOTABLE else None
+
+    @property
+    def verdict(self) -> str:
+        slow = self.slow_rank
+        ranks = list(self.ranks) if slow is None else [slow]
+        shares = {kind: statistics.mean(self.ranks[rank][kind] for rank in ranks) for kind in KINDS}
+        causes = [kind for kind in KINDS if kind != "compute" and (slow is None or kind != "waiting")]
+        kind = max(causes, key=shares.__getitem__)
+        kind = kind if shares[kind] > _NOTABLE else "compute"
+        line = self.lines[max(ranks, key=lambda rank: self.ranks[rank]["input"])]
+        goes = {
+            "compute": "computing",
+            "waiting": "exchanging data between ranks. Larger batches make fewer exchanges",
+            "input": f"input, with the devices idle{f', mostly at {line}' if line else ''}",
+            "compiling": "compiling. If that lasts, an argument's shape or a static value keeps changing",
+        }[kind]
+        if slow is None:
+            return f"{shares[kind]:.0%} of the time goes to {goes}."
+        waited = statistics.median(each["waiting"] for rank, each in self.ranks.items() if rank != slow)
+        return (
+            f"Rank {slow} is the slow one: the others spend {waited:.0%} of their time waiting. "
+            f"{shares[kind]:.0%} of its own goes to {goes}."
+        )
+
+    def __repr__(self) -> str:
+        rows = [[str(rank), *(f"{self.ranks[rank][kind]:.0%}" for kind in KINDS)] for rank in self._shown()]
+        return "\n".join(
+            [self._title(), table([["rank", *KINDS.values()], *rows]), self.verdict, *self._notes()]
+        )
+
+    def _repr_html_(self) -> str:
+        legend = " ".join(
+            f'<span style="color:{_COLOURS[kind]};margin-left:1em">&#9632;</span> {words}'
+            for kind, words in KINDS.items()
+        )
+        bars = "".join(
+            f'<div style="display:flex;margin:2px 0"><div style="width:5em;flex:none">rank {rank}</div>'
+            f'<div style="display:flex;flex:1">{"".join(_bar(kind, self.ranks[rank][kind]) for kind in KINDS)}'
+            "</div></div>"
+            for rank in self._shown()
+        )
+        notes = "".join(f'<div style="overflow-wrap:anywhere">{html.escape(n)}</div>' for n in self._notes())
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:760px;line-height:1.6">'
+            f"<div><b>{html.escape(self._title())}</b></div><div>{html.escape(self.verdict)}</div>"
+            f'{bars}<div style="margin-left:4em">{legend}</div>{notes}</div>'
+        )
+
+    def _title(self) -> str:
+        return f"Profile of {self.job}, over {duration_text(self.seconds)}"
+
+    def _shown(self) -> list[int]:
+        return sorted(sorted(self.ranks, key=lambda rank: self.ranks[rank]["waiting"])[:_MOST_ROWS])
+
+    def _notes(self) -> list[str]:
+        more = len(self.ranks) - _MOST_ROWS
+        notes = [f"{more} more ranks, which wait longer, are in profile.ranks."] if more > 0 else []
+        if self.files:
+            notes.append(f"For Perfetto: {self.files[0].parent / 'rank-N.trace.json.gz'}")
+            notes.append(f"For XProf: xprof --logdir {self.folder}")
+        return [*self.problems, *notes]
+
+
+def _bar(kind: str, share: float) -> str:
+    return (
+        f'<div title="{KINDS[kind]}: {share:.0%}" style="width:{100 * share:.2f}%;background:{_COLOURS[kind]};'
+        f'color:{"white" if kind == "compute" else "black"};text-align:center;overflow:hidden">'
+        f"{f'{share:.0%}' if share >= 0.06 else ''}</div>"
+    )
+
+
+def take(feed: Feed, seconds: float, updates: Callable[[float | None], Iterator[JobState]]) -> Profile:
+    """`updates` is the job's. A job that has yet to run is awaited."""
+    record = feed.journal.record
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= _LONGEST:
+        raise ValueError(f"seconds must be a number above 0 and at most {_LONGEST}, not {seconds!r}.")
+    for state in updates(None):
+        if state.status is Status.RUNNING and all(rank.phase in ("running", "done") for rank in state.ranks):
+            break
+    if state.status.finished:
+        raise JaxtrainError(
+            f"Job {record.name} has {'been ' * (state.status is Status.CANCELLED)}{state.status}, and only a "
+            "running job can be profiled. Start it with --detach, or use the dashboard's button."
+        )
+    if record.pipe == 1:
+        raise JaxtrainError(
+            f"Job {record.name} was started by a release that cannot profile. Start it again."
+        )
+    request, attempt = requests.Profile(float(seconds)), state.attempt
+    reader, answers = Reader(feed.journal), dict[int, Profiled]()
+    feed.pipe.send(request)
+    for state in updates(seconds + _PATIENCE):
+        for event in reader.read():
+            if isinstance(event.data, Profiled) and event.data.request == request.id:
+                answers[event.rank or 0] = event.data
+        if len(answers) == record.nodes or state.attempt != attempt:
+            break
+    problems = _problems(answers, record.nodes, state, attempt)
+    measured = {rank: answer for rank, answer in sorted(answers.items()) if _is_whole(answer)}
+    if not measured:
+        raise JaxtrainError(f"Job {record.name} was not profiled. {' '.join(problems)}")
+    folder = feed.journal.folder / "profiles"
+    run = folder / "plugins" / "profile" / f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{request.id[:4]}"
+    files = []
+    for rank, answer in measured.items():
+        try:
+            files += _fetch(feed, rank, answer, run)
+        except (JaxtrainError, OSError) as error:
+            problems.append(f"The traces from rank {rank} on are missing: {error}")
+            break
+    shares = {rank: {kind: answer.shares[kind] for kind in KINDS} for rank, answer in measured.items()}
+    lines = {rank: answer.where for rank, answer in measured.items()}
+    return Profile(record.name, seconds, shares, lines, folder, files, problems)
+
+
+def _is_whole(answer: Profiled) -> bool:
+    shares = [answer.shares.get(kind) for kind in KINDS]
+    return all(isinstance(share, int | float) and math.isfinite(share) for share in shares)
+
+
+def _problems(answers: dict[int, Profiled], nodes: int, state: JobState, attempt: int) -> list[str]:
+    silence = "did not answer"
+    if state.status.finished or state.attempt != attempt:
+        silence = "ended before the profile did. Ask for fewer seconds"
+    ranks: dict[str, list[int]] = {}
+    for rank in range(nodes):
+        if problem := answers[rank].problem if rank in answers else silence:
+            ranks.setdefault(problem.rstrip("."), []).append(rank)
+    return [f"{name_ranks(each).capitalize()} {problem}." for problem, each in ranks.items()]
+
+
+def _fetch(feed: Feed, rank: int, answer: Profiled, run: Path) -> Iterator[Path]:
+    run.mkdir(parents=True, exist_ok=True)
+    for blob in answer.files:
+        suffix = os.path.basename(blob.name).partition(".")[2]
+        if suffix not in ("xplane.pb", "trace.json.gz"):
+            raise BackendError(f"{blob.name!r} is no trace.")
+        fetched = feed.pipe.fetch(rank, replace(blob, digest=None) if feed.backend.shares_disk else blob)
+        yield Path(shutil.move(fetched, run / f"rank-{rank}.{suffix}"))

@@ -1,0 +1,198 @@
+"""Writes each point once. A ledger in the job's folder says how far each tracker has got."""
+
+import atexit
+import hashlib
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ...history import reports
+from ...history.journal import Reader
+from ...protocol import records
+from ...protocol.errors import BackendError, JaxtrainError, JobNotFound
+from ...protocol.events import Event
+from ...protocol.files import locked, write_whole
+from ...protocol.masking import without_credentials
+from ...protocol.typed import Stored
+from ..feed import Feed
+from .targets import Point, Target
+
+_MODULES = {"tensorboard": "tensorboard_files", "mlflow": "mlflow_runs"}
+_ROWS_AT_ONCE = 5000
+# How long the end of a job waits for a tracker that makes no progress.
+_PATIENCE = 15.0
+# Tries after the job has ended.
+_LAST_TRIES = 2
+
+
+@dataclass(frozen=True)
+class _Ledger(Stored):
+    """
+    Attributes:
+        mark: What the tracker needs to go on, as the one item of a list.
+        next_seq: For each source, its first record that has not been written.
+        highest: For each series and attempt, the highest step that was written.
+    """
+
+    mark: list[Any] = field(default_factory=list)
+    next_seq: dict[str, int] = field(default_factory=dict)
+    highest: dict[str, dict[str, int]] = field(default_factory=dict)
+
+
+class _Exporter:
+    def __init__(self, feed: Feed, target: Target) -> None:
+        self.feed, self.target = feed, target
+        key = hashlib.sha256(str(target).encode(errors="replace")).hexdigest()[:12]
+        self._path = feed.journal.folder / f"tracker-{key}.json"
+        self._reader = Reader(feed.journal)
+        self._unwritten: list[Event[records.Metrics]] = []
+        self._run: Any = None
+        self.progressed = time.monotonic()
+
+    def export(self) -> tuple[str, bool]:
+        """Write what is new. Returns where it went, and whether the job had ended."""
+        ended = self.feed.refresh().status.finished
+        with locked(self._path.with_suffix(".lock")):
+            ledger = self._open()
+            self._unwritten += [e for e in self._reader.read() if isinstance(e.data, records.Metrics)]
+            events = [e for e in self._unwritten if e.seq >= ledger.next_seq.get(e.source, 0)]
+            state = self.feed.refresh()
+            with self.feed.lock:
+                rows = list(reports.standing(events, state))
+            points: list[Point] = []
+            for number, (event, row) in enumerate(rows, 1):
+                points += _new_points(event, row, ledger)
+                ledger.next_seq[event.source] = event.next_seq
+                if number == len(rows) or (len(points) >= _ROWS_AT_ONCE and rows[number][0] is not event):
+                    self._run.write(points)
+                    self._save(ledger)
+                    points = []
+            self._unwritten = []
+            if ended:
+                self._run.end(state.status, state.ended)
+        return self._run.place, ended
+
+    def _open(self) -> _Ledger:
+        ledger = _Ledger()
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            ledger = _Ledger.decode(self._path.read_bytes(), self._path)
+        known = self._run is not None and ledger.mark == [self._run.mark]
+        if self._run is None:
+            module = import_module(f"{__package__}.{_MODULES[self.target.kind]}")
+            self._run = module.Run(self.target, self.feed.journal.record)
+        if not known and not (ledger.mark and self._run.reopen(ledger.mark[0])):
+            ledger, self._reader, self._unwritten = _Ledger(), Reader(self.feed.journal), []
+            self._run.create()
+            self._save(ledger)
+        return ledger
+
+    def _save(self, ledger: _Ledger) -> None:
+        write_whole(self._path, [replace(ledger, mark=[self._run.mark]).encode()])
+        self.progressed = time.monotonic()
+
+    def explain(self, error: object) -> str:
+        cause = without_credentials(" ".join(str(error).split()))[:400]
+        return f"The metrics of job {self.feed.journal.record.name} could not be written to {self.target}: {cause}"
+
+
+def _new_points(event: Event[records.Metrics], row: records.Row, ledger: _Ledger) -> list[Point]:
+    """A tracker cannot take a point back, so steps that a restart runs again are not written again."""
+    step, when, values = row
+    points = []
+    for name, value in values.items():
+        series = f"rank-{event.rank}/{name}" if event.rank else name
+        highest = ledger.highest.setdefault(series, {})
+        if all(step > top for attempt, top in highest.items() if int(attempt) < event.attempt):
+            highest[str(event.attempt)] = max(step, highest.get(str(event.attempt), step))
+            points.append(Point(series, step, when, float(value)))
+    return points
+
+
+def export(feed: Feed, target: Target) -> str:
+    exporter = _Exporter(feed, target)
+    try:
+        return exporter.export()[0]
+    except JaxtrainError:
+        raise
+    except Exception as error:  # A tracker lets through the errors of its database or HTTP library.
+        raise BackendError(exporter.explain(error)) from None
+
+
+class _Follower(threading.Thread):
+    def __init__(self, exporter: _Exporter) -> None:
+        super().__init__(name="jaxtrain-tracker", daemon=True)
+        self.exporter, self.hurry = exporter, threading.Event()
+        self.warned = False
+
+    def run(self) -> None:
+        began, tries_left = time.monotonic(), _LAST_TRIES
+        with suppress(JobNotFound):
+            while tries_left:
+                try:
+                    if self.exporter.export()[1]:
+                        break
+                except JobNotFound:
+                    break
+                except Exception as error:
+                    self.warn(error)
+                    tries_left -= self.exporter.feed.refresh().status.finished
+                self.hurry.wait(min(1 + (time.monotonic() - began) / 30, 10))
+        _followers.remove(self)
+
+    def warn(self, cause: object) -> str:
+        exporter, journal = self.exporter, self.exporter.feed.journal
+        message = (
+            f"{exporter.explain(cause).rstrip('.')}. The job is not affected, and "
+            f'job.export("{exporter.target}") writes what is missing.'
+        )
+        if not self.warned:
+            self.warned = True
+            with suppress(JobNotFound, OSError), journal.lock():
+                journal.note(records.Warning(message), source="trackers")
+        return message
+
+
+_followers: list[_Follower] = []
+
+
+def follow(feed: Feed, targets: Sequence[Target]) -> None:
+    """Export in the background, until the job has ended."""
+    for target in targets:
+        _followers.append(follower := _Follower(_Exporter(feed, target)))
+        follower.start()
+
+
+def catch_up(*feeds: Feed) -> None:
+    """Wait for the last points of jobs that have ended, unless their tracker has stopped answering."""
+    folders: set[Path] = {feed.journal.folder for feed in feeds}
+    late = [each for each in list(_followers) if each.exporter.feed.journal.folder in folders]
+    for follower in late:
+        follower.hurry.set()
+    began = time.monotonic()
+    for follower in late:
+        while follower.is_alive() and not follower.warned:
+            follower.join(0.05)
+            if time.monotonic() > max(began, follower.exporter.progressed) + _PATIENCE:
+                print(follower.warn("it has not answered yet"), file=sys.stderr)
+
+
+@atexit.register
+def _at_exit() -> None:
+    feeds = []
+    for follower in list(_followers):
+        exporter, name = follower.exporter, follower.exporter.feed.journal.record.name
+        with suppress(JaxtrainError):
+            if exporter.feed.refresh(patience=1).status.finished:
+                feeds.append(exporter.feed)
+            else:
+                advice = f"`jaxtrain export {name} {exporter.target}` writes the rest"
+                print(
+                    f"Job {name} goes on, but its tracking ends with this process. {advice}.", file=sys.stderr
+                )
+    catch_up(*feeds)

@@ -1,0 +1,73 @@
+"""A job as one event file, in a folder of its own under TensorBoard's."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from ...history.record import JobRecord
+from ...protocol.records import Status
+from .targets import Point, Target
+
+
+class Run:
+    """`mark` is how long the file was after the last whole write."""
+
+    def __init__(self, target: Target, record: JobRecord) -> None:
+        self._record = record
+        # A name can be used again once its job is deleted, and an id cannot.
+        name = re.sub(r"[^\w.=-]+", "-", record.name).strip(".-")
+        self._folder = Path(target.place, name if name == record.id else f"{name}-{record.id[-6:]}")
+        self._file = self._folder / f"events.out.tfevents.{int(record.created)}.{record.id}"
+        self.mark: Any = 0
+
+    @property
+    def place(self) -> str:
+        return str(self._folder)
+
+    def reopen(self, mark: Any) -> bool:
+        self.mark = mark
+        return self._file.exists() and self._file.stat().st_size >= mark
+
+    def create(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self.mark, record = 0, self._record
+        events = [Event(wall_time=record.created, file_version="brain.Event:2")]
+        parameters = {
+            name: value if type(value) in (bool, float, str) or _fits(value) else record.arguments[name]
+            for name, value in record.argument_values.items()
+        }
+        if parameters:
+            summary = hparams_pb(parameters, start_time_secs=record.created)
+            events.append(Event(wall_time=record.created, summary=summary))
+        self._append(events)
+
+    def write(self, points: Sequence[Point]) -> None:
+        self._append(
+            [
+                Event(
+                    wall_time=when, step=step, summary=Summary(value=[{"tag": name, "simple_value": value}])
+                )
+                for name, step, when, value in points
+            ]
+        )
+
+    def end(self, status: Status, when: float) -> None:
+        """An event file has no end."""
+
+    def _append(self, events: Sequence[Any]) -> None:
+        with self._file.open("ab") as file:
+            file.truncate(self.mark)
+            writer = RecordWriter(file)
+            for event in events:
+                writer.write(event.SerializeToString())
+        self.mark = self._file.stat().st_size
+
+
+def _fits(value: Any) -> bool:
+    return type(value) is int and abs(value) <= 2**53
