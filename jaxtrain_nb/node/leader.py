@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ..protocol.records import Failure, Record, Stack, Stall, Status, Waiting
-from ..protocol.requests import Cancel, Stacks
+from ..protocol.requests import Cancel, Request, Stacks
 from ..protocol.settings import Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text, name_ranks
@@ -41,7 +41,7 @@ class _Probe:
 
 
 @dataclass
-class _Running:
+class Running:
     watch: StallWatch
     finished: dict[int, messages.Finished] = field(default_factory=dict)
     grace_ends: float | None = None
@@ -62,7 +62,7 @@ class Leader:
         self.verdict: messages.End | None = None
         self.someone_absent = False
         self._ready: dict[int, int] = {}
-        self._running: _Running | None = None
+        self._running: Running | None = None
         self._probe: _Probe | None = None
         self._started: float | None = None
         self._gathering_since = world.monotonic()
@@ -92,6 +92,9 @@ class Leader:
                 self._end(Status.CANCELLED, message.reason)
             case Stacks():
                 self._broadcast(message)
+            case messages.Signed():
+                if request := message.opened(self._settings.key):
+                    self._on_signed(message, request)
             case messages.Message() if message.attempt < self._attempt:
                 pass
             case messages.Prepared() if not self._running:  # One that crossed a `Join` is said twice.
@@ -114,7 +117,7 @@ class Leader:
                 self._finish_probe(self._probe)
         elif timeout and self._started and self._world.time() > self._started + timeout:
             self._start_probe(self._time_out)
-        elif running and running.watch.suspicious(now):
+        elif running and self._may_stall() and running.watch.suspicious(now):
             self._start_probe(self._judge_stall)
         elif not running and now > self._gathering_since + _LATE_AFTER:
             self._name_missing(sorted(set(range(self._settings.nodes)) - self.members))
@@ -129,14 +132,18 @@ class Leader:
             self._end(Status.FAILED)
         elif len(self._ready) == self._settings.nodes:
             self._attempt = max(self._ready.values())
-            self._running = _Running(StallWatch(self._world.monotonic(), self._settings.stall_timeout))
-            self._started = self._started or self._world.time()
-            self._name_missing([])
-            self._broadcast(
-                messages.Start(self._world.coordinator_port(), self._started, attempt=self._attempt)
-            )
+            self._start_running()
 
-    def _hear_while_running(self, running: _Running, rank: int, message: Tagged) -> None:
+    def _start_running(self) -> None:
+        self._running = Running(StallWatch(self._world.monotonic(), self._settings.stall_timeout))
+        self._started = self._started or self._world.time()
+        self._name_missing([])
+        self._broadcast(messages.Start(self._world.coordinator_port(), self._started, attempt=self._attempt))
+
+    def _on_signed(self, signed: messages.Signed, request: Request) -> None:
+        self._broadcast(signed)
+
+    def _hear_while_running(self, running: Running, rank: int, message: Tagged) -> None:
         now, nodes, probe = self._world.monotonic(), self._settings.nodes, self._probe
         match message:
             case messages.Finished():
@@ -209,5 +216,11 @@ class Leader:
         watch.announced = True
         self._world.record(0, Stall(message))
         if watch.over_limit(now):
-            self._world.record(None, Failure("stall", f"{message} That is past --stall-timeout."))
-            self._fail()
+            self._stalled(Failure("stall", f"{message} That is past --stall-timeout."))
+
+    def _may_stall(self) -> bool:
+        return True
+
+    def _stalled(self, failure: Failure) -> None:
+        self._world.record(None, failure)
+        self._fail()

@@ -5,12 +5,14 @@ import socket
 import time
 from contextlib import suppress
 
+from ..protocol.blobs import BlobFolder
 from ..protocol.records import Record
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged
 from .leader import Leader
 from .loop import Channel, Loop
 from .messages import Hello, Replaced
+from .session.leader import SessionLeader
 from .writer import RecordWriter
 
 
@@ -45,7 +47,12 @@ class LeaderServer:
         self._channels: dict[int, Channel] = {}
         self._ranks: dict[Channel, int] = {}
         self._writer = writer
-        self.leader = Leader(self, settings, placement.replaceable, placement.attempt)
+        self.leader: Leader
+        if settings.session:
+            received = BlobFolder(placement.received)
+            self.leader = SessionLeader(self, settings, received, lambda due: loop.later(due, self.leader.tick))
+        else:
+            self.leader = Leader(self, settings, placement.replaceable, placement.attempt)
         loop.watch(listener, self._accept)
         loop.every(0.25, self.leader.tick)
 

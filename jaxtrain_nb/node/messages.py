@@ -1,8 +1,10 @@
 """What workers, supervisors and the leader say to each other, beside records and requests."""
 
+import hmac
 from dataclasses import field
 
 from ..protocol.records import Stack, Status
+from ..protocol.requests import Request
 from ..protocol.typed import Tagged
 
 
@@ -58,6 +60,26 @@ class Keeping(Message):
 
 class Flushed(Message):
     pass
+
+
+# In both directions.
+
+
+class Signed(Message):
+    """A request that leads to code being run. Only one that came through the backend's pipe is signed."""
+
+    line: str
+    proof: str
+
+    @classmethod
+    def of(cls, request: Request, key: str) -> "Signed":
+        line = request.encode()
+        return cls(line.decode(), hmac.digest(key.encode(), line, "sha256").hex())
+
+    def opened(self, key: str) -> Request | None:
+        line = self.line.encode(errors="replace")
+        proof = hmac.digest(key.encode(), line, "sha256").hex().encode()
+        return Request.decode(line) if hmac.compare_digest(proof, self.proof.encode(errors="replace")) else None
 
 
 # Downwards.

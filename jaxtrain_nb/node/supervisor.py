@@ -13,7 +13,7 @@ from enum import Enum
 
 from ..protocol import records
 from ..protocol.records import Blob, Failure, Phase, Record, Stack, Status
-from ..protocol.requests import Cancel, GiveUp, Request, Stacks
+from ..protocol.requests import BELL, Cancel, ForWorkers, GiveUp, Request, RunCell, Stacks
 from ..protocol.settings import Placement, Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text
@@ -22,6 +22,8 @@ from .flood_limit import FloodLimit, limit_for
 from .leader import LOST
 from .leader_server import LeaderServer
 from .loop import Channel, Loop
+from .session.messages import Renew
+from .session.relay import CellRelay
 from .worker_process import WorkerProcess, restore_signals
 from .writer import RecordWriter
 
@@ -79,6 +81,7 @@ class Supervisor:
         self._worker: WorkerProcess | None = None
         self._verdict: messages.End | None = None
         self._leaving = self._over = self._absent = False
+        self._cells: CellRelay | None = None
         self._metrics = 0
         self._prepared_at = 0.0
         writer.attempt = placement.attempt
@@ -94,6 +97,9 @@ class Supervisor:
         self._writer.limit = FloodLimit(limit_for(self._settings.nodes, self._placement.workdir))
         process_tree.adopt_orphans()
         self._handle_signals()
+        self._hear_the_bell()
+        if self._settings.session:
+            self._cells = CellRelay(self._settings, self._placement, self._writer, self._tell)
         leader = None
         if self._listener:
             leader = LeaderServer(
@@ -111,6 +117,7 @@ class Supervisor:
                 self._loop.run_until(lambda: not leader.members or time.monotonic() > deadline)
         finally:
             self._kill()
+            self._writer.cell = None
             self._let_go()
         if not (end := self._verdict):
             return None
@@ -129,10 +136,18 @@ class Supervisor:
             if signal.SIGTERM in reader.recv(4096):
                 self._on_sigterm(leaving=True)
             death = self._worker.death() if self._worker else None
-            if death and not self._failure and not self._verdict:
+            if death and not (self._failure or self._verdict or (self._cells and self._cells.spent)):
                 self._fail(death)
 
         self._loop.watch(reader, on_signal)
+
+    def _hear_the_bell(self) -> None:
+        path = self._placement.inbox / BELL
+        with suppress(OSError):
+            path.unlink(missing_ok=True)
+            os.mkfifo(path, 0o600)
+            bell = open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
+            self._loop.watch(bell, lambda: bell.read(4096) and self._take_requests())
 
     def _let_go(self) -> None:
         restore_signals()
@@ -202,6 +217,17 @@ class Supervisor:
                 self._end(order.status, order.reason)
             case messages.Replaced():
                 self._over = True
+            case messages.Signed() if self._worker and (request := order.opened(self._settings.key)):
+                if self._cells and isinstance(request, RunCell):
+                    self._cells.begin(request, self._worker)
+                else:
+                    self._worker.send(request)
+            case _ if self._cells and self._worker:
+                if isinstance(order, Renew):
+                    self._worker.mute()
+                    self._kill()
+                    self._spawn()
+                self._cells.obey(order, self._worker)
 
     def _on_leader_lost(self) -> None:
         self._leader = None
@@ -233,6 +259,8 @@ class Supervisor:
 
     def _on_message(self, message: Tagged) -> None:
         match message:
+            case _ if self._cells and self._cells.takes(message):
+                pass
             case Failure():
                 self._fail(message)
             case Blob():
@@ -362,14 +390,9 @@ class Supervisor:
         if self._worker and (self._metrics or self._worker.printed):
             self._tell(messages.Progress(self._metrics))
             self._metrics, self._worker.printed = 0, False
-        try:
-            requests = list(Request.take_from(placement.inbox))
-        except FileNotFoundError:
-            requests = [Cancel("its folder was removed")]
+        self._take_requests()
         if placement.owner and _abandoned(placement.owner):
-            requests.append(Cancel("the kernel that was waiting for it ended"))
-        for request in requests:
-            self._on_request(request)
+            self._on_request(Cancel("the kernel that was waiting for it ended"))
         waiting = self._stage is _Stage.PREPARED and not self._failure
         if placement.patience and waiting and time.monotonic() > self._prepared_at + placement.patience:
             message = (
@@ -377,10 +400,20 @@ class Supervisor:
             )
             self._fail(Failure("late", message, fatal=True))
 
+    def _take_requests(self) -> None:
+        try:
+            requests = list(Request.take_from(self._placement.inbox))
+        except FileNotFoundError:
+            requests = [Cancel("its folder was removed")]
+        for request in requests:
+            self._on_request(request)
+
     def _on_request(self, request: Request) -> None:
         """The leader passes it on to every rank. A cancel takes effect without the leader too."""
         if isinstance(request, GiveUp):  # Unless the leader has other news.
             self._loop.later(_PATIENCE, lambda: self._end(Status.FAILED))
+        elif isinstance(request, ForWorkers | RunCell):
+            self._tell(messages.Signed.of(request, self._settings.key))
         elif self._leader:
             self._leader.send(request)
         if isinstance(request, Cancel):

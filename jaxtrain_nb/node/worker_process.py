@@ -119,6 +119,15 @@ class WorkerProcess:
         for pipe in self._pipes:
             pipe.drain()
 
+    def send(self, order: Tagged) -> None:
+        self.channel.send(order)
+
+    def end_lines(self) -> None:
+        """Record all that has been printed, so that none of it counts towards what comes next."""
+        self.drain()
+        for pipe in self._pipes:
+            pipe.stream.close()
+
     def mute(self) -> None:
         """Keep what has been printed, and drop the complaints that follow when peers are killed."""
         self.drain()

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 
 from ..protocol.events import Event
 from ..protocol.masking import Mask
-from ..protocol.records import Output, Record
+from ..protocol.records import Failure, InCell, Names, Output, Record
 from .flood_limit import FloodLimit
 
 _LONGEST_TEXT = 32_000
+_ABOUT_THE_SESSION = (InCell, Names, Failure)
 
 
 class Lines(Protocol):
@@ -22,7 +23,10 @@ class Lines(Protocol):
 
 
 class RecordWriter:
-    """Numbers records and writes each as one line. `observers` see every record afterwards."""
+    """Numbers records and writes each as one line. `observers` see every record afterwards.
+
+    While a session runs a cell, `cell` gets all that is not about the session itself.
+    """
 
     def __init__(
         self, file: Lines, rank: int, attempt: int = 1, source: str | None = None, seq: int = 0
@@ -34,10 +38,14 @@ class RecordWriter:
         self.observers: list[Callable[[Event[Any]], None]] = []
         self.mask = Mask(os.environ)
         self.limit: FloodLimit | None = None
+        self.cell: RecordWriter | None = None
         self._seq = seq
         self._lock = threading.RLock()
 
     def emit(self, record: Record) -> None:
+        if self.cell and not isinstance(record, _ABOUT_THE_SESSION):
+            self.cell.emit(record)
+            return
         for admitted in self.limit.admit(record) if self.limit else [record]:
             self.emit_about(self.rank, admitted)
 
@@ -46,8 +54,11 @@ class RecordWriter:
         for record in self.limit.release() if self.limit else ():
             self.emit_about(self.rank, record)
 
-    def emit_about(self, rank: int | None, record: Record) -> None:
+    def emit_about(self, rank: int | None, record: Record, in_cell: bool = True) -> None:
         """Write a record about a rank that cannot speak for itself, or about the whole job."""
+        if in_cell and self.cell and not isinstance(record, _ABOUT_THE_SESSION):
+            self.cell.emit_about(rank, record)
+            return
         with self._lock:
             event = Event(self.source, self._seq, time.time(), rank, self.attempt, self.mask.record(record))
             self._seq += 1

@@ -7,3 +7,6 @@ VALUE_BYTES = 64_000_000
 # For each rank's files, without --pull and with it.
 FILE_BYTES = 64_000_000
 PULLED_FILE_BYTES = 1_000_000_000
+
+# In a session's working folder, the variables that a worker has saved for the next.
+RESCUED = "rescued"

@@ -173,6 +173,52 @@ class Wrote(Record):
     place: str
 
 
+class Prompt(Record):
+    """A rank waits in the debugger, or with no `stop`, has gone on.
+
+    Attributes:
+        number: Counts the rank's prompts, so that an answer is taken once.
+        text: What the debugger has printed since the last one.
+        stop: The breakpoint, and which time it was reached. It is the same on ranks that stop alike.
+        moves: How many commands for all such ranks it has taken since.
+    """
+
+    number: int
+    text: str = ""
+    stop: str | None = None
+    moves: int = 0
+
+
+class InCell(Record):
+    """In a session's stream, a line of the stream of one of its cells."""
+
+    cell: str
+    line: str
+
+
+class Names(Record):
+    """In a session's stream, news of the variables that a rank has.
+
+    Attributes:
+        stamps: For each, when the last cell was sent that gave it a value or may have changed it.
+        own: Those of them that the ranks have assigned, as opposed to received.
+        uses: Globals that the session's functions read.
+        afresh: Whether all earlier news is void.
+    """
+
+    stamps: dict[str, float] = field(default_factory=dict)
+    own: list[str] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    uses: list[str] = field(default_factory=list)
+    afresh: bool = False
+
+
+class Touched(Record):
+    """The variables that a session's cell assigned, or may have changed."""
+
+    names: list[str]
+
+
 class Gap(Record):
     """That many records of this source were lost."""
 

@@ -1,12 +1,17 @@
 """What the notebook can ask of a job's nodes. A request that has an answer gets it as records."""
 
 import os
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 
 from .files import write_whole
 from .typed import Tagged
+
+# A named pipe in an inbox. A byte in it wakes the supervisor, which otherwise looks ten times a second.
+BELL = ".bell"
 
 
 class Request(Tagged):
@@ -15,14 +20,16 @@ class Request(Tagged):
     def leave_in(self, inbox: Path) -> bool:
         """Returns False if there is no such inbox."""
         try:
-            write_whole(inbox / self.id, [self.encode()])
+            write_whole(inbox / f"{time.time_ns()}-{self.id}", [self.encode()])
         except FileNotFoundError:
             return False
+        with suppress(OSError), open(os.open(inbox / BELL, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as bell:
+            bell.write(b".")
         return True
 
     @staticmethod
     def take_from(inbox: Path) -> Iterator["Request"]:
-        for name in os.listdir(inbox):
+        for name in sorted(os.listdir(inbox)):
             if not name.startswith("."):
                 line = (inbox / name).read_bytes()
                 (inbox / name).unlink()
@@ -40,6 +47,60 @@ class GiveUp(Request):
 
 class Stacks(Request):
     """Every rank answers with a `Stack`."""
+
+
+class ForWorkers(Request):
+    """A request that the leader passes on to every rank's worker."""
+
+
+class Answer(ForWorkers):
+    """A line for the debuggers that wait at these prompts, given as rank and number.
+
+    With no line, nobody can answer. `shared` if it counts among a stop's moves.
+    """
+
+    prompts: list[list[int]]
+    line: str | None = None
+    shared: bool = False
+
+
+class Attending(ForWorkers):
+    """Somebody is still at the debugger's prompt."""
+
+
+class RunCell(Request):
+    """A turn on a session's ranks.
+
+    Attributes:
+        cell: The id of the job that gets its records.
+        time: When it was sent, by the notebook's clock.
+        task: "run" a bundle; or "variables", "pull", "complete", "debug" or "restart".
+        folder: The bundle, if the ranks see the notebook's disk; else it is a zip file, the blob `digest`.
+        names: What to pull, or the text to complete.
+        rank: Whose values or frame.
+        result: Whether to keep what the cell returns.
+    """
+
+    cell: str
+    time: float
+    task: str = "run"
+    folder: str | None = None
+    digest: str | None = None
+    size: int = 0
+    names: list[str] = field(default_factory=list)
+    rank: int | None = None
+    result: bool = True
+    pdb: bool = False
+    attended: bool = False
+    independent: bool = False
+    timeout: float | None = None
+    stall_timeout: float | None = None
+
+
+class Interrupt(Request):
+    """Stop one cell of a session, or take it out of the queue."""
+
+    cell: str
 
 
 class Run(Request):

@@ -15,12 +15,18 @@ def may_retry(attempt: int, retries: int, fatal: bool = False) -> bool:
     return not fatal and attempt <= retries
 
 
+def cell_file(cell: str, name: str) -> str:
+    """What a blob of one of its cells is called in a session's working folder."""
+    return f"{cell}.{name}"
+
+
 @dataclass(frozen=True)
 class Settings(Stored):
     """The same on every rank; stored in the bundle. Durations are in seconds.
 
     Attributes:
         token: Shows the leader that a supervisor belongs to this job.
+        key: Signs the requests that lead to code being run. It never crosses a port.
         platform: "gpu" or "tpu" if the job must not run on anything else.
         imports: The installed modules that the program imports.
         versions: The notebook's Python and libraries.
@@ -29,6 +35,8 @@ class Settings(Stored):
         independent: Whether the ranks are meant to work apart.
         keep_files: Whether the files that the job writes are lost unless it keeps them.
         session: If the job is a session, which runs cells, how long it may idle.
+        pdb: Whether a rank that raises opens the debugger.
+        attended: Whether a cell waits for the job from its start.
     """
 
     token: str
@@ -48,6 +56,9 @@ class Settings(Stored):
     independent: bool = False
     keep_files: bool = False
     session: float | None = None
+    key: str = ""
+    pdb: bool = False
+    attended: bool = False
 
     def write(self, bundle: Path) -> None:
         (bundle / "settings.json").write_bytes(self.encode())
@@ -104,6 +115,9 @@ class Placement:
     def output(self, name: str) -> Path:
         """Where the worker writes a file before it announces it with a `Blob` record."""
         return Path(self.workdir, name)
+
+    def cell_output(self, cell: str, name: str) -> Path:
+        return self.output(cell_file(cell, name))
 
     @property
     def inbox(self) -> Path:

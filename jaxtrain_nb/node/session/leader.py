@@ -1,0 +1,153 @@
+"""The leader of a session: once the ranks have gathered, it is idle or runs a cell, until it has ended."""
+
+import base64
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from ...protocol import blobs
+from ...protocol.records import Failure, Stack, Status
+from ...protocol.requests import Interrupt, Request, RunCell
+from ...protocol.settings import Settings
+from ...protocol.typed import Tagged
+from ...protocol.wording import duration_text
+from .. import messages
+from ..leader import Leader, Running, World
+from ..stalls import StallWatch
+from . import messages as say
+from .turn import Turn
+
+
+class SessionLeader(Leader):
+    """
+    Args:
+        received: Where rank 0 has the bundles of cells, which the other ranks fetch.
+        wake: Has `tick` called after that many seconds.
+    """
+
+    def __init__(
+        self, world: World, settings: Settings, received: blobs.BlobFolder, wake: Callable[[float], None]
+    ) -> None:
+        super().__init__(world, settings, replaceable=False)
+        self._received, self._wake = received, wake
+        self._queue: deque[RunCell] = deque()
+        self._seen: deque[str] = deque(maxlen=1000)
+        self._turn: Turn | None = None
+        self._cell: RunCell | None = None
+        self._since = self._waking_at = 0.0
+        self._spent = False
+        # While workers are being replaced, the ranks whose new one is prepared.
+        self._renewed: set[int] | None = None
+
+    def hear(self, rank: int, message: Tagged) -> None:
+        if self.verdict:
+            return
+        match message:
+            case say.AboutCell():
+                if self._turn and message.cell == self._turn.cell:
+                    self._turn.hear(rank, message, self._world.monotonic())
+            case Interrupt():
+                self._interrupt(message.cell)
+            case say.Want():
+                self._world.send(rank, say.Piece(base64.b64encode(self._read(message)).decode()))
+            case messages.Prepared() if self._renewed is not None:
+                self._renewed.add(rank)
+            case _:
+                super().hear(rank, message)
+        self._advance()
+
+    def tick(self) -> None:
+        now, cell = self._world.monotonic(), self._cell
+        if self.verdict:
+            return
+        if self._turn and cell:
+            self._turn.tick(now)
+            if cell.timeout and now > self._since + cell.timeout:
+                message = f"The cell ran past the --timeout of {duration_text(cell.timeout)}."
+                self._turn.interrupt(now, Failure("timeout", message))
+        elif self._running and not self._queue and now > self._since + (lease := self._settings.session or 0):
+            self._end(Status.CANCELLED, f"it was idle for {duration_text(lease)}, its --keep-warm")
+        super().tick()
+        self._advance()
+
+    def _on_signed(self, signed: messages.Signed, request: Request) -> None:
+        if not isinstance(request, RunCell):
+            super()._on_signed(signed, request)
+        elif request.cell not in self._seen:  # A notebook that was interrupted sends it again.
+            self._seen.append(request.cell)
+            if request.task == "restart":
+                while self._queue:
+                    self._interrupt(self._queue[0].cell)
+                if self._turn:
+                    self._turn.retire()
+            self._queue.append(request)
+
+    def _start_running(self) -> None:
+        super()._start_running()
+        self._go_idle()
+
+    def _may_stall(self) -> bool:
+        return self._turn is not None and not self._turn.is_ending
+
+    def _judge_stall(self, stacks: dict[int, Stack]) -> None:
+        if self._may_stall():
+            super()._judge_stall(stacks)
+
+    def _stalled(self, failure: Failure) -> None:
+        assert self._turn
+        self._turn.interrupt(self._world.monotonic(), failure)
+
+    def _read(self, want: say.Want) -> bytes:
+        with suppress(OSError, ValueError):
+            return b"".join(blobs.read_file(self._received.path(want.digest), want.offset, blobs.CHUNK))
+        return b""
+
+    def _interrupt(self, cell: str) -> None:
+        if self._turn and self._turn.cell == cell:
+            self._turn.interrupt(self._world.monotonic())
+        elif cell not in self._seen or any(each.cell == cell for each in self._queue):
+            self._seen.append(cell)
+            self._queue = deque(each for each in self._queue if each.cell != cell)
+            self._broadcast(say.CellOver(cell, Status.CANCELLED))
+
+    def _go_idle(self) -> None:
+        self._turn, self._cell, self._probe, self._since = None, None, None, self._world.monotonic()
+
+    def _advance(self) -> None:
+        running, now = self._running, self._world.monotonic()
+        if self.verdict or not running:
+            return
+        if self._turn and self._turn.over and self._cell:
+            self._spent |= self._turn.spent
+            if self._cell.task == "restart" and self._turn.spent:  # It ends once the new workers are up.
+                self._queue.appendleft(self._cell)
+            else:
+                self._broadcast(self._turn.over)
+            self._go_idle()
+        if self._renewed is not None:
+            if len(self._renewed) < self._settings.nodes:
+                return
+            self._renewed, self._spent = None, False
+            self._broadcast(messages.Start(self._world.coordinator_port(), now, attempt=self._attempt))
+            if self._queue and self._queue[0].task == "restart":
+                self._begin(running, replace(self._queue.popleft(), task="nothing"))
+        if not self._turn and self._queue:
+            # Spent workers stay until they are in the way, so that their frames can be debugged.
+            if self._spent and self._queue[0].task != "debug":
+                self._renewed = set()
+                self._broadcast(say.Renew(fresh=self._queue[0].task == "restart"))
+            else:
+                self._begin(running, self._queue.popleft())
+        if self._turn and (due := self._turn.wake_at) < float("inf") and not now < self._waking_at <= due:
+            self._waking_at = due
+            self._wake(max(due - now, 0))
+
+    def _begin(self, running: Running, cell: RunCell) -> None:
+        self._cell, self._since = cell, self._world.monotonic()
+        running.watch = StallWatch(self._since, cell.stall_timeout)
+        self._turn = Turn(cell.cell, self._settings.nodes, self._settings.grace, self._world.send)
+        if cell.task == "restart":
+            self._turn.retire()
+        else:
+            self._broadcast(messages.Signed.of(cell, self._settings.key))

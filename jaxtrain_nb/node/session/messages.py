@@ -1,0 +1,120 @@
+"""What a session's workers, supervisors and leader say to each other about a cell."""
+
+from ...protocol.records import Failure, Status
+from ..messages import Message
+
+
+class AboutCell(Message):
+    cell: str
+
+
+# Upwards.
+
+
+class AtGate(AboutCell):
+    """The rank has finished a statement of the cell, and waits before the next."""
+
+
+class Paused(AboutCell):
+    """After `Pause`: the rank waits at the top of a loop, with its devices idle."""
+
+    place: str
+    ticks: int
+
+
+class Returned(AboutCell):
+    """The cell's code has ended, though the devices may still work.
+
+    Attributes:
+        outcome: "done", "raised" or "stopped".
+        ticks: How far it got since the last gate that all ranks passed together.
+        broken: Whether a collective has failed.
+    """
+
+    outcome: str
+    ticks: int = 0
+    broken: bool = False
+
+
+class Rested(AboutCell):
+    """All that the rank has launched is computed."""
+
+
+class Stray(AboutCell):
+    """The code has ended, and what the devices still work on needs other ranks."""
+
+
+class Settled(AboutCell):
+    saved: bool = False
+
+
+class Raised(Message):
+    """From a worker to its supervisor: the cell has failed here, and the session has not."""
+
+    failure: Failure
+
+
+class Want(Message):
+    """A piece of a blob that rank 0 has received."""
+
+    digest: str
+    offset: int
+
+
+# Downwards.
+
+
+class Piece(Message):
+    """`data` is in base64, and empty if rank 0 has no such blob."""
+
+    data: str
+
+
+class Go(AboutCell):
+    """Leave a gate, with all the other ranks if `together`; or a pause, for at least that many ticks."""
+
+    together: bool = False
+    ticks: int = 0
+
+
+class Pause(AboutCell):
+    pass
+
+
+class Halt(AboutCell):
+    """A rank has raised after that many ticks, so go no further than it did."""
+
+    ticks: int
+
+
+class Stop(AboutCell):
+    """Raise KeyboardInterrupt now."""
+
+
+class Settle(AboutCell):
+    """The cell did not succeed.
+
+    Attributes:
+        ticks: How far to go back, if the ranks stopped at different places.
+        donor: If set, the workers are to be replaced: save the variables. That rank's arrays are sound.
+    """
+
+    ticks: int | None = None
+    donor: int | None = None
+
+
+class Retire(AboutCell):
+    """The workers are to be replaced, and nothing saved."""
+
+
+class Renew(Message):
+    """Start a new worker, which takes up what the old one saved unless it is `fresh`."""
+
+    fresh: bool
+
+
+class CellOver(AboutCell):
+    """`failure` is one that only the leader saw."""
+
+    status: Status
+    failure: Failure | None = None

@@ -1,0 +1,168 @@
+"""A supervisor's part in a session: it fetches each cell's bundle, and keeps each cell's records apart."""
+
+import base64
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from ...protocol import blobs, kept, records
+from ...protocol.requests import RunCell
+from ...protocol.settings import Placement, Settings
+from ...protocol.typed import Tagged
+from .. import messages
+from ..flood_limit import FloodLimit, limit_for
+from ..writer import RecordWriter
+from . import messages as say
+
+# A smaller blob travels among the records, which saves the notebook a request.
+_INLINE_BYTES = 24_000
+# The notebook fetches all but very large results at once. This many files wait for it, or for a request.
+_KEPT_FILES = 8
+
+
+class Worker(Protocol):
+    def send(self, order: Tagged) -> None: ...
+    def end_lines(self) -> None: ...
+
+
+class _Wrapper:
+    def __init__(self, session: RecordWriter, cell: str) -> None:
+        self._session, self._cell = session, cell
+
+    def write(self, line: bytes) -> None:
+        self._session.emit_about(self._session.rank, records.InCell(self._cell, line.decode()))
+
+    def flush(self) -> None:
+        """The session's writer has."""
+
+
+class CellRelay:
+    """
+    Attributes:
+        spent: Whether the worker is about to be replaced, so that its death is no news.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        placement: Placement,
+        writer: RecordWriter,
+        tell: Callable[[messages.Message], None],
+    ) -> None:
+        self._settings, self._placement, self._writer = settings, placement, writer
+        self._tell = tell
+        self._received = blobs.BlobFolder(placement.received)
+        self._cell: RunCell | None = None
+        self._ready: records.Ready | None = None
+        self._files: deque[Path] = deque()
+        # While a bundle is being fetched, the orders that wait for it.
+        self._held: list[Tagged] = []
+        self.spent = False
+
+    def begin(self, cell: RunCell, worker: Worker) -> None:
+        worker.end_lines()
+        self._cell = cell
+        self._writer.cell = writer = self._writer_for(cell.cell)
+        writer.limit = FloodLimit(limit_for(self._settings.nodes, self._placement.workdir))
+        if self._ready:
+            writer.emit(self._ready)
+        if cell.digest and self._received.missing([cell.digest]):
+            self._held = [cell]
+            self._draft.write_bytes(b"")
+            self._tell(say.Want(cell.digest, 0))
+        else:
+            worker.send(cell)
+
+    def obey(self, order: Tagged, worker: Worker) -> None:
+        match order:
+            case say.Piece():
+                self._add(base64.b64decode(order.data), worker)
+            case say.CellOver():
+                self._end(order, worker)
+            case say.Retire():
+                self.spent, self._held = True, []
+                self._tell(say.Settled(order.cell))
+            case say.Renew():
+                self.spent, self._ready = False, None
+                if order.fresh:
+                    self._placement.output(kept.RESCUED).unlink(missing_ok=True)
+            case say.AboutCell() if self._held:
+                self._held.append(order)
+            case say.AboutCell():
+                worker.send(order)
+
+    def takes(self, message: Tagged) -> bool:
+        """Deal with what the worker says, if it is about the session."""
+        match message:
+            case records.Ready():
+                self._ready = message
+                for record in (message, records.Phase("running")):
+                    self._writer.emit_about(self._writer.rank, record, in_cell=False)
+                if self._writer.cell:
+                    self._writer.cell.emit(message)
+            case say.Raised():
+                if self._writer.cell:
+                    self._writer.cell.emit(message.failure)
+            case say.Settled(saved=True):
+                self.spent = True
+                self._tell(message)
+            case say.AboutCell():
+                self._tell(message)
+            case records.Blob() if self._cell:
+                self._publish(message, self._placement.cell_output(self._cell.cell, message.name))
+            case _:
+                return self.spent and isinstance(message, records.Failure)
+        return True
+
+    @property
+    def _draft(self) -> Path:
+        return self._placement.output(".arriving")
+
+    def _writer_for(self, cell: str) -> RecordWriter:
+        return RecordWriter(_Wrapper(self._writer, cell), self._writer.rank, source=f"rank-{self._writer.rank}")
+
+    def _add(self, data: bytes, worker: Worker) -> None:
+        if not (self._held and (cell := self._cell) and cell.digest):
+            return
+        try:
+            with self._draft.open("ab") as file:
+                file.write(data)
+                size = file.tell()
+            if data and size < cell.size:
+                self._tell(say.Want(cell.digest, size))
+                return
+            # The worker checks it, and tells the cell if it is not whole.
+            self._draft.replace(self._received.path(cell.digest))
+        except OSError:
+            self._draft.unlink(missing_ok=True)
+        held, self._held = self._held, []
+        for order in held:
+            worker.send(order)
+
+    def _publish(self, blob: records.Blob, path: Path) -> None:
+        assert self._writer.cell
+        if (blob.size or 0) <= _INLINE_BYTES:
+            self._writer.cell.emit(records.Result([base64.b64encode(path.read_bytes()).decode()], blob.name))
+            blob = replace(blob, digest=None, way="records")
+            path.unlink()
+        elif blob.digest:
+            self._files.append(path)
+            while len(self._files) > _KEPT_FILES:
+                self._files.popleft().unlink(missing_ok=True)
+        self._writer.cell.emit(blob)
+
+    def _end(self, over: say.CellOver, worker: Worker) -> None:
+        if self._cell and self._writer.cell and over.cell == self._cell.cell:
+            worker.end_lines()
+            writer, self._writer.cell = self._writer.cell, None
+            writer.release()
+            if self._cell.digest:
+                self._received.path(self._cell.digest).unlink(missing_ok=True)
+            self._cell = None
+        else:
+            writer = self._writer_for(over.cell)
+        if over.failure and writer.rank == 0:
+            writer.emit_about(None, over.failure)
+        writer.emit(records.Ended(over.status))
