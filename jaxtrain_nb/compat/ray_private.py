@@ -33,7 +33,7 @@ def wrap_report(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> N
 def take_packages(prefix: str) -> Iterator[bytes]:
     """Remove from the cluster's store, and give, the uploads whose names start so."""
     keys, get, delete = (
-        find(f"ray.experimental.internal_kv:_internal_kv_{verb}", "job.stacks() gets no answer")
+        find(f"ray.experimental.internal_kv:_internal_kv_{verb}", "a running job takes no requests")
         for verb in ("list", "get", "del")
     )
     for key in sorted(keys(f"gcs://{prefix}")) if keys and get and delete else ():

@@ -24,7 +24,9 @@ def downloads():
     names, read = [], Dashboard.read
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            Dashboard, "read", lambda self, node, path: names.append(path) or read(self, node, path)
+            Dashboard,
+            "read",
+            lambda self, node, path, *more: names.append(path) or read(self, node, path, *more),
         )
         yield names
 

@@ -19,7 +19,7 @@ from jaxtrain_nb.backends.base import Launch
 from jaxtrain_nb.backends.ray import dashboard, packages, request
 from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.record import JobRecord
-from jaxtrain_nb.node.hosts.ray import ray_job
+from jaxtrain_nb.node.hosts.ray import pieces, ray_job
 from jaxtrain_nb.node.hosts.ray.shortages import data_starvation, shortage
 from jaxtrain_nb.options.definitions import Options, checked
 from jaxtrain_nb.protocol import blobs
@@ -194,16 +194,29 @@ def test_files_that_do_not_fit_travel_in_pieces(tmp_path, monkeypatch):
     assert (bundle / "files/deep/tool").stat().st_mode & 0o100
 
 
-def test_a_blob_that_is_put_reaches_the_clusters_store(options, empty_home):
-    blob = blobs.describe([b"for later"])
-    with Journal.create(JobRecord("a", "a-1", "ray", 1, 0)) as journal:
-        asked, name = (
-            dashboard.Dashboard(options["address"]),
-            ray_job.package_name("a-1", f"{blob.digest}.zip"),
-        )
-        assert not asked.has_package(name)
-        open_backend(Options(**options)).pipe(journal).put(blob, [b"for later"])
-        assert asked.has_package(name)
+@pytest.mark.parametrize("size", [0, 5, 8, 16, 17])
+def test_a_blob_in_pieces_appears_whole_or_not_at_all(size, tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_SIZE", 8)
+    content, folder = bytes(range(size)), blobs.BlobFolder(tmp_path)
+    blob = blobs.describe([content])
+
+    def send(data):
+        for each in pieces.cut(blob, [data[:3], data[3:]]):
+            assert folder.missing([blob.digest])
+            line, _, data = each.partition(b"\n")
+            pieces.add(pieces.RayPiece.decode(line), data, folder)
+
+    send(content[:-1] + b"!")
+    assert os.listdir(tmp_path) == []
+    send(content)
+    assert folder.path(blob.digest).read_bytes() == content
+
+
+def test_a_session_refuses_a_dataset(tmp_path):
+    settings = Settings("token", session=60)
+    launch = Launch(JobRecord("a", "a-1", "ray", 1, 0), Options(dataset={"a": nothing}), settings, tmp_path)
+    with pytest.raises(jt.SubmitError, match="Leave out --session"):
+        request.plan(launch)
 
 
 def test_too_large_a_bundle_is_refused(options, monkeypatch):

@@ -121,20 +121,20 @@ class Dashboard:
     def upload(self, name: str, content: bytes) -> None:
         self._request("PUT", f"/api/packages/gcs/{name}", content)
 
-    def download(self, node: str, path: str) -> Iterator[bytes]:
+    def download(self, node: str, path: str, timeout: float | None = None) -> Iterator[bytes]:
         """A file from below a node's log folder; nothing if it is missing.
 
         A busy Ray often serves a missing file as an empty one, so the two cannot be told apart.
         """
         query = urlencode({"node_id": node, "filename": path, "lines": -1, "timeout": 3600})
         try:
-            yield from self._stream("GET", f"/api/v0/logs/file?{query}")
+            yield from self._stream("GET", f"/api/v0/logs/file?{query}", timeout=timeout or _PATIENT)
         except Refused as error:
             if "file is not found" not in str(error):
                 raise
 
-    def read(self, node: str, path: str) -> bytes:
-        return b"".join(self.download(node, path))
+    def read(self, node: str, path: str, timeout: float | None = None) -> bytes:
+        return b"".join(self.download(node, path, timeout))
 
     def _about_job(self, method: str, name: str, action: str = "") -> Any:
         try:

@@ -1,11 +1,13 @@
 """Copies a Ray job's records into its journal, and says how it ended if its driver could not."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...history.journal import Journal
 from ...node.hosts.ray import ray_job
+from ...protocol.errors import BackendError
 from ...protocol.events import Event, decode
 from ...protocol.masking import without_credentials
 from ...protocol.records import Ended, Failure, Status, Waiting
@@ -21,6 +23,8 @@ _STATE_PACE = 2.0
 _LONGEST_TURN = 5.0
 # How long a finished job's node may fail to serve its files before they count as lost.
 _NODE_PATIENCE = 30.0
+# The last two are what Python 3.10 makes of the runner.
+_CANNOT_START = ("No module named", "python: not found", "cannot import name", "SyntaxError")
 _FORGOTTEN = "The Ray cluster no longer knows this job: it was deleted there, or the cluster was restarted."
 
 
@@ -47,22 +51,56 @@ class Follower:
 
     def __init__(self, dashboard: Dashboard) -> None:
         self._dashboard = dashboard
-        self._due = self._state_due = 0.0
+        self._looked = self._asked = self._state_due = 0.0
+        self._news: tuple[int, bytes] | None = None
         self._unserved_since: float | None = None
 
+    def expect_news(self) -> None:
+        self._asked = time.monotonic()
+
+    def _rest(self) -> float:
+        """Seconds until the next look is due."""
+        now = time.monotonic()
+        return self._looked + ray_job.pace(now - self._asked, _PACE) - now
+
+    def wait(self, journal: Journal, seconds: float) -> None:
+        """Look for records until there are some, and keep them for `sync`."""
+        deadline, before = time.monotonic() + seconds, Cursor.of(journal)
+        self._news = None
+        while not self._news and (left := deadline - time.monotonic()) > 0:
+            if (rest := self._rest()) > 0 or not before.node or before.state == "ended":
+                time.sleep(min(max(rest, 0) or _PACE, left))
+                continue
+            if Cursor.of(journal) != before:  # Another viewer has read them.
+                return
+            with suppress(BackendError):  # `sync` will say so.
+                content = self._segment(journal, before, glance=max(left, 1))
+                if content.rfind(b"\n") >= before.offset:
+                    self._news = (before.segment, content)
+            self._looked = time.monotonic()
+
+    def _state_overdue(self) -> bool:
+        """`wait` may take every turn, and it does not see a driver die."""
+        return bool(self._state_due) and time.monotonic() >= self._state_due
+
+    def _segment(self, journal: Journal, cursor: Cursor, glance: float | None = None) -> bytes:
+        path = job_file(journal, ray_job.segment_name(cursor.segment))
+        return self._dashboard.read(cursor.node or "", path, glance)
+
     def sync(self, journal: Journal, attempt: int) -> None:
-        if time.monotonic() < self._due:
+        if not self._news and self._rest() > 0 and not self._state_overdue():
             return
         before = Cursor.of(journal)
         cursor = replace(before)
         if cursor.state == "ended":
+            self._news = None
             return
         try:
             self._advance(journal, attempt, cursor)
         finally:
             if cursor != before:
                 journal.store(_CURSOR, cursor)
-            self._due = time.monotonic() + _PACE
+            self._looked, self._news = time.monotonic(), None
 
     def _advance(self, journal: Journal, attempt: int, cursor: Cursor) -> None:
         # The state is read first: if that says that the job is over, its records are complete.
@@ -98,8 +136,10 @@ class Follower:
         """Append the new records. If the driver has ended the job, returns how."""
         deadline = time.monotonic() + _LONGEST_TURN
         while True:
-            path = job_file(journal, ray_job.segment_name(cursor.segment))
-            content = self._dashboard.read(cursor.node or "", path)
+            news, self._news = self._news, None
+            content = (
+                news[1] if hurry and news and news[0] == cursor.segment else self._segment(journal, cursor)
+            )
             fresh = content[cursor.offset : content.rfind(b"\n") + 1]
             events = [event for line in fresh.splitlines() if (event := decode(line))]
             journal.append(event for event in events if event.kind != "ended")
@@ -130,7 +170,7 @@ def _conclude(journal: Journal, attempt: int, job: dict[str, Any] | None) -> End
         message = _FORGOTTEN
     elif job.get("error_type") == "RUNTIME_ENV_SETUP_FAILURE":
         message = "Ray could not prepare the job's environment. Check --pip."
-    elif "No module named" in said or "python: not found" in said:
+    elif any(words in said for words in _CANNOT_START):
         message = (
             "The job's driver could not start. `python` on the Ray nodes must be 3.11 or later, "
             "with ray[default,train,data] 2.61 or later."

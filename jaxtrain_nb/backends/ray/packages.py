@@ -55,7 +55,7 @@ def _files(launch: Launch) -> Iterator[tuple[str, Path]]:
         yield request.package_place(path), path
 
 
-def blob_package(job: str, blob: Blob, parts: Iterable[bytes], mode: int = 0o644) -> Package:
+def _blob_package(job: str, blob: Blob, parts: Iterable[bytes], mode: int) -> Package:
     """Its one file is named by the digest."""
 
     def build() -> bytes:
@@ -91,9 +91,11 @@ def packages(launch: Launch) -> list[Package]:
             blob = describe(read_file(path, offset, PACKAGE_SIZE))
             pieces.setdefault(place, []).append(str(blob.digest))
             rest.update(
-                [blob_package(plan.id, blob, read_file(path, offset, PACKAGE_SIZE), path.stat().st_mode)]
+                [_blob_package(plan.id, blob, read_file(path, offset, PACKAGE_SIZE), path.stat().st_mode)]
             )
     whole[f"{ray_job.BUNDLE}/{ray_job.PLAN}"] = replace(plan, pieces=pieces).encode()
+    # Ray installs the --pip packages, so the workers must not.
+    whole[f"{ray_job.BUNDLE}/settings.json"] = replace(launch.settings, pip=[]).encode()
     return [
         (f"_ray_pkg_{ray_job.folder_name(plan.id)}.zip", partial(_zipped, whole)),
         _runner(),

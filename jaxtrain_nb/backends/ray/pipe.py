@@ -10,15 +10,16 @@ from typing import Any
 
 from ...history.journal import Journal
 from ...node.blob_storage import BlobStorage
-from ...node.hosts.ray import ray_job
+from ...node.hosts.ray import pieces, ray_job
 from ...protocol.blobs import chunks
 from ...protocol.errors import BackendError
 from ...protocol.records import Blob
 from ...protocol.requests import Cancel, Request
+from ...protocol.wording import duration_text
 from ..base import Pipe
 from .dashboard import Dashboard, Refused
 from .following import OVER, Cursor, Follower, job_file
-from .packages import Package, blob_package
+from .packages import Package
 
 _END_PATIENCE = 120.0
 # Ray looks at a job for a second or two after its end. If it finds none, it makes a new, failed one.
@@ -26,10 +27,15 @@ _SETTLING = 4.0
 _ERRAND = "-errand-"
 
 
+class _Over(Exception):
+    """The rank has ended since the journal last heard of it."""
+
+
 class RayPipe(Pipe):
     def __init__(self, journal: Journal, dashboard: Dashboard) -> None:
         super().__init__(journal)
         self._dashboard, self._follower, self._job = dashboard, Follower(dashboard), journal.record.id
+        self._handed_in = 0
 
     def read(self, attempt: int) -> None:
         self._follower.sync(self.journal, attempt)
@@ -40,11 +46,22 @@ class RayPipe(Pipe):
         elif self.journal.record.pipe == 1:
             self._run_errand("touch {folder}/stacks")
         else:
-            name = f"request-{time.time_ns()}-{request.id}.zip"
-            self.upload((ray_job.package_name(self._job, name), request.encode))
+            self._hand_in(request.encode())
+        self._follower.expect_news()
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
-        self.upload(blob_package(self._job, blob, parts))
+        for piece in pieces.cut(blob, parts):
+            self._hand_in(piece)
+
+    def wait(self, seconds: float) -> None:
+        self._follower.wait(self.journal, seconds)
+
+    def _hand_in(self, content: bytes) -> None:
+        """The driver takes these from the store in the order of their names."""
+        self._handed_in = max(self._handed_in + 1, time.time_ns())
+        name = ray_job.package_name(self._job, f"sent-{self._handed_in:020d}.zip")
+        self._dashboard.upload(name, content)
+        self._dashboard.has_package(name)  # Then Ray removes it in time, should the driver never do so.
 
     def upload(self, package: Package) -> None:
         name, build = package
@@ -54,7 +71,15 @@ class RayPipe(Pipe):
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
         # A pipe of version 1 names a result by its rank, and has no digests.
         name = bytes.fromhex(blob.digest).hex() if blob.digest else f"result-{rank}"
-        node, storage, found = Cursor.of(self.journal).node, self.journal.record.storage, False
+        cursor, storage, found = Cursor.of(self.journal), self.journal.record.storage, False
+        node = cursor.node
+        if node and cursor.state != "ended" and self.journal.record.pipe > 1 and not blob.way:
+            with suppress(_Over):  # Then it is with the driver, if anywhere.
+                for part in self._from_rank(node, rank, blob.name):
+                    found = True
+                    yield part
+            if found:
+                return
         for part in (
             self._dashboard.download(node, job_file(self.journal, name)) if node and not blob.way else ()
         ):
@@ -80,6 +105,36 @@ class RayPipe(Pipe):
                 f"a large one is kept in {storage}, which cannot be read from here: {error}. "
                 "Ask again where that --storage can be reached."
             ) from None
+
+    def _from_rank(self, node: str, rank: int, name: str) -> Iterator[bytes]:
+        offset, size = 0, 1
+        while offset < size:
+            wanted = pieces.RayPieceWanted(secrets.token_hex(8), rank, name, offset)
+            self._hand_in(wanted.encode())
+            try:
+                line, _, data = self._await_file(node, pieces.file_name(wanted.id)).partition(b"\n")
+            finally:
+                self._hand_in(pieces.RayPieceTaken(wanted.id).encode())
+            piece = pieces.RayPiece.decode(line)
+            if piece.problem == pieces.NOT_RUNNING:
+                raise _Over
+            if piece.problem:
+                raise BackendError(f"it cannot be read on that rank: {piece.problem}")
+            yield data
+            offset, size = offset + len(data), piece.size
+
+    def _await_file(self, node: str, name: str) -> bytes:
+        began = checked = time.monotonic()
+        while not (content := self._dashboard.read(node, job_file(self.journal, name))):
+            now = time.monotonic()
+            if now > began + _END_PATIENCE:
+                raise BackendError(f"that rank did not answer in {duration_text(_END_PATIENCE)}")
+            if now > checked + 0.5:
+                checked, job = now, self._dashboard.job(self._job)
+                if not job or job["status"] in OVER:
+                    raise _Over
+            time.sleep(ray_job.pace(now - began, 0.2))
+        return content
 
     def delete(self) -> None:
         if self._finished(self._job, stop=True):

@@ -28,6 +28,8 @@ _VARIABLES = {
     # After Ray's own minute, a job that waits would lose its place in the queue.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(7 * 24 * 3600),
 }
+# Ray's own choice for TPUs leaves out the CPU, which callbacks and `jax.debug.print` need.
+_PLATFORMS = {"cpu": {"JAX_PLATFORMS": "cpu"}, "tpu": {"JAX_PLATFORMS": "tpu,cpu"}}
 
 
 def scaling(options: Options) -> dict[str, Any]:
@@ -61,6 +63,11 @@ def plan(launch: Launch) -> ray_job.RayPlan:
             f"--storage {storage} is a relative path, and the cluster does not share the notebook's folder. "
             "Give a bucket URL, or the absolute path of a folder that every Ray node has mounted."
         )
+    if options.dataset and launch.settings.session:
+        raise SubmitError(
+            "--dataset needs the cell to run inside Ray Train, and a session's cells run beside it. "
+            "Leave out --session, or build the dataset in the cell with ray.data."
+        )
     limit = os.environ.get(_LIMIT_VARIABLE) or str(RESULT_LIMIT)
     if not limit.isdecimal():
         raise SubmitError(f"{_LIMIT_VARIABLE} must be a whole number of bytes, not {limit!r}.")
@@ -84,9 +91,11 @@ def package_place(path: Path) -> str:
 def submission(launch: Launch, working_dir: str, py_modules: list[str]) -> dict[str, Any]:
     """The body of the Jobs API's request."""
     options = launch.options
-    platform = {"JAX_PLATFORMS": "cpu"} if options.platform == "cpu" else {}
+    platform = _PLATFORMS.get(options.platform, {})
     verbatim = {name: value for name, value in options.env.items() if "$" in value}
     variables = {**_VARIABLES, **platform, **options.env}
+    if launch.settings.session:  # Nothing reports to Train, and an idle session should cost nothing.
+        variables["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "2"
     if options.dataset:
         # Ray Data's tasks import the user's modules without loading the bundle. They run in its folder.
         folders = json.loads((launch.bundle / MANIFEST).read_bytes())["path"]

@@ -3,8 +3,12 @@
 Ray places the actors and restarts them. This does what a process cannot do for itself: it
 keeps the last words of one that is killed, and gets the stack of one that is stuck in native code.
 It sends the rank's records and blobs to the driver's collector.
+
+A session must start its workers again at will. So there the actor only holds the resources, and this
+is an ordinary supervisor, whose children have the actor's environment, and so its devices.
 """
 
+import logging
 import os
 import re
 import shutil
@@ -20,16 +24,18 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ....protocol import blobs
-from ....protocol.records import Failure, Stack, Status
+from ....protocol.records import Blob, Failure, Stack, Status
 from ....protocol.requests import Cancel, Request
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
+from ... import process_tree
 from ...allocation import fork, next_to_end
 from ...loop import Loop
 from ...rank.tracebacks import from_fault_dump
 from ...supervisor import Supervisor
 from ...worker_process import WorkerProcess
 from ...writer import RecordWriter
+from . import pieces
 from .collector import Concluded, Joining, Welcome
 
 _FAULTS = {
@@ -41,6 +47,7 @@ _FAULTS = {
 }
 # Only a parent learns an exit status, and that is Ray.
 _NO_WARNING = "died without warning: SIGKILL from someone, or from Ray for want of memory, or os._exit"
+_log = logging.getLogger(__name__)
 
 
 class Assignment(Tagged):
@@ -102,11 +109,57 @@ class _Actor(WorkerProcess):
             pipe.close()
 
 
-def _take_requests(requests: BinaryIO, inbox: Path) -> None:
+class _CollectorLink:
+    """The connection to the driver. A thread of its own takes what comes, until the driver closes it."""
+
+    def __init__(self, task: Assignment, token: str) -> None:
+        self._placement, self._lock = task.placement, threading.RLock()
+        self._socket = socket.create_connection(tuple(task.collector))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.write(Joining(token, task.placement.rank, group=task.group).encode())
+        lines = self._socket.makefile("rb")
+        self.welcome = Welcome.decode(lines.readline())
+        self.listening = threading.Thread(target=self._listen, args=(lines,), daemon=True)
+        self.listening.start()
+
+    def write(self, line: bytes) -> None:
+        with self._lock:
+            self._socket.sendall(line)
+
+    def flush(self) -> None:
+        """Nothing is buffered."""
+
+    def send_file(self, name: str) -> Blob:
+        path = self._placement.output(name)
+        blob = blobs.describe(blobs.read_file(path), name)
+        with self._lock:
+            blobs.send(self.write, blob, blobs.read_file(path))
+        return blob
+
+    def _listen(self, lines: BinaryIO) -> None:
+        with suppress(OSError):
+            for line in lines:
+                try:
+                    self._take(Tagged.decode(line), lines)
+                except (OSError, ValueError) as error:
+                    _log.warning("A request was lost: %s", error)
+        Cancel().leave_in(self._placement.inbox)
+
+    def _take(self, message: Tagged, lines: BinaryIO) -> None:
+        match message:
+            case Request():
+                message.leave_in(self._placement.inbox)
+            case pieces.RayPiece():
+                pieces.add(message, lines.read(message.length), blobs.BlobFolder(self._placement.received))
+            case pieces.RayPieceWanted():
+                self.write(pieces.answer(message, self._placement.output(message.name)))
+
+
+def _end_with_actor(lifeline: socket.socket) -> None:
+    """Ray gives a dead actor's devices to others. This process's parent ends the workers."""
     with suppress(OSError):
-        for line in requests:
-            Request.decode(line).leave_in(inbox)
-    Cancel().leave_in(inbox)
+        lifeline.recv(1)
+    os._exit(1)
 
 
 def _supervise(task: Assignment, lifeline: socket.socket) -> bool:
@@ -114,32 +167,30 @@ def _supervise(task: Assignment, lifeline: socket.socket) -> bool:
     placement = task.placement
     settings = Settings.read(Path(placement.bundle))
     placement.inbox.mkdir()
-    collector = socket.create_connection(tuple(task.collector))
-    collector.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    collector.sendall(Joining(settings.token, placement.rank, group=task.group).encode())
-    requests = collector.makefile("rb")
-    welcome = Welcome.decode(requests.readline())
-    listening = threading.Thread(target=_take_requests, args=(requests, placement.inbox), daemon=True)
-    listening.start()
-    writer = RecordWriter(collector.makefile("wb"), placement.rank)
-    end = Supervisor(
-        replace(settings, retries=welcome.attempt - 1),  # Any further attempt is for Ray to start.
-        replace(placement, attempt=welcome.attempt),
-        writer,
-        None if task.listener is None else socket.socket(fileno=task.listener),
-        start_worker=partial(_Actor, task.pid, lifeline),
-    ).run(welcome.started)
+    link = _CollectorLink(task, settings.token)
+    writer = RecordWriter(link, placement.rank)
+    listener = None if task.listener is None else socket.socket(fileno=task.listener)
+    if settings.session:
+        for file in filter(None, (lifeline, listener)):
+            file.set_inheritable(False)
+        threading.Thread(target=_end_with_actor, args=(lifeline,), daemon=True).start()
+        supervisor = Supervisor(settings, placement, writer, listener)
+    else:
+        supervisor = Supervisor(
+            replace(settings, retries=link.welcome.attempt - 1),  # Any further attempt is for Ray to start.
+            replace(placement, attempt=link.welcome.attempt),
+            writer,
+            listener,
+            start_worker=partial(_Actor, task.pid, lifeline),
+        )
+    end = supervisor.run(link.welcome.started)
     for blob in end.blobs if end else ():
-        if not blob.way:
-            path = placement.output(blob.name)
-            blob = blobs.describe(blobs.read_file(path), blob.name)
-            blobs.send(collector.sendall, blob, blobs.read_file(path))
-        writer.emit(blob)
-    verdict = Concluded(end.status, end.started) if end else Concluded()
+        writer.emit(blob if blob.way else link.send_file(blob.name))
+    verdict = Concluded(end.status, end.reason, end.started) if end else Concluded()
     if end and end.failure:
         verdict = replace(verdict, fatal=end.failure.fatal, unexplained=end.failure.message == _NO_WARNING)
-    collector.sendall(verdict.encode())
-    listening.join()
+    link.write(verdict.encode())
+    link.listening.join()
     return verdict.status is Status.SUCCEEDED
 
 
@@ -157,10 +208,12 @@ def main() -> None:
     if os.fork():  # Ray kills an actor's children along with it.
         os._exit(0)
     task = Assignment.decode(sys.argv[1].encode())
+    process_tree.adopt_orphans()
     supervisor = fork(partial(_see_off, task))
     for file in filter(None, (task.lifeline, task.listener)):
         os.close(file)
     if not next_to_end([supervisor])[1]:
+        process_tree.kill_orphans(spared=())
         with suppress(OSError):
             os.killpg(task.pid, signal.SIGKILL)
         shutil.rmtree(task.placement.workdir, ignore_errors=True)

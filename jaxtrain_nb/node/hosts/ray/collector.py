@@ -1,7 +1,7 @@
 """Where a Ray job's records and blobs gather: a server in the driver, for the ranks' supervisors.
 
 A supervisor sends `Joining`, gets `Welcome`, sends records and blobs, and ends with `Concluded`.
-Meanwhile it gets the notebook's requests. Nothing received is run.
+Meanwhile it gets the notebook's requests, and pieces of blobs go both ways. Nothing received is run.
 """
 
 import socket
@@ -14,15 +14,16 @@ from typing import BinaryIO
 
 from ....protocol.blobs import BlobFolder, Damaged, chunks
 from ....protocol.events import PREFIX
+from ....protocol.files import write_whole
 from ....protocol.records import Blob, Failure, Record, Status
-from ....protocol.requests import Cancel, Request
+from ....protocol.requests import Cancel
 from ....protocol.settings import Settings
 from ....protocol.typed import Tagged
 from ...leader import LOST
 from ...leader_server import is_member, listen
 from ...messages import Hello, Message
 from ...writer import RecordWriter
-from . import ray_job
+from . import pieces, ray_job
 
 # The notebook downloads the newest segment again on each poll, so segments are short.
 SEGMENT_SIZE = 1 << 16
@@ -44,6 +45,7 @@ class Concluded(Message):
     """`unexplained` if the worker died with no sign of why."""
 
     status: Status = Status.FAILED
+    reason: str | None = None
     started: float | None = None
     fatal: bool = False
     unexplained: bool = False
@@ -90,7 +92,7 @@ class Collector:
     def __init__(self, folder: Path, settings: Settings, host: str) -> None:
         self._blobs, self._settings = BlobFolder(folder), settings
         self._segments = Segments(folder)
-        self._lock = threading.Lock()
+        self._lock, self._sending = threading.Lock(), threading.Lock()
         self._attempts: dict[str, Attempt] = {}
         self.started: float | None = None
         self.writer = RecordWriter(self._segments, 0, source="driver")
@@ -103,12 +105,34 @@ class Collector:
         """Write a record about the whole job."""
         self.writer.emit_about(None, record)
 
-    def pass_on(self, request: Request) -> None:
-        """Any one rank tells the leader, but each can cancel without it."""
-        links = list(self.latest.links.values())
-        for link in links if isinstance(request, Cancel) else links[:1]:
-            with suppress(OSError):
-                link.sendall(request.encode())
+    def cancel(self) -> None:
+        """Each rank can do so without the leader."""
+        for rank in list(self.latest.links):
+            self._tell(rank, Cancel().encode())
+
+    def pass_on(self, content: bytes) -> None:
+        """What the notebook has sent. All but its calls for pieces goes to rank 0 as it is."""
+        message = None
+        with suppress(ValueError):
+            message = Tagged.decode(content[: content.find(b"\n")])
+        match message:
+            case pieces.RayPieceTaken():
+                self._piece(message.id).unlink(missing_ok=True)
+            case pieces.RayPieceWanted():
+                if not self._tell(message.rank, content):
+                    refusal = pieces.RayPiece(message.id, problem=pieces.NOT_RUNNING)
+                    write_whole(self._piece(message.id), [refusal.encode()])
+            case _:
+                self._tell(0, content)
+
+    def _piece(self, wanted: str) -> Path:
+        return self._blobs.folder / pieces.file_name(wanted)
+
+    def _tell(self, rank: int, content: bytes) -> bool:
+        with self._sending, suppress(OSError, KeyError):
+            self.latest.links[rank].sendall(content)
+            return True
+        return False
 
     def _accept(self, listener: socket.socket) -> None:
         while True:
@@ -125,6 +149,7 @@ class Collector:
             if not is_member(hello, self._settings):
                 return
             link.settimeout(None)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             rank, attempt, verdict = hello.rank, self._attempt_of(hello.group), Concluded()
             try:
                 link.sendall(Welcome(self.started, attempt=attempt.number).encode())
@@ -163,4 +188,6 @@ class Collector:
                     return message
                 case Blob():
                     self._blobs.add(message, chunks(lines.read, message.size))
+                case pieces.RayPiece():
+                    write_whole(self._piece(message.name), [line, lines.read(message.length)])
         raise EOFError

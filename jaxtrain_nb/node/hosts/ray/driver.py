@@ -9,6 +9,7 @@ import signal
 import threading
 import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,7 +21,6 @@ from ray.util.tpu import get_tpu_worker_resources
 from ....compat import ray_private
 from ....protocol import records
 from ....protocol.records import Failure, Status
-from ....protocol.requests import Cancel, Request
 from ....protocol.settings import Settings, may_retry
 from ....protocol.wording import duration_text
 from ...rank.tracebacks import describe_failure
@@ -33,7 +33,7 @@ RUN_NAME = "ray-train"
 _CANCEL_PATIENCE = 2.0
 _VERDICT_PATIENCE = 10.0
 _FAILED_STARTS = 3
-_REQUEST_PACE = 0.1
+_REQUEST_PACE = 0.15
 _log = logging.getLogger(__name__)
 
 
@@ -73,6 +73,8 @@ class Driver:
     def __init__(self, bundle: Path) -> None:
         self._bundle = bundle
         self._settings, self._plan = Settings.read(bundle), ray_job.RayPlan.read(bundle)
+        if self._settings.session:  # Its supervisors start their workers again themselves.
+            self._settings = replace(self._settings, retries=0)
         self._folder = ray_actor.session_folder() / "logs" / ray_job.folder_name(self._plan.id)
         self._folder.mkdir(mode=0o700)
         (self._folder / ray_job.WHERE).write_text(str(self._folder))
@@ -89,21 +91,27 @@ class Driver:
         threading.Thread(target=self._take_requests, name="jaxtrain-requests", daemon=True).start()
         threading.Thread(target=self._explain_waits, name="jaxtrain-queue", daemon=True).start()
         while fitting.is_alive() and not self._cancelled and not self._beyond_retry():
-            fitting.join(0.05)
+            fitting.join(0.2 if self._settings.session else 0.05)
         if self._cancelled:
-            self._collector.pass_on(Cancel())
+            self._collector.cancel()
         self._await_supervisors()
         verdicts = list(self._collector.latest.verdicts.values())
         if not self._cancelled and any(verdict.unexplained for verdict in verdicts):
             fitting.join(_VERDICT_PATIENCE)  # Ray may have killed the worker itself, and will say why.
-        self._end(self._outcome())
+        # A session that has idled for too long ends itself.
+        stopped = [verdict for verdict in verdicts if verdict.status is Status.CANCELLED]
+        self._end(
+            records.Ended(Status.CANCELLED, stopped[0].reason) if stopped else records.Ended(self._outcome())
+        )
 
     def _take_requests(self) -> None:
+        last = 0.0
         while True:
-            time.sleep(_REQUEST_PACE)
+            time.sleep(ray_job.pace(time.monotonic() - last, _REQUEST_PACE))
             try:
-                for content in ray_private.take_packages(ray_job.package_name(self._plan.id, "request-")):
-                    self._collector.pass_on(Request.decode(content))
+                for content in ray_private.take_packages(ray_job.package_name(self._plan.id, "sent-")):
+                    self._collector.pass_on(content)
+                    last = time.monotonic()
             except Exception:
                 _log.warning("A request was lost", exc_info=True)
 
@@ -138,9 +146,9 @@ class Driver:
             self._collector.note(Failure("timeout", f"No retry follows: --timeout is {limit}."))
         return Status.FAILED if self._error or attempt.failed else Status.SUCCEEDED
 
-    def _end(self, status: Status) -> NoReturn:
-        self._collector.note(records.Ended(status))
-        os._exit(0 if status is Status.SUCCEEDED else 1)
+    def _end(self, ending: records.Ended) -> NoReturn:
+        self._collector.note(ending)
+        os._exit(0 if ending.status is Status.SUCCEEDED else 1)
 
     def _fit(self) -> None:
         try:
@@ -190,6 +198,8 @@ class Driver:
             attempt = self._collector.latest
             if attempt.number and not attempt.failed:
                 self._say_waiting(None)
+                if self._settings.session:
+                    return
             elif self._scaling and time.monotonic() > looked + 1:
                 looked = time.monotonic()
                 try:

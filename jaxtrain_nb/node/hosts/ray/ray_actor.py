@@ -1,6 +1,6 @@
 """JaxTrainer's training function: one attempt of one rank, inside Ray's actor.
 
-The user's code runs on this thread, where `ray.train` and Ray Data shards work.
+The user's code runs on this thread, where `ray.train` and Ray Data shards work. A session's does not.
 """
 
 import functools
@@ -154,9 +154,18 @@ def train(config: dict[str, Any]) -> None:
             cache=str(session / "jaxtrain-cache"),
             host=ray.util.get_node_ip_address(),
             control_port=0,
+            address=ray.util.get_node_ip_address(),
         ),
         config["collector"],
     )
+    settings = Settings.read(bundle)
+    if not settings.session:
+        _work(settings, placement, lifeline)
+    if not lifeline.recv(16):
+        raise RuntimeError("The process that watches this worker was killed.")
+
+
+def _work(settings: Settings, placement: Placement, lifeline: socket.socket) -> None:
     files = socket.recv_fds(lifeline, 16, 3)[1]
     if not files:
         raise RuntimeError("The process that watches this worker could not start. See the worker's log.")
@@ -164,7 +173,4 @@ def train(config: dict[str, Any]) -> None:
     for stream, pipe in enumerate(pipes, 1):
         os.dup2(pipe, stream)
         os.close(pipe)
-    # Ray has installed the --pip packages already.
-    _ActorWorker(replace(Settings.read(bundle), pip=[]), placement, socket.socket(fileno=link)).run()
-    if not lifeline.recv(16):
-        raise RuntimeError("The process that watches this worker was killed.")
+    _ActorWorker(settings, placement, socket.socket(fileno=link)).run()

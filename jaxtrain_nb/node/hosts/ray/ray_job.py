@@ -64,6 +64,14 @@ def package_name(job_id: str, part: str) -> str:
     return f"_ray_pkg_{folder_name(job_id)}-{part}"
 
 
+def pace(since_news: float, slowest: float) -> float:
+    """Seconds until the next look. Neither way of the pipe can be waited on, so both ends poll.
+
+    Requests come in bursts and are answered soon, so they look often just after one.
+    """
+    return min(max(since_news / 20, 0.005), slowest)
+
+
 def verbatim_variables() -> dict[str, str]:
     return dict(json.loads(bytes.fromhex(os.environ.get(VERBATIM, "")) or "{}"))
 
