@@ -7,7 +7,7 @@ ARGS ?=
 # uv compiles nothing as it installs. Without cached bytecode, every process would compile JAX again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lab test lint format test-browser test-cluster test-ray test-install test-nightly test-newest bench constraints setup
+.PHONY: demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-nightly test-newest bench constraints setup
 
 demo: .venv/.gallery
 	@mkdir -p build
@@ -29,11 +29,11 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-test-browser test-cluster test-ray test-install: test-%: .venv/.dev
+test-browser test-cluster test-hosts test-ray test-install: test-%: .venv/.dev
 	tests/$*/run.sh $(ARGS)
 
 test-nightly: .venv/.dev
-	$(MAKE) --keep-going test test-cluster test-ray test-install ARGS="-m nightly $(ARGS)"
+	$(MAKE) --keep-going test test-cluster test-hosts test-ray test-install ARGS="-m nightly $(ARGS)"
 
 test-newest: $(BIN)/uv .venv/.dev
 	scripts/test-newest.sh $(ARGS)

@@ -7,7 +7,7 @@ from .kernel import Kernel
 
 ROOT = Path(__file__).parents[1]
 # Their examples need a cluster, so their own suites run them.
-CLUSTER_PAGES = ("kubernetes.md", "administrators.md", "ray.md")
+CLUSTER_PAGES = ("kubernetes.md", "administrators.md", "ray.md", "ssh.md", "slurm.md")
 
 
 def blocks(page, language="python"):

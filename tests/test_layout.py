@@ -22,7 +22,8 @@ def test_folders_decide_what_travels():
     sent = {
         name.removeprefix("jaxtrain_nb/") for name in runtime_files("pod") if name.startswith("jaxtrain_nb/")
     }
-    wanted = {str(path) for path in MODULES if path.parts[0] in TRAVELLING and path.parent.name != "ray"}
+    others = ("ray", "machine")
+    wanted = {str(path) for path in MODULES if path.parts[0] in TRAVELLING and path.parent.name not in others}
     assert sent == {"__init__.py", *wanted}
 
 

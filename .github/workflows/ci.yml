@@ -20,7 +20,8 @@ jobs:
           - { targets: test, python: "3.12" }
           - { targets: test-install, python: "3.11" }
           - { targets: test-browser, python: "3.11" }
-          # Ray gets a network of its own, which takes root.
+          # The hosts and Ray get networks of their own, which takes root.
+          - { targets: test-hosts, python: "3.11", as: sudo --preserve-env=PATH }
           - { targets: test-ray, python: "3.11", as: sudo --preserve-env=PATH }
     steps:
       - uses: actions/checkout@v4

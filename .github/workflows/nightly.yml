@@ -17,6 +17,7 @@ jobs:
       matrix:
         include:
           - { targets: test test-install ARGS="-m nightly" }
+          - { targets: test-hosts ARGS="-m nightly", as: sudo --preserve-env=PATH }
           - { targets: test-ray ARGS="-m nightly", as: sudo --preserve-env=PATH }
           - { targets: test-newest }
     steps:

@@ -4,7 +4,7 @@ import ctypes
 import os
 import signal
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,11 +65,21 @@ def _children() -> list[int]:
 
 
 def oom_kills() -> int:
-    """How many processes of this container the kernel has killed for memory."""
-    for path in _OOM_COUNTERS:
+    """How many processes of this container, or Slurm task, the kernel has killed for memory."""
+    for path in (*_own_oom_counters(), *_OOM_COUNTERS):
         with suppress(OSError, KeyError, ValueError):
             return int(dict(line.split() for line in Path(path).read_text().splitlines())["oom_kill"])
     return 0
+
+
+def _own_oom_counters() -> Iterator[str]:
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers == "memory":
+                yield f"/sys/fs/cgroup/memory{group}/memory.oom_control"
+            elif not controllers:
+                yield f"/sys/fs/cgroup{group}/memory.events"
 
 
 def explain_exit(code: int, out_of_memory: bool) -> tuple[str, str]:

@@ -89,6 +89,7 @@ class Placement:
             kernel has died and the job is cancelled.
         env: Variables for this rank's worker alone.
         path: Folders to add to the end of the worker's `sys.path`.
+        shared_cwd: Whether ranks on other machines have the very same `cwd`, on a shared disk.
     """
 
     rank: int
@@ -107,6 +108,7 @@ class Placement:
     env: dict[str, str] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
     address: str | None = None
+    shared_cwd: bool = False
 
     @property
     def listen_on(self) -> str:

@@ -24,7 +24,9 @@ _MOST_WARNINGS = 3
 class Clashes:
     """`ours` are folders in which we, or libraries, write on every rank on purpose."""
 
-    def __init__(self, rank: int, folder: Path, ours: list[Path], emit: Callable[[Tagged], None]) -> None:
+    def __init__(
+        self, rank: int, folder: Path, ours: list[Path], emit: Callable[[Tagged], None], shared: bool = False
+    ) -> None:
         self._rank, self._folder, self._emit = rank, folder, emit
         self._ours = [*ours, *map(Path, {"/dev", "/proc", "/sys", sys.prefix, sys.base_prefix})]
         self._ours = [each for each in self._ours if not folder.is_relative_to(each)]
@@ -34,7 +36,7 @@ class Clashes:
         # The paths under the working folder that this rank's Python code opened to write.
         self.opened: set[str] = set()
         # The same for ranks that share the folder.
-        self.place = f"{socket.gethostname()}:{folder.stat().st_ino}"
+        self.place = "shared" if shared else f"{socket.gethostname()}:{folder.stat().st_ino}"
 
     def watch(self) -> None:
         """An audit hook would see more, but it would also slow every call of `id`."""

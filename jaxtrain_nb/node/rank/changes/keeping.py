@@ -58,7 +58,9 @@ class Changes:
         self._ours = [Path(each).resolve() for each in ours if each]
         with self._lock:
             with _logged("The files that the job writes are not followed"):
-                self._clashes = Clashes(placement.rank, self._folder, self._ours, self._emit)
+                self._clashes = Clashes(
+                    placement.rank, self._folder, self._ours, self._emit, placement.shared_cwd
+                )
                 if settings.nodes > 1:
                     self._clashes.watch()
                 if settings.keep_files:
