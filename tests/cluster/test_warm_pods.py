@@ -1,6 +1,7 @@
 """`--keep-warm`. The tests share one pool, and run in order."""
 
 from contextlib import chdir
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,6 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.client import listing
 from jaxtrain_nb.protocol import blobs
-from jaxtrain_nb.protocol.requests import Run
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
@@ -78,8 +78,7 @@ def test_busy_pods_are_not_shared_and_outlive_a_cancel_and_a_failure(site, start
     assert "time.sleep(3600)" in busy.stacks()[1]
     blob = blobs.describe([b"for later"])
     busy.feed.pipe.put(blob, [b"for later"])
-    with busy.feed.pipe.converse(site.pod(busy, 0)) as pod:
-        assert pod.send(Run(busy.id, {"a": [blob.digest, "00"]})).missing == ["00"]
+    assert busy.feed.pipe.fetch(0, replace(blob, name=f"blobs/{blob.digest}")).read_bytes() == b"for later"
     other = start(programs.rank, **WARM)
     assert workload_of(busy) == workload_of(first) != workload_of(other)
     other.cancel()

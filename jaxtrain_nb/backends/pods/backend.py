@@ -121,6 +121,9 @@ class PodBackend(Backend):
             raise SubmitError(
                 f"--keep-warm hands jobs to the pods by exec. {self.cluster.forbidden(lacking)}"
             )
+        session = bool(record.lease)
+        if session and lacking:
+            raise SubmitError(f"A session's cells reach the pods by exec. {self.cluster.forbidden(lacking)}")
         archive = None if pool else chunked.in_manifest()
         order = routes.order_for(launch, chunked, in_manifest=bool(archive), may_exec=not lacking)
         name = pool or record.id
@@ -130,10 +133,11 @@ class PodBackend(Backend):
             key=secrets.token_hex(16),
             first=record.id,
             order=None if pool else order,
-            retries=options.retries,
+            retries=0 if session else options.retries,
             restarts=self.kind.restarts,
             secrets=len(options.secret),
             variables=sorted(options.env),
+            session=session,
         )
         PodHistory(name, bool(pool), submitted=True, server=self.cluster.server).save(journal)
         if warning := routes.unshared_storage(options):
@@ -168,7 +172,7 @@ class PodBackend(Backend):
     def check(self) -> builtins.list[tuple[bool, str]]:
         kind = self.kind
         optional = {
-            exec_client.EXEC: "stacks, --keep-warm, and large values without --storage",
+            exec_client.EXEC: "sessions, debugging, --keep-warm, and large values without --storage",
             (Right("list", "events"),): "the reason for a quota or a missing Secret",
             (Right("delete", kind.plural, kind.group),): "deleting jobs, and cancelling those that wait",
             tuple(

@@ -1,6 +1,8 @@
-"""The notebook's side of `node/hosts/pod/exec_server.py`: one exec for each conversation with a pod."""
+"""The notebook's side of `node/hosts/pod/exec_server.py`: conversations with pods, by exec."""
 
 import json
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -8,9 +10,10 @@ from typing import Any
 import websocket
 
 from ...history.record import JobRecord
-from ...node.hosts.pod.exec_server import Get, Receipt
+from ...node.hosts.pod.exec_server import Follow, Get, Put, Receipt, Resume
 from ...node.hosts.pod.plan import CONTAINER, ROOT
 from ...protocol import blobs
+from ...protocol.errors import BackendError
 from ...protocol.records import Blob
 from ...protocol.requests import Cancel, Release, Request, Run
 from .chunked_bundle import ChunkedBundle
@@ -21,6 +24,8 @@ EXEC = (Right("get", "pods/exec"), Right("create", "pods/exec"))
 _RUNNER = ("python3", "-I", "-S", f"{ROOT}/runtime")
 _STDIN, _STDOUT = b"\0", b"\1"
 _SILENCE = 120.0
+# A proxy may drop an idle connection without a word, so one that has rested this long must answer first.
+_TRUSTED_SECONDS, _PROBE_SECONDS = 20.0, 2.0
 
 
 class Conversation:
@@ -28,13 +33,44 @@ class Conversation:
         self._socket, self._job = socket, job
         self._received = bytearray()
         self._complaints = b""
+        self.used = time.monotonic()
 
     def send(self, request: Request) -> Receipt:
         self.write(request.encode())
         return Receipt.decode(self._line())
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
-        blobs.send(self.write, blob, parts)
+        """For the running job."""
+        self.write(Put(blob.size or 0, str(blob.digest)).encode())
+        for part in blobs.verified(parts, blob):
+            self.write(part)
+        self._line()
+
+    def follow(self, since: float, silence: float) -> Iterator[list[bytes]]:
+        """A session's records, in batches of lines. An empty line says that there is no more for now."""
+        self._socket.settimeout(silence)
+        self.write(Follow(since).encode())
+        while True:
+            self._receive()
+            if lines := self._read_lines():
+                yield lines
+
+    def is_sound(self) -> bool:
+        if time.monotonic() < self.used + _TRUSTED_SECONDS:
+            return True
+        try:
+            self._socket.settimeout(_PROBE_SECONDS)
+            self.get("")
+            self._socket.settimeout(_SILENCE)
+        except (websocket.WebSocketException, OSError):
+            return False
+        return True
+
+    def close(self) -> None:
+        with suppress(websocket.WebSocketException, OSError):  # The pod may have ended meanwhile.
+            self._socket.settimeout(_PROBE_SECONDS)
+            self.write(b"\n")
+        self._socket.shutdown()
 
     def get(self, name: str) -> Iterator[bytes]:
         """Nothing, if the pod no longer has it."""
@@ -55,6 +91,10 @@ class Conversation:
         while b"\n" not in self._received:
             self._receive()
         return self._read(self._received.index(b"\n") + 1)
+
+    def _read_lines(self) -> list[bytes]:
+        end = self._received.rfind(b"\n") + 1
+        return self._read(end).split(b"\n")[:-1] if end else []
 
     def _receive(self) -> None:
         while True:
@@ -79,6 +119,9 @@ class _FirstReleaseConversation(Conversation):
             self._ask("ask", request="cancel" if isinstance(request, Cancel) else "all-stacks")["heard"]
         )
 
+    def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
+        raise BackendError("The job was started by an earlier release, whose pods take no more values.")
+
     def get(self, name: str) -> Iterator[bytes]:
         return blobs.chunks(self._read, self._ask("result")["size"] or 0)
 
@@ -87,24 +130,55 @@ class _FirstReleaseConversation(Conversation):
         return json.loads(self._line())
 
 
-@contextmanager
-def converse(cluster: Cluster, pod: str, job: JobRecord) -> Iterator[Conversation]:
-    command = (*_RUNNER, "pod_door") if job.pipe == 1 else (*_RUNNER, "hosts.pod.exec_server", job.id)
-    query = [("container", CONTAINER), *(("command", word) for word in command)]
-    query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
-    socket = cluster.websocket(cluster.path("pods", pod, "exec"), query)
-    try:
+class Conversations:
+    """With one job's pods. An exec takes a tenth of a second or more to start, so they may be kept open."""
+
+    def __init__(self, cluster: Cluster, job: JobRecord, keep: bool = False) -> None:
+        self._cluster, self._job, self._keep = cluster, job, keep and job.pipe > 1
+        self._idle: dict[str, Conversation] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def converse(self, pod: str) -> Iterator[Conversation]:
+        """The caller has it alone. It is used again only if the caller leaves without an error."""
+        with self._lock:
+            conversation = self._idle.pop(pod, None)
+        if conversation and not conversation.is_sound():
+            conversation.close()
+            conversation = None
+        conversation = conversation or self._open(pod)
+        try:
+            yield conversation
+            conversation.used = time.monotonic()
+            with self._lock:
+                if self._keep and self._idle.setdefault(pod, conversation) is conversation:
+                    conversation = None
+        except (websocket.WebSocketException, OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.filename:  # One of our own files.
+                raise
+            raise ApiError(f"The exec into pod {pod} failed: {error}") from None
+        finally:
+            if conversation:
+                conversation.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._keep, idle, self._idle = False, self._idle, {}
+        for conversation in idle.values():
+            conversation.close()
+
+    def _open(self, pod: str) -> Conversation:
+        job = self._job
+        command = (*_RUNNER, "pod_door") if job.pipe == 1 else (*_RUNNER, "hosts.pod.exec_server", job.id)
+        query = [("container", CONTAINER), *(("command", word) for word in command)]
+        query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
+        socket = self._cluster.websocket(self._cluster.path("pods", pod, "exec"), query)
         socket.settimeout(_SILENCE)
-        conversation = (_FirstReleaseConversation if job.pipe == 1 else Conversation)(socket, job.id)
-        yield conversation
-        with suppress(websocket.WebSocketException, OSError):  # The pod may have ended meanwhile.
-            conversation.write(b"\n")
-    except (websocket.WebSocketException, OSError, ValueError) as error:
-        if isinstance(error, OSError) and error.filename:  # One of our own files.
-            raise
-        raise ApiError(f"The exec into pod {pod} failed: {error}") from None
-    finally:
-        socket.shutdown()
+        return (_FirstReleaseConversation if job.pipe == 1 else Conversation)(socket, job.id)
+
+
+def resume(pod: Conversation) -> None:
+    pod.write(Resume().encode())
 
 
 def deliver(pod: Conversation, order: Run, bundle: ChunkedBundle, begin: Callable[[], None]) -> Json | None:
@@ -115,7 +189,7 @@ def deliver(pod: Conversation, order: Run, bundle: ChunkedBundle, begin: Callabl
     receipt, sent = pod.send(order), 0
     while receipt.missing:
         for blob in map(bundle.blob, receipt.missing):
-            pod.put(blob, bundle.read(blob))
+            blobs.send(pod.write, blob, bundle.read(blob))
             sent += blob.size or 0
         begin()
         receipt = pod.send(order)

@@ -18,7 +18,8 @@ from ...protocol.wording import size_text
 from ..base import Pipe
 from . import exec_client, routes, transfers
 from .cluster import ApiError
-from .watching.pod_history import PodHistory
+from .exec_client import Conversations
+from .watching.pod_history import PodEntry, PodHistory
 from .watching.reconciler import Stop
 from .watching.tracker import Tracker
 from .workloads import RECORD_PREFIX, Pod, Workloads
@@ -33,6 +34,9 @@ _WAY_OUT = (
     "A large result needs a --storage that the notebook can read too, or the right to exec into pods. "
     "Or keep it with jt.save, and return less."
 )
+
+# A pod's status shows this much later that its container has ended.
+_STATUS_LAG = 2.0
 
 # One for each job, however many handles it has.
 _trackers: dict[tuple[Path, str], Tracker] = {}
@@ -57,7 +61,12 @@ class PodPipe(Pipe):
         return history
 
     def converse(self, pod: str) -> AbstractContextManager[exec_client.Conversation]:
-        return exec_client.converse(self._cluster, pod, self.journal.record)
+        """It stays open for the next caller while the job is being watched."""
+        tracker = _trackers.get(self._key)
+        conversations = (
+            tracker.conversations if tracker else Conversations(self._cluster, self.journal.record)
+        )
+        return conversations.converse(pod)
 
     def read(self, attempt: int) -> None:
         for stale in [key for key, tracker in list(_trackers.items()) if not tracker.watcher.rest(0)]:
@@ -68,22 +77,42 @@ class PodPipe(Pipe):
             _trackers[self._key] = Tracker(self._cluster, self.workloads.kind, self.journal, self.history())
         _trackers[self._key].sync()
 
+    def wait(self, seconds: float) -> None:
+        if tracker := _trackers.get(self._key):
+            tracker.watcher.await_news(seconds)
+        else:
+            time.sleep(seconds)
+
     def send(self, request: Request) -> None:
         if isinstance(request, Cancel):
             self._cancel(request)
-        elif lacking := self._cluster.lacking(*exec_client.EXEC):
-            forbidden = self._cluster.forbidden(lacking)
-            raise BackendError(
-                f"A running job is reached by exec. {forbidden} A stall is reported without it."
-            )
-        else:
+            return
+        try:
             self._heard(request)
+        except ApiError:
+            if lacking := self._cluster.lacking(*exec_client.EXEC):
+                forbidden = self._cluster.forbidden(lacking)
+                raise BackendError(
+                    f"A running job is reached by exec. {forbidden} A stall is reported without it."
+                ) from None
+            # Where the pod has yet to start, or is going, the records say so better.
+            time.sleep(_STATUS_LAG)
+            if any(pod.running and not pod.disrupted for pod in self._find(self._pod_of(0))):
+                self._heard(request)
 
     def _heard(self, request: Request) -> bool:
-        if first := self.history().latest(0):
-            with suppress(ApiError), self.converse(first.name) as pod:  # It may not be running.
-                return pod.send(request).heard
-        return False
+        """A pod takes a request once, so it is safe to try again on a new connection."""
+        if not (first := self.history().latest(0)):
+            return False
+        with suppress(ApiError), self.converse(first.name) as pod:
+            return pod.send(request).heard
+        with self.converse(first.name) as pod:
+            return pod.send(request).heard
+
+    def _pod_of(self, rank: int) -> str:
+        if not (entry := self.history().latest(rank)):
+            raise BackendError(f"Job {self.journal.record.name} has no pod for rank {rank} yet.")
+        return entry.name
 
     def _cancel(self, request: Cancel) -> None:
         """Ranks that are asked stop at once, and leave their logs and any warm pods. Others are deleted."""
@@ -91,8 +120,10 @@ class PodPipe(Pipe):
         heard = {entry.rank for entry in history.current.values() if entry.attempts and not entry.lost}
         all_running = len(heard) == journal.record.nodes and not history.waiting
         journal.store("stop", Stop(began))
-        if (journal.load("delivered") if history.pool else all_running) and self._heard(request):
-            return
+        if journal.load("delivered") if history.pool else all_running:
+            with suppress(ApiError):
+                if self._heard(request):
+                    return
         try:
             self.workloads.remove(history.workload)
         except BackendError:
@@ -101,14 +132,18 @@ class PodPipe(Pipe):
         journal.store("stop", Stop(began, deleted=True))
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
-        if not (first := self.history().latest(0)):
-            raise BackendError(f"Job {self.journal.record.name} has no pod yet.")
-        with self.converse(first.name) as pod:
+        name = self._pod_of(0)
+        with suppress(ApiError), self.converse(name) as pod:
+            pod.get("")  # The parts can be read only once, so a connection that was cut must show first.
+        with self.converse(name) as pod:
             pod.put(blob, parts)
-            pod.get("")  # Its answer shows that the blob has been stored.
 
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
         lost = f"Rank {rank}'s {blob.name} of job {self.journal.record.name} cannot be had"
+        entries = [each for each in self.history().current.values() if each.rank == rank and each.verdict]
+        if blob.digest and not blob.way and not any(_names(each, blob) for each in entries):
+            yield from self._get_live(rank, blob)
+            return
         if not blob.digest:
             if not (receipt := transfers.receipt(self.journal, rank)):
                 raise JobFailed(
@@ -117,7 +152,6 @@ class PodPipe(Pipe):
                 )
             yield from blobs.verified(self.get(rank, receipt), receipt)
             return
-        entries = [each for each in self.history().current.values() if each.rank == rank and each.verdict]
         for entry in entries if blob.way != "storage" else ():
             assert entry.verdict
             stream = self.journal.stream(entry.verdict.source)
@@ -142,11 +176,20 @@ class PodPipe(Pipe):
         said = (f"{lost}: it is {size_text(blob.size or 0)}, and {why}.", blob.problem, way_out)
         raise JobFailed(" ".join(filter(None, said)))
 
-    def _may_enter(self, pod: str) -> bool:
-        if self._cluster.lacking(*exec_client.EXEC):
-            return False
-        listed = self._cluster.get(self._cluster.path("pods"), fieldSelector=f"metadata.name={pod}")["items"]
-        return bool(listed) and Pod.from_json(listed[0]).running
+    def _get_live(self, rank: int, blob: Blob) -> Iterator[bytes]:
+        with self.converse(self._pod_of(rank)) as pod:
+            parts = pod.get(blob.name)
+            first = next(parts, b"")
+            yield from itertools.chain([first], parts)
+        if blob.size and not first:
+            raise BackendError("its pod does not have it")
+
+    def _may_enter(self, name: str) -> bool:
+        return not self._cluster.lacking(*exec_client.EXEC) and any(pod.running for pod in self._find(name))
+
+    def _find(self, name: str) -> list[Pod]:
+        listed = self._cluster.get(self._cluster.path("pods"), fieldSelector=f"metadata.name={name}")
+        return [Pod.from_json(each) for each in listed["items"]]
 
     def delete(self) -> None:
         history = self.history()
@@ -157,6 +200,10 @@ class PodPipe(Pipe):
         else:
             self.workloads.remove(history.workload)
         routes.clear_storage(self.journal.record)
+
+
+def _names(entry: PodEntry, blob: Blob) -> bool:
+    return bool(entry.verdict and any(each.digest == blob.digest for each in entry.verdict.outputs))
 
 
 def _logged(stream: Path, name: str) -> Iterator[bytes]:

@@ -1,4 +1,7 @@
-"""Follows one pod's log through cuts, silences, rotations and restarts of its container."""
+"""Follows one pod's log through cuts, silences, rotations and restarts of its container.
+
+While a session's pod runs, its records are read by exec instead: `node/hosts/pod/record_copy.py` says why.
+"""
 
 import queue
 import time
@@ -7,16 +10,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ....history.record import JobRecord
 from ....node.hosts.pod.plan import CONTAINER
 from ....protocol.errors import JaxtrainError
 from ....protocol.events import PREFIX, Event, decode
 from ..cluster import ApiError, Cluster, Json
+from ..exec_client import Conversations
 from ..workloads import Pod
 from .watcher import Watcher
 
 # A pod that runs a job writes at least every ten seconds. A stream can go dead when its log rotates.
 SILENCE_SECONDS = 15.0
-_TRIES_AFTER_THE_END = 3
+_TRIES_AFTER_THE_END = _TRIES_BY_EXEC = 3
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,6 @@ class LogReader:
 
     Attributes:
         caught_up: Whether it has read all that was there when it began.
-        last_words: The latest lines that are not records, such as Python's own complaints.
     """
 
     def __init__(
@@ -41,18 +45,27 @@ class LogReader:
         cluster: Cluster,
         watcher: Watcher,
         pod: Pod,
-        job: str,
+        job: JobRecord,
         batches: queue.Queue[Batch],
         since: float | None,
     ) -> None:
         self._watcher, self._uid, self._batches = watcher, pod.uid, batches
         self._path = cluster.path("pods", pod.name, "log")
-        self._prefix = f"{job}."
+        self._prefix = f"{job.id}."
+        self._by_exec = Conversations(cluster, job) if job.lease else None
+        self._exec_failures = 0
         self._since = since
         self._restarts = 0
         self._has_verdict = False
         self.caught_up = False
-        self.last_words: deque[str] = deque(maxlen=12)
+        self._source: str | None = None
+        self._earlier_words: list[str] = []
+        self._words: deque[str] = deque(maxlen=12)
+
+    @property
+    def last_words(self) -> list[str]:
+        """What followed the last record of each container, such as Python's own complaints."""
+        return list(dict.fromkeys([*self._earlier_words, *list(self._words)]))[-12:]
 
     def run(self, catch_up: bool) -> None:
         watcher, failures, pause = self._watcher, 0, 0.0
@@ -85,7 +98,27 @@ class LogReader:
             with suppress(ApiError):
                 self._stream({"previous": "true"})
             self._restarts = pod.restarts
+        if self._by_exec and pod.running and not pod.over:
+            try:
+                self._follow_by_exec(self._by_exec, pod)
+                return
+            except ApiError as error:  # The pod may be unpacking the runner, or have just ended.
+                self._exec_failures += 1
+                if error.status == 403:
+                    self._by_exec = None
+                elif self._exec_failures < _TRIES_BY_EXEC:
+                    raise
+                follow = False
         self._stream({"follow": "true"} if follow else {})
+
+    def _follow_by_exec(self, conversations: Conversations, pod: Pod) -> None:
+        with conversations.converse(pod.name) as conversation:
+            for lines in conversation.follow(self._since or 0, SILENCE_SECONDS):
+                self._exec_failures = 0
+                self._watcher.problems.pop(self._path, None)
+                if not (self._watcher.rest(0) and self._take(lines)):
+                    return
+                self.caught_up |= b"" in lines
 
     def _stream(self, query: Json) -> None:
         if self._since:
@@ -98,12 +131,13 @@ class LogReader:
         for line in lines:
             if event := self._record(line):
                 events.append(event)
+                if event.source != self._source:
+                    self._source, self._earlier_words = event.source, self.last_words
+                self._words.clear()
                 self._since = event.time
                 self._has_verdict |= event.kind == "verdict"
             elif line.strip() and not line.startswith(PREFIX) and len(line) < 2000:
-                text = line.decode(errors="replace").rstrip()
-                if text not in self.last_words:
-                    self.last_words.append(text)
+                self._words.append(line.decode(errors="replace").rstrip())
         if events:
             self._put(Batch(self._uid, events))
         return not self._has_verdict
@@ -124,4 +158,5 @@ class LogReader:
         while self._watcher.rest(0):
             with suppress(queue.Full):
                 self._batches.put(batch, timeout=1)
+                self._watcher.announce()
                 return

@@ -22,7 +22,8 @@ class PodEntry:
     Attributes:
         cohort: Pods that knew each other share one. After a suspension, or the loss of all pods at
             once, the new ones count attempts from the start again, and `offsets` corrects that.
-            It is -1 for a pod that was first seen while a suspension was removing it.
+            It is -1 for a pod that was first seen while a suspension was removing it, or that
+            replaces a session's.
         attempts: The latest attempt of each of its containers, by source.
         explained: How many deaths of its container are on record.
         signalled: Whether it got SIGTERM, which the cluster should go on to explain.
@@ -48,6 +49,7 @@ class PodHistory(Stored):
         generation: The workload's, when the latest cohort began.
         forgiven: The attempts up to the last suspension, which `--retries` does not count.
         doomed: Whether a loss has left the job no way to succeed.
+        abandoned: Whether it is a session that was suspended, and so must not be resumed.
     """
 
     workload: str
@@ -61,6 +63,7 @@ class PodHistory(Stored):
     forgiven: int = 0
     doomed: bool = False
     waiting: str | None = None
+    abandoned: bool = False
 
     @property
     def cohort(self) -> int:
@@ -76,7 +79,8 @@ class PodHistory(Stored):
         return {entry.rank: entry.verdict for entry in reversed(self.current.values()) if entry.verdict}
 
     def latest(self, rank: int) -> PodEntry | None:
-        return next((entry for entry in reversed(self.pods.values()) if entry.rank == rank), None)
+        entries = reversed(self.pods.values())
+        return next((entry for entry in entries if entry.rank == rank and entry.cohort >= 0), None)
 
     def save(self, journal: Journal) -> None:
         write_whole(journal.folder / "pods.json", [self.encode()])

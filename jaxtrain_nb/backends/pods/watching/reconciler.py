@@ -78,8 +78,14 @@ class Reconciler:
         workload, pods, stop, seen = sight.workload, sight.pods, sight.stop, {**sight.departed, **sight.pods}
         recorder = Recorder(self._journal, history, workload, pods, stopping=bool(stop) or workload is None)
         recorder.note_suspension()
+        if history.abandoned:
+            with suppress(BackendError):
+                self._delete()
+            self._end(Status.CANCELLED if stop else Status.FAILED)
+            return
         recorder.enrol(seen.values())
-        readable = {uid: pod for uid, pod in pods.items() if pod.started and uid in history.pods}
+        known = history.current if self._journal.record.lease else history.pods
+        readable = {uid: pod for uid, pod in pods.items() if pod.started and uid in known}
         self._reading.update(readable)
         for batch in self._around.read_logs(readable):
             recorder.absorb(batch.uid, batch.events)

@@ -1,7 +1,7 @@
 """Turns what the cluster shows into a job's records. It makes no request, and keeps no state of its own."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -37,8 +37,11 @@ class Recorder:
     def suspended(self) -> bool:
         return bool(self._workload and self._workload["spec"]["suspend"])
 
-    def note_suspension(self) -> None:
-        """Close the cohort if the workload has been suspended since it began, even if it has resumed."""
+    def note_suspension(self, why: Callable[[], str] = str) -> None:
+        """Close the cohort if the workload has been suspended since it began, even if it has resumed.
+
+        `why` gives the queue's reason, if there is one.
+        """
         history, workload = self._history, self._workload
         if not workload or not history.current:
             return
@@ -52,9 +55,12 @@ class Recorder:
         if any(verdict.status is not Status.FAILED for verdict in history.verdicts.values()):
             return
         if history.highest > history.forgiven:
-            message = "The job was suspended, which stopped its pods. It starts again when it is resumed."
+            stopped = f"was suspended{f' ({said})' if (said := why()) else ''}, which stopped its pods"
+            message = f"The job {stopped}. It starts again when it is resumed."
+            if self._journal.record.lease:
+                message, history.abandoned = f"The session {stopped}. Its variables went with them.", True
             self._journal.note(Failure("suspended", message), attempt=history.highest)
-            for rank in range(self._journal.record.nodes):
+            for rank in range(0 if history.abandoned else self._journal.record.nodes):
                 self._journal.note(Phase("pending"), rank, history.highest + 1)
         history.offsets.append(history.highest)
         history.forgiven, history.doomed, history.generation = history.highest, False, None
@@ -70,6 +76,9 @@ class Recorder:
             cohort = history.current
             replaces = any(entry.rank == pod.rank for entry in cohort.values())
             alone = all(entry.lost or uid not in self._pods for uid, entry in cohort.items())
+            if replaces and self._journal.record.lease and history.highest:
+                history.pods[pod.uid] = PodEntry(pod.name, pod.rank, cohort=-1)
+                continue
             if replaces and alone and not history.verdicts:
                 history.offsets.append(None)
             if self._workload and not history.current:
@@ -139,9 +148,9 @@ class Recorder:
         attempts = list(entry.attempts.values()) or [max(history.highest, history.forgiven + 1)]
         attempt = attempts[min(container, len(attempts) - 1)]
         self._journal.note(loss, entry.rank, attempt)
-        history.doomed |= doom and not may_retry(
-            attempt - history.forgiven, self._journal.record.retries, loss.fatal
-        )
+        record = self._journal.record
+        fatal = loss.fatal or bool(record.lease)  # A new pod would lack the session's variables.
+        history.doomed |= doom and not may_retry(attempt - history.forgiven, record.retries, fatal)
 
     def note_waiting(self, wait: reasons.Wait) -> None:
         history = self._history

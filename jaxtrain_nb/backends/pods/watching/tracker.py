@@ -8,6 +8,7 @@ from ....history.journal import Journal
 from ....protocol.errors import BackendError
 from .. import transfers
 from ..cluster import Cluster
+from ..exec_client import Conversations
 from ..workloads import Json, Pod, WorkloadKind
 from . import reasons
 from .log_reader import Batch, LogReader
@@ -25,6 +26,8 @@ class Tracker:
         self._cluster, self._journal, self._pool = cluster, journal, history.pool
         self._path = cluster.path(kind.plural, history.workload, api=kind.api)
         self.watcher = Watcher(cluster, kind, history.workload)
+        self.conversations = Conversations(cluster, journal.record, keep=True)
+        self.watcher.on_close = self.conversations.close
         self._reconciler = Reconciler(journal, kind, self)
         # A job that was started just now has no past to catch up on.
         fresh = history.submitted and not history.pods and time.time() < journal.record.created + 5
@@ -39,7 +42,7 @@ class Tracker:
         watcher = self.watcher
         watcher.touch()
         idle = watcher.version == self._seen[0] and time.monotonic() < self._seen[1] + _QUIET_PACE
-        if not (idle and self._batches.empty()):
+        if (arrived := not self._batches.empty()) or not idle:
             self._seen = (watcher.version, time.monotonic())
             history = PodHistory.load(self._journal)
             assert history
@@ -49,6 +52,8 @@ class Tracker:
             finally:
                 if history.encode() != before:
                     history.save(self._journal)
+            if arrived or self._reconciler.ended:  # Other threads may be waiting for what was journalled.
+                watcher.announce()
             watcher.wants_warnings = bool(history.waiting)
             if self._reconciler.ended:
                 watcher.close()
@@ -84,7 +89,7 @@ class Tracker:
         since = delivered["time"] - _CLOCK_SKEW if delivered else None
         for uid, pod in pods.items():
             if uid not in self._readers:
-                job = self._journal.record.id
+                job = self._journal.record
                 self._readers[uid] = LogReader(self._cluster, self.watcher, pod, job, self._batches, since)
                 self.watcher.spawn(self._readers[uid].run, self._catch_up)
         deadline = time.monotonic() + _CATCH_UP_PATIENCE * self._catch_up
@@ -100,7 +105,7 @@ class Tracker:
             time.sleep(0.005)
 
     def last_words(self, uid: str) -> Iterable[str]:
-        return list(self._readers[uid].last_words) if uid in self._readers else []
+        return self._readers[uid].last_words if uid in self._readers else []
 
     def workload_now(self) -> Json | None:
         self.watcher.refresh_workload()

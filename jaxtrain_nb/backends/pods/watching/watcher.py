@@ -24,6 +24,7 @@ class Watcher:
         departed: The last that was seen of those that no longer do.
         workload: Its metadata, status and `suspend`. Empty if this user may not read it; None if it is gone.
         warnings: The Warning events about it or its pods, while `wants_warnings` is set.
+        on_close: Called when it is closed.
     """
 
     def __init__(self, cluster: Cluster, kind: WorkloadKind, name: str) -> None:
@@ -37,6 +38,9 @@ class Watcher:
         self.wants_warnings = False
         self.problems: dict[str, ApiError] = {}
         self.version = 0
+        self.on_close: Callable[[], None] = lambda: None
+        self._news = threading.Condition()
+        self._heard = threading.local()
         self._closed = threading.Event()
         self._responses: set[Any] = set()
         self._used = time.monotonic()
@@ -61,6 +65,18 @@ class Watcher:
     def touch(self) -> None:
         self._used = time.monotonic()
 
+    def announce(self) -> None:
+        """There is something new to look at."""
+        with self._news:
+            self.version += 1
+            self._news.notify_all()
+
+    def await_news(self, seconds: float) -> None:
+        """Returns at once if there has been any since this thread last returned from here."""
+        with self._news:
+            self._news.wait_for(lambda: self.version != getattr(self._heard, "version", None), seconds)
+            self._heard.version = self.version
+
     def rest(self, seconds: float) -> bool:
         """Sleep. Returns whether to carry on."""
         if time.monotonic() > self._used + _UNUSED_SECONDS:
@@ -72,6 +88,7 @@ class Watcher:
         for response in list(self._responses):
             with suppress(AttributeError, OSError, RuntimeError, ValueError):
                 response.shutdown()
+        self.on_close()
 
     def stream(self, path: str, query: Json, silence: float, take: Callable[[list[bytes]], bool]) -> None:
         """Feed `take` with batches of lines until the stream ends, or it returns False."""
@@ -101,14 +118,14 @@ class Watcher:
             self.workload = None
         elif not self.workload or found["metadata"]["generation"] >= self.workload["metadata"]["generation"]:
             self.workload = {**found, "spec": {"suspend": found["spec"].get("suspend", False)}}
-        self.version += 1
+        self.announce()
 
     def _list_pods(self) -> str:
         listed = self._cluster.get(self._cluster.path("pods"), **self._selector)
         pods = {pod.uid: pod for pod in map(Pod.from_json, listed["items"] or ())}
         self.departed = {**self.departed, **{uid: pod for uid, pod in self.pods.items() if uid not in pods}}
         self.pods = pods
-        self.version += 1
+        self.announce()
         return str(listed["metadata"]["resourceVersion"])
 
     def _on_pod(self, change: str, found: Json) -> None:
@@ -119,7 +136,7 @@ class Watcher:
             self.pods = {uid: each for uid, each in self.pods.items() if uid != pod.uid}
         else:
             self.pods = {**self.pods, pod.uid: pod}
-        self.version += 1
+        self.announce()
 
     def _follow(
         self,
@@ -169,4 +186,4 @@ class Watcher:
                         if f"{event['involvedObject'].get('name')}-".startswith(f"{self._name}-")
                     ]
                     self.warnings = sorted(ours, key=lambda event: event.get("lastTimestamp") or "")
-                    self.version += 1
+                    self.announce()

@@ -30,6 +30,7 @@ class PodPlan(Stored):
         first: The first job. A pool does not hold its order, so that new pods never run it again.
         restarts: Whether Kubernetes restarts the container after any exit code but 0.
         variables: Those that `--env` has set. They win over Secrets.
+        session: Whether the job is a session, whose records the notebook follows by exec.
     """
 
     nodes: int
@@ -41,6 +42,7 @@ class PodPlan(Stored):
     restarts: bool = False
     secrets: int = 0
     variables: list[str] = field(default_factory=list)
+    session: bool = False
 
     def host(self, rank: int) -> str:
         return self.hosts.format(rank=rank)
@@ -52,15 +54,21 @@ class PodFolder:
     pieces/DIGEST    the blobs that were put
     orders/N         an allocation's Nth `Run`
     jobs/ID/         a job's `bundle`, blobs and `verdict`; `held` while a blob awaits collection
+    resumed          the first job, if that is not the plan's
     closed           the allocation takes no more jobs
     """
 
     def __init__(self, root: Path) -> None:
         self.root, self.blobs = root, BlobFolder(root / "pieces")
         self.orders, self.jobs, self.closed = root / "orders", root / "jobs", root / "closed"
+        self.resumed = root / "resumed"
         for folder in (self.orders, self.jobs):
             folder.mkdir(exist_ok=True)
         self.plan = PodPlan.decode((root / "plan.json").read_bytes(), "The pod's plan")
+
+    @property
+    def first_job(self) -> str:
+        return self.resumed.read_text() if self.resumed.exists() else self.plan.first
 
     def order_count(self) -> int:
         return len(list(self.orders.glob("[0-9]*")))

@@ -30,6 +30,8 @@ from ...supervisor import Supervisor
 from ...writer import RecordWriter
 from . import outputs, peers, trainer_status
 from .plan import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, PodFolder
+from .pod_log import PodLog
+from .record_copy import RecordCopy
 
 # Logs rotate at 10 MiB, about ten seconds after they get there.
 _RECAP_BYTES, _RECAP_DELAY = 4 << 20, 15.0
@@ -53,7 +55,9 @@ class PodJob:
             self._recorded_attempt = int((self.folder / "attempt").read_text())
         self.attempt = max(self._recorded_attempt, int(os.environ.get("JAXTRAIN_POD_FAILURES") or 0)) + 1
         source = f"{order.job}.{rank}.{secrets.token_hex(4)}"
-        self._writer = RecordWriter(open(1, "wb", closefd=False), rank, self.attempt, source)  # noqa: SIM115
+        copy = RecordCopy(self.folder / "records") if self._plan.session else None
+        log = PodLog(open(1, "wb", closefd=False), copy)  # noqa: SIM115
+        self._writer = RecordWriter(log, rank, self.attempt, source)
         self._writer.mask = Mask({**os.environ, **{f"{n}_SECRET": value for n, value in enumerate(hidden)}})
         self._writer.observers += [self._remember, _Recap(self._writer)]
         if rank == 0 and trainer_status.URL in os.environ:
@@ -160,7 +164,7 @@ class _Recap:
             case Ready() | Phase():
                 self._latest[event.kind] = event
             case Output():
-                self._written += len(data.text)
+                self._written += 2 * len(data.text)
             case Metrics():
                 self._written += 60 * len(data.rows)
         self._written += 200

@@ -1,0 +1,56 @@
+"""What a pod writes to its log: the records, for the notebook, and before them their text, for people."""
+
+from contextlib import suppress
+
+from ....protocol.events import PREFIX, decode
+from ....protocol.records import Checkpoint, Failure, Output, Record, Stall, Verdict, Warning
+from ...writer import Lines
+from .record_copy import RecordCopy
+
+# Past this, a line that has no end yet is shown as far as it goes.
+_LONGEST_LINE = 8000
+
+
+class PodLog:
+    """The file of a `RecordWriter`."""
+
+    def __init__(self, log: Lines, copy: RecordCopy | None = None) -> None:
+        self._log, self._copy = log, copy
+        self._unfinished: dict[str, str] = {}
+
+    def write(self, line: bytes) -> None:
+        if self._copy:
+            with suppress(OSError):  # On a full disk, the log still tells how the job ended.
+                self._copy.write(line)
+        event = decode(line)
+        text = self._text(event.data, event.rank) if event else ""
+        lines = text.encode(errors="backslashreplace").split(b"\n")
+        # What the user printed is never taken for a record.
+        self._log.write(b"\n".join(b" " * each.startswith(PREFIX) + each for each in lines) + line)
+
+    def flush(self) -> None:
+        self._log.flush()
+
+    def _text(self, record: Record, rank: int | None) -> str:
+        match record:
+            case Output():
+                return self._whole_lines(record)
+            case Failure():
+                who = "" if rank is None else f"Rank {rank} "
+                return f"[jaxtrain] {who}{record.message}\n{record.traceback}".rstrip() + "\n"
+            case Warning(message) | Stall(message) if message:
+                return f"[jaxtrain] {message}\n"
+            case Checkpoint():
+                return f"[jaxtrain] Checkpoint {record.step} was {record.action}.\n"
+            case Verdict():
+                return f"[jaxtrain] The job's outcome: {record.status}.\n"
+        return ""
+
+    def _whole_lines(self, output: Output) -> str:
+        """Of a line that redraws itself, as a progress bar does, only the last state."""
+        *lines, rest = (self._unfinished.get(output.stream, "") + output.text).split("\n")
+        rest = rest[rest.rfind("\r", 0, -1) + 1 :]
+        if len(rest) > _LONGEST_LINE:
+            lines, rest = [*lines, rest], ""
+        self._unfinished[output.stream] = rest
+        return "".join(line.rstrip("\r").rpartition("\r")[2] + "\n" for line in lines)
