@@ -17,7 +17,8 @@ SETTINGS_FILES = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
 _MOST_TEXT = 200_000
 # A name and the text that it is given: an assignment, a keyword, a default, a dict's entry, `environ[...]`.
 _GIVEN = re.compile(
-    r"""(?P<start>(?<![\w-])(?P<name>[\w-]{1,80})(?:["']\]?\s*[=:,]|\s*:[\w |.\[\]]{1,40}=|\s*[=:])\s*\(?\s*[bfru]{0,2})"""
+    r"""(?P<start>(?<![\w-])(?P<name>[\w-]{1,80})"""
+    r"""(?:["']\]?\s*[=:,]|\s*:[\w |.\[\]]{1,40}=|\s*[=:])\s*\(?\s*[bfru]{0,2})"""
     r"""(?=(?P<quote>\"\"\"|'''|["']))"""
 )
 _SETTING = re.compile(r"(?m)^(?P<start>[ \t-]*(?P<name>[\w.-]+)[ \t]*[:=][ \t]*)\S.*")

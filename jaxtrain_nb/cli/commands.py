@@ -140,7 +140,8 @@ def _source(call: _Call) -> None:
     for name in filter(None, (call.arguments.job, call.arguments.other)):
         if (source := api.attach(name, **call.options).source) is None:
             raise JaxtrainError(
-                f"Job {name} has no source on record: it was started on another machine, or by an earlier release."
+                f"Job {name} has no source on record. "
+                "It was started on another machine, or by an earlier release."
             )
         found.append(source)
     text = found[0].diff(found[1]) if found[1:] else found[0]

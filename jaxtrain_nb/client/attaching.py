@@ -10,7 +10,7 @@ from .job import Job
 
 
 def attach(name: str, **options: Any) -> Job | sweeps.Sweep:
-    """The job or sweep of that name, from this machine's records or else from the backend that `options` choose."""
+    """The job or sweep of that name, from this machine's records or else from the chosen backend."""
     return sweep_named(name) or api.attach(name, **options)
 
 

@@ -86,16 +86,17 @@ class Profile:
         )
 
     def _repr_html_(self) -> str:
+        def row(rank: int) -> str:
+            parts = "".join(_bar(kind, self.ranks[rank][kind]) for kind in KINDS)
+            label = f'<div style="width:5em;flex:none">rank {rank}</div>'
+            bar = f'<div style="display:flex;flex:1">{parts}</div>'
+            return f'<div style="display:flex;margin:2px 0">{label}{bar}</div>'
+
         legend = " ".join(
             f'<span style="color:{_COLOURS[kind]};margin-left:1em">&#9632;</span> {words}'
             for kind, words in KINDS.items()
         )
-        bars = "".join(
-            f'<div style="display:flex;margin:2px 0"><div style="width:5em;flex:none">rank {rank}</div>'
-            f'<div style="display:flex;flex:1">{"".join(_bar(kind, self.ranks[rank][kind]) for kind in KINDS)}'
-            "</div></div>"
-            for rank in self._shown()
-        )
+        bars = "".join(map(row, self._shown()))
         notes = "".join(f'<div style="overflow-wrap:anywhere">{html.escape(n)}</div>' for n in self._notes())
         return (
             f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:760px;line-height:1.6">'
@@ -120,7 +121,8 @@ class Profile:
 
 def _bar(kind: str, share: float) -> str:
     return (
-        f'<div title="{KINDS[kind]}: {share:.0%}" style="width:{100 * share:.2f}%;background:{_COLOURS[kind]};'
+        f'<div title="{KINDS[kind]}: {share:.0%}" style="width:{100 * share:.2f}%;'
+        f"background:{_COLOURS[kind]};"
         f'color:{"white" if kind == "compute" else "black"};text-align:center;overflow:hidden">'
         f"{f'{share:.0%}' if share >= 0.06 else ''}</div>"
     )

@@ -98,7 +98,8 @@ class _Exporter:
 
     def explain(self, error: object) -> str:
         cause = without_credentials(" ".join(str(error).split()))[:400]
-        return f"The metrics of job {self.feed.journal.record.name} could not be written to {self.target}: {cause}"
+        name = self.feed.journal.record.name
+        return f"The metrics of job {name} could not be written to {self.target}: {cause}"
 
 
 def _new_points(event: Event[records.Metrics], row: records.Row, ledger: _Ledger) -> list[Point]:

@@ -8,6 +8,7 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -99,12 +100,12 @@ def _describe(call: jax_compiles.Call) -> dict[str, str]:
 def _cause(calls: list[dict[str, str]]) -> str:
     changes = Counter(
         what
-        for before, after in zip(calls, calls[1:], strict=False)
+        for before, after in pairwise(calls)
         for what in after
         if before.get(what, after[what]) != after[what]
     )
     if not changes:
-        return "its arguments stay alike, so it is a new function each time. Call jax.jit once, outside the loop."
+        return "no shape changes, so it may be a new function each time. Call jax.jit once, before the loop."
     what = max(changes, key=changes.__getitem__)
     values = ", ".join([each[what] for each in calls if what in each][-_MOST_SHOWN:])
     advice = {
