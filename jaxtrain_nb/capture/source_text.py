@@ -4,7 +4,7 @@ import functools
 import hashlib
 import re
 import subprocess
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from ..protocol.masking import without_credentials
 from ..shipping.packing import Packer
 from . import describing
+from .bundle import Item
 
 SETTINGS_FILES = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
 _MOST_TEXT = 200_000
@@ -27,19 +28,19 @@ _RANDOM = re.compile(r"'(?=[^']*\d)(?=[^']*[A-Za-z])[A-Za-z0-9+=]{24,}'")
 
 
 def compose(
-    cell: str | None,
-    texts: Mapping[str, str],
+    manifest: Mapping[str, Any],
     packer: Packer,
-    sent: Collection[str],
+    sent: Sequence[Item],
     files: Mapping[str, Path],
     versions: Mapping[str, str],
 ) -> str:
-    """`texts` are the sources that travel, of which `cell` names one. `sent` are the values that do."""
+    """The cell, the functions and classes that it uses, its constants, and then its files."""
+    cell, texts = manifest["cell"], manifest["sources"]
     used = [re.sub(r"\n{3,}", "\n\n\n", text).strip("\n") for name, text in texts.items() if name != cell]
     sections = {
         "The cell": masked(texts[cell].strip("\n")) if cell else "",
         "The code that it uses": masked("\n\n\n".join(filter(None, used))),
-        "Constants": "\n".join(_constants(packer, sent)),
+        "Constants": "\n".join(_constants(packer, {item.name for item in sent})),
     }
     parts = [f"# ---- {title}\n{text}" for title, text in sections.items() if text]
     direct = {name.replace(".", "/") + ".py" for name in packer.modules}

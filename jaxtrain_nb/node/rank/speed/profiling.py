@@ -1,5 +1,6 @@
 """Answers a `Profile` request from a thread of its own, while the user's code runs on."""
 
+import os
 import re
 import sys
 import tempfile
@@ -44,7 +45,7 @@ def start(
 
 
 def _profile(request: Profile, placement: Placement, thread: int | None) -> Profiled:
-    if thread is None:
+    if not thread:
         return Profiled(request.id, problem="is not running its code")
     import jax
 
@@ -63,7 +64,7 @@ def _profile(request: Profile, placement: Placement, thread: int | None) -> Prof
         finally:
             jax.profiler.stop_trace()
         files = {
-            suffix: file.replace(placement.output(f"profile-{bytes.fromhex(request.id).hex()}.{suffix}"))
+            suffix: file.replace(placement.output(f"profile-{os.urandom(4).hex()}.{suffix}"))
             for suffix in _TRACES
             for file in Path(folder).rglob(f"*.{suffix}")
         }
