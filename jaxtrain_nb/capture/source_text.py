@@ -4,7 +4,7 @@ import functools
 import hashlib
 import re
 import subprocess
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 from ..protocol.masking import without_credentials
 from ..shipping.packing import Packer
 from . import describing
+from .bundle import Item
 
 SETTINGS_FILES = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
 _MOST_TEXT = 200_000
 # A name and the text that it is given: an assignment, a keyword, a default, a dict's entry, `environ[...]`.
 _GIVEN = re.compile(
-    r"""(?P<start>(?<![\w-])(?P<name>[\w-]{1,80})(?:["']\]?\s*[=:,]|\s*:[\w |.\[\]]{1,40}=|\s*[=:])\s*\(?\s*[bfru]{0,2})"""
+    r"""(?P<start>(?<![\w-])(?P<name>[\w-]{1,80})"""
+    r"""(?:["']\]?\s*[=:,]|\s*:[\w |.\[\]]{1,40}=|\s*[=:])\s*\(?\s*[bfru]{0,2})"""
     r"""(?=(?P<quote>\"\"\"|'''|["']))"""
 )
 _SETTING = re.compile(r"(?m)^(?P<start>[ \t-]*(?P<name>[\w.-]+)[ \t]*[:=][ \t]*)\S.*")
@@ -26,19 +28,19 @@ _RANDOM = re.compile(r"'(?=[^']*\d)(?=[^']*[A-Za-z])[A-Za-z0-9+=]{24,}'")
 
 
 def compose(
-    cell: str | None,
-    texts: Mapping[str, str],
+    manifest: Mapping[str, Any],
     packer: Packer,
-    sent: Collection[str],
+    sent: Sequence[Item],
     files: Mapping[str, Path],
     versions: Mapping[str, str],
 ) -> str:
-    """`texts` are the sources that travel, of which `cell` names one. `sent` are the values that do."""
+    """The cell, the functions and classes that it uses, its constants, and then its files."""
+    cell, texts = manifest["cell"], manifest["sources"]
     used = [re.sub(r"\n{3,}", "\n\n\n", text).strip("\n") for name, text in texts.items() if name != cell]
     sections = {
         "The cell": masked(texts[cell].strip("\n")) if cell else "",
         "The code that it uses": masked("\n\n\n".join(filter(None, used))),
-        "Constants": "\n".join(_constants(packer, sent)),
+        "Constants": "\n".join(_constants(packer, {item.name for item in sent})),
     }
     parts = [f"# ---- {title}\n{text}" for title, text in sections.items() if text]
     direct = {name.replace(".", "/") + ".py" for name in packer.modules}
