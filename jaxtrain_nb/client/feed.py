@@ -4,17 +4,19 @@ import logging
 import shutil
 import threading
 import time
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..backends import reopen_backend
+from ..backends import reopen_backend, session_cells
 from ..backends.base import Backend, Pipe, fetched
 from ..history.journal import Journal, Reader
 from ..history.state import JobState
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
-from ..protocol.records import Blob, Ended, Status
+from ..protocol.records import Blob, Ended, Prompt, Status
+from .debugging import Attendant
 from .polling import Poller
 
 _log = logging.getLogger(__name__)
@@ -30,6 +32,9 @@ class Feed:
         self._reader = Reader(journal)
         self._folding = False
         self._outcome = journal.load("outcome")
+        # Each is shown every record. After an interrupt, they may see some again.
+        self.observers: list[Callable[[Event[Any]], None]] = [self._note_prompt]
+        self._prompts: dict[int, Prompt] = {}
 
     @cached_property
     def state(self) -> JobState:
@@ -51,7 +56,13 @@ class Feed:
 
     @cached_property
     def pipe(self) -> Pipe:
+        if self.journal.record.session:
+            return session_cells.CellPipe(self.journal, session_feed(self.journal))
         return self.backend.pipe(self.journal)
+
+    @cached_property
+    def _attendant(self) -> Attendant:
+        return Attendant(self.journal.record.nodes, lambda request: self.pipe.send(request))
 
     def fetch(self, rank: int, name: str) -> Path:
         """A local copy of a file that a rank of the finished job has left."""
@@ -80,6 +91,20 @@ class Feed:
             self.pipe.wait(seconds)
         else:
             time.sleep(seconds)
+
+    def attend(self) -> None:
+        """If ranks wait in the debugger, show their prompt, and send them one line."""
+        if self._prompts and threading.current_thread() is threading.main_thread():
+            self._attendant.serve(dict(self._prompts))
+
+    def remove(self) -> None:
+        """Remove every trace of the finished job. A session's cells first take their records from it."""
+        record = self.journal.record
+        for journal in Journal.all() if record.lease else ():
+            if journal.record.session == record.id:
+                Feed(journal).summary()
+        self.pipe.delete()
+        self.journal.remove()
 
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""
@@ -119,8 +144,14 @@ class Feed:
             self._folding = True
             for event in self._reader.read():
                 self.state.apply(event)
+                for observer in self.observers:
+                    observer(event)
             self._folding = False
             return self.state
+
+    def _note_prompt(self, event: Event[Any]) -> None:
+        if isinstance(event.data, Prompt) and event.rank is not None:
+            self._prompts[event.rank] = event.data
 
     def _read(self) -> None:
         with self.journal.lock():
@@ -134,6 +165,19 @@ class Feed:
             self.journal.store("outcome", self._outcome)
         except OSError as error:
             _log.info("The outcome of job %s was not stored: %s", self.journal.record.name, error)
+
+
+@lru_cache(maxsize=32)
+def _feed_of_session(folder: Path, identity: str, name: str) -> Feed | None:
+    journal = Journal.find(name)
+    return Feed(journal) if journal and journal.record.id == identity else None
+
+
+def session_feed(journal: Journal) -> Feed | None:
+    """That of a session, or of the session that a cell ran in. A process folds each only once."""
+    record = journal.record
+    place = journal.load(session_cells.PLACE) if record.session else {"session": record.name}
+    return place and _feed_of_session(journal.folder.parent, record.session or record.id, place["session"])
 
 
 def _summarise(state: JobState) -> dict[str, Any]:

@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ...protocol import records
+from ...protocol.requests import Answer, Attending
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
 from ...training import context, reporting
 from . import compile_cache, connection, display, finalizers, tuning, usage
 from .changes import Changes
+from .debugger import Debugger
 from .tracebacks import SetupError, describe_failure, describe_stack
 from .versions import installed_versions, mismatch
 
@@ -51,6 +53,7 @@ class Execution:
         )
         self._reporter = reporting.Reporter(self._on_record)
         self._changes = Changes(settings, placement, emit, keep)
+        self._debugger = Debugger(placement.rank, emit, settings.attended)
         self._watch: Watch | None = None
         self._children: ChildReports | None = None
         self._thread: int | None = None
@@ -67,8 +70,11 @@ class Execution:
         try:
             self._outcome = self._run(port, own_process)
         except BaseException as error:
-            failure = describe_failure(self._watch.explain(error) if self._watch else error)
-            self.flush()
+            failure = self._describe(error)
+            if self._settings.pdb and failure.cause == "exception" and not failure.consequence:
+                self._debugger.post_mortem(error, error.__traceback__)
+            if self._watch:
+                self._watch.stop()
             self._changes.end(cleanly=False)
             self._emit(failure)
             self._outcome = "failed"
@@ -77,6 +83,10 @@ class Execution:
         if self._outcome == "done":
             self._emit(records.Phase("done"))
         return self._outcome
+
+    def obey(self, order: Tagged) -> None:
+        if isinstance(order, Answer | Attending):
+            self._debugger.hear(order)
 
     def flush(self, wait: bool = False) -> None:
         if self._children:
@@ -94,7 +104,7 @@ class Execution:
         if self._outcome or frame is None:
             return records.Stack("finished", "This rank's code has finished.")
         stack = describe_stack(frame)
-        return replace(stack, busy=self._busy or stack.busy)
+        return replace(stack, busy="debugging" if self._debugger.is_waiting else self._busy or stack.busy)
 
     def preempt(self) -> bool:
         """Give the program the chance to save. Returns False if it does not use checkpoints."""
@@ -112,29 +122,44 @@ class Execution:
             self._watch.note_metrics()
         self._emit(record)
 
-    def _run(self, port: int, own_process: bool) -> Outcome:
-        from ...shipping import program, results
+    def _describe(self, error: BaseException) -> records.Failure:
+        failure = describe_failure(self._watch.explain(error) if self._watch else error)
+        self.flush()
+        return failure
+
+    def _set_up(self, port: int) -> None:
         from . import children
-        from .checks.watch import Watch
 
         self._connect(port)
-        self._emit(records.Phase("loading"))
         context.activate(self._context)
         reporting.activate(self._reporter)
         display.install(self._emit, self._settings.imports)
+        self._debugger.install(self._settings.imports)
         children.allow_spawning()
         child_reports = children.ChildReports(self._placement.output("child-reports"))
         child_reports.open()
         self._children = child_reports
         threading.Thread(target=self._keep_reporting, name="jaxtrain-reports", daemon=True).start()
+
+    def _start_checks(self) -> None:
+        from .checks.watch import Watch
+
+        if self._settings.nodes > 1:
+            self._watch = Watch(self._settings, self._placement, self._emit)
+            self._watch.start()
+
+    def _run(self, port: int, own_process: bool) -> Outcome:
+        from ...shipping import program, results
+        from . import children
+
+        self._set_up(port)
+        self._emit(records.Phase("loading"))
         try:
             loaded = program.load(Path(self._placement.bundle))
         except program.LoadError as error:
             raise SetupError(f"could not load the job: {error}") from error.__cause__
         self._changes.begin(loaded)
-        if self._settings.nodes > 1:
-            self._watch = Watch(self._settings, self._placement, self._emit)
-            self._watch.start()
+        self._start_checks()
         variables = vars(sys.modules["__main__"])
         self._emit(records.Phase("running"))
         self._busy = None

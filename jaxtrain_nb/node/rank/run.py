@@ -62,7 +62,7 @@ class Worker:
             return
         self.emit(messages.Prepared())
         start = self._start.get()
-        self._execution = Execution(self._settings, self._placement, start.attempt, self.emit, self.keep)
+        assert self._execution
         self._hear_sigterm()
         outcome = self._execution.run(start.port, own_process=not self._off_main_thread)
         if outcome == "done":
@@ -71,6 +71,12 @@ class Worker:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         if outcome != "failed":
             self.emit(messages.Finished(preempted=outcome == "preempted"))
+
+    def _new_execution(self, attempt: int) -> Execution:
+        kind = Execution
+        if self._settings.session:
+            from .session.cells import Cells as kind
+        return kind(self._settings, self._placement, attempt, self.emit, self.keep)
 
     def _prepare(self) -> None:
         os.chdir(self._placement.cwd)
@@ -122,6 +128,7 @@ class Worker:
                 execution = self._execution
                 match order := Tagged.decode(line):
                     case messages.Start():
+                        self._execution = self._new_execution(order.attempt)
                         self._start.put(order)
                     case messages.Preempt() if not (execution and execution.preempt()):
                         self.emit(messages.Finished(preempted=True, cannot_save=True))
@@ -130,6 +137,10 @@ class Worker:
                     case messages.Flush() if execution:
                         execution.halt(order.final)
                         self.emit(messages.Flushed())
+                    case messages.Preempt() | Stacks() | messages.Flush():
+                        pass
+                    case _ if execution:
+                        execution.obey(order)
         # The supervisor is gone. The group is named, so that only one that this process leads is hit.
         with suppress(ProcessLookupError):
             os.killpg(os.getpid(), signal.SIGKILL)

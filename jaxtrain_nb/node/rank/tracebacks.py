@@ -78,11 +78,15 @@ def _drop_our_frames(report: traceback.TracebackException) -> None:
 
 
 def _theirs(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    return [frame for frame in frames if not frame.filename.startswith((*_OURS, "<frozen "))]
+    return [frame for frame in frames if not is_ours(frame.filename)]
 
 
 def _is_users(frame: traceback.FrameSummary) -> bool:
     return is_users_file(frame.filename)
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith((*_OURS, "<frozen "))
 
 
 def is_users_file(file: str) -> bool:

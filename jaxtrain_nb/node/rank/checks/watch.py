@@ -24,6 +24,7 @@ from ....compat import jax_programs
 from ....protocol import records
 from ....protocol.settings import Placement, Settings
 from ..tracebacks import SetupError
+from . import alone
 from .apart import Solitude
 from .board import Board
 from .lateness import Meetings
@@ -89,9 +90,18 @@ class Watch:
         self._over.set()
         self._thread.join(_PATIENCE)
 
+    def review(self) -> None:
+        """A session's cell has ended. Only training counts there, since a cell may merely set things up."""
+        with _harmless():
+            if self._watching and self._solitude.trains:
+                self._solitude.finish()
+            self._replicas.compare()
+
+    def stop(self) -> None:
+        self._over.set()
+
     def explain(self, error: BaseException) -> BaseException:
         """The code has failed. Returns the error to report."""
-        self._over.set()
         late: list[str | None] = []
 
         def ask() -> None:
@@ -118,6 +128,10 @@ class Watch:
     def _launch(self, launch: jax_programs.Launch) -> Callable[[Any], None] | None:
         """Before a run that goes through Python. Returns what is to see its results."""
         step = None
+        if alone.applies():
+            if launch.spans_processes and _GROUPS.search(launch.text()):
+                raise alone.refusal()
+            return None
         with _harmless():
             self._solitude.calls += 1
             if launch.program not in self._seen:

@@ -1,0 +1,225 @@
+"""The pipe of a session's cell, on any backend: it goes through the session's own."""
+
+import base64
+import logging
+import os
+import time
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..history import failures
+from ..history.journal import Journal
+from ..history.state import JobState
+from ..protocol import blobs, events, records
+from ..protocol.errors import BackendError, JaxtrainError
+from ..protocol.files import locked, write_whole
+from ..protocol.records import Blob, Ended, Failure, Status
+from ..protocol.requests import Cancel, Interrupt, Request, RunCell
+from ..protocol.settings import cell_file
+from .base import Backend, Pipe
+
+_log = logging.getLogger(__name__)
+# In a cell's journal: its session's name, and how long that one's streams were before the cell.
+PLACE = "in-session"
+_FORMAT = 1
+# A larger result stays on its node until it is asked for.
+_FETCHED_AT_ONCE = 64 << 20
+
+
+class Session(Protocol):
+    """A session's feed."""
+
+    journal: Journal
+
+    @property
+    def backend(self) -> Backend: ...
+    @property
+    def pipe(self) -> Pipe: ...
+    @property
+    def problem(self) -> JaxtrainError | None: ...
+    def refresh(self, patience: float | None = None) -> JobState: ...
+
+
+def why_ended(state: JobState, journal: Journal) -> str:
+    """The rest of "Session NAME has ended: "."""
+    if state.status is Status.FAILED:
+        return failures.explain(state.failures).rstrip(".") + "."
+    return f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
+
+
+def enqueue(cell: Journal, session: Session, request: RunCell) -> None:
+    """Cells wait in the session's folder until its ranks are up. Whoever then looks sends them, in order."""
+    sizes = {each.name: each.stat().st_size for each in os.scandir(session.journal.streams)}
+    cell.store(PLACE, {"format": _FORMAT, "session": session.journal.record.name, "from": sizes})
+    outbox = session.journal.folder / "outbox"
+    outbox.mkdir(exist_ok=True)
+    request.leave_in(outbox)
+
+
+class CellPipe(Pipe):
+    """`session` is None if it has been deleted."""
+
+    def __init__(self, journal: Journal, session: Session | None) -> None:
+        super().__init__(journal)
+        self._session = session
+        self._offsets: dict[str, int] = (journal.load(PLACE) or {}).get("from", {})
+        self._mark = journal.record.id.encode()
+        self._waiting = records.Waiting()
+        self._active_at = time.monotonic()
+        self._ended: set[int | None] = set()
+
+    @property
+    def _live(self) -> Session:
+        if not (self._session and self._session.journal.exists()):
+            raise BackendError(f"The session of job {self.journal.record.name} has been deleted.")
+        return self._session
+
+    def send(self, request: Request) -> None:
+        self._active_at = time.monotonic()
+        if not isinstance(request, Cancel):
+            self._live.pipe.send(request)
+        elif self._withdraw():
+            self.journal.note(Ended(Status.CANCELLED), source="withdrawn")
+        else:
+            self._live.pipe.send(Interrupt(self.journal.record.id))
+
+    def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
+        self._live.pipe.put(blob, parts)
+
+    def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
+        if self._live.refresh().status.finished:
+            raise BackendError("it was too large to fetch unasked, and the session has ended")
+        return self._live.pipe.get(rank, replace(blob, name=cell_file(self.journal.record.id, blob.name)))
+
+    def wait(self, seconds: float) -> None:
+        """A short cell is looked at often."""
+        soon = min(seconds, 0.0005 + (time.monotonic() - self._active_at) / 20)
+        if self._session and not self._session.backend.shares_disk:
+            self._session.pipe.wait(seconds)
+        else:
+            time.sleep(soon)
+
+    def read(self, attempt: int) -> None:
+        session = self._session
+        if not (session and session.journal.exists()):
+            self._end(Status.FAILED, "The session was deleted before this cell had ended.")
+            return
+        state = session.refresh()
+        finished = state.status.finished
+        self._take_records(session)
+        if len(self._ended) == self.journal.record.nodes:
+            return
+        if finished:
+            why = why_ended(state, session.journal)
+            self._end(state.status, f"Session {session.journal.record.name} has ended: {why}")
+        elif session.problem:
+            raise session.problem
+        else:
+            starting = state.started is None
+            waiting = records.Waiting(state.waiting if starting else None, state.status is Status.QUEUED)
+            if not self.deliver(ready=not starting) and waiting != self._waiting:
+                self.journal.note(waiting)
+                self._waiting = waiting
+            elif not starting and self._waiting.reason:
+                self._waiting = records.Waiting()
+                self.journal.note(self._waiting)
+
+    def deliver(self, ready: bool) -> bool:
+        """Send the session's waiting cells, if that can be done yet. Returns whether it can."""
+        session = self._live
+        if not (ready or session.backend.shares_disk):
+            return False
+        outbox = session.journal.folder / "outbox"
+        if os.listdir(outbox):
+            with locked(outbox.with_suffix(".lock")):
+                for path, request in _waiting_in(outbox):
+                    self._deliver(session, request)
+                    path.unlink()
+        return True
+
+    def _deliver(self, session: Session, request: RunCell) -> None:
+        if request.folder and not session.backend.shares_disk:
+            bundle = Path(request.folder)
+            if not bundle.exists():  # The cell has been deleted.
+                return
+            archive = bundle / ".zip"
+            files = [path for path in bundle.rglob("*") if path.is_file() and path != archive]
+            with zipfile.ZipFile(archive, "w", strict_timestamps=False) as packed:
+                for path in files:
+                    packed.write(path, path.relative_to(bundle))
+            blob = blobs.describe(blobs.read_file(archive))
+            session.pipe.put(blob, blobs.read_file(archive))
+            request = replace(request, folder=None, digest=blob.digest, size=blob.size or 0)
+        session.pipe.send(request)
+
+    def _withdraw(self) -> bool:
+        outbox = self._live.journal.folder / "outbox"
+        with locked(outbox.with_suffix(".lock")):
+            mine = [path for path, each in _waiting_in(outbox) if each.cell == self.journal.record.id]
+            for path in mine:
+                path.unlink()
+        return bool(mine)
+
+    def _take_records(self, session: Session) -> None:
+        for stream in os.scandir(session.journal.streams):
+            offset = self._offsets.get(stream.name, 0)
+            if stream.stat().st_size <= offset:
+                continue
+            with open(stream, "rb") as file:
+                file.seek(offset)
+                while (lines := file.readlines(1 << 20)) and lines[0].endswith(b"\n"):
+                    whole = [line for line in lines if line.endswith(b"\n")]
+                    mine = [event for line in whole if (event := self._unwrapped(session, line))]
+                    self.journal.append(mine)
+                    self._offsets[stream.name] = offset = offset + sum(map(len, whole))
+                    file.seek(offset)
+
+    def _unwrapped(self, session: Session, line: bytes) -> events.Event[Any] | None:
+        if self._mark not in line and b'"kind":"warning"' not in line[:200]:
+            return None
+        outer = events.decode(line)
+        if outer and isinstance(outer.data, records.Warning) and not self._ended:
+            self.journal.note(outer.data)
+        if not (outer and isinstance(outer.data, records.InCell) and outer.data.cell == self.journal.record.id):
+            return None
+        event = events.decode(outer.data.line.encode())
+        if event and event.rank is not None:
+            self._act_on(session, event.rank, event.data)
+        return event
+
+    def _act_on(self, session: Session, rank: int, record: records.Record) -> None:
+        folder = self.journal.rank_folder(rank)
+        match record:
+            case records.Result():
+                folder.mkdir(parents=True, exist_ok=True)
+                write_whole(folder / Path(record.name).name, map(base64.b64decode, record.parts))
+            case Blob(way=None, digest=None):
+                folder.mkdir(parents=True, exist_ok=True)
+                name = Path(record.name).name
+                with suppress(FileNotFoundError):
+                    left = session.journal.rank_folder(rank) / cell_file(self.journal.record.id, name)
+                    left.rename(folder / name)
+            case Blob(way=None) if (record.size or 0) <= _FETCHED_AT_ONCE:
+                try:
+                    self.fetch(rank, record)
+                except BackendError as error:
+                    _log.info("A cell's %s stays on its node for now: %s", record.name, error)
+            case records.Prompt():
+                self._active_at = time.monotonic()
+            case Ended():
+                self._ended.add(rank)
+
+    def _end(self, status: Status, message: str) -> None:
+        if status is Status.FAILED:
+            self.journal.note(Failure("session", message))
+            self.journal.note(Ended(status))
+        else:
+            self.journal.note(Ended(Status.CANCELLED, message.rstrip(".")))
+
+
+def _waiting_in(outbox: Path) -> list[tuple[Path, RunCell]]:
+    return [(path, RunCell.decode(path.read_bytes())) for path in sorted(outbox.glob("[!.]*"))]
