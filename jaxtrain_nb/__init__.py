@@ -12,8 +12,10 @@ from .protocol.errors import BackendError, JobCancelled, JobFailed, JobNotFound,
 from .protocol.version import VERSION
 
 if TYPE_CHECKING:
-    from .client.api import attach, jobs, submit
+    from .client.api import jobs, submit
+    from .client.attaching import attach
     from .client.job import Job
+    from .client.sweeps import Sweep, sweep
     from .notebook.comparison import compare
     from .notebook.launch_form import launcher
     from .protocol.records import Status
@@ -33,6 +35,7 @@ __all__ = [
     "JobNotFound",
     "Status",
     "SubmitError",
+    "Sweep",
     "attach",
     "batches",
     "compare",
@@ -45,12 +48,14 @@ __all__ = [
     "save",
     "shard",
     "submit",
+    "sweep",
 ]
 
 _HOMES = {
     "Job": "client.job",
     "Status": "protocol.records",
-    "attach": "client.api",
+    "Sweep": "client.sweeps",
+    "attach": "client.attaching",
     "batches": "training.batching",
     "compare": "notebook.comparison",
     "jobs": "client.api",
@@ -62,6 +67,7 @@ _HOMES = {
     "save": "training.checkpoints",
     "shard": "training.sharding",
     "submit": "client.api",
+    "sweep": "client.sweeps",
 }
 
 
@@ -108,7 +114,15 @@ def _register_display(shell: Any) -> None:
 
         showing.show(job)
 
-    shell.display_formatter.ipython_display_formatter.for_type_by_name(f"{__name__}.client.job", "Job", show)
+    def show_sweep(sweep: Any) -> None:
+        from .notebook import showing
+
+        if not showing.show_sweep(sweep):
+            print(repr(sweep))
+
+    formatter = shell.display_formatter.ipython_display_formatter
+    formatter.for_type_by_name(f"{__name__}.client.job", "Job", show)
+    formatter.for_type_by_name(f"{__name__}.client.sweeps.handle", "Sweep", show_sweep)
 
 
 if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():

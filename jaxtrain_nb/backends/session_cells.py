@@ -71,6 +71,7 @@ class CellPipe(Pipe):
         self._waiting = records.Waiting()
         self._active_at = time.monotonic()
         self._ended: set[int | None] = set()
+        self._traces: set[str] = set()
 
     @property
     def _live(self) -> Session:
@@ -93,7 +94,8 @@ class CellPipe(Pipe):
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
         if self._live.refresh().status.finished:
             raise BackendError("it was too large to fetch unasked, and the session has ended")
-        return self._live.pipe.get(rank, replace(blob, name=cell_file(self.journal.record.id, blob.name)))
+        name = blob.name if blob.name in self._traces else cell_file(self.journal.record.id, blob.name)
+        return self._live.pipe.get(rank, replace(blob, name=name))
 
     def wait(self, seconds: float) -> None:
         """A short cell is looked at often."""
@@ -184,7 +186,9 @@ class CellPipe(Pipe):
         outer = events.decode(line)
         if outer and isinstance(outer.data, records.Warning) and not self._ended:
             self.journal.note(outer.data)
-        if not (outer and isinstance(outer.data, records.InCell) and outer.data.cell == self.journal.record.id):
+        if not (
+            outer and isinstance(outer.data, records.InCell) and outer.data.cell == self.journal.record.id
+        ):
             return None
         event = events.decode(outer.data.line.encode())
         if event and event.rank is not None:
@@ -192,17 +196,23 @@ class CellPipe(Pipe):
         return event
 
     def _act_on(self, session: Session, rank: int, record: records.Record) -> None:
-        folder = self.journal.rank_folder(rank)
+        def own(name: str) -> Path:
+            self.journal.rank_folder(rank).mkdir(parents=True, exist_ok=True)
+            return self.journal.rank_folder(rank) / Path(name).name
+
+        def take(theirs: str, name: str) -> None:
+            with suppress(FileNotFoundError):
+                (session.journal.rank_folder(rank) / Path(theirs).name).rename(own(name))
+
         match record:
             case records.Result():
-                folder.mkdir(parents=True, exist_ok=True)
-                write_whole(folder / Path(record.name).name, map(base64.b64decode, record.parts))
+                write_whole(own(record.name), map(base64.b64decode, record.parts))
+            case records.Profiled():
+                for blob in record.files:
+                    self._traces.add(blob.name)
+                    take(blob.name, blob.name)
             case Blob(way=None, digest=None):
-                folder.mkdir(parents=True, exist_ok=True)
-                name = Path(record.name).name
-                with suppress(FileNotFoundError):
-                    left = session.journal.rank_folder(rank) / cell_file(self.journal.record.id, name)
-                    left.rename(folder / name)
+                take(cell_file(self.journal.record.id, record.name), record.name)
             case Blob(way=None) if (record.size or 0) <= _FETCHED_AT_ONCE:
                 try:
                     self.fetch(rank, record)

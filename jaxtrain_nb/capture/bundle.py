@@ -26,7 +26,10 @@ class Item:
 
 @dataclass(frozen=True)
 class Capture:
-    """A program that is ready to be written out. Large arrays and files are read by `write`."""
+    """A program that is ready to be written out. Large arrays and files are read by `write`.
+
+    A trial has its `sweep`'s id, and the `jax_config` of the moment when that began.
+    """
 
     name: str
     inventory: list[Item]
@@ -39,6 +42,9 @@ class Capture:
     _files: dict[str, Path] = field(repr=False)
     warnings: tuple[str, ...] = ()
     header: Header = field(default_factory=Header)
+    source: str = field(default="", repr=False)
+    sweep: str | None = None
+    jax_config: dict[str, Any] | None = None
 
     def write(self, directory: Path) -> None:
         """Fill an existing, empty bundle directory."""

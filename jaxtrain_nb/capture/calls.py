@@ -10,6 +10,7 @@ from typing import Any
 from ..protocol.errors import SubmitError
 from ..shipping import references, sources
 from . import describing
+from . import trials as sweeping
 from .bundle import Capture
 from .gathering import Gathering
 
@@ -21,6 +22,7 @@ def capture_call(
     *,
     include: Sequence[str] = (),
     extras: Mapping[str, Callable[..., Any] | str] = MappingProxyType({}),
+    trials: sweeping.Trials = (),
 ) -> Capture:
     """Capture `fn(*args, **kwargs)`, with what it uses. Raises `SubmitError`.
 
@@ -32,7 +34,8 @@ def capture_call(
     inner = _innermost(fn)
     name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
     signature = describing.signature_of(fn)
-    shown = describing.bind(name, signature, args, kwargs, '`kwargs={"{}": ...}`')
+    calls = [{**kwargs, **trial} for trial in trials or [{}]]
+    shown = [describing.bind(name, signature, args, each, '`kwargs={"{}": ...}`') for each in calls]
 
     shell = sources.running_shell()
     main = shell.user_global_ns if shell else vars(sys.modules["__main__"])
@@ -44,6 +47,7 @@ def capture_call(
     values = [("function", name, fn)]
     values += [(f"arg:{index}", labels[index], value) for index, value in enumerate(args)]
     values += [(f"kwarg:{key}", key, value) for key, value in kwargs.items()]
+    values += sweeping.values_of(trials)
     for key, extra in extras.items():
         function = main.get(extra) if isinstance(extra, str) else extra
         if not callable(function):
@@ -55,7 +59,9 @@ def capture_call(
 
     gathering = Gathering(main, shell, values=values)
     gathering.check_helpers(())
-    return gathering.finish(name, shown, include)
+    return gathering.finish(
+        name, shown[0], include, trials=sweeping.described(trials, shown, [[]] * len(calls))
+    )
 
 
 def _innermost(fn: Any) -> Any:

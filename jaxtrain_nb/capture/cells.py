@@ -12,6 +12,7 @@ from ..protocol.errors import SubmitError
 from ..shipping import sources
 from ..shipping.sources import Source
 from . import describing, header
+from . import trials as sweeping
 from .bundle import Capture
 from .gathering import Gathering, is_builtin
 from .names import Def, Flow, bound_by, guarded_names
@@ -29,6 +30,7 @@ def capture_cell(
     arguments: Mapping[str, Any] = _NOTHING,
     include: Sequence[str] = (),
     extras: Mapping[str, str] = _NOTHING,
+    trials: sweeping.Trials = (),
 ) -> Capture:
     """Capture the body of a `%%jaxtrain` cell, with what it uses from `shell`'s notebook.
 
@@ -51,18 +53,21 @@ def capture_cell(
                 needs.setdefault(name, flow.bound_at_end)
 
     values = [(f"kwarg:{key}", key, value) for key, value in arguments.items() if entry]
+    values += sweeping.values_of(trials if entry else ())
     gathering = Gathering(notebook, shell, cell, needs, values, flow.bound_at_end, flow.binds - flow.required)
     gathering.packer.attributes.update(n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute))
     _check_names(cell, flow, gathering)
-    argv: list[str] = []
+    calls = [{**arguments, **trial} for trial in trials or [{}]]
+    argv: list[list[str]] = [[]] * len(calls)
     if entry:
         signature = _signature(entry, flow, notebook)
-        _check_typed(signature, arguments)
-        shown = describing.bind(entry, signature, (), arguments, "`--arg {}=VALUE`")
+        for call in calls:
+            _check_typed(signature, call)
+        shown = [describing.bind(entry, signature, (), call, "`--arg {}=VALUE`") for call in calls]
     else:
         _check_something_runs(flow, gathering)
-        argv = _command_line(cell, tree, arguments)
-        shown = {key: describing.show(key, value) for key, value in arguments.items()}
+        argv = [_command_line(cell, tree, call, "--sweep" if trials else "--arg") for call in calls]
+        shown = [{key: describing.show(key, value) for key, value in call.items()} for call in calls]
     defined = [name for name in extras.values() if name in flow.binds]
     program = {
         "assigns": sorted(flow.binds),
@@ -71,9 +76,10 @@ def capture_cell(
         "lazy": bool(flags),
         "extras": dict(extras),
         "defined": defined,
-        "argv": argv,
+        "argv": argv[0],
+        "trials": sweeping.described(trials, shown, argv),
     }
-    capture = gathering.finish(entry or "cell", shown, include, **program)
+    capture = gathering.finish(entry or "cell", shown[0], include, **program)
     return dataclasses.replace(capture, header=header.read(tree, notebook))
 
 
@@ -179,12 +185,12 @@ def _check_something_runs(flow: Flow, gathering: Gathering) -> None:
     )
 
 
-def _command_line(cell: Source, tree: ast.Module, arguments: Mapping[str, Any]) -> list[str]:
+def _command_line(cell: Source, tree: ast.Module, arguments: Mapping[str, Any], option: str) -> list[str]:
     """`--arg` values as the options of a script that reads `sys.argv`."""
     words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree)}
     if arguments and not words & _READS_ARGV:
         raise SubmitError(
-            f"--arg {next(iter(arguments))} has no function to go to. "
+            f"{option} {next(iter(arguments))} has no function to go to. "
             f"End the cell with a `def`, or name a function with --entry."
         )
     argv = []

@@ -18,7 +18,7 @@ from ..protocol.errors import SubmitError
 from ..shipping import arrays, generators, log_settings, placements, sources
 from ..shipping.packing import CannotPack, Packer
 from ..shipping.recipes import Call
-from . import describing, libraries, module_state, seeding
+from . import describing, libraries, module_state, seeding, source_text
 from .bundle import Capture, Item
 from .files import Files, imports_in
 from .names import bound_by
@@ -191,6 +191,7 @@ class Gathering:
             self.packer.blobs,
             files.files,
             tuple(warnings),
+            source=source_text.compose(manifest, self.packer, self._items, files.files, versions),
         )
 
     def _pack_patch(self, patch: module_state.Patch) -> str | None:

@@ -55,6 +55,8 @@ def submit(
         )
     if cell_only := sorted({"out", "entry"} & set(given)):
         raise SubmitError(f"{cell_only[0]} is an option of cells. jt.submit calls `fn`, and returns the job.")
+    if "sweep" in given:
+        raise SubmitError("jt.submit starts one job. For several settings, call jt.sweep(fn, grid).")
     resolved = config.resolve(given)
     capture = capture_call(
         fn,

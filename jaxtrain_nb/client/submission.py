@@ -13,6 +13,7 @@ from typing import Any
 from ..backends import open_backend
 from ..backends.base import Backend, Launch
 from ..capture import Capture
+from ..history import sources
 from ..history.journal import Journal
 from ..history.record import PIPE_VERSION, JobRecord, new_id
 from ..options.definitions import DEFINITIONS, Options, flag_of
@@ -22,7 +23,7 @@ from ..protocol.errors import SubmitError
 from ..protocol.masking import without_credentials
 from ..protocol.settings import Settings
 from ..protocol.wording import size_text, table
-from . import storage_claims
+from . import storage_claims, trackers
 from .feed import Feed
 from .job import Job
 
@@ -56,8 +57,10 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
     options = _with_header(capture, options)
     backend = open_backend(options)
     record = _record(capture, options, backend)
+    targets = trackers.prepare(options.track)
     try:
         with Journal.create(record) as journal:
+            sources.store(journal, capture, options.env)
             if record.storage is None and backend.shares_disk:
                 journal.amend(storage=str(journal.folder / "checkpoints"))
             storage_claims.check(journal.record)
@@ -77,6 +80,7 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
     feed = Feed(journal, backend)
     if not backend.shares_disk:
         feed.follow_in_background()
+    trackers.follow(feed, targets)
     return Job(feed)
 
 
@@ -144,6 +148,7 @@ def _record(capture: Capture, options: Options, backend: Backend) -> JobRecord:
         inventory=[asdict(item) for item in items],
         versions=capture.versions,
         pipe=PIPE_VERSION,
+        sweep=capture.sweep,
     )
 
 
@@ -152,6 +157,9 @@ def _launch(
 ) -> Launch:
     settings = Settings(
         token=secrets.token_hex(16),
+        key=secrets.token_hex(16),
+        pdb=options.pdb,
+        attended=attached,
         nodes=options.nodes,
         retries=options.retries,
         timeout=options.timeout,
@@ -163,7 +171,7 @@ def _launch(
         pip=list(options.pip),
         imports=capture.imports,
         versions=capture.versions,
-        jax_config=_changed_jax_config(options),
+        jax_config=changed_jax_config(options) if capture.jax_config is None else capture.jax_config,
         pull=options.pull,
         independent=options.independent,
         keep_files=not backend.shares_disk,
@@ -176,7 +184,7 @@ def _launch(
     return Launch(record, options, settings, bundle, attached)
 
 
-def _changed_jax_config(options: Options) -> dict[str, Any]:
+def changed_jax_config(options: Options) -> dict[str, Any]:
     if "jax" not in sys.modules:
         return {}
     values = sys.modules["jax"].config.values

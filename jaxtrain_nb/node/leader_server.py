@@ -50,7 +50,9 @@ class LeaderServer:
         self.leader: Leader
         if settings.session:
             received = BlobFolder(placement.received)
-            self.leader = SessionLeader(self, settings, received, lambda due: loop.later(due, self.leader.tick))
+            self.leader = SessionLeader(
+                self, settings, received, lambda due: loop.later(due, self.leader.tick)
+            )
         else:
             self.leader = Leader(self, settings, placement.replaceable, placement.attempt)
         loop.watch(listener, self._accept)

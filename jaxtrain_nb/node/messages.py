@@ -79,7 +79,9 @@ class Signed(Message):
     def opened(self, key: str) -> Request | None:
         line = self.line.encode(errors="replace")
         proof = hmac.digest(key.encode(), line, "sha256").hex().encode()
-        return Request.decode(line) if hmac.compare_digest(proof, self.proof.encode(errors="replace")) else None
+        return (
+            Request.decode(line) if hmac.compare_digest(proof, self.proof.encode(errors="replace")) else None
+        )
 
 
 # Downwards.

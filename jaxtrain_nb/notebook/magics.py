@@ -1,5 +1,6 @@
 """`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
@@ -37,6 +38,11 @@ As a line magic::
   %jaxtrain jobs                 list jobs
   %jaxtrain attach NAME          watch a job, and bind its handle to --out
   %jaxtrain logs NAME            print its log (--rank N, --follow)
+  %jaxtrain source NAME [OTHER]  print its code, or how another job's differs
+  %jaxtrain profile NAME         say where its time goes
+  %jaxtrain export NAME TO       write its metrics to TensorBoard or MLflow
+  %jaxtrain resume NAME          start a sweep's waiting trials
+  %jaxtrain run FILE [-- ARGS]   run a script as a job
   %jaxtrain cancel NAME          stop it
   %jaxtrain delete NAME          remove it (or --older-than 30d)
   %jaxtrain config [OPTIONS]     show or set this notebook's defaults (--reset clears them)
@@ -91,7 +97,8 @@ class JaxtrainMagics(Magics):
         from . import showing
 
         options = config.resolve(given)
-        capture = capture_cell(
+        capturing = partial(
+            capture_cell,
             cell,
             self.shell,
             entry=options.entry,
@@ -99,6 +106,12 @@ class JaxtrainMagics(Magics):
             include=options.include,
             extras=options.datasets,
         )
+        if options.sweep:
+            from . import sweeping
+
+            sweeping.run_cell(capturing, options, given, self._namespace, _Interrupted)
+            return
+        capture = capturing()
         if options.dry_run:
             print(submission.plan(capture, options, given))
             return

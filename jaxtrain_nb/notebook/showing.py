@@ -5,6 +5,7 @@ from typing import Any
 
 from ..cli.commands import Screen
 from ..client.job import Job
+from ..client.sweeps import Sweep
 from ..options import config
 from ..views import text_view
 from ..views.ending import NOTHING, Ending
@@ -29,6 +30,15 @@ def show(job: Job, view: str | None = None) -> None:
         print(repr(job))
 
 
+def show_sweep(sweep: Sweep, view: str | None = None) -> bool:
+    """Show it as a live comparison, and return False where there can be none."""
+    if has_dashboard(view):
+        from .comparison import compare
+
+        compare(sweep)._ipython_display_()
+    return has_dashboard(view)
+
+
 def watch(job: Job, view: str | None = None, ending: Ending = NOTHING) -> bool:
     """Show the job until it has finished. Returns False if the user detached from it first."""
     view = view or config.resolve({}).view
@@ -46,6 +56,7 @@ class NotebookScreen(Screen):
 
     show = staticmethod(show)
     watch = staticmethod(watch)
+    show_sweep = staticmethod(show_sweep)
 
     def show_jobs(self, options: dict[str, Any]) -> bool:
         if has_dashboard(options.get("view")):

@@ -133,6 +133,22 @@ class Blob(Record):
     problem: str | None = None
 
 
+class Profiled(Record):
+    """A rank's answer to a profile `request`. `problem` continues "Rank N".
+
+    Attributes:
+        shares: Of its time: compute, waiting, input and compiling.
+        where: The user's line at which most of the input time went.
+        files: Its traces, to be fetched while the job runs.
+    """
+
+    request: str
+    shares: dict[str, float] = field(default_factory=dict)
+    where: str = ""
+    files: list[Blob] = field(default_factory=list)
+    problem: str | None = None
+
+
 class Result(Record):
     """A piece of a blob, in base64, where records are the only way out. In a list, it is not masked."""
 

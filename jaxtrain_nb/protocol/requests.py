@@ -103,6 +103,12 @@ class Interrupt(Request):
     cell: str
 
 
+class Profile(ForWorkers):
+    """Every rank answers with a `Profiled`, after that long."""
+
+    seconds: float
+
+
 class Run(Request):
     """One job for an allocation.
 

@@ -47,7 +47,9 @@ class Console(pdb.Pdb):
 
     def get_stack(self, frame: FrameType | None, frames: TracebackType | None) -> Any:
         """Without our own frames, and at the innermost one of the user's."""
-        stack = [each for each in super().get_stack(frame, frames)[0] if not is_ours(each[0].f_code.co_filename)]
+        stack = [
+            each for each in super().get_stack(frame, frames)[0] if not is_ours(each[0].f_code.co_filename)
+        ]
         theirs = [index for index, each in enumerate(stack) if is_users_file(each[0].f_code.co_filename)]
         stack = stack or super().get_stack(frame, frames)[0]
         return stack, theirs[-1] if theirs and frame is None else len(stack) - 1

@@ -109,7 +109,9 @@ class Debugger:
             return None
         self._alone = True
         where = self._stop.partition("#")[0]
-        what = "The debugger was not opened" if where == "failure" else f"The breakpoint at {where} was passed"
+        what = (
+            "The debugger was not opened" if where == "failure" else f"The breakpoint at {where} was passed"
+        )
         self._emit(records.Warning(f"{what}, since nobody was there to answer. To debug, wait for the job."))
         return None
 

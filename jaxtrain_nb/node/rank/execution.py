@@ -20,6 +20,7 @@ from ...training import context, reporting
 from . import compile_cache, connection, display, finalizers, tuning, usage
 from .changes import Changes
 from .debugger import Debugger
+from .speed import recompiles
 from .tracebacks import SetupError, describe_failure, describe_stack
 from .versions import installed_versions, mismatch
 
@@ -60,6 +61,12 @@ class Execution:
         self._busy: str | None = "starting"
         self._over = threading.Event()
         self._outcome: Outcome | None = None
+        self._reported = 0
+
+    @property
+    def thread(self) -> int | None:
+        """The one that runs the user's code, while it does."""
+        return None if self._outcome else self._thread
 
     def run(self, port: int, own_process: bool) -> Outcome:
         """Run to an outcome. A failure is written as a record, not raised.
@@ -118,8 +125,10 @@ class Execution:
     def _on_record(self, record: records.Record) -> None:
         if isinstance(record, records.Checkpoint):
             self.flush()
-        elif isinstance(record, records.Metrics) and self._watch:
-            self._watch.note_metrics()
+        elif isinstance(record, records.Metrics):
+            self._reported += len(record.rows)
+            if self._watch:
+                self._watch.note_metrics()
         self._emit(record)
 
     def _describe(self, error: BaseException) -> records.Failure:
@@ -144,6 +153,7 @@ class Execution:
     def _start_checks(self) -> None:
         from .checks.watch import Watch
 
+        recompiles.watch(self._emit, lambda: self._reported + len(self._reporter.pending))
         if self._settings.nodes > 1:
             self._watch = Watch(self._settings, self._placement, self._emit)
             self._watch.start()

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...protocol.records import Blob
-from ...protocol.requests import Stacks
+from ...protocol.requests import Profile, Stacks
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged, from_json
 from .. import messages
@@ -29,6 +29,7 @@ from . import installer
 from .execution import Execution
 from .finalizers import flush_open_files  # noqa: F401
 from .preload import preload
+from .speed import profiling
 from .tracebacks import describe_failure
 
 DUMP_SIGNAL = signal.SIGUSR2
@@ -134,6 +135,8 @@ class Worker:
                         self.emit(messages.Finished(preempted=True, cannot_save=True))
                     case Stacks() if execution:
                         self.emit(replace(execution.stack(), request=order.id))
+                    case Profile():
+                        profiling.start(order, self._placement, self.emit, execution and execution.thread)
                     case messages.Flush() if execution:
                         execution.halt(order.final)
                         self.emit(messages.Flushed())

@@ -121,7 +121,9 @@ class CellRelay:
         return self._placement.output(".arriving")
 
     def _writer_for(self, cell: str) -> RecordWriter:
-        return RecordWriter(_Wrapper(self._writer, cell), self._writer.rank, source=f"rank-{self._writer.rank}")
+        return RecordWriter(
+            _Wrapper(self._writer, cell), self._writer.rank, source=f"rank-{self._writer.rank}"
+        )
 
     def _add(self, data: bytes, worker: Worker) -> None:
         if not (self._held and (cell := self._cell) and cell.digest):

@@ -42,7 +42,9 @@ class Turn:
         spent: Whether the workers must be replaced.
     """
 
-    def __init__(self, cell: str, nodes: int, grace: float, send: Callable[[int, say.AboutCell], None]) -> None:
+    def __init__(
+        self, cell: str, nodes: int, grace: float, send: Callable[[int, say.AboutCell], None]
+    ) -> None:
         self.cell, self._ranks, self._grace, self._send = cell, set(range(nodes)), grace, send
         self.over: say.CellOver | None = None
         self.spent = False
@@ -146,7 +148,9 @@ class Turn:
             self._stop_at = min(self._stop_at, now + _CATCH_UP) if running else float("inf")
             alike = len({(each.outcome, each.ticks) for each in self._returned.values()}) == 1
             patience = _SLOW if alike and not running else _CATCH_UP + _STOPPING
-            self._give_up_at = min(self._give_up_at, now + patience) if running or not alike else now + patience
+            self._give_up_at = (
+                min(self._give_up_at, now + patience) if running or not alike else now + patience
+            )
         elif not running and self._rested and self._strays >= self._ranks - {*self._rested}:
             self._status = Status.FAILED
             self._failure = Failure("apart", f"{name_ranks(self._strays).capitalize()} {_STRAY}.")
