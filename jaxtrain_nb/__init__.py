@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .client.api import jobs, submit
     from .client.attaching import attach
     from .client.job import Job
+    from .client.session import Session, session
     from .client.sweeps import Sweep, sweep
     from .notebook.comparison import compare
     from .notebook.launch_form import launcher
@@ -33,6 +34,7 @@ __all__ = [
     "JobCancelled",
     "JobFailed",
     "JobNotFound",
+    "Session",
     "Status",
     "SubmitError",
     "Sweep",
@@ -46,6 +48,7 @@ __all__ = [
     "report",
     "restore",
     "save",
+    "session",
     "shard",
     "submit",
     "sweep",
@@ -53,6 +56,7 @@ __all__ = [
 
 _HOMES = {
     "Job": "client.job",
+    "Session": "client.session",
     "Status": "protocol.records",
     "Sweep": "client.sweeps",
     "attach": "client.attaching",
@@ -65,6 +69,7 @@ _HOMES = {
     "report": "training.reporting",
     "restore": "training.checkpoints",
     "save": "training.checkpoints",
+    "session": "client.session",
     "shard": "training.sharding",
     "submit": "client.api",
     "sweep": "client.sweeps",
@@ -100,10 +105,12 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """Register `%%jaxtrain` and `%jaxtrain`."""
+    from .notebook import warming
     from .notebook.magics import JaxtrainMagics
 
     shell.register_magics(JaxtrainMagics)
     _register_display(shell)
+    warming.begin()
 
 
 def _register_display(shell: Any) -> None:

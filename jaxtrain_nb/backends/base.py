@@ -135,6 +135,9 @@ class Backend(ABC):
     def pipe(self, journal: Journal) -> Pipe:
         """Makes no request."""
 
+    def warm_up(self, options: Options) -> None:  # noqa: B027
+        """Prepare for a job that may never come. It must take nothing that others could want."""
+
     def holds(self, allocation: AllocationRecord) -> bool:
         """Whether nodes that it kept for further jobs are still there."""
         return False

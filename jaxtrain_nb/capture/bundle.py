@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,15 @@ class Capture:
     source: str = field(default="", repr=False)
     sweep: str | None = None
     jax_config: dict[str, Any] | None = None
+
+    def with_settings(self, **settings: Any) -> "Capture":
+        """With further entries in its manifest."""
+        return replace(self, _manifest=self._manifest | settings)
+
+    def emptied(self, name: str, keep_files: bool) -> "Capture":
+        """What a session starts with: no program, but the libraries of its first."""
+        files = self._files if keep_files else {}
+        return Capture(name, [], {}, self.imports, self.versions, {}, b"", [], files, header=self.header)
 
     def write(self, directory: Path) -> None:
         """Fill an existing, empty bundle directory."""

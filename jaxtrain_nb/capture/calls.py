@@ -13,6 +13,7 @@ from . import describing
 from . import trials as sweeping
 from .bundle import Capture
 from .gathering import Gathering
+from .holdings import Holdings, Outgoing
 
 
 def capture_call(
@@ -23,10 +24,12 @@ def capture_call(
     include: Sequence[str] = (),
     extras: Mapping[str, Callable[..., Any] | str] = MappingProxyType({}),
     trials: sweeping.Trials = (),
+    holdings: Holdings | None = None,
 ) -> Capture:
     """Capture `fn(*args, **kwargs)`, with what it uses. Raises `SubmitError`.
 
-    `extras` holds further functions, or their names, that the worker can ask for by key.
+    `extras` holds further functions, or their names, that the worker can ask for by key. `holdings`
+    are those of the session that is to run it.
     """
     kwargs = {} if kwargs is None else kwargs
     if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
@@ -57,7 +60,8 @@ def capture_call(
             )
         values.append((f"extra:{key}", getattr(function, "__name__", key), function))
 
-    gathering = Gathering(main, shell, values=values)
+    outgoing = holdings and Outgoing(holdings, main, after_code=True)
+    gathering = Gathering(main, shell, values=values, outgoing=outgoing)
     gathering.check_helpers(())
     return gathering.finish(
         name, shown[0], include, trials=sweeping.described(trials, shown, [[]] * len(calls))

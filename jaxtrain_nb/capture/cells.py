@@ -11,10 +11,11 @@ from typing import Any
 from ..protocol.errors import SubmitError
 from ..shipping import sources
 from ..shipping.sources import Source
-from . import describing, header
+from . import describing, header, ipython_syntax
 from . import trials as sweeping
 from .bundle import Capture
 from .gathering import Gathering, is_builtin
+from .holdings import Holdings, Outgoing
 from .names import Def, Flow, bound_by, guarded_names
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -31,32 +32,42 @@ def capture_cell(
     include: Sequence[str] = (),
     extras: Mapping[str, str] = _NOTHING,
     trials: sweeping.Trials = (),
+    holdings: Holdings | None = None,
+    plain: bool = False,
 ) -> Capture:
     """Capture the body of a `%%jaxtrain` cell, with what it uses from `shell`'s notebook.
 
     `arguments` go to the entry function as keywords. `extras` names further functions, of the cell
-    or the notebook, that the worker can ask for by key. Raises `SubmitError`.
+    or the notebook, that the worker can ask for by key. `holdings` are those of the session that is to
+    run it. A `plain` cell has no magic line, and a `def` at its end is not called. Raises `SubmitError`.
     """
     notebook = shell.user_global_ns
-    cell = Source(f"Cell {_execution_count(shell)}", "\n" + source)  # line 1 is the magic's own
+    cell = Source(f"Cell {_execution_count(shell)}", "\n" * (not plain) + source)  # line 1 is the magic's own
     tree, flags = _parse(cell, shell.compile.flags & sources.LAZY_ANNOTATIONS)
-    if not tree.body and not entry:
+    if not tree.body and not entry and not holdings:
         raise SubmitError("The cell is empty. Put the code to run under the %%jaxtrain line.")
     flow = Flow(tree, flags)
-    if entry is None and isinstance(tree.body[-1], Def):
-        entry = tree.body[-1].name
-    needs = dict(flow.needs)
+    last = tree.body[-1] if tree.body and not plain else None
+    # A session's cell may well end in a function for the next cell to call.
+    if entry is None and isinstance(last, Def) and (not holdings or arguments or not _needs_arguments(last)):
+        entry = last.name
+    in_commands = ipython_syntax.names_in_commands(source) - flow.needs.keys()
+    needs = dict.fromkeys(in_commands, flow.bound_at_end) | flow.needs
     for option, name in [("--entry", entry), *((f"`{key}`", name) for key, name in extras.items())]:
         if name is not None:
-            _check_function(option, name, flow, notebook)
+            if not (holdings and name in holdings.stamps):
+                _check_function(option, name, flow, notebook)
             if name not in flow.bound_at_end:
                 needs.setdefault(name, flow.bound_at_end)
 
     values = [(f"kwarg:{key}", key, value) for key, value in arguments.items() if entry]
     values += sweeping.values_of(trials if entry else ())
-    gathering = Gathering(notebook, shell, cell, needs, values, flow.bound_at_end, flow.binds - flow.required)
+    optional = (flow.binds - flow.required) | in_commands
+    outgoing = holdings and Outgoing(holdings, notebook, after_code=False)
+    gathering = Gathering(notebook, shell, cell, needs, values, flow.bound_at_end, optional, outgoing)
     gathering.packer.attributes.update(n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute))
-    _check_names(cell, flow, gathering)
+    if not holdings:
+        _check_names(cell, flow, gathering)
     calls = [{**arguments, **trial} for trial in trials or [{}]]
     argv: list[list[str]] = [[]] * len(calls)
     if entry:
@@ -65,7 +76,8 @@ def capture_cell(
             _check_typed(signature, call)
         shown = [describing.bind(entry, signature, (), call, "`--arg {}=VALUE`") for call in calls]
     else:
-        _check_something_runs(flow, gathering)
+        if not holdings:
+            _check_something_runs(flow, gathering)
         argv = [_command_line(cell, tree, call, "--sweep" if trials else "--arg") for call in calls]
         shown = [{key: describing.show(key, value) for key, value in call.items()} for call in calls]
     defined = [name for name in extras.values() if name in flow.binds]
@@ -81,6 +93,11 @@ def capture_cell(
     }
     capture = gathering.finish(entry or "cell", shown[0], include, **program)
     return dataclasses.replace(capture, header=header.read(tree, notebook))
+
+
+def _needs_arguments(function: Def) -> bool:
+    spec = function.args
+    return len(spec.posonlyargs) + len(spec.args) > len(spec.defaults) or None in spec.kw_defaults
 
 
 def _execution_count(shell: Any) -> int:
@@ -207,7 +224,7 @@ def _command_line(cell: Source, tree: ast.Module, arguments: Mapping[str, Any], 
 def _signature(entry: str, flow: Flow, notebook: dict[str, Any]) -> inspect.Signature | None:
     """The entry's signature, if it can be known without running the cell."""
     if entry not in flow.binds:
-        return describing.signature_of(notebook[entry])
+        return describing.signature_of(notebook[entry]) if entry in notebook else None
     node = next((node for node in reversed(flow.tree.body) if entry in bound_by(node)), None)
     if not isinstance(node, Def) or not all(ast.unparse(d).endswith("jit") for d in node.decorator_list):
         return None

@@ -21,11 +21,13 @@ from ..shipping.recipes import Call
 from . import describing, libraries, module_state, seeding, source_text
 from .bundle import Capture, Item
 from .files import Files, imports_in
+from .holdings import Outgoing
 from .names import bound_by
 
 # A worker has these although Python's `builtins` may not.
 PROVIDED = {
     "display",
+    "__shell__",
     "exit",
     "quit",
     "__file__",
@@ -55,8 +57,13 @@ class Gathering:
     bound_at_end: frozenset[str] = frozenset()
     # Globals that the program may well bind before reading. If one cannot travel, it stays.
     optional: Collection[str] = ()
+    # For a session, whose ranks may have newer values than the notebook.
+    outgoing: Outgoing | None = None
 
     def __post_init__(self) -> None:
+        if self.outgoing:
+            extra = self.outgoing.wanted_anyway() - self.needs.keys() - self.bound_at_end
+            self.needs, self.optional = dict.fromkeys(extra, self.bound_at_end) | {**self.needs}, {*self.optional, *extra}
         left_out: set[str] = set()
         self._guessed: set[str] = set()
         while True:
@@ -70,6 +77,8 @@ class Gathering:
 
     def _pack(self, left_out: set[str]) -> None:
         packer = self.packer = Packer(self.main, sources.Finder(self.shell))
+        if self.outgoing:
+            self.outgoing.prepare(packer)
         self._order: list[tuple[str | None, str]] = []
         self._items: list[Item] = []
         if self.cell:
@@ -111,7 +120,7 @@ class Gathering:
 
     def check_helpers(self, bound: Collection[str]) -> None:
         """Refuse a function that is sure to meet an undefined name whenever it is called."""
-        for function in self.packer.functions:
+        for function in () if self.outgoing else self.packer.functions:
             if function.__globals__ is self.main and "." not in function.__code__.co_qualname:
                 for name in _read_unconditionally(function):
                     if name == "get_ipython" and self.shell:
@@ -144,6 +153,7 @@ class Gathering:
         package = self.main.get("__package__") or None
         seen: set[str] = set()
         warnings: list[str] = []
+        quiet = bool(self.outgoing and self.outgoing.is_quiet)
         while True:  # A module's state may hold code that imports further modules.
             manifest = self.packer.manifest()
             modules = {*self.packer.modules, *manifest["submodules"]}
@@ -152,12 +162,14 @@ class Gathering:
             files.add_modules(modules)
             origins = [files.files[path] for path in files.modules - seen]
             seen |= files.modules
-            if not (patches := module_state.patches(origins, self.shell, self.main)):
+            if quiet or not (patches := module_state.patches(origins, self.shell, self.main)):
                 break
             warnings += filter(None, map(self._pack_patch, patches))
         if modules & _SAVING_IMPORTS or any(map(_SAVING_CALL.search, manifest["sources"].values())):
             files.add_modules(["orbax.checkpoint"])  # It is slow to import, and so worth having ready.
         files.include([include] if isinstance(include, str) else include)
+        if self.outgoing:
+            files.files = self.outgoing.unsent(files.files)
         versions, providers = libraries.identify(files.installed)
         items = [
             Item(path, "module" if path in files.modules else "file", origin.stat().st_size)
@@ -173,10 +185,17 @@ class Gathering:
             "file": Path(script or "cell.py").name if "__file__" in self.packer.reads else None,
             "package": package,
             "providers": providers,
-            "generators": generators.states(seeding.seeded(self.shell, files.installed)),
+            "generators": {} if quiet else generators.states(seeding.seeded(self.shell, files.installed)),
             # With a handler in place, the job's own `basicConfig` would do nothing.
             "logging": log_settings.describe("basicConfig" not in self.packer.attributes | self.packer.reads),
         }
+        if outgoing := self.outgoing:
+            manifest |= outgoing.manifest(self.packer, self.cell, files.files, self.bound_at_end)
+            if not quiet:
+                seeded_at = seeding.last_seeding_cell(self.shell)
+                seeds = outgoing.if_new("seeds", (manifest["generators"], seeded_at), ({}, None))
+                manifest["generators"] = seeds[0]
+            manifest["logging"] = outgoing.if_new("logging", manifest["logging"], None)
         imports = sorted(_real_modules(files.installed))
         # Not `getbuffer`: Python 3.12.1 crashes if it collects one in a cycle. This is no copy either.
         stream = self.packer.stream.getvalue()

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ..shipping import sources
 from . import past_cells
 
 # The constants of the Mersenne Twister, which both Python and NumPy use.
@@ -28,6 +29,12 @@ def seeded(shell: Any, imports: Collection[str]) -> list[str]:
     torch = sys.modules.get("torch") if any(name.partition(".")[0] == "torch" for name in imports) else None
     # Its own seeds have 53 bits or more.
     return found + ["torch"] * bool(torch and torch.initial_seed() <= _MASK)
+
+
+def last_seeding_cell(shell: Any) -> int | None:
+    """Its number. Running it again starts the numbers afresh, though it leaves the same state."""
+    cells = sources.Finder(shell).history()
+    return next((count for count, _, text in cells if "seed" in text and "jaxtrain'" not in text), None)
 
 
 def _is_numpy_seeded(module: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, overload
 
 from ..backends import open_backend
@@ -13,6 +14,7 @@ from ..protocol.errors import JobNotFound, SubmitError
 from . import submission
 from .feed import Feed
 from .job import Job
+from .sessions import cells
 
 _Arguments = Mapping[str, Any] | None
 
@@ -58,13 +60,17 @@ def submit(
     if "sweep" in given:
         raise SubmitError("jt.submit starts one job. For several settings, call jt.sweep(fn, grid).")
     resolved = config.resolve(given)
-    capture = capture_call(
+    capturing = partial(
+        capture_call,
         fn,
         tuple(args),
         {**resolved.arg, **(kwargs or {})},
         include=resolved.include,
         extras=resolved.datasets,
     )
+    if resolved.session:
+        return cells.submit(capturing, resolved, given)
+    capture = capturing()
     if resolved.dry_run:
         return submission.plan(capture, resolved, given)
     return submission.start(capture, resolved, given)

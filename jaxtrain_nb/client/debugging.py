@@ -23,12 +23,17 @@ class Attendant:
     def __init__(self, nodes: int, send: Callable[[Request], None]) -> None:
         self._nodes, self._send = nodes, send
         self._rank: int | None = None
+        self._awaited: int | None = None
         # Each rank's last prompt that was answered, and that was shown.
         self._answered: dict[int, Prompt] = {}
         self._shown: dict[int, Prompt] = {}
         # The shared commands of each stop, for a rank that comes to it later.
         self._moves: dict[str | None, list[str]] = {}
         self._last_line = ""
+
+    def prefer(self, rank: int | None) -> None:
+        """Wait for that rank's prompt, and show it first."""
+        self._rank = self._awaited = rank
 
     def serve(self, prompts: dict[int, Prompt]) -> None:
         """`prompts` has each rank's latest."""
@@ -37,7 +42,9 @@ class Attendant:
             if prompt.moves < len(moves := self._moves.get(prompt.stop, [])):
                 self._answer({rank: waiting.pop(rank)}, moves[prompt.moves], shared=True)
         mine = prompts.get(self._rank) if self._rank is not None else None
-        if not waiting or (mine and mine.stop and self._rank not in waiting):
+        if not waiting or (self._awaited is not None and self._awaited not in prompts):
+            return
+        if (mine and mine.stop and self._rank not in waiting):
             return  # The rank in view is still busy with the last line.
         rank = self._rank if self._rank in waiting else min(waiting)
         assert rank is not None

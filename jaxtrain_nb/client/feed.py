@@ -61,7 +61,7 @@ class Feed:
         return self.backend.pipe(self.journal)
 
     @cached_property
-    def _attendant(self) -> Attendant:
+    def attendant(self) -> Attendant:
         return Attendant(self.journal.record.nodes, lambda request: self.pipe.send(request))
 
     def fetch(self, rank: int, name: str) -> Path:
@@ -92,10 +92,14 @@ class Feed:
         else:
             time.sleep(seconds)
 
+    @property
+    def has_prompted(self) -> bool:
+        return bool(self._prompts)
+
     def attend(self) -> None:
         """If ranks wait in the debugger, show their prompt, and send them one line."""
         if self._prompts and threading.current_thread() is threading.main_thread():
-            self._attendant.serve(dict(self._prompts))
+            self.attendant.serve(dict(self._prompts))
 
     def remove(self) -> None:
         """Remove every trace of the finished job. A session's cells first take their records from it."""
@@ -136,6 +140,10 @@ class Feed:
         if not self._outcome and not self._poller.followed:
             self._poller.followed = True
             threading.Thread(target=follow, name="jaxtrain-journal", daemon=True).start()
+
+    def start_over(self) -> None:
+        """Have every record folded, and observed, again."""
+        self._folding = True
 
     def _fold(self) -> JobState:
         with self.lock:

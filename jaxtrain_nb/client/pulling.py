@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..capture.assignments import Assignments
 from ..history import changes
+from ..history.journal import Reader as JournalReader
 from ..history.state import JobState
 from ..protocol import kept
 from ..protocol.errors import JobFailed
+from ..protocol.records import Touched
 from ..shipping import references, results, sources
 from ..shipping.changes.reading import Reader
 from . import file_copies
-from .feed import Feed
+from .feed import Feed, session_feed
+from . import turns
 
 
 @dataclass
@@ -32,20 +36,56 @@ class Pulled:
 def pull(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
     """With nothing `wanted`, everything. Raises JobFailed if the job has left nothing to look at."""
     state = feed.refresh()
-    pulled = Pulled(changes.best_rank(state) if rank == 0 else rank)
-    source, namespace = state.ranks[pulled.rank], _notebook()
     files = changes.files(state)
-    if not (source.changed and source.changed.from_cell) and (not files or set(wanted) - set(files)):
-        raise JobFailed(_why_nothing(state, pulled.rank))
-    reader = _reader(feed, state, pulled.rank, namespace) if kept.VALUES in source.blobs else None
+    variables = [name for name in wanted if name not in files]
+    if state.record.session:
+        pulled = _after_cell(feed, variables, rank) if variables or not wanted else Pulled(rank)
+    else:
+        rank = changes.best_rank(state) if rank == 0 else rank
+        changed = state.ranks[rank].changed
+        if not (changed and changed.from_cell) and (not files or variables):
+            raise JobFailed(_why_nothing(state, rank))
+        pulled = _set_variables(feed, wanted, rank, known=[*files, *_notebook()], of=f"Job {state.record.name}")
+        if not changed:
+            pulled.problems[""] = _why_nothing(state, rank)
+    chosen = {path: writers for path, writers in files.items() if path in wanted or not wanted}
+    pulled.files, problems = file_copies.copy(feed, chosen, pulled.rank, Path.cwd())
+    pulled.problems |= problems
+    return pulled
+
+
+def from_session(session: Feed, names: Sequence[str], rank: int, named: bool) -> Pulled:
+    """The ranks' values as they are now. Unless they are `named`, those that the notebook has are left."""
+    with turns.task(session, "pull" if named else "pull-changed", names=list(names), rank=rank) as feed:
+        of = f"Session {session.journal.record.name}"
+        pulled = _set_variables(feed, names if named else (), rank, known=[], of=of)
+    assignments = Assignments.of(_notebook())
+    for name in pulled.names:
+        assignments.note(name, feed.journal.record.created)
+        assignments.changed_at(name)
+    return pulled
+
+
+def _after_cell(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
+    if not (session := session_feed(feed.journal)) or session.refresh().status.finished:
+        raise JobFailed(f"Job {feed.journal.record.name} left its variables in a session, which has ended.")
+    said = (event.data for event in JournalReader(feed.journal).read() if event.rank == rank)
+    touched = [name for record in said if isinstance(record, Touched) for name in record.names]
+    return from_session(session, wanted or touched, rank, named=bool(wanted))
+
+
+def _set_variables(feed: Feed, wanted: Sequence[str], rank: int, known: list[str], of: str) -> Pulled:
+    """`known` are further names that may be wanted."""
+    state, pulled, namespace = feed.refresh(), Pulled(rank), _notebook()
+    source = state.ranks[rank]
+    reader = _reader(feed, state, rank, namespace) if kept.VALUES in source.blobs else None
     stored = reader.names if reader else []
-    left = changes.left_behind(state, pulled.rank)
-    known = [*stored, *left, *files]
+    left = changes.left_behind(state, rank)
     for name in wanted:
-        if name not in known and name not in namespace:
-            guesses = difflib.get_close_matches(name, known, 1)
+        if name not in (*stored, *left, *known):
+            guesses = difflib.get_close_matches(name, [*stored, *left, *changes.files(state)], 1)
             hint = f" Did you mean `{guesses[0]}`?" if guesses else ""
-            raise ValueError(f"Job {state.record.name} did not assign or change `{name}`.{hint}")
+            raise ValueError(f"{of} did not assign or change `{name}`.{hint}")
     pulled.problems = {name: reason for name, reason in left.items() if name in wanted or not wanted}
     if reader:
         names = [name for name in stored if name in wanted or not wanted]
@@ -61,11 +101,6 @@ def pull(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
         had = source.changed.names if source.changed else []
         news = (name for name in pulled.names if not references.is_imported(namespace[name]))
         pulled.news = sorted(news, key=lambda name: name not in had)
-    chosen = {path: writers for path, writers in files.items() if path in wanted or not wanted}
-    pulled.files, problems = file_copies.copy(feed, chosen, pulled.rank, Path.cwd())
-    pulled.problems |= problems
-    if not source.changed:
-        pulled.problems[""] = _why_nothing(state, pulled.rank)
     return pulled
 
 

@@ -29,7 +29,7 @@ from .job import Job
 
 _MOST_ITEMS = 100
 # JAX options that change what a program computes, with their defaults. They travel if changed.
-_JAX_DEFAULTS = {
+JAX_DEFAULTS = {
     "jax_debug_infs": False,
     "jax_debug_nans": False,
     "jax_default_matmul_precision": None,
@@ -52,11 +52,13 @@ class DryRun:
         return self.text
 
 
-def start(capture: Capture, options: Options, given: Collection[str], attached: bool = False) -> Job:
-    """Start a job. `given` are the options that the user wrote on this call."""
+def start(
+    capture: Capture, options: Options, given: Collection[str], attached: bool = False, lease: float | None = None
+) -> Job:
+    """Start a job, or with a `lease`, a session. `given` are the options that the user wrote on this call."""
     options = _with_header(capture, options)
     backend = open_backend(options)
-    record = _record(capture, options, backend)
+    record = replace(record_for(capture, options, backend), lease=lease)
     targets = trackers.prepare(options.track)
     try:
         with Journal.create(record) as journal:
@@ -84,14 +86,14 @@ def start(capture: Capture, options: Options, given: Collection[str], attached: 
     return Job(feed)
 
 
-def plan(capture: Capture, options: Options, given: Collection[str]) -> DryRun:
+def plan(capture: Capture, options: Options, given: Collection[str], session: str | None = None) -> DryRun:
+    """`session` names one that is running, and would take the job."""
     options = _with_header(capture, options)
     backend = open_backend(options)
-    record = _record(capture, options, backend)
+    record = record_for(capture, options, backend)
     with tempfile.TemporaryDirectory() as folder:
-        created = backend.describe(
-            _launch(capture, options, backend, record, Path(folder, "bundle"), attached=False)
-        )
+        launch = _launch(capture, options, backend, record, Path(folder, "bundle"), attached=False)
+        created = f"a cell on the ranks of session {session}" if session else backend.describe(launch)
     items = sorted(capture.inventory, key=lambda item: -item.size_bytes)
     rows = [(item.name, item.kind, size_text(item.size_bytes) if item.size_bytes else "") for item in items]
     travels = f"Would travel ({size_text(sum(item.size_bytes for item in items))}):\n{table(rows, '  ')}"
@@ -121,7 +123,7 @@ def _warnings(capture: Capture, options: Options, given: Collection[str]) -> lis
     return [*ignored, *late, *capture.warnings]
 
 
-def _record(capture: Capture, options: Options, backend: Backend) -> JobRecord:
+def record_for(capture: Capture, options: Options, backend: Backend) -> JobRecord:
     identity = new_id(options.name or capture.name)
     storage = options.storage
     if storage and backend.shares_disk and "://" not in storage:
@@ -158,6 +160,7 @@ def _launch(
     settings = Settings(
         token=secrets.token_hex(16),
         key=secrets.token_hex(16),
+        session=record.lease,
         pdb=options.pdb,
         attended=attached,
         nodes=options.nodes,
@@ -188,10 +191,10 @@ def changed_jax_config(options: Options) -> dict[str, Any]:
     if "jax" not in sys.modules:
         return {}
     values = sys.modules["jax"].config.values
-    now = {name: values.get(name, default) for name, default in _JAX_DEFAULTS.items()}
+    now = {name: values.get(name, default) for name, default in JAX_DEFAULTS.items()}
     now = {name: getattr(value, "value", value) for name, value in now.items()}
     return {
         name: value
         for name, value in now.items()
-        if value != _JAX_DEFAULTS[name] and name.upper() not in options.env
+        if value != JAX_DEFAULTS[name] and name.upper() not in options.env
     }

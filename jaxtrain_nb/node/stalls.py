@@ -35,6 +35,10 @@ class StallWatch:
         self._last = now
         return True
 
+    def expect_progress(self) -> None:
+        """From now on a pause counts, even with no usual pace to compare it with."""
+        self._seen = max(self._seen, _ENOUGH)
+
     def excuse(self, now: float) -> None:
         """Start the count again: the job is compiling or saving."""
         self._last = now

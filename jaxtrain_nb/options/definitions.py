@@ -152,7 +152,7 @@ class Options:
     queue: str | None = _option("NAME", "Kueue queue, or Slurm partition.", on=("slurm", *_PODS))
     runtime: str | None = _option("NAME", "Kubeflow training runtime.", on=("kubeflow",))
     keep_warm: float | None = _option(
-        "DURATION", "Keep the pods this long for the next job.", values.duration, on=("kubernetes",)
+        "DURATION", "How long a session may idle (30m); or on kubernetes, keep the pods this long for the next job.", values.duration, on=("kubernetes",)
     )
     node_selector: Mapping[str, str] = _pairs("LABEL=VALUE", "Label that nodes must have.", _texts, on=_PODS)
     toleration: tuple[str, ...] = _list("KEY[=VALUE][:EFFECT]", "Node taint to tolerate.", on=_PODS)
@@ -176,7 +176,7 @@ class Options:
             raise SubmitError("--tpu and --topology go together, as in `--tpu v6e --topology 4x4`.")
 
     def has_effect(self, name: str) -> bool:
-        return self.backend in DEFINITIONS[name].backends
+        return self.backend in DEFINITIONS[name].backends or (name == "keep_warm" and bool(self.session))
 
     @property
     def datasets(self) -> Mapping[str, Any]:

@@ -113,7 +113,7 @@ def describe_options() -> str:
             notes.append("repeatable")
         elif default := getattr(defaults, name):
             notes.append(f"default {texts(name, default)[0]}")
-        if definition.backends != BACKENDS:
+        if definition.backends != BACKENDS and name != "keep_warm":
             notes.append(", ".join(definition.backends))
         lines.append(f"  {flag_of(name)} {definition.metavar}".rstrip())
         lines.append(f"      {definition.help}" + (f" ({'; '.join(notes)})" if notes else ""))

@@ -10,3 +10,5 @@ PULLED_FILE_BYTES = 1_000_000_000
 
 # In a session's working folder, the variables that a worker has saved for the next.
 RESCUED = "rescued"
+# A rank's answer to a question about its variables, as JSON.
+ANSWER = "answer"

@@ -2,6 +2,8 @@
 
 import logging
 import mmap
+import os
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,17 @@ class BlobMaps:
         # Each file's mapping, and its address in memory.
         self._maps: dict[str, tuple[mmap.mmap, int]] = {}
         self._written: dict[str, Any] = {}
+        # Kept open, since a session outlives the bundles that it has loaded.
+        self._files: dict[str, int] = {}
 
     def read(self, index: int) -> memoryview:
         import numpy as np
 
         name, offset, size = self._places[index]
         if name not in self._maps:
-            with (self._folder / name).open("rb") as file:
-                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            self._files[name] = os.open(self._folder / name, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._files[name])
+            mapping = mmap.mmap(self._files[name], 0, access=mmap.ACCESS_COPY)
             self._maps[name] = mapping, np.frombuffer(mapping, np.uint8).ctypes.data
         return memoryview(self._maps[name][0])[offset : offset + size]
 
@@ -38,6 +43,10 @@ class BlobMaps:
                 return name, low - address, high - address
         return None
 
+    def look_again(self) -> None:
+        """More code has run."""
+        self._written.clear()
+
     def is_intact(self, name: str, start: int, stop: int) -> bool:
         """Whether a range still equals its file, once the job has run. Pages never written are not read."""
         mapping, address = self._maps[name]
@@ -45,11 +54,9 @@ class BlobMaps:
             self._written[name] = _written_pages(address, len(mapping))
         for low in range(start, stop, _STEP):
             high = min(low + _STEP, stop)
-            if self._written[name][low // mmap.PAGESIZE : (high - 1) // mmap.PAGESIZE + 1].any():
-                with (self._folder / name).open("rb") as file:
-                    file.seek(low)
-                    if file.read(high - low) != mapping[low:high]:
-                        return False
+            written = self._written[name][low // mmap.PAGESIZE : (high - 1) // mmap.PAGESIZE + 1].any()
+            if written and os.pread(self._files[name], high - low, low) != mapping[low:high]:
+                return False
         return True
 
 

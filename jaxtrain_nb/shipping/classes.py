@@ -194,8 +194,10 @@ def _registers(base: type) -> bool:
 def _make_class(token: str, qualname: str, digest: str | None, make: Any, arguments: tuple[Any, ...]) -> type:
     unpacker = unpacking.current.get()
     cls = unpacker.classes.get(token)
-    if cls is None and unpacker.homeward:
-        cls = _by_token.get(token) or _redefined(qualname, digest)
+    if cls is None:
+        cls = _by_token.get(token) or (_redefined(qualname, digest) if unpacker.homeward else None)
+        if cls is not None and qualname in unpacker.updated:
+            unpacker.unfinished.add(id(cls))
     if cls is None:
         cls = make(*arguments)
         cls.__qualname__ = qualname

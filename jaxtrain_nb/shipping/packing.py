@@ -63,8 +63,10 @@ class Packer(pickle.Pickler):
         # Modules that the receiver will import, and attribute names that the packed code mentions.
         self.modules: set[str] = set()
         self.attributes: set[str] = set()
-        # Names in `main` to leave behind; those that packed code reads, and assigns.
+        # Names in `main` to leave behind, and those that the receiver has; those that packed code reads, and assigns.
         self.skip: frozenset[str] = frozenset()
+        self.is_held: Callable[[str], bool] = lambda name: False
+        self.held_objects: dict[int, str] = {}
         self.reads: set[str] = set()
         self.writes: set[str] = set()
         self.functions: list[types.FunctionType] = []
@@ -145,7 +147,7 @@ class Packer(pickle.Pickler):
             origin = getattr(value, "__globals__", {}).get("__name__") or getattr(value, "__module__", "")
             if str(origin).startswith(("IPython.", "ipykernel.")):
                 return True
-        return namespace is self.main and name in self.skip
+        return namespace is self.main and (name in self.skip or self.is_held(name))
 
     def want_globals(self, function: types.FunctionType) -> list[Any]:
         self.functions.append(function)
@@ -233,6 +235,8 @@ class Packer(pickle.Pickler):
                 return self._class(obj)
             return objects.reduce_dispatcher(obj) or functions.reduce_function(self, obj)
         self._latest = obj
+        if id(obj) in self.held_objects and self.is_held(self.held_objects[id(obj)]):
+            return references.resolve, ("__main__", self.held_objects[id(obj)])
         if id(obj) in self.aliases:
             return references.resolve, self.aliases[id(obj)]
         if arrays.is_numpy(obj):

@@ -17,6 +17,7 @@ from .blob_maps import BlobMaps
 FORMAT = 1
 MANIFEST = "bundle.json"
 VALUES = "values.pickle"
+Rewrite = Callable[[ast.stmt], ast.stmt]
 
 
 class LoadError(Exception):
@@ -35,17 +36,20 @@ class Program:
         self.notebook_names: set[str] = set(manifest["known"])
         # The state of each global random generator that the notebook had seeded.
         self.generators: dict[str, Any] = manifest["generators"]
-        self._manifest = manifest
+        self.manifest = manifest
         self._main = main
         self._values = values
-        self._steps: list[types.CodeType] = []
+        self._steps: list[tuple[ast.stmt, types.CodeType]] = []
+        # Called before each of the cell's statements, and with None after the last.
+        self.before: Callable[[ast.stmt | None], None] = lambda statement: None
         self._last: Any = None
 
     def run(self) -> Any:
         """Run the cell or call the function, and return the result."""
         self._run_cell()
-        if self._manifest["entry"]:
-            function = self._named(self._manifest["entry"])
+        self.before(None)
+        if self.manifest["entry"]:
+            function = self._named(self.manifest["entry"])
         elif "function" in self._values:
             function = self._values["function"]
         else:
@@ -60,8 +64,8 @@ class Program:
         if f"extra:{key}" in self._values:
             function: Callable[..., Any] = self._values[f"extra:{key}"]
             return function
-        name = self._manifest["extras"][key]
-        if name in self._manifest["defined"]:
+        name = self.manifest["extras"][key]
+        if name in self.manifest["defined"]:
             self._run_cell(until=name)
         return self._named(name)
 
@@ -71,21 +75,22 @@ class Program:
         function: Callable[..., Any] = self._main[name]
         return function
 
-    def _compile(self, source: sources.Source) -> None:
+    def _compile(self, source: sources.Source, rewrite: Rewrite) -> None:
         """Compile statement by statement, as IPython does, so that the last can give a value."""
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | (sources.LAZY_ANNOTATIONS if self._manifest["lazy"] else 0)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | (sources.LAZY_ANNOTATIONS if self.manifest["lazy"] else 0)
         body = sources.parse(source).body
         for node in body:
-            unit: Any = ast.Module([node], [])
+            unit: Any = ast.Module([rewrite(node)], [])
             if isinstance(node, ast.Expr) and (node is body[-1] or node is not body[0]):
                 unit = ast.Expression(node.value)
             mode = "eval" if isinstance(unit, ast.Expression) else "exec"
-            self._steps.append(compile(unit, source.name, mode, flags, dont_inherit=True))
+            self._steps.append((node, compile(unit, source.name, mode, flags, dont_inherit=True)))
 
     def _run_cell(self, until: str | None = None) -> None:
         """Run the statements that have not run yet, or only those up to the last that mentions `until`."""
-        while any(until is None or until in step.co_names for step in self._steps):
-            step = self._steps.pop(0)
+        while any(until is None or until in step.co_names for _, step in self._steps):
+            statement, step = self._steps.pop(0)
+            self.before(statement)
             self._last = None
             self._last = eval(step, self._main)
             if step.co_flags & inspect.CO_COROUTINE:
@@ -109,21 +114,42 @@ _loop: Any = None
 def load(bundle: Path) -> Program:
     """Make this process the notebook's stand-in. Call it once JAX is connected."""
     bundle = bundle.absolute()
+    return load_into(new_main(), bundle, read_manifest(bundle), bundle / "files")
+
+
+def read_manifest(bundle: Path) -> dict[str, Any]:
     try:
-        manifest = json.loads((bundle / MANIFEST).read_text(encoding="utf-8"))
+        manifest: dict[str, Any] = json.loads((bundle / MANIFEST).read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise LoadError(f"The job's bundle cannot be read: {error}") from error
     if manifest.get("format") != FORMAT:
         raise LoadError(f"The bundle has format {manifest.get('format')}, but this worker reads {FORMAT}.")
+    return manifest
 
-    sys.path[:0] = [str(bundle / "files" / folder) for folder in manifest["path"]]
-    importlib.invalidate_caches()
+
+def new_main() -> types.ModuleType:
     main = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={}, __package__=manifest["package"])
-    if manifest["file"]:
-        main.__file__ = str(bundle / "files" / manifest["file"])
+    vars(main).update(__builtins__=builtins, __annotations__={})
     _replaced.append(sys.modules.get("__main__"))
     sys.modules["__main__"] = main
+    return main
+
+
+def load_into(
+    main: types.ModuleType,
+    bundle: Path,
+    manifest: dict[str, Any],
+    files: Path,
+    rewrite: Rewrite = lambda statement: statement,
+) -> Program:
+    """`files` is where the bundle's files are to be found. `rewrite` gives each statement as it is to run."""
+    folders = [str(files / folder) for folder in manifest["path"]]
+    if new := [folder for folder in folders if folder not in sys.path]:
+        sys.path[:0] = new
+        importlib.invalidate_caches()
+    main.__package__ = manifest["package"]
+    if manifest["file"]:
+        main.__file__ = str(files / manifest["file"])
     sys.argv = [manifest["file"] or manifest["name"], *manifest["argv"]]
 
     values: dict[str, Any] = {}
@@ -132,6 +158,7 @@ def load(bundle: Path) -> Program:
     try:
         with (bundle / VALUES).open("rb") as stream:
             unpacker = unpacking.Unpacker(stream, manifest, vars(main), maps.read)
+            unpacker.updated = set(manifest.get("changed_in_place", ()))
             for key, name in manifest["values"]:
                 label = f"`{name}`"
                 value = unpacker.load()
@@ -139,11 +166,12 @@ def load(bundle: Path) -> Program:
                     values[key] = value
         label = "the notebook's random generators"
         generators.restore(manifest["generators"])
-        log_settings.apply(manifest["logging"])
+        if manifest["logging"]:
+            log_settings.apply(manifest["logging"])
         program = Program(manifest, vars(main), values, maps)
         if manifest["cell"]:
             label = "the cell"
-            program._compile(unpacker.sources[manifest["cell"]])
+            program._compile(unpacker.sources[manifest["cell"]], rewrite)
     except (Exception, SystemExit) as error:
         raise LoadError(_explain(label, error, manifest)) from error
     return program

@@ -54,6 +54,8 @@ class Unpacker:
         # Classes made during this load, by token; and which of them still lack their attributes.
         self.classes: dict[str, type] = {}
         self.unfinished: set[int] = set()
+        # Classes that a session's rank has already, and whose attributes the notebook has changed since.
+        self.updated: set[str] = set()
         self._unpickler = _Unpickler(stream)
 
     def follow(self, reference: Any) -> Any:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -82,6 +83,11 @@ class LocalBackend(Backend):
             journal.note(
                 records.Warning("This job runs on the CPU. Add `--gpu 1` to use this machine's GPUs.")
             )
+
+    def warm_up(self, options: Options) -> None:
+        python, environment, _ = _plan(replace(options, gpu=0))
+        if not options.gpu:
+            warm_parent.prepare(python, {**environment, "PYTHONHASHSEED": options.env.get("PYTHONHASHSEED", "0")})
 
     def pipe(self, journal: Journal) -> Pipe:
         return _LocalPipe(journal)

@@ -38,6 +38,14 @@ def launch(python: str, environment: dict[str, str], request: Path, alive: int) 
         socket.send_fds(_current[1], message, [alive])
 
 
+def prepare(python: str, environment: dict[str, str]) -> None:
+    """Start a parent ahead of the first job, so that it has imported JAX by then."""
+    global _current
+    identity = (python, runtime_folder(), environment)
+    with _lock:
+        _current = _current or (identity, _start(*identity))
+
+
 @atexit.register
 def dismiss() -> None:
     """Let the parent end, once it has started what it was asked to."""

@@ -5,6 +5,7 @@ The kernel sends it the path of a job's `launch.json`, with the job's `alive` lo
 
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -48,6 +49,9 @@ def main() -> None:
     allocation, kernel = Allocation(), socket.socket(fileno=int(sys.argv[1]))
     if len(sys.argv) > 2:
         _launch(allocation, kernel, sys.argv[2], int(sys.argv[3]))
+    elif not select.select([kernel], [], [], 0)[0]:
+        allocation.warm_up()
+        allocation.remember_files()
     kernel.settimeout(float(os.environ.get("JAXTRAIN_WARM_IDLE") or _IDLE_SECONDS))
     while True:
         try:

@@ -65,12 +65,12 @@ def show_figures() -> None:
             display(pyplot.figure(number))
 
 
-def show_last_value(value: Any, bundle: Path) -> None:
+def show_last_value(value: Any, manifest: dict[str, Any]) -> None:
     """Show what the program returned, if it is a cell's last expression and no semicolon follows."""
     if value is None or _emit is None:
         return
     try:
-        if not _ends_in_bare_expression(json.loads((bundle / "bundle.json").read_bytes())):
+        if not _ends_in_bare_expression(manifest):
             return
         if hasattr(type(value), "savefig") or any(
             hasattr(type(value), f"_repr_{k}_") for k in ("png", "jpeg")
@@ -86,7 +86,9 @@ def _ends_in_bare_expression(manifest: dict[str, Any]) -> bool:
     if manifest["entry"] or not manifest["cell"]:
         return False
     source = sources.Source(manifest["cell"], manifest["sources"][manifest["cell"]])
-    last = sources.parse(source).body[-1]
+    if not (body := sources.parse(source).body):
+        return False
+    last = body[-1]
     line = sources.split_lines(source.text)[(last.end_lineno or 1) - 1]
     return isinstance(last, ast.Expr) and not line.encode()[last.end_col_offset :].lstrip().startswith(b";")
 

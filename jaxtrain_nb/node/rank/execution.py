@@ -185,7 +185,7 @@ class Execution:
             callback()
         self.flush(wait=True)
         if self._placement.rank == 0:
-            display.show_last_value(value, Path(self._placement.bundle))
+            display.show_last_value(value, loaded.manifest)
         display.show_figures()
         if preempted:
             return "preempted"

@@ -24,6 +24,7 @@ _OWN = (
     "shipping.changes.writing",
     "node.rank.checks.watch",
     "node.rank.children",
+    "node.rank.session.cells",
 )
 FIGURE_BACKEND = "module://jaxtrain_nb.node.rank.figures"
 

@@ -63,6 +63,8 @@ class SessionLeader(Leader):
             return
         if self._turn and cell:
             self._turn.tick(now)
+            if self._running and self._turn.is_uneven:
+                self._running.watch.expect_progress()
             if cell.timeout and now > self._since + cell.timeout:
                 message = f"The cell ran past the --timeout of {duration_text(cell.timeout)}."
                 self._turn.interrupt(now, Failure("timeout", message))
@@ -146,7 +148,7 @@ class SessionLeader(Leader):
     def _begin(self, running: Running, cell: RunCell) -> None:
         self._cell, self._since = cell, self._world.monotonic()
         running.watch = StallWatch(self._since, cell.stall_timeout)
-        self._turn = Turn(cell.cell, self._settings.nodes, self._settings.grace, self._world.send)
+        self._turn = Turn(cell.cell, self._settings.nodes, self._settings.grace, self._since, self._world.send)
         if cell.task == "restart":
             self._turn.retire()
         else:

@@ -43,7 +43,7 @@ class Turn:
     """
 
     def __init__(
-        self, cell: str, nodes: int, grace: float, send: Callable[[int, say.AboutCell], None]
+        self, cell: str, nodes: int, grace: float, now: float, send: Callable[[int, say.AboutCell], None]
     ) -> None:
         self.cell, self._ranks, self._grace, self._send = cell, set(range(nodes)), grace, send
         self.over: say.CellOver | None = None
@@ -58,7 +58,13 @@ class Turn:
         self._settled: set[int] | None = None
         self._alignment: _Alignment | None = None
         self._aligned = False
+        self._began = now
         self._gate_at = self._stop_at = self._give_up_at = float("inf")
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether some ranks have come to the cell's end, and others have not."""
+        return 0 < len(self._returned) < len(self._ranks)
 
     @property
     def is_ending(self) -> bool:
@@ -122,6 +128,9 @@ class Turn:
         elif now >= self._stop_at:
             self._stop(now)
         if now >= self._give_up_at:
+            if not self.is_ending:
+                strays = name_ranks(self._ranks - {*self._rested}).capitalize()
+                self._status, self._failure = Status.FAILED, Failure("apart", f"{strays} {_STRAY}.")
             self._settle(spent=True)
 
     def _on_return(self, rank: int, returned: say.Returned, now: float) -> None:
@@ -152,9 +161,8 @@ class Turn:
                 min(self._give_up_at, now + patience) if running or not alike else now + patience
             )
         elif not running and self._rested and self._strays >= self._ranks - {*self._rested}:
-            self._status = Status.FAILED
-            self._failure = Failure("apart", f"{name_ranks(self._strays).capitalize()} {_STRAY}.")
-            self._settle(spent=True)
+            # They may only be slower at work that needs nobody.
+            self._give_up_at = min(self._give_up_at, now + _SLOW + (now - self._began) / 2)
 
     def _align(self, alignment: _Alignment, now: float) -> None:
         furthest = max(each.ticks for each in self._paused.values())

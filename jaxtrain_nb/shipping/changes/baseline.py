@@ -81,6 +81,11 @@ class Baseline:
                 original.held = None
                 del self._originals[key]
 
+    def look_again(self) -> None:
+        """More code has run since anything was examined."""
+        self._intact.clear()
+        self._maps.look_again()
+
     def examine(self, name: str, value: Any, most: float) -> Finding:
         """Stops early at a value whose pickle has grown by over `most` bytes."""
         mark = self._marks.get(name)

@@ -12,16 +12,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ...protocol.wording import size_text
 from .. import arrays, paths, placements, results, sources
 from ..packing import CannotPack, Packer
 from ..recipes import Call, Later, Refusal, is_plain
 from . import marks, parts, reading
-from .baseline import Baseline, Finding, class_data
+from .baseline import Finding, Original, class_data
 
 _log = logging.getLogger(__name__)
+
+
+class Origins(Protocol):
+    """What a `Baseline` knows."""
+
+    def original(self, obj: Any) -> Original | None: ...
+    def examine(self, name: str, value: Any, most: float) -> Finding: ...
+    def is_same_class(self, name: str, value: Any) -> bool: ...
+    def stays_behind(self, obj: Any) -> Original | None: ...
+    def was_only_read(self, name: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -70,7 +80,7 @@ class _VariablePacker(Packer):
             return None
         if id(obj) in self._writer.stored:
             return "variable", *self._writer.stored[id(obj)]
-        if _has_identity(obj):
+        if has_identity(obj):
             self.objects[id(obj)] = obj
         return None
 
@@ -110,7 +120,7 @@ class _VariablePacker(Packer):
 _UNFINISHED = "was still being computed when the job ended"
 
 
-def _has_identity(obj: Any) -> bool:
+def has_identity(obj: Any) -> bool:
     if parts.is_shared_by_name(obj):
         return False
     return parts.has_parts(obj) or arrays.is_numpy(obj) or arrays.is_jax(obj) or hasattr(obj, "__setstate__")
@@ -123,7 +133,7 @@ def _is_sharded(array: Any) -> bool:
 
 
 class Writer:
-    def __init__(self, namespace: dict[str, Any], baseline: Baseline, allowance: Allowance) -> None:
+    def __init__(self, namespace: dict[str, Any], baseline: Origins, allowance: Allowance) -> None:
         self.namespace, self.baseline = namespace, baseline
         self._room, self._sharded_room = allowance.values, allowance.sharded
         self.deadline = time.monotonic() + allowance.patience

@@ -31,23 +31,25 @@ class Clashes:
         self._ours = [*ours, *map(Path, {"/dev", "/proc", "/sys", sys.prefix, sys.base_prefix})]
         self._ours = [each for each in self._ours if not folder.is_relative_to(each)]
         self._pid = os.getpid()
-        self._warnings = 0
+        self._warnings, self._cell = 0, ""
         self._claimed: set[str] = set()
         # The paths under the working folder that this rank's Python code opened to write.
         self.opened: set[str] = set()
         # The same for ranks that share the folder.
         self.place = "shared" if shared else f"{socket.gethostname()}:{folder.stat().st_ino}"
 
-    def watch(self) -> None:
+    def watch(self, cell: str = "") -> None:
         """An audit hook would see more, but it would also slow every call of `id`."""
-        builtins.open = io.open = _Open(io.open, self._on_open)  # type: ignore[assignment]
+        self._cell = cell
+        theirs = io.open.theirs if isinstance(io.open, _Open) else io.open
+        builtins.open = io.open = _Open(theirs, self._on_open)  # type: ignore[assignment]
 
     def claim(self, name: str, seen_opening: bool) -> None:
         """Say that this rank wrote a path. A file that was only found may be the work of another."""
         if name in self._claimed or len(self._claimed) >= _MOST_PATHS:
             return
         self._claimed.add(name)
-        key = f"jaxtrain/files/{name.encode(errors='replace').hex()}"
+        key = f"jaxtrain/files{self._cell}/{name.encode(errors='replace').hex()}"
         try:
             client = jax_private.coordinator()
             client.key_value_set(f"{key}/{self._rank}", f"{seen_opening:d}{self.place}")
@@ -94,10 +96,10 @@ class _Open:
     def __init__(self, theirs: Callable[..., Any], on_open: Callable[[str], None]) -> None:
         functools.update_wrapper(self, theirs)
         self.__module__ = "builtins"
-        self._theirs, self._on_open = theirs, on_open
+        self.theirs, self._on_open = theirs, on_open
 
     def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        opened = self._theirs(file, mode, *args, **kwargs)
+        opened = self.theirs(file, mode, *args, **kwargs)
         # With "r+", ranks fill in their own parts of one file.
         if "r" not in mode and not isinstance(file, int):
             self._on_open(os.fsdecode(file))

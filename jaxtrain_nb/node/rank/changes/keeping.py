@@ -48,8 +48,8 @@ class Changes:
         self._clashes: Clashes | None = None
         self._before: dict[str, files.Stamp] | None = None
 
-    def begin(self, program: "Program") -> None:
-        """The program is loaded, and none of it has run."""
+    def begin(self, program: "Program", cell: str = "") -> None:
+        """The program is loaded, and none of it has run. Of a session's `cell`, only files are followed."""
         from ....shipping.changes.baseline import Baseline
 
         settings, placement = self._settings, self._placement
@@ -62,16 +62,16 @@ class Changes:
                     placement.rank, self._folder, self._ours, self._emit, placement.shared_cwd
                 )
                 if settings.nodes > 1:
-                    self._clashes.watch()
+                    self._clashes.watch(cell)
                 if settings.keep_files:
                     self._before = files.scan(self._folder, self._ours)
-            if program.is_cell:
+            if program.is_cell and not cell:
                 with _logged("What the cell changes is not followed"):
                     self._pause = Pause(program.namespace)
-                    self._baseline = Baseline(program.namespace, _variables(program), program.maps)
+                    self._baseline = Baseline(program.namespace, variables_in(program.namespace), program.maps)
                     threading.Thread(target=self._release, name="jaxtrain-baseline", daemon=True).start()
             self._program = program
-        if program.is_cell or settings.keep_files:
+        if (program.is_cell and not cell) or settings.keep_files:
             # Only enough to begin: a worker whose threads cannot run must not hold up a failure.
             self._emit(messages.Keeping(5 if settings.pull else 1))
 
@@ -115,13 +115,13 @@ class Changes:
     def _keep_variables(self, program: "Program", cleanly: bool) -> None:
         from ....shipping.changes.writing import Writer
 
-        if not program.is_cell:
+        if not program.is_cell and not self._settings.session:
             self._emit(records.Changed(from_cell=False))
         if not self._baseline or not self._pause:
             return
         pull = self._settings.pull
         self._pause.stop(1 if pull else 0.02)
-        variables = _variables(program)
+        variables = variables_in(program.namespace)
         states = generators.states(program.generators)
         drawn = {name: state for name, state in states.items() if state != program.generators[name]}
         problem = None
@@ -174,10 +174,10 @@ class Changes:
                 self._clashes.claim(name, seen_opening=False)
 
 
-def _variables(program: "Program") -> dict[str, Any]:
+def variables_in(namespace: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
-        for name, value in dict(program.namespace).items()
+        for name, value in dict(namespace).items()
         if isinstance(name, str) and name.isidentifier() and name != "_" and not name.startswith("__")
         # What `with open(...) as file` leaves behind is of no use to anyone.
         if not (type(value) in _FILES and value.closed)

@@ -60,8 +60,9 @@ class Watch:
         def warn(message: str) -> None:
             emit(records.Warning(message))
 
+        self.independent = settings.independent
         board, self._on_cpus = Board(placement.rank, settings.nodes), jax.default_backend() == "cpu"
-        self._solitude = Solitude(board, (lambda _: None) if settings.independent else warn)
+        self._solitude = Solitude(board, lambda message: None if self.independent else warn(message))
         self._replicas = Replicas(board, warn, exact=self._on_cpus and bool(placement.listen_on))
         self._meetings = Meetings(board)
         self._seen: weakref.WeakKeyDictionary[Any, _Step | None] = weakref.WeakKeyDictionary()

@@ -1,0 +1,150 @@
+"""`jt.session`."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..capture import capture_call
+from ..history import changes
+from ..options import config
+from ..options.definitions import checked
+from ..protocol.errors import JobFailed, JobNotFound, SubmitError
+from ..protocol.wording import plural, size_text, table
+from . import api, pulling, turns
+from .job import Job
+from .sessions import ranks as session_ranks
+
+
+class Variables(dict[str, dict[str, Any]]):
+    """For each name: its `type`, `shape`, `dtype`, `sharding`, and `bytes` on each rank. It shows as a table."""
+
+    def __repr__(self) -> str:
+        rows = [("NAME", "TYPE", "SHAPE", "SHARDING", "BYTES ON EACH RANK")]
+        for name, each in self.items():
+            sizes = ["none" if size is None else size_text(size) for size in each["bytes"]]
+            shape = "" if each["shape"] is None else f"{each['dtype']}{list(each['shape'])}"
+            on_ranks = sizes[0] if len(set(sizes)) == 1 else ", ".join(sizes)
+            rows.append((name, each["type"], shape, each["sharding"] or "", on_ranks))
+        return table(rows) if self else "The session has no variables."
+
+
+class Session:
+    """Ranks that stay, with their variables. Get one from `jt.session`."""
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        self.name, self._options = name, dict(options)
+
+    @property
+    def status(self) -> str:
+        """That of the job that holds its ranks, or "not started"."""
+        ranks = session_ranks.find(self.name)
+        return ranks.feed.refresh().status if ranks else "not started"
+
+    def submit(
+        self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> Job:
+        """As `jt.submit`, on these ranks. The globals that `fn` reads and assigns are the session's variables."""
+        return api.submit(fn, args, kwargs, **{**self._options, **options, "session": self.name})
+
+    def variables(self) -> Variables:
+        """What the ranks hold. No array is moved. It waits for a cell that is running."""
+        theirs = turns.answers(self._ranks.feed, "variables")
+        found = Variables()
+        for name in sorted({name for each in theirs for name in each}):
+            first = next(each[name] for each in theirs if name in each)
+            shape = first["shape"] and tuple(first["shape"])
+            sizes = [each[name]["bytes"] if name in each else None for each in theirs]
+            found[name] = first | {"shape": () if shape == [] else shape, "bytes": sizes}
+        return found
+
+    def pull(self, *names: str, rank: int = 0) -> list[str]:
+        """Set these variables in the notebook, with every array whole; by default all that it lacks as they are.
+
+        Returns:
+            The names that were set.
+
+        Raises:
+            JobFailed: One of `names` cannot come back.
+            ValueError: The session has no such variable.
+        """
+        ranks = self._ranks
+        if rank not in range(ranks.feed.journal.record.nodes):
+            raise ValueError(f"Session {self.name} has no rank {rank!r}.")
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError('session.pull takes names, as in session.pull("model").')
+        if not names:
+            turns.answers(ranks.feed, "variables")  # Cells that are waiting may add some.
+        pulled = pulling.from_session(ranks.feed, names or ranks.holdings.variables, rank, named=bool(names))
+        if names and pulled.problems:
+            raise JobFailed("\n".join(pulled.problems.values()))
+        for problem in changes.abridged(list(pulled.problems.values()), 20):
+            print(problem, file=sys.stderr)
+        return pulled.names
+
+    def restart(self) -> None:
+        """Forget every variable, and go on in new processes. A session that has ended is started again."""
+        ranks = session_ranks.find(self.name)
+        if ranks and not ranks.has_ended:
+            with turns.task(ranks.feed, "restart"):
+                ranks.feed.refresh()
+            return
+        stored = ranks.stored if ranks else {}
+        if ranks and ranks.options:
+            stored["env"] = ranks.options.env
+        elif lacking := set(stored.pop("env", ())) - set(config.resolve(self._options).env):
+            raise SubmitError(
+                f"The values of --env are never stored. Give {', '.join(sorted(lacking))} again, as in "
+                f"`jt.session({self.name!r}, env={{...}})`."
+            )
+        self._start(stored | self._options)
+
+    def close(self) -> None:
+        """End the session, and wait until its compute is free. Its cells' logs and results stay."""
+        if (ranks := session_ranks.find(self.name)) and not ranks.has_ended:
+            ranks.feed.journal.store("closed", True)
+            ranks.is_used = True
+            Job(ranks.feed).cancel()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        ranks = session_ranks.find(self.name)
+        record = ranks and ranks.feed.journal.record
+        where = f", {plural(record.nodes, 'node')}, {record.backend}" if record else ""
+        return f"<Session {self.name}: {self.status}{where}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Session cannot travel")
+
+    @property
+    def _ranks(self) -> session_ranks.Ranks:
+        if not (ranks := session_ranks.find(self.name)):
+            raise JobNotFound(f"There is no session named {self.name}. Its first cell starts it.")
+        return ranks
+
+    def _start(self, given: Mapping[str, Any]) -> str:
+        options = replace(config.resolve(given), session=self.name)
+        return session_ranks.start(self.name, capture_call(int, include=options.include), options, given)[1]
+
+
+def session(name: str, **options: Any) -> Session:
+    """The handle on a session. With `options`, those of `%%jaxtrain`, its ranks are started if need be.
+
+    Raises:
+        SubmitError: It is running with other options.
+    """
+    given = checked({**options, "session": name})
+    if "session" not in given:
+        raise SubmitError('A session needs a name, as in jt.session("lm").')
+    handle = Session(given.pop("session"), given)
+    ranks = session_ranks.find(handle.name)
+    if ranks and not ranks.has_ended:
+        ranks.check(given)
+    elif given and (notice := handle._start(given)):
+        print(notice, file=sys.stderr)
+    return handle

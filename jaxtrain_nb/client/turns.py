@@ -1,0 +1,80 @@
+"""Asks a session's ranks for a turn: a cell to run, or a question about their variables."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from ..backends import session_cells
+from ..history import failures
+from ..history.journal import Journal
+from ..history.record import JobRecord, new_id
+from ..protocol import kept
+from ..protocol.errors import BackendError, JaxtrainError, JobFailed, SubmitError
+from ..protocol.records import Status
+from ..protocol.requests import Cancel, RunCell
+from .feed import Feed
+
+
+def check_alive(session: Feed) -> None:
+    state, name = session.refresh(), session.journal.record.name
+    if state.status.finished:
+        raise SubmitError(
+            f"Session {name} has ended, and its variables are gone: "
+            f"{session_cells.why_ended(state, session.journal)}\n"
+            f"To start new, empty ranks, run `jt.session({name!r}).restart()`."
+        )
+
+
+def begin(session: Feed, record: JobRecord, fill: Callable[[Journal], None], **request: Any) -> Feed:
+    """Put a job on record, have `fill` complete its folder, and send it."""
+    host = session.journal.record
+    record = replace(
+        record, session=host.id, backend=host.backend, nodes=host.nodes, location=host.location, storage=host.storage
+    )
+    try:
+        with Journal.create(record) as journal:
+            fill(journal)
+            folder = str(journal.bundle) if journal.bundle.exists() else None
+            session_cells.enqueue(journal, session, RunCell(record.id, record.created, folder=folder, **request))
+    except OSError as error:
+        raise SubmitError(f"The cell could not be set up: {error}.") from error
+    feed = Feed(journal, session.backend)
+    assert isinstance(feed.pipe, session_cells.CellPipe)
+    with suppress(BackendError):  # Whoever looks at the cell tries again, and reports it.
+        feed.pipe.deliver(ready=session.state.started is not None)
+    return feed
+
+
+@contextmanager
+def task(session: Feed, what: str, patience: float | None = None, **request: Any) -> Iterator[Feed]:
+    """A finished turn that leaves no job behind. It waits for the cells before it."""
+    check_alive(session)
+    host = session.journal.record
+    name = new_id(f"{host.name}-{what}")
+    record = JobRecord(name, name, host.backend, host.nodes, time.time(), pipe=host.pipe)
+    feed = begin(session, record, lambda _: None, task=what, attended=True, **request)
+    try:
+        feed.attendant.prefer(request.get("rank"))
+        while not (state := feed.refresh()).status.finished:
+            if patience and time.time() > record.created + patience:
+                raise TimeoutError
+            feed.check()
+            feed.attend()
+            feed.wait(0.05)
+        if state.status is not Status.SUCCEEDED:
+            raise JobFailed(state.end_reason or failures.explain(state.failures))
+        yield feed
+    finally:
+        with suppress(JaxtrainError):
+            if not feed.state.status.finished:
+                feed.pipe.send(Cancel())
+        feed.journal.remove()
+
+
+def answers(session: Feed, what: str, patience: float | None = None, **request: Any) -> list[Any]:
+    """Each rank's."""
+    with task(session, what, patience, **request) as feed:
+        return [json.loads(feed.fetch(rank.rank, kept.ANSWER).read_bytes()) for rank in feed.state.ranks]

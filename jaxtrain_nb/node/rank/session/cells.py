@@ -1,0 +1,326 @@
+"""Takes a session's cells one after another, and tells the leader how each stands."""
+
+import builtins
+import json
+import math
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ....protocol import blobs, kept, records
+from ....protocol.requests import RunCell
+from ....protocol.typed import Tagged
+from ....shipping import program, results
+from ....shipping.changes.writing import Allowance, Writer
+from ....training import context, reporting, sharding
+from ... import messages
+from ...session import messages as say
+from .. import children, display, finalizers
+from ..changes import Changes
+from ..execution import Execution, Outcome
+from ..tracebacks import SetupError
+from . import arrivals, inspecting, rescue
+from .brakes import Brakes, Halted
+from .devices import Devices
+from .shell import Shell
+from .variables import Variables
+
+_MOST_NAMED = 10
+
+
+@dataclass
+class _Turn:
+    cell: RunCell
+    brakes: Brakes
+    # The cell's manifest, once it is loaded and until its effects are noted.
+    manifest: dict[str, Any] | None = None
+    # Set once the variables are no longer being restored or received.
+    loaded: threading.Event = field(default_factory=threading.Event)
+    code_ended: threading.Event = field(default_factory=threading.Event)
+
+
+class Cells(Execution):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._variables = Variables(self._emit)
+        self._turns: queue.SimpleQueue[_Turn] = queue.SimpleQueue()
+        self._turn: _Turn | None = None
+        self._error: BaseException | None = None
+        self._has_begun = False
+
+    @property
+    def thread(self) -> int | None:
+        return self._thread if self._turn and not self._turn.code_ended.is_set() else None
+
+    def obey(self, order: Tagged) -> None:
+        turn = self._turn
+        match order:
+            case RunCell():
+                has_peers = self._settings.nodes > 1
+                self._turn = _Turn(order, Brakes(order.cell, self._variables.namespace, has_peers, self._emit))
+                self._debugger.begin_cell(order.attended)
+                if order.task == "debug":  # The main thread may be stuck in a collective.
+                    _aside(self._debug, order)
+                else:
+                    self._turns.put(self._turn)
+            case say.Settle() if turn:
+                turn.brakes.close()
+                _aside(self._settle, turn, order)
+            case say.AboutCell() if turn and order.cell == turn.cell.cell:
+                if isinstance(order, say.Pause | say.Stop):
+                    self._debugger.give_up()
+                turn.brakes.obey(order)
+            case _:
+                super().obey(order)
+
+    def stack(self) -> records.Stack:
+        if self._turn and self._turn.code_ended.is_set() and not self._debugger.is_waiting:
+            return records.Stack("finished", "This rank's code has finished.")
+        return super().stack()
+
+    def preempt(self) -> bool:
+        return self.thread is not None and super().preempt()
+
+    def halt(self, final: bool) -> None:
+        self.flush()
+        finalizers.flush_open_files()
+
+    def _run(self, port: int, own_process: bool) -> Outcome:
+        self._set_up(port)
+        self._start, self._devices = rescue.Start(), Devices()
+        shell = Shell(self._variables.namespace, Path(self._placement.cache), self._emit)
+        vars(builtins)["__shell__"] = shell
+        while True:
+            self._take(self._turns.get())
+
+    def _begin(self) -> None:
+        """In the first cell's turn, so that it gets any warning."""
+        self._has_begun = True
+        saved = self._placement.output(kept.RESCUED)
+        if saved.exists():
+            notes, lost, known = rescue.restore(saved, self._variables.namespace, self._placement.rank)
+            self._variables.take_over(notes, lost)
+            self._warn_of({name: why for name, why in self._variables.lost.items() if name in lost.keys() - known})
+        else:
+            self._emit(records.Names(afresh=True))
+        self._start_checks()
+
+    def _take(self, turn: _Turn) -> None:
+        cell, brakes = turn.cell, turn.brakes
+        self._busy = "starting"
+        if not self._has_begun:
+            self._begin()
+        outcome, failure = "done", None
+        try:
+            if cell.task == "run":
+                self._run_cell(turn)
+            else:
+                turn.loaded.set()
+                self._answer(cell)
+        except context.Preempted:
+            self._emit(messages.Finished(preempted=True))
+            return
+        except BaseException as error:
+            turn.loaded.set()
+            stopped = isinstance(error, Halted | KeyboardInterrupt) and brakes.has_stopped_it
+            outcome = "stopped" if stopped else "raised"
+            if not stopped and not brakes.is_closed:
+                failure = self._on_error(cell, error)
+        turn.code_ended.set()
+        if not brakes.is_closed:
+            self._rest(turn, outcome, broken=bool(failure and (failure.consequence or failure.cause == "late")))
+
+    def _rest(self, turn: _Turn, outcome: str, broken: bool) -> None:
+        cell, brakes = turn.cell.cell, turn.brakes
+        self._emit(say.Returned(cell, outcome, brakes.undo.ticks, broken))
+        try:
+            if not self._devices.drain(lambda: not brakes.is_closed, lambda: self._emit(say.Stray(cell))):
+                return
+        except RuntimeError as error:
+            if not brakes.is_closed:
+                self._emit(say.Raised(self._describe(error)))
+            self._emit(say.Returned(cell, "raised", brakes.undo.ticks, broken=True))
+        self.flush()
+        self._emit(say.Rested(cell))
+
+    def _on_error(self, cell: RunCell, error: BaseException) -> records.Failure:
+        if isinstance(error, NameError) and (why := self._variables.lost.get(error.name or "")):
+            error.add_note(f"It was lost when a cell ended unevenly: {why}")
+        failure = self._describe(error)
+        if cell.task == "run":
+            self._error = error
+        if cell.pdb and failure.cause == "exception" and not failure.consequence:
+            self._debugger.post_mortem(error, error.__traceback__)
+        self._emit(say.Raised(failure))
+        return failure
+
+    def _run_cell(self, turn: _Turn) -> None:
+        cell, placement, self._error = turn.cell, self._placement, None
+        self._prepare_helpers(cell)
+        files = Path(placement.cwd) if self._settings.keep_files else placement.output("files")
+        with arrivals.bundle_of(cell, placement) as bundle:
+            try:
+                manifest = program.read_manifest(bundle)
+                arrivals.take_files(bundle, files)
+                for name, value in manifest["jax_config"].items():
+                    jax.config.update(name, value)
+                loaded = self._variables.receive(
+                    lambda: program.load_into(self._variables.main, bundle, manifest, files, turn.brakes.rewrite),
+                    manifest,
+                    cell.time,
+                )
+            except program.LoadError as error:
+                raise SetupError(f"could not load the cell: {error}") from error.__cause__
+        loaded.before, turn.manifest = turn.brakes.before, manifest
+        self._changes = Changes(self._settings, placement, self._emit, self._keep_for(cell))
+        self._changes.begin(loaded, cell.cell)
+        turn.loaded.set()
+        self._emit(records.Phase("running"))
+        self._busy = None
+        if manifest["assigned"]:
+            _aside(self._release, turn)
+        self._finish(turn, turn.brakes.run(lambda: _to_its_end(loaded), self._devices))
+
+    def _release(self, turn: _Turn) -> None:
+        pause = 1.0
+        while not turn.code_ended.wait(pause):
+            self._variables.release()
+            pause *= 2
+
+    def _prepare_helpers(self, cell: RunCell) -> None:
+        self._context.on_return.remove(self._reporter.finish)
+        self._reporter = reporting.Reporter(self._on_record)
+        reporting.activate(self._reporter)
+        self._context.warned.clear()
+        sharding.recount(cell.cell)
+        if self._watch:
+            self._watch.independent = self._settings.independent or cell.independent
+
+    def _finish(self, turn: _Turn, value: Any) -> None:
+        """The cell's code has returned. What follows may wait for values, so for peers that have failed."""
+        cell, manifest = turn.cell, turn.manifest
+        self._emit(say.Returned(cell.cell, "done", turn.brakes.undo.ticks))
+        turn.code_ended.set()
+        if not self._devices.drain(lambda: not turn.brakes.is_closed, lambda: self._emit(say.Stray(cell.cell))):
+            return
+        for callback in list(self._context.on_return):
+            callback()
+        if self._placement.rank == 0 and manifest:
+            display.show_last_value(value, manifest)
+        display.show_figures()
+        try:
+            results.write_result(value if cell.result else None, self._placement.output("result"))
+            self._keep_for(cell)("result")
+        except results.ResultError as error:
+            self._emit(records.Warning(f"The cell has run, but its value cannot be had as a result: {error}"))
+        if self._watch:
+            self._watch.review()
+        self._changes.end(cleanly=True)
+        if manifest:
+            self._variables.note_effects(manifest, cell.time, completed=True)
+
+    def _keep_for(self, cell: RunCell) -> Callable[[str], None]:
+        def keep(name: str) -> None:
+            path = self._placement.output(name).replace(self._placement.cell_output(cell.cell, name))
+            far = self._settings.keep_files
+            self._emit(blobs.describe(blobs.read_file(path), name) if far else records.Blob(name, path.stat().st_size))
+
+        return keep
+
+    def _settle(self, turn: _Turn, order: say.Settle) -> None:
+        """Its main thread is idle, or is stuck for good."""
+        turn.loaded.wait()
+        if order.ticks is not None and (doubtful := turn.brakes.undo.go_back(order.ticks)):
+            names = ", ".join(f"`{name}`" for name in sorted(doubtful))
+            self._emit(
+                records.Warning(
+                    f"The ranks stopped at different places, so these may differ between them: {names}. "
+                    "Assign them again before you use them."
+                )
+            )
+        turn.brakes.undo.clear()
+        if turn.manifest:
+            self.flush()
+            if order.donor is None:
+                display.show_figures()
+            self._changes.end(cleanly=False)
+            self._variables.note_effects(turn.manifest, turn.cell.time, completed=False)
+        if order.donor is not None:
+            self._save(order.donor)
+        self._emit(say.Settled(order.cell, saved=order.donor is not None))
+
+    def _save(self, donor: int) -> None:
+        variables, path = self._variables, self._placement.output(kept.RESCUED)
+        try:
+            notes = variables.notes()
+            lost = rescue.save(variables.all(), variables.namespace, self._start, path, donor=donor, **notes)
+        except Exception as error:
+            self._emit(records.Failure("rescue", f"could not save its variables for a new worker: {error}"))
+        else:
+            self._warn_of({name: why for name, why in lost.items() if name not in notes["same"]})
+
+    def _warn_of(self, lost: dict[str, str]) -> None:
+        if lost:
+            reasons = list(lost.values())[:_MOST_NAMED]
+            reasons += [f"So were {', '.join(list(lost)[_MOST_NAMED:])}."] * (len(lost) > _MOST_NAMED)
+            self._emit(
+                records.Warning(
+                    "A cell ended while ranks waited for each other, so the session goes on in new processes. "
+                    f"It has kept all its variables but these: {' '.join(reasons)}"
+                )
+            )
+
+    def _debug(self, cell: RunCell) -> None:
+        self._emit(records.Phase("running"))
+        if error := self._error:
+            self._debugger.post_mortem(error, error.__traceback__)
+        assert self._turn
+        self._turn.loaded.set()
+        self._emit(say.Returned(cell.cell, "done"))
+        self._emit(say.Rested(cell.cell))
+
+    def _answer(self, cell: RunCell) -> None:
+        variables = self._variables
+        if cell.task.startswith("pull"):
+            self._pull(cell)
+        elif cell.task != "nothing":
+            found = (
+                inspecting.describe(variables.all())
+                if cell.task == "variables"
+                else inspecting.complete(cell.names[0], variables.namespace)
+            )
+            self._placement.output(kept.ANSWER).write_text(json.dumps(found), encoding="utf-8")
+            self._keep_for(cell)(kept.ANSWER)
+
+    def _pull(self, cell: RunCell) -> None:
+        variables, chosen = self._variables, self._placement.rank == (cell.rank or 0)
+        wanted = {name: value for name, value in variables.all().items() if name in cell.names}
+        origins = variables.origins(wanted if cell.task == "pull" else ())
+        writer = Writer(variables.namespace, origins, Allowance(math.inf if chosen else 0, math.inf, 60))
+        writer.collect(wanted, set())
+        for path in writer.write(*map(self._placement.output, (kept.VALUES, kept.SHARDS)), generators={}):
+            self._keep_for(cell)(path.name)
+        left = writer.outcome.left if chosen else {}
+        for name, why in (left | {name: variables.lost[name] for name in variables.lost.keys() & cell.names}).items():
+            self._emit(records.LeftBehind(name, why[:600]))
+        variables.agree(set(writer.outcome.changed) - left.keys(), cell.time)
+        self._emit(records.Changed())
+
+
+def _to_its_end(loaded: program.Program) -> Any:
+    try:
+        return children.in_parent_only(loaded.run)
+    except SystemExit as stop:
+        if stop.code not in (0, None):
+            raise
+    return None
+
+
+def _aside(work: Callable[..., None], *arguments: Any) -> None:
+    threading.Thread(target=work, args=arguments, name="jaxtrain-session", daemon=True).start()

@@ -1,0 +1,123 @@
+"""`%jaxtrain on`: every Python cell runs in a session, and looks like a plain cell. And `%jaxtrain debug`."""
+
+import base64
+import re
+import time
+from typing import Any
+
+from IPython.core.completer import IPCompleter
+from IPython.display import Image, display
+
+from ..capture.ipython_syntax import CELL_MAGICS
+from ..client import turns
+from ..client.feed import Feed
+from ..client.job import Job
+from ..client.sessions import ranks as session_ranks
+from ..history.journal import Journal
+from ..protocol import records
+from ..protocol.errors import JaxtrainError, SubmitError
+from ..protocol.wording import name_ranks
+from ..views.ending import Ending
+from ..views.plain_view import PlainView
+from . import showing
+
+# A cell that has reported metrics for this long gets its dashboard.
+_LONG = 3.0
+_COMPLETING = 1.0
+
+
+class Redirect:
+    """Rewrites each cell into a call of the magic, from `install` until `remove`.
+
+    Attributes:
+        given: The options of `%jaxtrain on`, with the session's name.
+        paused: Whether a cell is being run in the kernel after all.
+    """
+
+    def __init__(self, shell: Any, given: dict[str, Any]) -> None:
+        self._shell, self.given, self.paused = shell, given, False
+
+    def install(self) -> None:
+        self._shell.input_transformers_cleanup.insert(0, self._rewrite)
+        self._completer.custom_matchers.append(self._complete)
+
+    def remove(self) -> None:
+        self._shell.input_transformers_cleanup.remove(self._rewrite)
+        self._completer.custom_matchers.remove(self._complete)
+
+    @property
+    def _completer(self) -> IPCompleter:
+        completer: IPCompleter = self._shell.Completer
+        return completer
+
+    def _rewrite(self, lines: list[str]) -> list[str]:
+        cell = "".join(lines)
+        code = re.sub(r"(?m)^\s*#.*", "", cell).strip()
+        cell_magic = re.match(r"%%(\w+)", code)
+        stays = cell_magic[1] not in CELL_MAGICS if cell_magic else re.search(r"(?m)^%jaxtrain\b", code)
+        if self.paused or stays or not code or code.startswith("get_ipython()."):
+            return lines
+        return [f"get_ipython().find_magic('jaxtrain').__self__.run_on_ranks({cell!r})\n"]
+
+    def _complete(self, text: str) -> list[str]:
+        try:
+            ranks = session_ranks.find(self.given["session"])
+            if not ranks or ranks.has_ended or not text:
+                return []
+            known = ranks.holdings.variables
+            if "." not in text:
+                return [name for name in known if name.startswith(text)]
+            if text.partition(".")[0] not in known:
+                return []
+            return list(turns.answers(ranks.feed, "complete", _COMPLETING, names=[text])[0])
+        except (JaxtrainError, TimeoutError):
+            return []
+
+
+class _Value:
+    """The text of a value that is on the ranks."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def watch(job: Job, view: str, ending: Ending) -> tuple[bool, object]:
+    """Show the job until it has finished. Gives False if the user detached first, and the last value."""
+    plain, began = PlainView(job, _show), time.monotonic()
+    for state in job.updates():
+        plain.update()
+        is_long = state.step is not None and time.monotonic() > began + _LONG and not state.status.finished
+        if is_long and showing.has_dashboard(view):
+            return showing.watch(job, view, ending), None
+    return True, None if state.last_value is None else _Value(state.last_value)
+
+
+def _show(image: records.Display) -> None:
+    display(Image(base64.b64decode(image.content), format=image.mime.removeprefix("image/")))
+
+
+def debug(last: Job | None, session: str | None, rank: int | None) -> None:
+    """Open the frame where a session's last cell failed. By default, the session is that of the `last` cell."""
+    name = session or (last and (last.feed.journal.load("in-session") or {}).get("session"))
+    ranks = session_ranks.find(name) if name else None
+    if not ranks:
+        raise SubmitError(
+            "%jaxtrain debug needs a cell that failed in a session, whose ranks stay. Add `--session NAME` to "
+            "the cell, or run it again with --pdb."
+        )
+    turns.check_alive(ranks.feed)
+    cells = (each for each in Journal.all() if each.record.session == ranks.feed.journal.record.id)
+    failures = Job(Feed(cell)).state().failures if (cell := next(cells, None)) else []
+    failed = [each for group in failures if group.cause == "exception" for each in group.ranks]
+    if not failed:
+        raise SubmitError(f"The last cell of session {name} raised no error, so there is nothing to debug.")
+    if rank is not None and rank not in failed:
+        raise SubmitError(f"Rank {rank} raised no error. The cell failed on {name_ranks(failed)}.")
+    with turns.task(ranks.feed, "debug", rank=failed[0] if rank is None else rank) as feed:
+        if not feed.has_prompted:
+            raise SubmitError("The failed cell's frames are gone, since the session has gone on in new processes.")
+        for warning in feed.state.warnings:
+            print(f"Warning: {warning}")
