@@ -14,8 +14,16 @@ from ...protocol.settings import Placement, Settings
 from ...protocol.typed import from_json
 from ..leader_server import listen
 from ..record_file import RecordFile
-from ..supervisor import Supervisor
+from ..supervisor import Conclusion, Supervisor
 from ..writer import RecordWriter
+
+
+
+
+def publish(end: Conclusion, placement: Placement, writer: RecordWriter) -> None:
+    """Announce the rank's blobs again, with their digests."""
+    for blob in end.blobs:
+        writer.emit(blobs.describe(blobs.read_file(placement.output(blob.name)), blob.name))
 
 
 def main() -> None:
@@ -24,7 +32,6 @@ def main() -> None:
     file = RecordFile(placement.output("records.jsonl"), placement.output(".reserve"))
     writer = RecordWriter(file, placement.rank)
     if end := Supervisor(Settings.read(Path(placement.bundle)), placement, writer, listener).run():
-        for blob in end.blobs:
-            writer.emit(blobs.describe(blobs.read_file(placement.output(blob.name)), blob.name))
+        publish(end, placement, writer)
         writer.emit(Ended(end.status, end.reason))
     file.finish()

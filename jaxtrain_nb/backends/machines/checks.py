@@ -1,0 +1,23 @@
+"""What `doctor` asks of a host."""
+
+from ...protocol.errors import BackendError
+from .host import Host
+from .link import call, greet
+
+# Importing JAX takes no accelerator.
+_VERSIONS = "import platform, jax; print(f'Python {platform.python_version()} and jax {jax.__version__}')"
+
+
+def python_on(host: Host, python: str = "") -> tuple[bool, str]:
+    """Whether the host answers, and that Python, or else its own, has JAX."""
+    try:
+        (said,) = greet([host])
+        python = python or said["python"]
+        status, versions, complaint = call(host, "run", [python, "-P", "-c", _VERSIONS], {})
+    except BackendError as error:
+        return False, str(error)
+    if status:
+        last = complaint.strip().rpartition("\n")[2]
+        fix = "Choose another Python with --python or --setup, or add `--pip jax`."
+        return False, f"{python} on {host} cannot import JAX: {last}. {fix}"
+    return True, f"{python} on {host} is {versions.strip()}. Jobs are kept in {said['root']}."

@@ -1,0 +1,182 @@
+"""The SSH backend: one rank on each host, through the user's own `ssh`."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from concurrent import futures
+from dataclasses import replace
+
+from ..history.journal import Journal
+from ..history.record import JobRecord
+from ..node.hosts.machine import layout, meeting
+from ..options.definitions import Options
+from ..protocol.errors import BackendError, SubmitError
+from ..protocol.records import Ended, Failure, Status
+from ..protocol.wording import plural
+from .base import Backend, Launch
+from .machines import checks, job_folder
+from .machines.host import Host
+from .machines.job_folder import JobFolder
+from .machines.link import ask, call, greet
+from .machines.pipe import FolderPipe, Following
+from .pods.chunked_bundle import ChunkedBundle
+
+# Once the other ranks have failed, a host that is silent for this long is not waited for.
+_LOST_AFTER = 10.0
+_LIST_GPUS = ["nvidia-smi", "--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits"]
+
+
+def connect(options: Options) -> "SshBackend":
+    # A job's record holds them as one text.
+    names = options.hosts.split(",") if isinstance(options.hosts, str) else options.hosts
+    if not names:
+        raise SubmitError("The ssh backend needs --hosts, as in `--hosts gpu1,gpu2`.")
+    return SshBackend([Host.by_ssh(name, options) for name in names])
+
+
+class SshBackend(Backend):
+    def __init__(self, hosts: list[Host]) -> None:
+        self._hosts = hosts
+
+    @property
+    def location(self) -> dict[str, str]:
+        return {"hosts": ",".join(map(str, self._hosts)), **self._hosts[0].location}
+
+    def describe(self, launch: Launch) -> str:
+        options, lines = launch.options, []
+        self._check(options)
+        for folder in self._folders(launch.record):
+            host = folder.host
+            lines += [f"rank {folder.ranks[0]}: {shlex.join(host.command)}"]
+            lines += [f"  {host.setup}"] if host.setup else []
+            lines += [f"  {host.python}, in {host.root}/{folder.path}"]
+            lines += [f"  on {plural(options.gpu, 'GPU')} that no other job has taken"] if options.gpu else []
+        return "\n".join([*lines, *(f"{name}=***" for name in options.env)])
+
+    def submit(self, launch: Launch, journal: Journal) -> None:
+        self._check(launch.options)
+        folders = self._folders(launch.record)
+        try:
+            roots = [said["root"] for said in greet([folder.host for folder in folders])]
+            if len({folder.host for folder in folders}) == 1:
+                job_folder.keep_checkpoints_in(f"{roots[0]}/{folders[0].path}", launch, journal)
+            try:
+                _start(launch, journal.record, folders, roots)
+            except BaseException:
+                futures.wait([ask(folder.host, "abandon", folder.path) for folder in folders], 20)
+                raise
+        except BackendError as error:
+            raise SubmitError(str(error)) from None
+
+    def pipe(self, journal: Journal) -> "_SshPipe":
+        return _SshPipe(journal, self._folders(journal.record))
+
+    def check(self) -> Sequence[tuple[bool, str]]:
+        hosts = list(dict.fromkeys(self._hosts))
+        with futures.ThreadPoolExecutor(len(hosts)) as pool:
+            found = list(pool.map(checks.python_on, hosts))
+        if len(hosts) > 1 and all(ok for ok, _ in found):
+            try:
+                _meet([JobFolder(host, "ssh/doctor", ()) for host in hosts])
+                found.append((True, f"The other hosts can connect to {hosts[0]}."))
+            except BackendError as error:
+                found.append((False, str(error)))
+            finally:
+                ask(hosts[0], "abandon", "ssh/doctor")
+        return found
+
+    def _check(self, options: Options) -> None:
+        job_folder.check_storage(options)
+        if options.nodes > len(self._hosts):
+            raise SubmitError(
+                f"--nodes {options.nodes} needs as many --hosts, and there are {len(self._hosts)}. "
+                "Name a host twice to run two ranks on it."
+            )
+
+    def _folders(self, record: JobRecord) -> Sequence[JobFolder]:
+        """Each rank has its own, as the hosts may or may not share a disk."""
+        hosts = self._hosts[: record.nodes]
+        return [JobFolder(host, f"ssh/{record.id}.{rank}", (rank,)) for rank, host in enumerate(hosts)]
+
+    def list(self) -> list[JobRecord]:
+        names = [str(host) for host in self._hosts]
+        return [
+            record
+            for record in job_folder.records_on(self._hosts[0], "ssh/*.0")
+            if record.location.get("hosts", "").split(",")[: record.nodes] == names[: record.nodes]
+        ]
+
+
+def _start(launch: Launch, record: JobRecord, folders: Sequence[JobFolder], roots: list[str]) -> None:
+    options, bundle = launch.options, ChunkedBundle.of(launch.bundle)
+    port, routes = _meet(folders)
+    job_folder.create_all(folders, bundle)
+    started = []
+    for folder, root, (host, address), gpus in zip(folders, roots, routes, _gpus(folders, options), strict=True):
+        place = layout.placement(f"{root}/{folder.path}", folder.ranks[0])
+        place = replace(place, host=host, address=address, control_port=port)
+        variables = {**({"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}), **job_folder.variables(options)}
+        started.append(ask(folder.host, "start", folder.path, place, variables, gpus))
+    for answer in [*started, folders[0].write(layout.RECORD, record.encode())]:
+        answer.result()
+
+
+def _meet(folders: Sequence[JobFolder]) -> tuple[int, list[tuple[str, str]]]:
+    """Rank 0's port, and for each rank the address of rank 0 and its own."""
+    first, *others = folders
+    alone = all(other.host == first.host for other in others)
+    invitation = call(first.host, "listen", first.path, alone)
+    if alone:
+        return invitation["port"], [(meeting.LOOPBACK, meeting.LOOPBACK)] * len(folders)
+    asked = {other.host: ask(other.host, "reach", invitation) for other in others if other.host != first.host}
+    routes = {host: tuple(answer.result().value) for host, answer in asked.items()}
+    (address, _), *_ = routes.values()
+    return invitation["port"], [routes.get(folder.host, (address, address)) for folder in folders]
+
+
+def _gpus(folders: Sequence[JobFolder], options: Options) -> list[str]:
+    """For each rank, those of its host's GPUs that are least in use and that no job of ours has taken."""
+    if not options.gpu or "CUDA_VISIBLE_DEVICES" in options.env:
+        return [""] * len(folders)
+    asked = {
+        host: (ask(host, "run", _LIST_GPUS, {}), ask(host, "texts", f"ssh/*/{layout.ALIVE}", True))
+        for host in {folder.host for folder in folders}
+    }
+    shares: list[str] = []
+    for folder in folders:
+        (status, table, complaint), claims = (answer.result().value for answer in asked[folder.host])
+        if status:
+            said = (table + complaint).strip()
+            raise SubmitError(f"--gpu needs a working NVIDIA driver on {folder.host}, and there: {said}.")
+        rows = [[cell.strip() for cell in line.split(",")] for line in table.splitlines() if "," in line]
+        free = [row for row in rows if row[0] not in ",".join([*claims, *shares])]
+        if len(free) < options.gpu:
+            taken = f", of which other ranks or jobs of yours have {len(rows) - len(free)}" * (free != rows)
+            raise SubmitError(
+                f"--gpu {options.gpu} is more than is free on {folder.host}. It has "
+                f"{plural(len(rows), 'GPU')}{taken}. Ask for fewer, or choose them with "
+                "`--env CUDA_VISIBLE_DEVICES=...`."
+            )
+        chosen = sorted(free, key=lambda row: int(row[1]) if row[1].isdigit() else 0)[: options.gpu]
+        shares.append(",".join(row[0] for row in free if row in chosen))
+    return shares
+
+
+class _SshPipe(FolderPipe):
+    _lock_name = layout.ALIVE
+
+    def _watch(self, unfinished: list[Following]) -> None:
+        for each in unfinished:
+            (rank,), host = each.folder.ranks, each.folder.host
+            if not each.alive:
+                last_words = self._last_words(self._cursor.logs.get(each.folder.path, ""))
+                why = f"vanished from {host}: its processes were killed, or the host restarted.{last_words}"
+            elif each.problem and self._bad_ending and time.monotonic() > each.failing_since + _LOST_AFTER:
+                why = f"is out of reach, on {host}. {each.problem}"
+            else:
+                continue
+            status = self._bad_ending or Status.FAILED
+            if status is Status.FAILED:
+                self._note(Failure("vanished", why), rank)
+            self._note(Ended(status), rank)
+            self._cursor.endings[str(rank)] = status

@@ -1,0 +1,1 @@
+"""Ranks on plain machines, for the SSH and Slurm backends."""

@@ -1,0 +1,71 @@
+"""The first code on a host, given to `python -c`: it gets the runner there, and starts the relay.
+
+Any Python 3 must be able to read this, and say that it is too old.
+"""
+
+import os
+import sys
+
+GREETING = "jaxtrain-relay"
+TOO_OLD = 95
+BAD_WORKDIR = 94
+
+
+def _private_root(workdir: str) -> str:
+    """Others may use the same `--workdir`, and must not be able to read or plant anything."""
+    import getpass
+
+    root = os.path.join(workdir, "jaxtrain-" + getpass.getuser()) if workdir else "~/.jaxtrain"
+    root = os.path.abspath(os.path.expanduser(root))
+    os.makedirs(root, 0o700, exist_ok=True)
+    if {os.lstat(root).st_uid, os.stat(root).st_uid} != {os.getuid()}:
+        raise PermissionError(root + " belongs to another user")
+    os.chmod(root, 0o700)
+    return root
+
+
+def _receive_runtime(folder: str) -> None:
+    import io
+    import shutil
+    import tempfile
+    import zipfile
+
+    archive = sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))
+    os.makedirs(os.path.dirname(folder), exist_ok=True)
+    draft = tempfile.mkdtemp(prefix=".new-", dir=os.path.dirname(folder))
+    try:
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
+        os.rename(draft, folder)
+    except OSError:
+        shutil.rmtree(draft)
+        if not os.path.isdir(folder):  # Else a host with the same disk was quicker.
+            raise
+
+
+def main(workdir: str, digest: str) -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.stderr.write("It is Python " + sys.version.split()[0] + ".\n")
+        sys.exit(TOO_OLD)
+    sys.stdout.flush()
+    answers = open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(2, 1)
+    try:
+        os.chdir(_private_root(workdir))
+        runtime = os.path.abspath(os.path.join("runtimes", digest))
+        there = os.path.isdir(runtime)
+        answers.write(f"\n{GREETING} {'has' if there else 'lacks'}\n".encode())
+        answers.flush()
+        if not there:
+            _receive_runtime(runtime)
+    except OSError as error:
+        sys.stderr.write(f"{error}\n")
+        sys.exit(BAD_WORKDIR)
+    sys.path.insert(0, runtime)
+    from jaxtrain_nb.node.hosts.machine.relay import Relay
+
+    Relay(runtime, answers).serve(sys.stdin.buffer)
+
+
+if __name__ == "__main__":
+    sys.path[:] = filter(None, sys.path)  # A file in the home folder must not stand in for a module.
+    main(*sys.argv[1:])
