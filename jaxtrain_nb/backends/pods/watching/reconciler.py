@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...history.journal import Journal
-from ...protocol import records
-from ...protocol.errors import BackendError
-from ...protocol.records import Status
+from ....history.journal import Journal
+from ....protocol import records
+from ....protocol.errors import BackendError
+from ....protocol.records import Status
+from ..workloads import Json, Pod, WorkloadKind, condition, records_of
 from . import reasons
 from .log_reader import Batch
 from .pod_history import PodHistory
 from .recorder import Recorder
-from .workloads import Json, Pod, WorkloadKind, condition, records_of
 
 # After the first verdict or a fatal loss, the other ranks get this long for their last words.
 _LAST_WORDS = 10.0
@@ -78,8 +78,14 @@ class Reconciler:
         workload, pods, stop, seen = sight.workload, sight.pods, sight.stop, {**sight.departed, **sight.pods}
         recorder = Recorder(self._journal, history, workload, pods, stopping=bool(stop) or workload is None)
         recorder.note_suspension()
+        if history.abandoned:
+            with suppress(BackendError):
+                self._delete()
+            self._end(Status.CANCELLED if stop else Status.FAILED)
+            return
         recorder.enrol(seen.values())
-        readable = {uid: pod for uid, pod in pods.items() if pod.started and uid in history.pods}
+        known = history.current if self._journal.record.lease else history.pods
+        readable = {uid: pod for uid, pod in pods.items() if pod.started and uid in known}
         self._reading.update(readable)
         for batch in self._around.read_logs(readable):
             recorder.absorb(batch.uid, batch.events)
