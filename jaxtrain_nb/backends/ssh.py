@@ -112,7 +112,9 @@ def _start(launch: Launch, record: JobRecord, folders: Sequence[JobFolder], root
     port, routes = _meet(folders)
     job_folder.create_all(folders, bundle)
     started = []
-    for folder, root, (host, address), gpus in zip(folders, roots, routes, _gpus(folders, options), strict=True):
+    for folder, root, (host, address), gpus in zip(
+        folders, roots, routes, _gpus(folders, options), strict=True
+    ):
         place = layout.placement(f"{root}/{folder.path}", folder.ranks[0])
         place = replace(place, host=host, address=address, control_port=port)
         variables = {**({"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}), **job_folder.variables(options)}

@@ -11,7 +11,7 @@ import jaxtrain_nb as jt
 
 # Like a test module, it then travels function by function, and not with the whole `tests` package.
 pytest.register_assert_rewrite("tests.hosts.programs")
-ODD_FOLDER = "it's a \"$HOME\" é"
+ODD_FOLDER = 'it\'s a "$HOME" é'
 
 
 class Site:
@@ -26,7 +26,12 @@ class Site:
             f"Include {os.environ['HOSTS_SSH_CONFIG']}\n"
             "Host first\n  HostName node1\nHost second\n  HostName node2\n"
         )
-        self.ssh = {"backend": "ssh", "hosts": "first,second", "ssh_config": self.config, "python": self.python}
+        self.ssh = {
+            "backend": "ssh",
+            "hosts": "first,second",
+            "ssh_config": self.config,
+            "python": self.python,
+        }
         self.slurm = {"backend": "slurm", "python": self.python, "workdir": self.shared / ODD_FOLDER}
 
     def folder(self):

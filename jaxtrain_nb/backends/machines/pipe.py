@@ -163,7 +163,9 @@ class FolderPipe(Pipe):
                 if not each.question and self._silent_ranks(each.folder) and time.monotonic() > each.retry_at:
                     self._ask(each)
             behind = [
-                each.question for each in self._followings if each.question and each.behind and not each.problem
+                each.question
+                for each in self._followings
+                if each.question and each.behind and not each.problem
             ]
             # A first answer is always awaited: without it, nothing at all is known.
             if not behind or (time.monotonic() > deadline and self._stored_at):

@@ -38,7 +38,9 @@ class SlurmBackend(Backend):
     @property
     def location(self) -> dict[str, str]:
         where = {"login": self._host.name, "queue": self._options.queue, **self._host.location}
-        return {name: value for name, value in where.items() if value and (name != "python" or self._host.name)}
+        return {
+            name: value for name, value in where.items() if value and (name != "python" or self._host.name)
+        }
 
     @property
     def _python(self) -> str:

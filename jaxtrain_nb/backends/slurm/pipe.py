@@ -115,7 +115,9 @@ class SlurmPipe(FolderPipe):
             self._runs()
         elif entry.state == "SUSPENDED":
             self._running = False
-            self._say(Waiting(f"Slurm has suspended job {entry.id}, and will let it go on later", queued=True))
+            self._say(
+                Waiting(f"Slurm has suspended job {entry.id}, and will let it go on later", queued=True)
+            )
         elif entry.state == "CONFIGURING":
             self._say(Waiting(f"The nodes of job {entry.id} are starting up", queued=True))
         elif entry.state != "COMPLETING":

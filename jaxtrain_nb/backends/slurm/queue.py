@@ -12,7 +12,7 @@ from ..machines.link import Answer, ask
 
 _SQUEUE = ["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%S|%j|%r"]
 _NEVER = {
-    "PartitionNodeLimit": "it needs more nodes than the partition has or allows. Lower --nodes, or change --queue",
+    "PartitionNodeLimit": "the partition has or allows fewer nodes. Lower --nodes, or change --queue",
     "PartitionTimeLimit": "its time is past the partition's limit. Lower --timeout, or change --queue",
     "DependencyNeverSatisfied": "a job that it depends on has failed",
     "BadConstraints": "no nodes meet its constraints",
@@ -28,7 +28,7 @@ _WAITS = {
     "BeginTime": "The job may not start yet; Slurm holds back one that was queued again",
     "Dependency": "The job waits for another that it depends on",
     "JobHeld.*": "The job is held. `scontrol release {id}` lets it go",
-    "ReqNodeNotAvail.*|Nodes required.*": "Nodes that the job needs are down, or reserved, as for maintenance",
+    "ReqNodeNotAvail.*|Nodes required.*": "Nodes that the job needs are down, or reserved for maintenance",
     "Reservation": "The job's reservation has not begun",
     "Partition(Down|Inactive)": "The partition is closed for now",
     "PartitionConfig": "The partition cannot run this job as it is set up now",

@@ -18,7 +18,7 @@ _LONG = 600
 _UNITS = {"k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _OURS = {
     "--nodes -N --ntasks -n --ntasks-per-node": "--nodes gives the number of nodes, with one process on each",
-    "--output -o --error -e --chdir -D --open-mode": "the job's log is job.logs(), and its folder is in --workdir",
+    "--output -o --error -e --chdir -D --open-mode": "the log is job.logs(), and the folder is in --workdir",
     "--job-name -J": "Slurm's name for the job is how it is found again. Use --name",
     "--array -a": "a job is one allocation. For many trials, use --sweep",
     "--signal --requeue --no-requeue": "--grace and --retries decide those",
@@ -95,7 +95,7 @@ def node_script(python: str, setup: str | None, runtime: str, folder: str) -> st
     return (
         prelude(python, setup, stop("could not run --setup."), stop(no_python))
         + f". {shlex.quote(f'{folder}/{layout.ENVIRONMENT}')} || exit\n"
-        + f"exec {path_word(python)} -u {shlex.quote(runtime)} hosts.machine.slurm_rank {shlex.quote(folder)}\n"
+        + f"exec {path_word(python)} {shlex.join(['-u', runtime, 'hosts.machine.slurm_rank', folder])}\n"
     )
 
 
@@ -104,7 +104,9 @@ def environment(launch: Launch) -> str:
     variables = job_folder.variables(launch.options)
     for name in variables:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise SubmitError(f"On Slurm, the names of --env may hold only letters, digits and _, not {name}.")
+            raise SubmitError(
+                f"On Slurm, the names of --env may hold only letters, digits and _, not {name}."
+            )
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
 
 
@@ -112,7 +114,9 @@ def _word(text: str) -> str:
     """One option, as `--account=lab`, `--account lab` or `-A lab`. Its value stays one text."""
     found = re.fullmatch(r"(--[a-z][\w-]*)(?:(?:=|\s+)(.*))?|(-[A-Za-z])\s*(.*)", text.strip(), re.DOTALL)
     if not found:
-        raise SubmitError(f"--sbatch takes an option of sbatch, as in `--sbatch=--account=lab`, not {text!r}.")
+        raise SubmitError(
+            f"--sbatch takes an option of sbatch, as in `--sbatch=--account=lab`, not {text!r}."
+        )
     flag, value = found[1] or found[3], found[2] or found[4] or ""
     for flags, reason in _OURS.items():
         if flag in flags.split():

@@ -18,8 +18,6 @@ from ..supervisor import Conclusion, Supervisor
 from ..writer import RecordWriter
 
 
-
-
 def publish(end: Conclusion, placement: Placement, writer: RecordWriter) -> None:
     """Announce the rank's blobs again, with their digests."""
     for blob in end.blobs:

@@ -99,7 +99,9 @@ class _Round:
         keeper, job = self._keeper, os.environ["SLURM_JOB_ID"]
         out_of_time = keeper.signals == {TIME_IS_UP}
         keeper.say(*filter(None, [slurm_log.failure("TIMEOUT" if out_of_time else None)]))
-        if self._rank or not may_retry(max(keeper.attempt, keeper.placement.attempt), keeper.settings.retries):
+        if self._rank or not may_retry(
+            max(keeper.attempt, keeper.placement.attempt), keeper.settings.retries
+        ):
             return
         if out_of_time:
             self._post("requeued", True, self._number + 1)
@@ -136,7 +138,9 @@ class _Round:
 
 
 def _scontrol(*arguments: str) -> str:
-    return subprocess.run(["scontrol", *arguments], stdout=subprocess.PIPE, errors="replace", check=False).stdout
+    return subprocess.run(
+        ["scontrol", *arguments], stdout=subprocess.PIPE, errors="replace", check=False
+    ).stdout
 
 
 def main() -> None:
