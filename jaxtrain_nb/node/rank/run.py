@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...protocol.records import Blob
-from ...protocol.requests import Stacks
+from ...protocol.requests import Profile, Stacks
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged, from_json
 from .. import messages
@@ -29,6 +29,7 @@ from . import installer
 from .execution import Execution
 from .finalizers import flush_open_files  # noqa: F401
 from .preload import preload
+from .speed import profiling
 from .tracebacks import describe_failure
 
 DUMP_SIGNAL = signal.SIGUSR2
@@ -62,7 +63,7 @@ class Worker:
             return
         self.emit(messages.Prepared())
         start = self._start.get()
-        self._execution = Execution(self._settings, self._placement, start.attempt, self.emit, self.keep)
+        assert self._execution
         self._hear_sigterm()
         outcome = self._execution.run(start.port, own_process=not self._off_main_thread)
         if outcome == "done":
@@ -71,6 +72,12 @@ class Worker:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         if outcome != "failed":
             self.emit(messages.Finished(preempted=outcome == "preempted"))
+
+    def _new_execution(self, attempt: int) -> Execution:
+        kind = Execution
+        if self._settings.session:
+            from .session.cells import Cells as kind
+        return kind(self._settings, self._placement, attempt, self.emit, self.keep)
 
     def _prepare(self) -> None:
         os.chdir(self._placement.cwd)
@@ -122,14 +129,21 @@ class Worker:
                 execution = self._execution
                 match order := Tagged.decode(line):
                     case messages.Start():
+                        self._execution = self._new_execution(order.attempt)
                         self._start.put(order)
                     case messages.Preempt() if not (execution and execution.preempt()):
                         self.emit(messages.Finished(preempted=True, cannot_save=True))
                     case Stacks() if execution:
                         self.emit(replace(execution.stack(), request=order.id))
+                    case Profile():
+                        profiling.start(order, self._placement, self.emit, execution and execution.thread)
                     case messages.Flush() if execution:
                         execution.halt(order.final)
                         self.emit(messages.Flushed())
+                    case messages.Preempt() | Stacks() | messages.Flush():
+                        pass
+                    case _ if execution:
+                        execution.obey(order)
         # The supervisor is gone. The group is named, so that only one that this process leads is hit.
         with suppress(ProcessLookupError):
             os.killpg(os.getpid(), signal.SIGKILL)
