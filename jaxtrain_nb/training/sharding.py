@@ -32,7 +32,7 @@ _NO_BATCH = (
     "jt.shard takes one batch of arrays, and found none in this {}. "
     "Call it in the loop, as in `for batch in loader: step(jt.shard(batch))`."
 )
-_calls = itertools.count(1)
+_calls, _cell = itertools.count(1), ""
 _forms: dict[Any, str] = {}
 
 
@@ -140,6 +140,12 @@ def _does_not_divide(name: str, arrays: dict[str, Any], parts: int) -> str:
     )
 
 
+def recount(cell: str) -> None:
+    """A session's next cell begins. The last may have left the ranks at different calls."""
+    global _calls, _cell
+    _calls, _cell = itertools.count(1), cell
+
+
 def _compare(arrays: dict[str, Any], ranks: list[int]) -> None:
     """Only a batch of a new form waits for another rank. The step could not survive a difference there."""
     call, checks = next(_calls), crosschecks.among(ranks)
@@ -153,9 +159,9 @@ def _compare(arrays: dict[str, Any], ranks: list[int]) -> None:
         if isinstance(array, np.ndarray):
             stride = 1 if call == 1 or not array.ndim else math.ceil(array.nbytes / _COMPARED_BYTES)
             mark = fingerprint(array[call % min(stride, len(array)) :: stride] if stride > 1 else array, mark)
-    checks.add(f"shard/{call}", [_forms[form], mark], _complain)
+    checks.add(f"shard/{_cell}/{call}", [_forms[form], mark], _complain)
     if is_new:
-        checks.wait_for(f"shard/{call}")
+        checks.wait_for(f"shard/{_cell}/{call}")
     checks.raise_failure()
 
 
