@@ -13,6 +13,7 @@ from typing import Any
 from ...compat import jax_private
 from ...protocol.settings import Placement, Settings
 from .tracebacks import SetupError
+from .versions import stale_plugin
 
 # Every supervisor has reported in before any worker connects, so the coordinator is never far off.
 _PATIENCE = 300
@@ -115,7 +116,9 @@ def _check_world(settings: Settings) -> list[str]:
     import jax
 
     wanted = settings.platform
-    advice = f"Its Python needs JAX's {'CUDA' if wanted == 'gpu' else 'TPU'} packages and a working driver."
+    packages = "CUDA" if wanted == "gpu" else "TPU"
+    advice = wanted != "cpu" and stale_plugin()
+    advice = advice or f"Its Python needs JAX's {packages} packages and a working driver."
     try:
         devices = jax.local_devices()
     except (RuntimeError, AssertionError) as error:

@@ -20,6 +20,7 @@ from ...protocol.files import locked
 from ...protocol.masking import without_credentials
 from ...protocol.records import Phase, Record
 from .tracebacks import SetupError
+from .versions import PLUGINS, accelerator_plugin, installed_version
 
 _DONE = ".jaxtrain-installed"
 
@@ -29,14 +30,22 @@ def environment_with(requirements: list[str], cache: Path, emit: Callable[[Recor
     if Path(sys.prefix, _DONE).exists():
         return sys.executable
     folder = _folder(requirements, cache)
-    folder.parent.mkdir(parents=True, exist_ok=True)
     if not (folder / _DONE).exists():
         emit(Phase("installing"))
-        with locked(folder.with_suffix(".lock")):
-            if not (folder / _DONE).exists():
-                _install(requirements, folder)
-                (folder / _DONE).touch()
+        _build(requirements, folder, say=lambda line: print(line, end=""))
     return str(folder / "bin" / "python")
+
+
+def provide(package: str, cache: Path) -> None:
+    """Let this process import a package: from an environment that has it already, or else from a new one."""
+    built = (done.parent for done in sorted(cache.glob(f"pip/*/{_DONE}")))
+    folder = next((each for each in built if (_packages(each) / package).is_dir()), None)
+    if not folder:
+        _build([package], folder := _folder([package], cache), say=lambda line: None)
+    # Ahead of this Python's own packages, of which pip may have had to replace some.
+    own = next((n for n, path in enumerate(sys.path) if path.endswith("-packages")), len(sys.path))
+    sys.path.insert(own, str(_packages(folder)))
+    importlib.invalidate_caches()
 
 
 def built_environment(requirements: list[str], cache: Path) -> str:
@@ -55,7 +64,7 @@ def become(python: str, arguments: list[str]) -> NoReturn:
 
 def _folder(requirements: list[str], cache: Path) -> Path:
     stamps = [_stamp(Path(each)) for each in requirements]
-    key = repr((sys.executable, sys.version, requirements, stamps))
+    key = repr((sys.executable, sys.version, requirements, stamps, accelerator_plugin()))
     return cache / "pip" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
@@ -67,13 +76,35 @@ def _stamp(path: Path) -> tuple[str, float] | None:
     return str(path.resolve()), max(file.stat().st_mtime for file in sources or [path])
 
 
-def _install(requirements: list[str], folder: Path) -> None:
+def _packages(folder: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "venv", vars={"base": str(folder)}))
+
+
+def _build(requirements: list[str], folder: Path, say: Callable[[str], None]) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder.with_suffix(".lock")):
+        if not (folder / _DONE).exists():
+            _install(requirements, folder, say)
+            (folder / _DONE).touch()
+
+
+def _install(requirements: list[str], folder: Path, say: Callable[[str], None]) -> None:
     venv.create(folder, clear=True, symlinks=True, with_pip=importlib.util.find_spec("pip") is None)
     inherited = [path for path in sys.path if path.endswith("-packages")]
-    packages = Path(sysconfig.get_path("purelib", "venv", vars={"base": str(folder)}))
-    (packages / "inherited.pth").write_text(
+    (_packages(folder) / "inherited.pth").write_text(
         "".join(f"import site; site.addsitedir({p!a})\n" for p in inherited)
     )
+    _pip(requirements, folder, say)
+    # A requirement such as a newer Flax may have brought another JAX, and left the plugin behind.
+    new = {
+        info.name.partition("-")[0]: info.stem.partition("-")[2] for info in _packages(folder).glob("*-info")
+    }
+    has_own = any(name.replace("-", "_") in new for name in PLUGINS)
+    if "jaxlib" in new and not has_own and (plugin := accelerator_plugin()):
+        _pip([f"jax[{plugin.extra}]=={new.get('jax') or installed_version('jax')}"], folder, say)
+
+
+def _pip(requirements: list[str], folder: Path, say: Callable[[str], None]) -> None:
     flags = ["--disable-pip-version-check", "--no-input", "--no-cache-dir", "--no-user", "--progress-bar=off"]
     command = [str(folder / "bin" / "python"), "-u", "-m", "pip", "install", *flags, "--", *requirements]
     last: deque[str] = deque(maxlen=15)
@@ -81,7 +112,7 @@ def _install(requirements: list[str], folder: Path) -> None:
         for line in pip.stdout or ():
             last.append(without_credentials(line))
             if not line.startswith("Requirement already satisfied"):
-                print(last[-1], end="")
+                say(last[-1])
     if pip.returncode:
         names = without_credentials(" ".join(requirements))
         raise SetupError(f"could not install {names}. pip said:\n{''.join(last).rstrip()}")
