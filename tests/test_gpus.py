@@ -60,3 +60,30 @@ def test_a_job_that_fell_back_to_the_cpu_fails_at_start(machine):
         job.wait()
     assert job.state().attempt == 1
     assert not any("trained" in line for line in job.logs())
+
+
+PCI = "sys/bus/pci/devices/0000:00:04.0"
+
+
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        ({"dev/nvidia3": ""}, "--gpu 1"),
+        ({"dev/dxg": ""}, "--gpu 1"),
+        ({f"{PCI}/vendor": "0x1ae0\n", f"{PCI}/device": "0x006f\n"}, "JAX_PLATFORMS=tpu,cpu"),
+        ({f"{PCI}/vendor": "0x1ae0\n", f"{PCI}/device": "0x0042\n"}, None),
+    ],
+)
+def test_an_accelerator_that_a_job_leaves_idle_is_named(machine, tmp_path, monkeypatch, files, advice):
+    machine([1000])
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(gpus, "_ROOT", tmp_path)
+    assert advice in gpus.unused() if advice else gpus.unused() is None
+
+
+def test_local_tpus_are_for_one_rank_which_keeps_the_cpu():
+    assert [gpus.checked_platforms(1, each) for each in ("tpu", "tpu,cpu", "")] == ["tpu,cpu", "tpu,cpu", ""]
+    with pytest.raises(jt.SubmitError, match="Use --nodes 1"):
+        jt.submit(print, nodes=2, env={"JAX_PLATFORMS": "tpu,cpu"})

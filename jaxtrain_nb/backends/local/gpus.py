@@ -1,4 +1,4 @@
-"""Shares this machine's NVIDIA GPUs among local ranks, without starting JAX in the kernel."""
+"""Shares this machine's accelerators among local ranks, without starting JAX in the kernel."""
 
 import os
 import shutil
@@ -6,12 +6,19 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from ...protocol.errors import SubmitError
 from ...protocol.wording import plural
 
 # The share of a GPU's memory that JAX takes at its first allocation, unless told otherwise.
 _DEFAULT_FRACTION = 0.75
+_ROOT = Path("/")
+# A container may have been given any GPU but the first. WSL has one file for all makes of GPU.
+_NVIDIA_FILES, _WSL_FILE = "dev/nvidia[0-9]*", "dev/dxg"
+# Google's network cards and disks have the same vendor.
+_TPU_VENDOR, _TPU_CHIPS = "0x1ae0", ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")
+USE_TPUS = "`--env JAX_PLATFORMS=tpu,cpu`"
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,30 @@ def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
         raise SubmitError(_explain_full([gpu for gpu in visible if gpu not in roomy], fraction))
     # By UUID, because CUDA and nvidia-smi may number the GPUs differently.
     return [",".join(gpu.uuid for gpu in roomy[rank * each : (rank + 1) * each]) for rank in range(nodes)]
+
+
+def unused() -> str | None:
+    """A warning for a job on the CPU, if this machine has something better."""
+    if any(_ROOT.glob(_NVIDIA_FILES)) or ((_ROOT / _WSL_FILE).exists() and shutil.which("nvidia-smi")):
+        return "This job runs on the CPU. Add `--gpu 1` to use this machine's GPUs."
+    for device in _ROOT.glob("sys/bus/pci/devices/*"):
+        with suppress(OSError):
+            vendor, chip = ((device / name).read_text().strip() for name in ("vendor", "device"))
+            if vendor == _TPU_VENDOR and chip in _TPU_CHIPS:
+                return f"This job runs on the CPU. Add {USE_TPUS}, with one node, to use this machine's TPUs."
+    return None
+
+
+def checked_platforms(nodes: int, platforms: str) -> str:
+    """The ranks' `JAX_PLATFORMS`. Beside a TPU they keep the CPU, which callbacks need."""
+    if "tpu" not in platforms.split(","):
+        return platforms
+    if nodes > 1:
+        raise SubmitError(
+            f"--nodes {nodes} would start {nodes} processes that each want all of this machine's TPU chips. "
+            "Use --nodes 1, whose process gets them all, or a --backend with several TPU hosts."
+        )
+    return ",".join(dict.fromkeys([*platforms.split(","), "cpu"]))
 
 
 def count() -> int:
