@@ -1,26 +1,35 @@
 """Large blobs by way of `--storage`, in a subfolder that belongs to one job.
 
-The notebook uses this too. Buckets are reached with TensorStore, which comes with Orbax.
+The notebook uses this too. Buckets are reached with TensorStore, which a node installs if it must.
 """
 
+import importlib.util
 import itertools
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ..protocol.blobs import read_file
 from ..protocol.files import write_whole
+from ..training.places import Bucket
+from .rank import installer
+from .rank.tracebacks import SetupError
 
 _SUBFOLDER = ".jaxtrain"
 _CHUNKS_IN_AN_OBJECT = 32
 
 
 class BlobStorage:
-    """Files by name, usually their digest. Every failure is an OSError."""
+    """Files by name, usually their digest. Every failure is an OSError.
 
-    def __init__(self, storage: str, job: str) -> None:
+    Args:
+        cache: On a node, its `Placement.cache`, where TensorStore goes if this Python lacks it.
+    """
+
+    def __init__(self, storage: str, job: str, cache: str | Path | None = None) -> None:
+        storage = storage.removeprefix("file://")
+        self._storage, self._inside, self._cache = storage, f"{_SUBFOLDER}/{job}", cache
         self.place = f"{storage.rstrip('/')}/{_SUBFOLDER}/{job}"
         self._folder = None if "://" in storage else Path(self.place)
 
@@ -30,24 +39,22 @@ class BlobStorage:
             write_whole(self._folder / digest, parts)
             (self._folder / digest).chmod(self._folder.stat().st_mode & 0o666)
             return
-        remaining = iter(parts)
-        with self._bucket() as bucket:
-            for number in itertools.count():
-                if not (data := b"".join(itertools.islice(remaining, _CHUNKS_IN_AN_OBJECT))):
-                    return
-                bucket.write(f"{digest}.{number}", data).result()
+        remaining, bucket = iter(parts), self._bucket()
+        for number in itertools.count():
+            data = b"".join(itertools.islice(remaining, _CHUNKS_IN_AN_OBJECT))
+            if number and not data:
+                return
+            bucket.write(f"{self._inside}/{digest}.{number}", data)
 
     def get(self, digest: str) -> Iterator[bytes]:
         if self._folder:
             yield from read_file(self._folder / digest)
             return
-        with self._bucket() as bucket:
-            for number in itertools.count():
-                if not (data := bucket.read(f"{digest}.{number}").result().value):
-                    break
-                yield data
-        if not number:
-            raise FileNotFoundError(f"{self.place}/{digest}.0 does not exist")
+        bucket = self._bucket()
+        yield from bucket.read(f"{self._inside}/{digest}.0")
+        with suppress(FileNotFoundError):
+            for number in itertools.count(1):
+                yield from bucket.read(f"{self._inside}/{digest}.{number}")
 
     def remove(self) -> None:
         if self._folder:
@@ -55,18 +62,20 @@ class BlobStorage:
             with suppress(OSError):
                 self._folder.parent.rmdir()
             return
-        with self._bucket() as bucket:
-            for key in bucket.list().result():
-                bucket.write(key, None).result()
+        self._bucket().remove_folder(self._inside)
 
-    @contextmanager
-    def _bucket(self) -> Iterator[Any]:
+    def _bucket(self) -> Bucket:
         try:
-            import tensorstore
-
-            yield tensorstore.KvStore.open(f"{self.place}/").result()
-        except (ImportError, ValueError) as error:
-            raise OSError(f"{self.place}: {str(error).partition(' [source locations')[0]}") from None
+            bucket = Bucket(self._storage)
+            if not importlib.util.find_spec("tensorstore"):
+                if not self._cache:
+                    raise SetupError("lacks it")
+                installer.provide("tensorstore", Path(self._cache))
+        except ValueError as error:
+            raise OSError(str(error)) from None
+        except SetupError as error:
+            raise OSError(f"buckets need the package tensorstore, and this Python {error}") from None
+        return bucket
 
 
 def _make_like_parent(folder: Path) -> None:

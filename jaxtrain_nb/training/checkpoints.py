@@ -161,7 +161,7 @@ class _Runs:
             raise RuntimeError(_NO_STORAGE)
         if location not in self._by_location:
             folder = Folder(location)
-            same = (run for run in self._by_location.values() if run.folder.path == folder.path)
+            same = (run for run in self._by_location.values() if str(run.folder) == str(folder))
             self._by_location[location] = next(same, None) or Run(folder, self.job)
         return self._by_location[location]
 

@@ -12,6 +12,7 @@ from . import leaves, manifests
 from .folders import Folder
 from .manifests import Leaf
 from .meshes import current_mesh
+from .places import cause_of
 
 
 def load_plain(folder: Folder, step: int) -> Any:
@@ -50,8 +51,8 @@ def _reading(folder: Folder, step: int) -> Iterator[None]:
         yield
     except ValueError as error:  # TensorStore raises this for every kind of failure.
         raise OSError(
-            f"The checkpoint {folder.step_path(step)} could not be read. If it is damaged, remove it "
-            f"to use the one before. The cause: {str(error).partition(' [')[0]}"
+            f"The checkpoint {folder.where(step)} could not be read. If it is damaged, remove it "
+            f"to use the one before. The cause: {cause_of(error)}"
         ) from error
 
 

@@ -5,7 +5,6 @@ import threading
 import time
 import warnings
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -16,13 +15,14 @@ import numpy as np
 from ..protocol import records
 from . import integrity, leaves, manifests, reporting
 from .agreement import by_rank, gather
+from .array_writers import writer_for
 from .context import JobContext
 from .folders import Folder
 from .loading import load_into
 from .manifests import Leaf
 from .pauses import excused
+from .places import cause_of
 
-_WRITE_TIMEOUT_SECONDS = 3600
 # A network file system can take a moment to show one node what another wrote.
 _VISIBILITY_SECONDS = 5.0
 
@@ -34,7 +34,7 @@ class Run:
         self.folder = folder
         self._job = job
         self._leads = jax.process_index() == 0
-        self._checkpointer: Any = None
+        self._writer: Any = None
         self._pending: threading.Thread | None = None
         self._failure: BaseException | None = None
         self._own_step: int | None = None  # The last that this run saved or restored.
@@ -93,7 +93,9 @@ class Run:
         next_report = reporting.next_step()
         self._own_step, self._size = step, manifests.size(entries)
         with self._excused():
-            self._start_writing(step, arrays)
+            self._writer = self._writer or writer_for(self.folder)
+            # Orbax refuses an empty tree, which a state of only Python values would be.
+            self._writer.start(step, arrays or {"nothing": np.zeros(())})
         stale = [] if keep is None else [*steps, step][:-keep]
         self._pending = threading.Thread(
             target=self._finish,
@@ -115,7 +117,7 @@ class Run:
         if failure is not None:
             raise OSError(
                 f"The checkpoint of step {self._own_step} could not be written to {self.folder}. "
-                f"Earlier ones are intact. The cause: {failure}"
+                f"Earlier ones are intact. The cause: {cause_of(failure)}"
             ) from failure
 
     def _meet(self, purpose: str, step: int | None) -> list[int]:
@@ -139,18 +141,18 @@ class Run:
         name, problem = f".jt-probe-{secrets.token_hex(8)}", None
         if self._leads:
             try:
-                self.folder.path.mkdir(parents=True, exist_ok=True)
-                (self.folder.path / name).write_text("")
-            except Exception as error:  # Each kind of bucket has its own errors.
-                problem = f"{type(error).__name__}: {error}"
+                self.folder.place.write(name, b"probe")
+            except OSError as error:
+                problem = str(error)
         name, problem = gather(purpose, [name, problem])[0]
         if problem:
-            raise OSError(f"Checkpoints cannot be written to {self.folder} ({problem}). Change --storage.")
-        probe = self.folder.path / name
-        visible = _becomes_visible(probe)
+            raise OSError(
+                f"Checkpoints cannot be written to {self.folder} ({problem}). {_remedy(self.folder)}"
+            )
+        visible = _becomes_visible(self.folder, name)
         blind = [str(rank) for rank, sees in enumerate(gather(purpose, visible)) if not sees]
         if self._leads:
-            probe.unlink(missing_ok=True)
+            self.folder.place.remove(name)
         if blind:
             raise OSError(
                 f"The ranks do not share {self.folder}: rank {', '.join(blind)} cannot see a file that "
@@ -186,28 +188,9 @@ class Run:
             raise ValueError(f"{found} {advice}")
         self._warn_once("exists", f"{found} {advice}")
 
-    def _start_writing(self, step: int, arrays: dict[str, Any]) -> None:
-        import orbax.checkpoint as ocp
-
-        if self._checkpointer is None:
-            # With the processes named, Orbax meets at the coordinator and not in device collectives.
-            ranks = ocp.options.MultiprocessingOptions(active_processes=set(range(jax.process_count())))
-            self._checkpointer = ocp.AsyncCheckpointer(
-                ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, multiprocessing_options=ranks),
-                timeout_secs=_WRITE_TIMEOUT_SECONDS,
-                multiprocessing_options=ranks,
-            )
-        # Orbax refuses an empty tree, which a state of only Python values would be.
-        item = arrays or {"nothing": np.zeros(())}
-        # Another thread has neither the user's active mesh, under which older Orbax cannot slice a
-        # shard, nor the kernel's running event loop.
-        with ThreadPoolExecutor(1) as elsewhere:
-            path = self.folder.step_path(step)
-            elsewhere.submit(self._checkpointer.save, path, args=ocp.args.PyTreeSave(item)).result()
-
     def _finish(self, step: int, entries: list[Leaf], next_report: int, stale: list[int]) -> None:
         try:
-            self._checkpointer.wait_until_finished()
+            self._writer.finish(partial(gather, "jt.save", None, channel=self._channel))
             replies = gather("jt.save", [self._own_digests(step), next_report], channel=self._channel)
             if self._leads:
                 files = {name: digest for theirs, _ in replies for name, digest in theirs.items()}
@@ -224,7 +207,9 @@ class Run:
             self._warn_once("removal", f"An old checkpoint could not be removed: {error}")
 
     def _own_digests(self, step: int) -> dict[str, str]:
-        _becomes_visible(self.folder.step_path(step))  # Rank 0 has only just given the folder its name.
+        _becomes_visible(
+            self.folder, self.folder.name(step)
+        )  # Rank 0 has only just given the folder its name.
         return integrity.digests(self.folder, step, jax.process_index(), self._count_piece)
 
     def _count_piece(self) -> None:
@@ -232,7 +217,7 @@ class Run:
 
     def _excused(self) -> AbstractContextManager[Any]:
         def measure() -> int:
-            return self._pieces + integrity.bytes_written(self.folder, self._own_step or 0)
+            return self._pieces + integrity.amount_written(self.folder, self._own_step or 0)
 
         return excused(self._job, "saving a checkpoint", self._size, measure)
 
@@ -248,11 +233,19 @@ class Run:
             self._job.emit(records.Warning(message))
 
 
-def _becomes_visible(path: Any) -> bool:
+def _remedy(folder: Folder) -> str:
+    if folder.place.scheme == "file":
+        return "Change --storage."
+    return (
+        "The bucket must exist, and the ranks need credentials that may list, read, write and delete in it."
+    )
+
+
+def _becomes_visible(folder: Folder, name: str) -> bool:
     deadline = time.monotonic() + _VISIBILITY_SECONDS
-    while not (visible := path.exists()) and time.monotonic() < deadline:
+    while not (visible := folder.place.exists(name)) and time.monotonic() < deadline:
         time.sleep(0.2)
-    return bool(visible)
+    return visible
 
 
 def _checksum(entry: Leaf, leaf: Any) -> int:

@@ -347,7 +347,7 @@ def test_bad_input_is_explained(saved, tmp_path):
         (lambda: jt.restore(1, storage=tmp_path / "file" / "run"), "cannot be written"),
         (lambda: jt.load_checkpoint(tmp_path / "nothing"), "There is no checkpoint in"),
         (lambda: jt.load_checkpoint(saved, step=3), r"It has steps \[7\]"),
-        (lambda: jt.restore(1, storage="ftp://nowhere/run"), "folders and to gs:// buckets only"),
+        (lambda: jt.restore(1, storage="ftp://nowhere/run"), "Give gs://BUCKET/FOLDER, s3://"),
         (lambda: jt.load_checkpoint(3), "takes a Job or a path"),
     ]:
         with pytest.raises((TypeError, ValueError, OSError), match=message):

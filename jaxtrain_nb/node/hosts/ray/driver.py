@@ -12,6 +12,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
+from urllib.parse import quote
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
@@ -177,7 +178,7 @@ class Driver:
             datasets=datasets,
             run_config=RunConfig(
                 name=RUN_NAME,
-                storage_path=settings.storage or str(self._folder),
+                storage_path=_for_arrow(settings.storage or str(self._folder)),
                 failure_config=FailureConfig(
                     max_failures=settings.retries,
                     max_preemption_failures=settings.retries,
@@ -218,6 +219,11 @@ class Driver:
         return shortages.shortage(
             self._settings.nodes, _needs(self._scaling), _nodes(), ray.available_resources()
         )
+
+
+def _for_arrow(storage: str) -> str:
+    """Ray gives a URL to PyArrow, which wants it escaped."""
+    return quote(storage, safe="/:?=&@%") if "://" in storage else storage
 
 
 def _needs(scaling: Any) -> dict[str, float]:

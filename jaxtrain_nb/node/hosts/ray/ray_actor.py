@@ -88,7 +88,7 @@ class _ActorWorker(run.Worker):
             )
         blob, storage = (
             blobs.describe(blobs.read_file(path), name),
-            BlobStorage(self._settings.storage, plan.id),
+            BlobStorage(self._settings.storage, plan.id, self._placement.cache),
         )
         try:
             storage.put(str(blob.digest), blobs.read_file(path))
