@@ -26,8 +26,12 @@ from ..options.definitions import Options
 from ..protocol.errors import JaxtrainError
 from ..protocol.version import VERSION
 from ..protocol.wording import plural, size_text, table
+from . import probing
 
+# Profiles that agree in these lead to the same nodes.
+_PLACE = ("backend", "context", "namespace", "address", "runtime", "hosts", "login", "python", "queue")
 _LITTLE_SPACE = 500_000_000
+_FIRST = "change first"
 _FRONT_END = {"jupyterlab_widgets": "@jupyter-widgets/jupyterlab-manager", "anywidget": "anywidget"}
 _LIST_DEVICES = "import jax; print(*(f'{d.platform}: {d.device_kind}' for d in jax.devices()), sep='\\n')"
 
@@ -39,25 +43,31 @@ class Finding:
     message: str
 
 
-def examine(given: Mapping[str, Any]) -> list[Finding]:
+def examine(given: Mapping[str, Any], probe: bool = False) -> list[Finding]:
+    """With `probe`, a real job runs with the options that are given, and no other profile is looked at."""
     findings = [*_versions(), *_front_end(), _devices(), _records()]
     try:
-        profiles = [{"profile": name} for name in config.profiles()] if not given else []
+        profiles = [{"profile": name} for name in config.profiles()] if not (given or probe) else []
         chosen = [config.resolve(each) for each in (given, *profiles)]
     except JaxtrainError as error:
         return [*findings, Finding("settings", False, str(error))]
     findings.append(Finding("settings", True, str(config.find_file() or f"no {config.FILE_NAME}")))
     findings += filter(None, map(_refusal, (given, *profiles), chosen))
-    places = {
-        (each.backend, each.context, each.namespace, each.address, each.runtime): each for each in chosen
-    }
-    for options in places.values():
-        findings += _backend(options)
-    return findings
+    places = {repr([getattr(each, name) for name in _PLACE]): each for each in chosen}
+    there = [finding for options in places.values() for finding in _backend(options)]
+    if not probe:
+        return findings + there
+    probed = [Finding(f"probe: {topic}", ok, words) for ok, topic, words in probing.run(given, chosen[0])]
+    # A right that the backend misses explains a failed job, but a job that ran may do without it.
+    suspects = there + probed if not probed[0].ok else probed + there
+    if first := next((each for each in suspects if not each.ok), None):
+        probed.append(Finding(_FIRST, True, first.message.splitlines()[0]))
+    return findings + there + probed
 
 
 def as_text(findings: list[Finding]) -> str:
-    return table([("ok" if each.ok else "PROBLEM", each.topic, each.message) for each in findings])
+    marks = ("" if each.topic == _FIRST else "ok" if each.ok else "PROBLEM" for each in findings)
+    return table([(mark, each.topic, each.message) for mark, each in zip(marks, findings, strict=True)])
 
 
 def _versions() -> Iterator[Finding]:
