@@ -43,6 +43,8 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[str, Any]]:
     """The verb with its own arguments, and the checked job options among the words."""
+    if words and words[0] in ("on", "off", "debug"):  # The magic takes these itself.
+        raise SubmitError(f"`%jaxtrain {words[0]}` is for notebooks.")
     if words and not words[0].startswith("-") and words[0] not in VERBS:
         guesses = difflib.get_close_matches(words[0], VERBS, 1)
         advice = f"Did you mean {guesses[0]}?" if guesses else f"The verbs are {', '.join(VERBS)}."
@@ -69,6 +71,14 @@ def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[
         name: value for name, value in vars(arguments).items() if name in DEFINITIONS and value != "None"
     }
     return arguments, checked(given)
+
+
+def flags(verb: str) -> list[str]:
+    """A verb's long options, for tab completion."""
+    if verb not in VERBS:
+        return []
+    own = [flag for flag in _build("jaxtrain")[1][verb]._option_string_actions if flag.startswith("--")]
+    return own + ([*map(flag_of, DEFINITIONS)] if verb in ("config", "run", "resume") else [])
 
 
 def _parse_with_options(

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..history import changes, failures, reports, sources
@@ -23,7 +24,22 @@ from .feed import Feed
 if TYPE_CHECKING:
     from .profiles import Profile
 
-_BULK = ("output", "metrics", "usage", "display", "result", "stack", "blob", "changed", "wrote", "profiled")
+_BULK = (
+    "output",
+    "metrics",
+    "usage",
+    "display",
+    "result",
+    "stack",
+    "blob",
+    "changed",
+    "wrote",
+    "profiled",
+    "incell",
+    "names",
+    "touched",
+    "prompt",
+)
 _STOP_PATIENCE = 120.0
 _STACK_PATIENCE = 20.0
 
@@ -96,8 +112,11 @@ class Job:
             raise JobFailed(f"Job {self.name} failed. {failures.explain(state.failures)}")
         return self
 
-    def updates(self, timeout: float | None = None) -> Iterator[JobState]:
-        """The state, again and again, until the job has finished or `timeout` has passed."""
+    def updates(self, timeout: float | None = None, attend: bool = True) -> Iterator[JobState]:
+        """The state, again and again, until the job has finished or `timeout` has passed.
+
+        With `attend`, a rank that is at a breakpoint gets its prompt meanwhile.
+        """
         began = time.monotonic()
         while True:
             state = self.feed.refresh()
@@ -107,6 +126,8 @@ class Job:
             if finished or (timeout is not None and waited >= timeout):
                 return
             self.feed.check()
+            if attend:
+                self.feed.attend()
             # Quick at first, for short jobs; then seldom enough to take nothing from a long one.
             self.feed.wait(min(0.01 + waited / 200, 0.1))
 
@@ -223,7 +244,7 @@ class Job:
         """Trace the running job for that long, and say where each rank's time goes."""
         from . import profiles
 
-        return profiles.take(self.feed, seconds, self.updates)
+        return profiles.take(self.feed, seconds, partial(self.updates, attend=False))
 
     def events(self) -> list[dict[str, Any]]:
         """What happened and why, oldest first: dicts of `time`, `kind`, `rank`, `attempt` and details."""
@@ -247,7 +268,7 @@ class Job:
             return {}
         old = [rank.stack for rank in state.ranks]
         self.feed.pipe.send(Stacks())
-        for state in self.updates(_STACK_PATIENCE):
+        for state in self.updates(_STACK_PATIENCE, attend=False):
             new = {r.rank: r.stack.data.text for r in state.ranks if r.stack and r.stack is not old[r.rank]}
             if len(new) == len(old):
                 break
@@ -264,7 +285,7 @@ class Job:
         if not state.failures or self.record.retries:
             self.feed.journal.note(records.Cancelling(), source=f"cancel-{os.urandom(4).hex()}")
         self.feed.pipe.send(Cancel())
-        for state in self.updates(_STOP_PATIENCE):
+        for state in self.updates(_STOP_PATIENCE, attend=False):
             if state.status.finished:
                 return
         raise BackendError(
@@ -273,11 +294,9 @@ class Job:
 
     def delete(self) -> None:
         """Cancel the job and remove every trace of it, except a `--storage` that was named."""
-        journal = self.feed.journal
-        if journal.exists():
+        if self.feed.journal.exists():
             self.cancel()
-            self.feed.pipe.delete()
-            journal.remove()
+            self.feed.remove()
 
     def _finished(self) -> JobState:
         for _ in self.updates():
