@@ -30,7 +30,7 @@ def runtime_files(host: str = "") -> dict[str, bytes]:
     pickler = Path(spec.origin).parent
     ours = [package / "__init__.py"]
     ours += [path for name in TRAVELLING for path in (package / name).rglob("*.py")]
-    ours = [path for path in ours if path.parents[1].name != "hosts" or path.parent.name == host]
+    ours = [path for path in ours if path.parents[1] != package / "node/hosts" or path.parent.name == host]
     files = {"__main__.py": _MAIN}
     for root, paths in ((package.parent, ours), (pickler.parent, pickler.glob("*.py"))):
         files |= {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(paths)}

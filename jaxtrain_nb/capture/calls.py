@@ -60,7 +60,7 @@ def capture_call(
             )
         values.append((f"extra:{key}", getattr(function, "__name__", key), function))
 
-    outgoing = holdings and Outgoing(holdings, main, after_code=True)
+    outgoing = Outgoing(holdings, main, after_code=True) if holdings else None
     gathering = Gathering(main, shell, values=values, outgoing=outgoing)
     gathering.check_helpers(())
     return gathering.finish(

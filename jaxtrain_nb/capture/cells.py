@@ -63,7 +63,7 @@ def capture_cell(
     values = [(f"kwarg:{key}", key, value) for key, value in arguments.items() if entry]
     values += sweeping.values_of(trials if entry else ())
     optional = (flow.binds - flow.required) | in_commands
-    outgoing = holdings and Outgoing(holdings, notebook, after_code=False)
+    outgoing = Outgoing(holdings, notebook, after_code=False) if holdings else None
     gathering = Gathering(notebook, shell, cell, needs, values, flow.bound_at_end, optional, outgoing)
     gathering.packer.attributes.update(n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute))
     if not holdings:

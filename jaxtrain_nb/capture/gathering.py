@@ -63,7 +63,10 @@ class Gathering:
     def __post_init__(self) -> None:
         if self.outgoing:
             extra = self.outgoing.wanted_anyway() - self.needs.keys() - self.bound_at_end
-            self.needs, self.optional = dict.fromkeys(extra, self.bound_at_end) | {**self.needs}, {*self.optional, *extra}
+            self.needs, self.optional = (
+                dict.fromkeys(extra, self.bound_at_end) | {**self.needs},
+                {*self.optional, *extra},
+            )
         left_out: set[str] = set()
         self._guessed: set[str] = set()
         while True:

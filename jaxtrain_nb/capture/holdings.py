@@ -67,7 +67,9 @@ class Outgoing:
     def wanted_anyway(self) -> set[str]:
         """What a function on the ranks may read, and what they have an older value of."""
         stamps, namespace = self._holdings.stamps, self._namespace
-        older = {name for name in stamps.keys() & namespace if self._assignments.assigned_at(name) > stamps[name]}
+        older = {
+            name for name in stamps.keys() & namespace if self._assignments.assigned_at(name) > stamps[name]
+        }
         return {name for name in older | (self._holdings.uses & namespace.keys()) if not name.startswith("_")}
 
     def is_held(self, name: str) -> bool:
@@ -93,7 +95,11 @@ class Outgoing:
 
     def unsent(self, files: dict[str, Path]) -> dict[str, Path]:
         stamps = self._holdings.stamps
-        return {name: path for name, path in files.items() if path.stat().st_ctime >= stamps.get(_FILE + name, 0) - 1}
+        return {
+            name: path
+            for name, path in files.items()
+            if path.stat().st_ctime >= stamps.get(_FILE + name, 0) - 1
+        }
 
     def if_new(self, what: str, value: Any, nothing: Any) -> Any:
         """`value`, unless the ranks were given just that, and may have moved on from it since."""

@@ -44,7 +44,7 @@ class Attendant:
         mine = prompts.get(self._rank) if self._rank is not None else None
         if not waiting or (self._awaited is not None and self._awaited not in prompts):
             return
-        if (mine and mine.stop and self._rank not in waiting):
+        if mine and mine.stop and self._rank not in waiting:
             return  # The rank in view is still busy with the last line.
         rank = self._rank if self._rank in waiting else min(waiting)
         assert rank is not None

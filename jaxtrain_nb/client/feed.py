@@ -185,7 +185,9 @@ def session_feed(journal: Journal) -> Feed | None:
     """That of a session, or of the session that a cell ran in. A process folds each only once."""
     record = journal.record
     place = journal.load(session_cells.PLACE) if record.session else {"session": record.name}
-    return place and _feed_of_session(journal.folder.parent, record.session or record.id, place["session"])
+    if not place:
+        return None
+    return _feed_of_session(journal.folder.parent, record.session or record.id, place["session"])
 
 
 def _summarise(state: JobState) -> dict[str, Any]:

@@ -16,9 +16,8 @@ from ..protocol.errors import JobFailed
 from ..protocol.records import Touched
 from ..shipping import references, results, sources
 from ..shipping.changes.reading import Reader
-from . import file_copies
+from . import file_copies, turns
 from .feed import Feed, session_feed
-from . import turns
 
 
 @dataclass
@@ -45,7 +44,9 @@ def pull(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
         changed = state.ranks[rank].changed
         if not (changed and changed.from_cell) and (not files or variables):
             raise JobFailed(_why_nothing(state, rank))
-        pulled = _set_variables(feed, wanted, rank, known=[*files, *_notebook()], of=f"Job {state.record.name}")
+        pulled = _set_variables(
+            feed, wanted, rank, known=[*files, *_notebook()], of=f"Job {state.record.name}"
+        )
         if not changed:
             pulled.problems[""] = _why_nothing(state, rank)
     chosen = {path: writers for path, writers in files.items() if path in wanted or not wanted}

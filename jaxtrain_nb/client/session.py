@@ -17,7 +17,7 @@ from .sessions import ranks as session_ranks
 
 
 class Variables(dict[str, dict[str, Any]]):
-    """For each name: its `type`, `shape`, `dtype`, `sharding`, and `bytes` on each rank. It shows as a table."""
+    """For each name: `type`, `shape`, `dtype`, `sharding`, and `bytes` on each rank. It shows as a table."""
 
     def __repr__(self) -> str:
         rows = [("NAME", "TYPE", "SHAPE", "SHARDING", "BYTES ON EACH RANK")]
@@ -42,10 +42,15 @@ class Session:
         return ranks.feed.refresh().status if ranks else "not started"
 
     def submit(
-        self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, **options: Any
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> Job:
-        """As `jt.submit`, on these ranks. The globals that `fn` reads and assigns are the session's variables."""
-        return api.submit(fn, args, kwargs, **{**self._options, **options, "session": self.name})
+        """As `jt.submit`, on these ranks. The globals of `fn` are the session's variables."""
+        job: Job = api.submit(fn, args, kwargs, **{**self._options, **options, "session": self.name})
+        return job
 
     def variables(self) -> Variables:
         """What the ranks hold. No array is moved. It waits for a cell that is running."""
@@ -59,7 +64,7 @@ class Session:
         return found
 
     def pull(self, *names: str, rank: int = 0) -> list[str]:
-        """Set these variables in the notebook, with every array whole; by default all that it lacks as they are.
+        """Set these variables in the notebook, with every array whole; by default, all that differ.
 
         Returns:
             The names that were set.

@@ -53,7 +53,11 @@ class DryRun:
 
 
 def start(
-    capture: Capture, options: Options, given: Collection[str], attached: bool = False, lease: float | None = None
+    capture: Capture,
+    options: Options,
+    given: Collection[str],
+    attached: bool = False,
+    lease: float | None = None,
 ) -> Job:
     """Start a job, or with a `lease`, a session. `given` are the options that the user wrote on this call."""
     options = _with_header(capture, options)

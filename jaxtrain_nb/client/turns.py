@@ -32,13 +32,20 @@ def begin(session: Feed, record: JobRecord, fill: Callable[[Journal], None], **r
     """Put a job on record, have `fill` complete its folder, and send it."""
     host = session.journal.record
     record = replace(
-        record, session=host.id, backend=host.backend, nodes=host.nodes, location=host.location, storage=host.storage
+        record,
+        session=host.id,
+        backend=host.backend,
+        nodes=host.nodes,
+        location=host.location,
+        storage=host.storage,
     )
     try:
         with Journal.create(record) as journal:
             fill(journal)
             folder = str(journal.bundle) if journal.bundle.exists() else None
-            session_cells.enqueue(journal, session, RunCell(record.id, record.created, folder=folder, **request))
+            session_cells.enqueue(
+                journal, session, RunCell(record.id, record.created, folder=folder, **request)
+            )
     except OSError as error:
         raise SubmitError(f"The cell could not be set up: {error}.") from error
     feed = Feed(journal, session.backend)

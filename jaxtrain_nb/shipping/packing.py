@@ -63,10 +63,11 @@ class Packer(pickle.Pickler):
         # Modules that the receiver will import, and attribute names that the packed code mentions.
         self.modules: set[str] = set()
         self.attributes: set[str] = set()
-        # Names in `main` to leave behind, and those that the receiver has; those that packed code reads, and assigns.
+        # Names in `main` to leave behind, and those that a session's ranks have.
         self.skip: frozenset[str] = frozenset()
         self.is_held: Callable[[str], bool] = lambda name: False
         self.held_objects: dict[int, str] = {}
+        # The names that packed code reads, and assigns.
         self.reads: set[str] = set()
         self.writes: set[str] = set()
         self.functions: list[types.FunctionType] = []

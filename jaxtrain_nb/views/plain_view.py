@@ -39,10 +39,10 @@ class PlainView:
             _, rank, line, count = self._held.popleft()
             if self._first[line] < count:
                 self._write("stdout", f"[{rank}] {shown(line)}\n")
-        news = [f"Warning: {message}" for message in state.warnings] + [state.stall] * bool(state.stall)
-        news += [state.waiting] if state.waiting and now > self._began + 3 else []
+        news = [f"Warning: {message}" for message in state.warnings]
+        news += filter(None, [state.stall, state.waiting if now > self._began + 3 else None])
         for line in news:
-            if line and line not in self._said:
+            if line not in self._said:
                 self._said.add(line)
                 print(line, file=sys.stderr)
 

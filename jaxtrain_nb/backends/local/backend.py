@@ -87,7 +87,9 @@ class LocalBackend(Backend):
     def warm_up(self, options: Options) -> None:
         python, environment, _ = _plan(replace(options, gpu=0))
         if not options.gpu:
-            warm_parent.prepare(python, {**environment, "PYTHONHASHSEED": options.env.get("PYTHONHASHSEED", "0")})
+            warm_parent.prepare(
+                python, {**environment, "PYTHONHASHSEED": options.env.get("PYTHONHASHSEED", "0")}
+            )
 
     def pipe(self, journal: Journal) -> Pipe:
         return _LocalPipe(journal)

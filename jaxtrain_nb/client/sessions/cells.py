@@ -38,13 +38,16 @@ def submit(
     capture = capturing(holdings=holdings)
     if options.dry_run:
         holdings.surroundings = sent_before
-        return submission.plan(capture, options, given, session=ranks and options.session)
+        return submission.plan(capture, options, given, session=options.session if ranks else None)
     targets = trackers.prepare(options.track)
     if not ranks:
         ranks, notice = session_ranks.start(options.session, capture, options, given)
         ranks.holdings.surroundings = holdings.surroundings
         said = [event.data for event in Reader(ranks.feed.journal).read()]
-        notices = [*filter(None, [notice]), *(each.message for each in said if isinstance(each, records.Warning))]
+        notices = [
+            *filter(None, [notice]),
+            *(each.message for each in said if isinstance(each, records.Warning)),
+        ]
     elif late := sorted({*capture.header.env, *capture.header.unknown} - set(ranks.stored.get("env", ()))):
         notices = [f"The session's JAX has started, so setting {', '.join(late)} now has no effect."]
     ranks.is_used = True

@@ -1,7 +1,6 @@
 """Finds a session's ranks by name, starts them, and keeps a cell's options from conflicting with theirs."""
 
 import tempfile
-import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,10 +9,9 @@ from typing import Any
 from ...backends.session_cells import why_ended
 from ...capture import Capture
 from ...capture.holdings import Holdings
-from ...history.journal import Journal, Reader, private_folder
+from ...history.journal import Journal, private_folder
 from ...options import config, option_line
 from ...options.definitions import DEFINITIONS, Options, flag_of
-from ...protocol import records
 from ...protocol.errors import SubmitError
 from ...protocol.files import locked
 from .. import submission
@@ -91,10 +89,15 @@ def find(name: str) -> Ranks | None:
 def start(name: str, capture: Capture, options: Options, given: Collection[str]) -> tuple[Ranks, str]:
     """Start it, unless another notebook just has. The text says what became of an earlier one, if any."""
     if options.retries and "retries" in given:
-        raise SubmitError("--retries starts ranks afresh, and a session would lose its variables. Leave it out.")
+        raise SubmitError(
+            "--retries starts ranks afresh, and a session would lose its variables. Leave it out."
+        )
     own = {key: getattr(options, key) for key in _OF_THE_RANKS}
     ranks_options = replace(Options(**own), name=name, retries=0, keep_warm=None, dataset={})
-    with locked(private_folder("cache") / "sessions.lock"), tempfile.TemporaryDirectory(dir=config.home()) as aside:
+    with (
+        locked(private_folder("cache") / "sessions.lock"),
+        tempfile.TemporaryDirectory(dir=config.home()) as aside,
+    ):
         notice, old = "", find(name)
         if old and not old.has_ended:
             return old, notice

@@ -7,7 +7,6 @@ import importlib
 import importlib.util
 import io
 import itertools
-import json
 import logging
 import pprint
 import sys

@@ -148,7 +148,9 @@ class SessionLeader(Leader):
     def _begin(self, running: Running, cell: RunCell) -> None:
         self._cell, self._since = cell, self._world.monotonic()
         running.watch = StallWatch(self._since, cell.stall_timeout)
-        self._turn = Turn(cell.cell, self._settings.nodes, self._settings.grace, self._since, self._world.send)
+        self._turn = Turn(
+            cell.cell, self._settings.nodes, self._settings.grace, self._since, self._world.send
+        )
         if cell.task == "restart":
             self._turn.retire()
         else:

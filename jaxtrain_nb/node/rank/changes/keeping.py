@@ -68,7 +68,9 @@ class Changes:
             if program.is_cell and not cell:
                 with _logged("What the cell changes is not followed"):
                     self._pause = Pause(program.namespace)
-                    self._baseline = Baseline(program.namespace, variables_in(program.namespace), program.maps)
+                    self._baseline = Baseline(
+                        program.namespace, variables_in(program.namespace), program.maps
+                    )
                     threading.Thread(target=self._release, name="jaxtrain-baseline", daemon=True).start()
             self._program = program
         if (program.is_cell and not cell) or settings.keep_files:

@@ -6,8 +6,7 @@ import math
 import queue
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +62,9 @@ class Cells(Execution):
         match order:
             case RunCell():
                 has_peers = self._settings.nodes > 1
-                self._turn = _Turn(order, Brakes(order.cell, self._variables.namespace, has_peers, self._emit))
+                self._turn = _Turn(
+                    order, Brakes(order.cell, self._variables.namespace, has_peers, self._emit)
+                )
                 self._debugger.begin_cell(order.attended)
                 if order.task == "debug":  # The main thread may be stuck in a collective.
                     _aside(self._debug, order)
@@ -106,7 +107,9 @@ class Cells(Execution):
         if saved.exists():
             notes, lost, known = rescue.restore(saved, self._variables.namespace, self._placement.rank)
             self._variables.take_over(notes, lost)
-            self._warn_of({name: why for name, why in self._variables.lost.items() if name in lost.keys() - known})
+            self._warn_of(
+                {name: why for name, why in self._variables.lost.items() if name in lost.keys() - known}
+            )
         else:
             self._emit(records.Names(afresh=True))
         self._start_checks()
@@ -134,7 +137,9 @@ class Cells(Execution):
                 failure = self._on_error(cell, error)
         turn.code_ended.set()
         if not brakes.is_closed:
-            self._rest(turn, outcome, broken=bool(failure and (failure.consequence or failure.cause == "late")))
+            self._rest(
+                turn, outcome, broken=bool(failure and (failure.consequence or failure.cause == "late"))
+            )
 
     def _rest(self, turn: _Turn, outcome: str, broken: bool) -> None:
         cell, brakes = turn.cell.cell, turn.brakes
@@ -171,7 +176,9 @@ class Cells(Execution):
                 for name, value in manifest["jax_config"].items():
                     jax.config.update(name, value)
                 loaded = self._variables.receive(
-                    lambda: program.load_into(self._variables.main, bundle, manifest, files, turn.brakes.rewrite),
+                    lambda: program.load_into(
+                        self._variables.main, bundle, manifest, files, turn.brakes.rewrite
+                    ),
                     manifest,
                     cell.time,
                 )
@@ -207,7 +214,9 @@ class Cells(Execution):
         cell, manifest = turn.cell, turn.manifest
         self._emit(say.Returned(cell.cell, "done", turn.brakes.undo.ticks))
         turn.code_ended.set()
-        if not self._devices.drain(lambda: not turn.brakes.is_closed, lambda: self._emit(say.Stray(cell.cell))):
+        if not self._devices.drain(
+            lambda: not turn.brakes.is_closed, lambda: self._emit(say.Stray(cell.cell))
+        ):
             return
         for callback in list(self._context.on_return):
             callback()
@@ -229,7 +238,11 @@ class Cells(Execution):
         def keep(name: str) -> None:
             path = self._placement.output(name).replace(self._placement.cell_output(cell.cell, name))
             far = self._settings.keep_files
-            self._emit(blobs.describe(blobs.read_file(path), name) if far else records.Blob(name, path.stat().st_size))
+            self._emit(
+                blobs.describe(blobs.read_file(path), name)
+                if far
+                else records.Blob(name, path.stat().st_size)
+            )
 
         return keep
 
@@ -271,7 +284,7 @@ class Cells(Execution):
             reasons += [f"So were {', '.join(list(lost)[_MOST_NAMED:])}."] * (len(lost) > _MOST_NAMED)
             self._emit(
                 records.Warning(
-                    "A cell ended while ranks waited for each other, so the session goes on in new processes. "
+                    "A cell ended while ranks waited for each other, so the session gets new processes. "
                     f"It has kept all its variables but these: {' '.join(reasons)}"
                 )
             )
@@ -307,7 +320,9 @@ class Cells(Execution):
         for path in writer.write(*map(self._placement.output, (kept.VALUES, kept.SHARDS)), generators={}):
             self._keep_for(cell)(path.name)
         left = writer.outcome.left if chosen else {}
-        for name, why in (left | {name: variables.lost[name] for name in variables.lost.keys() & cell.names}).items():
+        for name, why in (
+            left | {name: variables.lost[name] for name in variables.lost.keys() & cell.names}
+        ).items():
             self._emit(records.LeftBehind(name, why[:600]))
         variables.agree(set(writer.outcome.changed) - left.keys(), cell.time)
         self._emit(records.Changed())

@@ -72,7 +72,11 @@ class _Packer(Packer):
         return namespace is self.main
 
     def persistent_id(self, obj: Any) -> tuple[str, int] | None:
-        if type(obj) in (*parts.ATOMS, tuple, Call, Later) or id(obj) in self.objects or id(obj) in self.aliases:
+        if (
+            type(obj) in (*parts.ATOMS, tuple, Call, Later)
+            or id(obj) in self.objects
+            or id(obj) in self.aliases
+        ):
             return None
         if id(obj) not in self._stored and has_identity(obj) and not placements.is_placement(obj):
             self.objects[id(obj)] = obj
@@ -122,10 +126,13 @@ def _form(array: Any) -> str:
     return f"{array.dtype}{array.shape}"
 
 
-def save(variables: dict[str, Any], main: dict[str, Any], start: Start, path: Path, **notes: Any) -> dict[str, str]:
+def save(
+    variables: dict[str, Any], main: dict[str, Any], start: Start, path: Path, **notes: Any
+) -> dict[str, str]:
     """Returns why each variable that is sure to be lost is. `notes` come back from `restore`."""
     stored: dict[int, tuple[str, int]] = {}
-    entries, blobs, lost, packers = {}, [], {}, []
+    blobs: list[Any] = []
+    entries, lost, packers = {}, {}, []
     ordered = sorted(variables.items(), key=lambda item: _turn(item[1]))
     for name, value in [(_SURROUNDINGS, start.changes()), *ordered]:
         packer = _Packer(main, value, stored)
@@ -198,7 +205,11 @@ class _Rescue:
         forms = [[*key, host.dtype.name, host.shape] for key, host in hosts.items()]
         offered = [each for reply in gather(_PURPOSE, forms) for each in reply]
         for name, path, dtype, shape in offered:
-            host = np.array(hosts[name, path], order="C") if is_donor else np.empty(shape, jax.numpy.dtype(dtype))
+            host = (
+                np.array(hosts[name, path], order="C")
+                if is_donor
+                else np.empty(shape, jax.numpy.dtype(dtype))
+            )
             _broadcast(host.reshape(-1).view(np.uint8), is_donor)
             self.borrowed[name, path] = host
 
@@ -211,7 +222,9 @@ def _broadcast(data: Any, is_donor: bool) -> None:
     for start in range(0, len(data), _PIECE_BYTES):
         piece = data[start : start + _PIECE_BYTES]
         # Few sizes, since each is compiled.
-        padded = np.pad(piece, (0, max(4 ** (((len(piece) - 1).bit_length() + 1) // 2), 1 << 16) - len(piece)))
+        padded = np.pad(
+            piece, (0, max(4 ** (((len(piece) - 1).bit_length() + 1) // 2), 1 << 16) - len(piece))
+        )
         piece[:] = multihost_utils.broadcast_one_to_all(padded, is_donor)[: len(piece)]
 
 
@@ -219,7 +232,9 @@ def restore(path: Path, main: dict[str, Any], rank: int) -> tuple[dict[str, Any]
     """Every rank calls this. Gives the notes, why each variable is lost, and those that were known to be."""
     file = results.ResultFile(path, rank)
     notes, rescue = file.index["notes"], _Rescue(file, main)
-    own = [[name, *need] for name, entry in file.index["variables"].items() for need in entry["needs"].items()]
+    own = [
+        [name, *need] for name, entry in file.index["variables"].items() for need in entry["needs"].items()
+    ]
     replies = gather(_PURPOSE, [own, file.index["lost"]])
     needs = sorted(map(list, {tuple(need) for theirs, _ in replies for need in theirs}))
     if is_donor := rank == notes["donor"]:

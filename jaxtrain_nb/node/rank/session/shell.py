@@ -133,7 +133,10 @@ class Shell:
         except (NameError, AttributeError):
             print(f"Object `{name}` not found.")
             return
-        facts = {"Type": lambda: type(value).__name__, "Signature": lambda: f"{name}{inspect.signature(value)}"}
+        facts = {
+            "Type": lambda: type(value).__name__,
+            "Signature": lambda: f"{name}{inspect.signature(value)}",
+        }
         facts |= {} if callable(value) else {"String form": lambda: as_text(value)}
         facts["Docstring"] = lambda: inspect.getdoc(value) or "<no docstring>"
         facts |= {"Source": lambda: "\n" + inspect.getsource(value)} if with_source else {}

@@ -38,7 +38,9 @@ class Variables:
     def all(self) -> dict[str, Any]:
         return variables_in(self.namespace)
 
-    def receive(self, load: Callable[[], program.Program], manifest: dict[str, Any], now: float) -> program.Program:
+    def receive(
+        self, load: Callable[[], program.Program], manifest: dict[str, Any], now: float
+    ) -> program.Program:
         """Load a cell's bundle, and keep those of our values that are newer."""
         sent = manifest["assigned"] | manifest["changed_in_place"]
         ours = {name for name, when in sent.items() if self._stamps.get(name, 0) >= when}
@@ -166,7 +168,9 @@ class _Origins:
 
 
 def _is_mutable(value: Any) -> bool:
-    is_code = isinstance(value, types.ModuleType | types.FunctionType) or "__wrapped__" in parts.dict_of(value)
+    is_code = isinstance(value, types.ModuleType | types.FunctionType) or "__wrapped__" in parts.dict_of(
+        value
+    )
     return not (type(value) in parts.ATOMS or arrays.is_jax(value) or is_code)
 
 
