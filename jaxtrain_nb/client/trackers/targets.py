@@ -63,7 +63,7 @@ def parse(to: Any) -> Target:
 def _mlflow(place: str) -> Target:
     # Only a notebook that has imported MLflow can have set its URI in Python, or started a run.
     mlflow: Any = sys.modules.get("mlflow")
-    loaded = hasattr(mlflow, "active_run")
+    loaded = hasattr(mlflow, "active_run") and hasattr(mlflow, "get_tracking_uri")
     default = mlflow.get_tracking_uri() if loaded else os.environ.get("MLFLOW_TRACKING_URI", "")
     if place.rstrip("/") not in ("", default.rstrip("/")):
         return Target("mlflow", place, experiment_name=os.environ.get("MLFLOW_EXPERIMENT_NAME"))
