@@ -11,6 +11,7 @@ from . import allocations, api
 from .job import Job
 
 Row = dict[str, Any]
+_FACTS = ("name", "id", "backend", "nodes", "created", "lease", "session", "sweep")
 
 # Handles of unfinished jobs, so that listing again folds only their new records.
 _watched: dict[str, Job] = {}
@@ -27,7 +28,7 @@ def rows(options: Mapping[str, Any]) -> list[Row]:
         except JobNotFound:  # Deleted meanwhile.
             continue
         except Exception as error:  # No one job may spoil the list.
-            found.append(_unreadable(job, error))
+            found.append(unreadable(job, error))
             continue
         if found[-1]["ended"] is None:
             unfinished[str(job.feed.journal.folder / job.record.id)] = job
@@ -38,20 +39,22 @@ def rows(options: Mapping[str, Any]) -> list[Row]:
 def row(job: Job) -> Row:
     """`problem` says why the status may be out of date."""
     summary = job.feed.summary()
-    return {**_facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
+    return {**facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
 
 
-def _facts(job: Job) -> Row:
+def facts(job: Job) -> Row:
     return {
-        "kind": "job",
-        **{name: getattr(job.record, name) for name in ("name", "backend", "nodes", "created")},
+        "kind": "job" if job.record.lease is None else "session",
+        **{name: getattr(job.record, name) for name in _FACTS},
+        "namespace": job.record.location.get("namespace"),
+        "options": job.record.line,
     }
 
 
-def _unreadable(job: Job, error: Exception) -> Row:
+def unreadable(job: Job, error: Exception) -> Row:
     problem = f"The records of {job.name} cannot be read ({error}). `jaxtrain delete --force` removes it."
     unknown = dict.fromkeys(("started", "ended", "step"))
-    return {**_facts(job), "status": "unknown", **unknown, "metrics": {}, "problem": problem}
+    return {**facts(job), "status": "unknown", **unknown, "metrics": {}, "problem": problem}
 
 
 def ours_that_ended(options: Mapping[str, Any], before: float) -> list[str]:

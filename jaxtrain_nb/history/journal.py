@@ -9,13 +9,14 @@ import heapq
 import itertools
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -89,21 +90,37 @@ class Journal:
 
     @classmethod
     def find(cls, name: str) -> "Journal | None":
-        return cls._open(_folder_of(name))
+        return cls.open(_folder_of(name))
+
+    @classmethod
+    def with_id(cls, job_id: str) -> "Journal | None":
+        """Unlike a name, an id never passes to another job."""
+        if re.fullmatch(r"[\w-]{1,80}", job_id):
+            for folder in cls.folders():
+                if os.path.exists(f"{folder}/{job_id}.lock"):
+                    return cls.open(Path(folder))
+        return None
+
+    @staticmethod
+    def folders() -> list[str]:
+        """The folder of every job on record. Not as Paths, which take longer to make than to list."""
+        with suppress(FileNotFoundError), os.scandir(home() / "jobs") as entries:
+            return [each.path for each in entries if not each.name.startswith(".")]
+        return []
 
     @classmethod
     def all(cls) -> list["Journal"]:
         """Every job on record, newest first. One that cannot be read draws a warning."""
         found = []
-        for folder in (home() / "jobs").glob("[!.]*"):
+        for folder in map(Path, cls.folders()):
             try:
-                found.append(cls._open(folder))
+                found.append(cls.open(folder))
             except JaxtrainError as error:
                 warnings.warn(str(error), stacklevel=2)
         return sorted(filter(None, found), key=lambda journal: journal.record.created, reverse=True)
 
     @classmethod
-    def _open(cls, folder: Path) -> "Journal | None":
+    def open(cls, folder: Path) -> "Journal | None":
         try:
             return cls(folder, JobRecord.decode((folder / "job.json").read_bytes(), folder / "job.json"))
         except (FileNotFoundError, NotADirectoryError):
@@ -213,16 +230,28 @@ class Journal:
             self.unwritten.append(event)
 
 
+@dataclass(frozen=True)
+class Cursor:
+    """How far a reader has got: in bytes of each stream's file, and in records of each source."""
+
+    offsets: dict[str, int] = field(default_factory=dict)
+    next_seq: dict[str, int] = field(default_factory=dict)
+
+
 class Reader:
     """Reads a journal's records once each, oldest first, in bounded memory.
 
     Where lines are damaged or missing, it gives a `Gap`.
+
+    Args:
+        cursor: Where an earlier reader got to.
+        skim: Give metrics as `Unknown` records, without the time that it takes to read their rows.
     """
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._offsets: dict[str, int] = {}
-        self._next_seq: dict[str, int] = {}
+    def __init__(self, journal: Journal, cursor: Cursor | None = None, skim: bool = False) -> None:
+        self._journal, self._decode = journal, _skim if skim else decode
+        self.cursor = cursor or Cursor()
+        self._offsets, self._next_seq = self.cursor.offsets, self.cursor.next_seq
 
     def read(self) -> Iterator[Event[Any]]:
         """The records that are there now and have not been read yet."""
@@ -255,13 +284,22 @@ class Reader:
             yield event
 
     def _follow(self, name: str, size: int) -> Iterator[tuple[Event[Any], str, int]]:
-        for event, offset in _read_stream(self._journal.streams / name, self._offsets.get(name, 0)):
+        path = self._journal.streams / name
+        for event, offset in _read_stream(path, self._offsets.get(name, 0), self._decode):
             if offset > size:
                 return
             yield event, name, offset
 
 
-def _read_stream(path: Path, offset: int) -> Iterator[tuple[Event[Any], int]]:
+def _skim(line: bytes) -> Event[Any] | None:
+    if b',"kind":"metrics",' in line[:200] and line.endswith(b"}}\n"):
+        line = line[: line.find(b',"data":')] + b',"data":{}}'
+    return decode(line)
+
+
+def _read_stream(
+    path: Path, offset: int, decode: Callable[[bytes], Event[Any] | None] = decode
+) -> Iterator[tuple[Event[Any], int]]:
     """Whole records from `offset` on, each with the offset after it. Holds no file open."""
     while True:
         with open(path, "rb") as file:

@@ -1,5 +1,6 @@
 """Turns output records, which are cut anywhere, back into lines."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -8,6 +9,9 @@ from ..protocol.events import Event
 from ..protocol.records import Gap, Output
 
 SHOWN_LENGTH = 2000
+TERMINAL_CODES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f]"
+)
 
 
 class Line(NamedTuple):
@@ -29,10 +33,13 @@ def is_chatter(text: str) -> bool:
     return text.startswith("[Gloo] Rank ") and " is connected to " in text
 
 
+def last_drawing(text: str) -> str:
+    """A line as a terminal would leave it, after a progress bar has drawn over it."""
+    return text.rstrip("\r").rpartition("\r")[2] if "\r" in text else text
+
+
 def shown(text: str) -> str:
-    """A line as a terminal would leave it: the last drawing of a progress bar, and not too long."""
-    if "\r" in text:
-        text = text.rstrip("\r").rpartition("\r")[2]
+    text = last_drawing(text)
     return text if len(text) <= SHOWN_LENGTH else text[:SHOWN_LENGTH] + " [cut; see job.logs()]"
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Bucket:
-    """The points of a stretch of steps. `count` are finite; `bad` are NaN or infinite."""
+    """The points of a stretch of steps. `count` are finite; `bad` are NaN or infinite, as `bad_kind` says."""
 
     first_step: int
     last_step: int
@@ -18,6 +18,7 @@ class Bucket:
     high: float = -math.inf
     high_step: int = 0
     bad: int = 0
+    bad_kind: str = ""
 
     @property
     def mean(self) -> float:
@@ -35,14 +36,20 @@ class Bucket:
             self.high,
             self.high_step,
             self.bad,
+            self.bad_kind,
         )
+
+    def add_bad(self, count: int, kind: str) -> None:
+        self.bad += count
+        self.bad_kind = kind if self.bad_kind in ("", kind) else "NaN or inf"
 
     def absorb(self, other: "Bucket") -> None:
         self.first_step = min(self.first_step, other.first_step)
         self.last_step = max(self.last_step, other.last_step)
         self.count += other.count
         self.total += other.total
-        self.bad += other.bad
+        if other.bad:
+            self.add_bad(other.bad, other.bad_kind)
         if other.low < self.low:
             self.low, self.low_step = other.low, other.low_step
         if other.high > self.high:
@@ -78,7 +85,7 @@ class Series:
             if value > bucket.high:
                 bucket.high, bucket.high_step = value, step
         else:
-            bucket.bad += 1
+            bucket.add_bad(1, "NaN" if math.isnan(value) else "inf" if value > 0 else "-inf")
         if len(self.buckets) > self.capacity:
             self._shrink()
 

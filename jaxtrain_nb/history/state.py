@@ -27,7 +27,8 @@ class RankState:
     """One rank in its latest attempt.
 
     `phase` is one of pending, installing, waiting, connecting, loading, running, done, failed and
-    stopped. `blobs` are the files that it has left to be fetched, by name.
+    stopped. `blobs` are the files that it has left to be fetched, by name. `steps` has the last
+    step of each kind of report, and `step` is the one of them that measures progress.
     """
 
     rank: int
@@ -39,6 +40,7 @@ class RankState:
     devices: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     step: int | None = None
+    steps: dict[str, int] = field(default_factory=dict)
     usage: records.Usage = field(default_factory=records.Usage)
     stack: Event[records.Stack] | None = None
     ended: Event[records.Ended] | None = None
@@ -50,11 +52,11 @@ class RankState:
 
 
 class JobState:
-    """A job as its records so far describe it. `version` grows with every change."""
+    """A job as its records so far describe it. `version` grows with every change, `reports` with metrics."""
 
     def __init__(self, record: JobRecord) -> None:
         self.record = record
-        self.version = 0
+        self.version = self.reports = 0
         lines = max(20, 4000 // record.nodes)
         self.ranks = [RankState(rank, Tail(rank, lines)) for rank in range(record.nodes)]
         self.total_steps: int | None = None
@@ -120,10 +122,15 @@ class JobState:
         return next((words for phase, words in _WAITING.items() if phase in phases), "Stopping the processes")
 
     @property
-    def stall(self) -> str | None:
+    def stalled(self) -> Event[records.Stall] | None:
+        """The record of a stall that still lasts."""
         event = self._newest("stall")
-        live = event and event.attempt == self.attempt and not self.status.finished
-        return event.data.message if event and live else None
+        live = event and event.data.message and event.attempt == self.attempt and not self.status.finished
+        return event if live else None
+
+    @property
+    def stall(self) -> str | None:
+        return event.data.message if (event := self.stalled) else None
 
     @property
     def checkpoint(self) -> int | None:
@@ -187,9 +194,14 @@ class JobState:
         return joined
 
     def latest(self) -> dict[str, float]:
-        """Each metric's last value, from the lowest rank that reports it."""
-        by_attempt = {name: self._series[name][min(self._series[name])] for name in self.metric_names}
-        return {name: attempts[max(attempts)].last_value for name, attempts in by_attempt.items()}
+        """Each metric's last value: the mean over the ranks that have reached its newest step."""
+        found = {}
+        for name in self.metric_names:
+            ranks = [attempts[max(attempts)] for _, attempts in sorted(self._series[name].items())]
+            newest = max(series.last_step for series in ranks)
+            values = [series.last_value for series in ranks if series.last_step == newest]
+            found[name] = values[0] if len(set(values)) == 1 else sum(values) / len(values)
+        return found
 
     def superseded_from(self, rank: int, attempt: int, name: str) -> float:
         """The step, above 0, from which later attempts replace what this one reported of a metric."""
@@ -256,9 +268,8 @@ class JobState:
                     data.devices,
                     data.versions,
                 )
-            case records.Metrics(rows=[*_, (step, when, _)]):
-                rank.step = step
-                rank.pace.append((when, step))
+            case records.Metrics() if data.rows:
+                self._fold_progress(rank, data)
             case records.Usage():
                 rank.usage = data
             case records.Stack():
@@ -276,7 +287,18 @@ class JobState:
             case records.Ended():
                 rank.ended = event
 
+    def _fold_progress(self, rank: RankState, data: records.Metrics) -> None:
+        """Reports may count in different units, such as epochs. The furthest within the total leads."""
+        latest = {next(iter(values), ""): step for step, _, values in data.rows}
+        rank.steps |= {name if name in self._series else "": step for name, step in latest.items()}
+        within = [step for step in rank.steps.values() if step <= (self.total_steps or math.inf)]
+        step = max(within or rank.steps.values())
+        if step != rank.step:
+            rank.step = step
+            rank.pace.append((data.rows[-1][1], step))
+
     def _fold_metrics(self, rank: int, attempt: int, data: records.Metrics) -> None:
+        self.reports += 1
         self.total_steps = data.total_steps or self.total_steps
         found: dict[str, Series | None] = {}
         for step, _, values in data.rows:

@@ -1,5 +1,5 @@
 """What a notebook shows: the dashboard, the jobs table, comparisons and the launch form.
 
-A cell's output is always HTML, the static view, which is what gets saved. In JupyterLab one widget
-for the whole kernel finds the static views in the page and covers each with its live view.
+An output holds a static view in HTML, and the address of its live view. Where the Jupyter server can
+see this kernel's jobs, the JupyterLab extension draws that. Elsewhere a widget does, fed by the kernel.
 """

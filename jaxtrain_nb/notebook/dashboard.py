@@ -1,144 +1,50 @@
 """The dashboard under a job's cell."""
 
-import threading
+import os
 import time
-from collections.abc import Hashable
 from typing import Any
 
 from ..client.job import Job
-from ..history.state import JobState
-from ..protocol.errors import JaxtrainError
-from ..views import curves, job_html, log_stream, pictures, snapshot
+from ..history import viewers
+from ..views.dashboard import Dashboard
 from ..views.ending import NOTHING, Ending
-from . import page_connection
-from .panel import Panel, Parts
+from . import panels
+from .panel import Panel
 
 # A job that ends sooner is drawn once, finished.
-_FIRST_FRAME = 0.5
-_LARGEST_IMAGE = 300_000
+_FIRST_FRAME = 0.3
 
 
-def show(job: Job) -> None:
-    """Show the job's dashboard, and return at once."""
-    panel = JobPanel(job)
-    panel.refresh()
+def show(job: Job, box: Any = None) -> Panel:
+    """Show the job's dashboard, in the cell's output or in an ipywidgets box, and return at once."""
+    panel = Panel(_dashboard(job, NOTHING), box)
+    panel.presenter.refresh()
     panel.start()
+    return panel
 
 
 def watch(job: Job, ending: Ending = NOTHING) -> bool:
     """Show the dashboard until the job has finished. Returns False if the user detached first."""
-    # The first job is slow to start anyway, and loading the widgets meanwhile costs it nothing.
-    first_frame = time.monotonic() + (_FIRST_FRAME if page_connection.current.cache_info().currsize else 0)
-    panel = JobPanel(job)
-    panel.blocking, panel.ending = True, ending
+    first_frame = time.monotonic() + _FIRST_FRAME
+    dashboard = _dashboard(job, ending)
+    panel = Panel(dashboard)
     try:
-        for state in job.updates():
-            if panel.detached.is_set():
-                panel.ending = NOTHING
-                return False
-            if time.monotonic() >= first_frame and not state.status.finished:
-                panel.poll()
+        with viewers.awaiting(job.feed.journal) as detached:
+            for state in job.updates():
+                if detached():
+                    dashboard.set_ending(NOTHING)
+                    return False
+                if time.monotonic() >= first_frame and not state.status.finished:
+                    panel.poll()
         return True
     finally:
-        panel.blocking = False
         panel.start()
 
 
-def metrics_mark(state: JobState) -> Hashable:
-    """Changes whenever the job's charts would."""
-    return tuple((rank.attempt, rank.pace[-1] if rank.pace else None) for rank in state.ranks)
-
-
-class JobPanel(Panel):
-    kind = "job"
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.ending = NOTHING
-        self.detached = threading.Event()
-        self._lost = ""
-        self._doing: set[str] = set()
-        self._log = log_stream.LogStream()
-        self._charts: tuple[Hashable, list[curves.Chart]] = (None, [])
-        self._images_sent: set[str] = set()
-        self._saved_images = job_html.SavedImages()
-        super().__init__()
-
-    def refresh(self) -> None:
-        try:
-            self.job.feed.refresh()
-        except (JaxtrainError, OSError) as error:
-            self._lost = str(error)
-
-    def mark(self) -> Hashable:
-        with self.job.feed.lock:
-            state = self.job.feed.state
-            return state.status, state.attempt, state.stall, state.step is None, self._lost
-
-    def collect(self) -> Parts:
-        feed = self.job.feed
-        with feed.lock:
-            state = feed.state
-            self.over = state.status.finished or bool(self._lost)
-            head = snapshot.head(state)
-            if self._lost and not head["finished"]:
-                status = "unknown" if feed.journal.exists() else "deleted"
-                head |= {"status": status, "finished": True, "waiting": None}
-            if (mark := metrics_mark(state)) != self._charts[0]:
-                self._charts = mark, curves.job_charts(state)
-            unreachable = f"Cannot reach the backend, still trying: {feed.problem}" if feed.problem else ""
-            return {
-                "head": {
-                    **head,
-                    "blocking": self.blocking,
-                    "raises": self.ending.raises,
-                    "doing": sorted(self._doing),
-                },
-                "notices": snapshot.notices(state, [self._lost, self.problem, unreachable], self.ending),
-                "value": snapshot.last_value(state),
-                "failures": snapshot.failures(state),
-                "ranks": snapshot.ranks(state),
-                "charts": self._charts[1],
-                "bars": log_stream.bars(state),
-                "stacks": snapshot.stacks(state),
-                "details": snapshot.details(state),
-            }
-
-    def additions(self, afresh: bool) -> Parts:
-        with self.job.feed.lock:
-            state = self.job.feed.state
-            log, displays = self._log.take(state, afresh), list(state.displays)
-        parts: Parts = {"log": log} if log else {}
-        shown = {pictures.key(event): event for event in displays}
-        self._images_sent = set() if afresh else self._images_sent & set(shown)
-        new = [key for key in shown if key not in self._images_sent]
-        if new:
-            # One at a time, for a job that draws at every step.
-            new = new if self.over else new[-1:]
-            self._images_sent.update(new)
-            parts["images"] = {
-                "order": [[key, event.rank] for key, event in shown.items()],
-                "urls": {key: pictures.data_url(shown[key], _LARGEST_IMAGE) for key in new},
-            }
-        return parts
-
-    def static_view(self, parts: Parts) -> tuple[str, str]:
-        with self.job.feed.lock:
-            state = self.job.feed.state
-            tail, displays = job_html.log_tail(state), list(state.displays)
-        return job_html.render(parts, tail, self._saved_images.html(displays))
-
-    def act(self, request: dict[str, Any]) -> None:
-        action = request.get("action", "")
-        if action == "detach":
-            self.detached.set()
-        elif action in ("stop", "stacks") and action not in self._doing:
-            self._doing.add(action)
-            try:
-                self.update()
-                if action == "stop":
-                    self.job.cancel()
-                else:
-                    self.job.stacks()
-            finally:
-                self._doing.discard(action)
+def _dashboard(job: Job, ending: Ending) -> Dashboard:
+    shared = panels.current()
+    front_end, journal = shared.front_end, job.feed.journal
+    if front_end.cell_id and not viewers.origin_of(journal):
+        viewers.note_origin(journal, os.environ.get("JPY_SESSION_NAME", ""), front_end.cell_id, front_end.run)
+    shared.routes.catalog.adopt(job)
+    return Dashboard(job, shared.routes.catalog.job, ending)

@@ -1,6 +1,7 @@
 """What is known about the program at the other end of the kernel, and a way to hear it during a cell."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable
 from enum import Enum
@@ -9,30 +10,31 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 
 from ..compat import ipython_private
+from ..options.config import home
+from ..server import HOME_VARIABLE
 
 CONTROL_MESSAGE = "jaxtrain_request"
 
 
 class FrontEndKind(Enum):
-    LAB = "JupyterLab or Notebook 7, where all outputs share one page"
+    SERVED = "JupyterLab or Notebook 7, whose server can see this kernel's jobs"
     HEADLESS = "papermill or nbconvert, where nobody is looking"
-    OTHER = "a front end that may keep each output in a frame of its own"
+    WIDGET = "any other, such as VS Code or Colab"
 
 
 class FrontEnd:
+    """`run` tells this run of the cell from its others."""
+
     def __init__(self) -> None:
         self.shell: Any = InteractiveShell.instance()
         self._kernel = self.shell.kernel  # type: ignore[attr-defined]
         self._lock = threading.Lock()
         self._request: dict[str, Any] | None = None
         self._depth = 0
-        self.kind = FrontEndKind.OTHER
+        self.kind = FrontEndKind.WIDGET
         self.cell_id: str | None = None
+        self.run = ""
         self.cell_started()
-
-    @property
-    def busy(self) -> bool:
-        return self._request is not None
 
     def cell_started(self) -> bool:
         """Returns whether this is a new cell, and not one inside another, as under `%%capture` or `%run`."""
@@ -45,12 +47,13 @@ class FrontEnd:
         self._request, self._depth = request, 1
         metadata = request.get("metadata", {})
         self.cell_id = metadata.get("cellId")
-        if "deletedCells" in metadata:
-            self.kind = FrontEndKind.LAB
+        self.run = request["header"]["msg_id"]
+        if "deletedCells" in metadata and os.environ.get(HOME_VARIABLE) == str(home()):
+            self.kind = FrontEndKind.SERVED
+        elif "deletedCells" in metadata or request["content"].get("allow_stdin", True):
+            self.kind = FrontEndKind.WIDGET
         else:
-            self.kind = (
-                FrontEndKind.OTHER if request["content"].get("allow_stdin", True) else FrontEndKind.HEADLESS
-            )
+            self.kind = FrontEndKind.HEADLESS
         return True
 
     def cell_ended(self) -> None:

@@ -1,5 +1,6 @@
 """`jt.launcher`: a form that runs a function as a job."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -8,19 +9,22 @@ from ipywidgets import Layout
 
 from ..client import api
 from ..client.job import Job
-from ..options import config, option_line
-from ..options.definitions import BACKENDS, DEFINITIONS, Options, checked, flag_of
+from ..options import config
+from ..options.definitions import BACKENDS, DEFINITIONS, Options, checked
 from ..protocol.errors import JaxtrainError, SubmitError
 from ..views import markup
-from . import page_connection, showing
-from .dashboard import JobPanel
+from . import dashboard, panels, showing
 from .fields import fields_of
 from .front_end import FrontEndKind
+from .launch_line import launch_text, secret_variables
+from .panel import WIDGET_VIEW, Panel, widget_view
 
 _RESOURCES = ("nodes", "backend", "gpu", "cpu", "memory")
+_DOUBLE_CLICK = 1.0
 _STYLE = """<style>
 .jt-launcher { border-radius: 10px }
 .jt-launcher input, .jt-launcher select, .jt-launcher button { border-radius: 6px !important }
+.jt-launcher .jt-refused input { border-color: #e5484d !important; outline-color: #e5484d }
 </style>"""
 
 
@@ -45,9 +49,10 @@ class Launcher(ipywidgets.VBox):
     def __init__(self, fn: Callable[..., Any], options: dict[str, Any]) -> None:
         if refused := sorted({"out", "entry", "dry_run", "arg"} & set(options)):
             raise SubmitError(f"jt.launcher has no use for {refused[0]}. Leave it out.")
-        self._fn, self._options, self._fields = fn, options, fields_of(fn)
-        self._panel: JobPanel | None = None
-        self._front_end = page_connection.current().front_end.kind if showing.in_notebook() else None
+        self._fn, self._options, self._fields = fn, options, fields_of(fn, config.resolve(options).arg)
+        self._panel: Panel | None = None
+        self._ready_at = 0.0
+        self._front_end = panels.current().front_end.kind if showing.in_notebook() else None
         self.jobs: list[Job] = []
         self.arguments = {field.parameter.name: field.widget for field in self._fields}
         self.resources = _resource_widgets(config.resolve(options))
@@ -59,8 +64,8 @@ class Launcher(ipywidgets.VBox):
         form = ipywidgets.VBox(
             [
                 ipywidgets.HTML(_STYLE + self._title),
-                *_group("Arguments", self.arguments),
-                *_group("Resources", self.resources),
+                *_group("Arguments", self.arguments, [field.box for field in self._fields]),
+                *_group("Resources", self.resources, list(self.resources.values())),
                 self._line,
                 self._error,
                 self.run_button,
@@ -81,23 +86,16 @@ class Launcher(ipywidgets.VBox):
 
     @property
     def line(self) -> str:
-        """The `%%jaxtrain` line that does the same, above a cell that ends in the function's `def`."""
-        options = self._chosen()
-        arguments = {field.parameter.name: field.read() for field in self._fields if field.changed}
-        # A line leaves defaults out, but here one may be overriding a setting.
-        settings, defaults = (
-            config.resolve({"profile": options["profile"]} if "profile" in options else {}),
-            Options(),
-        )
-        overrides = [
-            f"{flag_of(name)} {options[name]}"
-            for name in _RESOURCES
-            if name in options and options[name] == getattr(defaults, name) != getattr(settings, name)
-        ]
-        words = " ".join(filter(None, [*overrides, option_line.render({**options, "arg": arguments})]))
-        for special in "${}":
-            words = words.replace(special, special * 2)
-        return f"%%jaxtrain {words}".rstrip()
+        """The `%%jaxtrain` line that starts the same job, above a cell that ends in the function's `def`.
+
+        Where no line can give the arguments, as with an Enum, it is a call of `jt.submit`.
+        """
+        return launch_text(self._fn, *self._call(), self._chosen())
+
+    def _call(self) -> tuple[list[Any], dict[str, Any]]:
+        positional = [f for f in self._fields if f.parameter.kind is f.parameter.POSITIONAL_ONLY]
+        named = {f.parameter.name: f.read() for f in self._fields if f.changed and f not in positional}
+        return [field.read() for field in positional], named
 
     def _chosen(self) -> dict[str, Any]:
         shown = {name: widget.value for name, widget in self.resources.items() if self._applies(name)}
@@ -113,30 +111,37 @@ class Launcher(ipywidgets.VBox):
     def _describe(self, change: Any = None) -> None:
         for name, widget in self.resources.items():
             widget.layout.display = None if self._applies(name) else "none"
+        for field in self._fields:
+            field.show_problem()
         try:
-            self._line.value = markup.code(markup.text(self.line, 4000))
+            hidden = ", ".join(secret_variables(self._options))
+            note = (
+                hidden and f"Secrets are not shown. To run this text, first put them in variables: {hidden}."
+            )
+            self._line.value = markup.code(markup.text(self.line, 4000)) + markup.faint(
+                markup.text(note, 600)
+            )
         except JaxtrainError as error:
             self._line.value = markup.code(markup.faint(markup.text(error, 4000)))
-        self._error.value = ""
+        self._error.value, self._ready_at = "", 0.0
 
     def _run(self, button: Any) -> None:
+        # The second click of a double-click waits in the kernel's queue while the first is served.
+        if time.monotonic() < self._ready_at:
+            return
         self.run_button.disabled, self._error.value = True, ""
         try:
-            positional = [f for f in self._fields if f.parameter.kind is f.parameter.POSITIONAL_ONLY]
-            named = {f.parameter.name: f.read() for f in self._fields if f.changed and f not in positional}
-            job = api.submit(self._fn, [field.read() for field in positional], named, **self._chosen())
+            job = api.submit(self._fn, *self._call(), **self._chosen())
+            self.jobs.append(job)
+            if self._front_end:
+                if self._panel:
+                    self._panel.close()
+                self._panel = dashboard.show(job, self._below)
+            self._ready_at = time.monotonic() + _DOUBLE_CLICK
         except JaxtrainError as error:
             self._error.value = markup.callout(f"<b>Not started.</b> {markup.text(error, 4000)}", markup.RED)
-            return
         finally:
             self.run_button.disabled = False
-        self.jobs.append(job)
-        if self._front_end:
-            if self._panel:
-                self._panel.close()
-            self._panel = JobPanel(job)
-            self._panel.put_in(self._below, self._front_end)
-            self._panel.start()
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         """Where nobody can fill in a form, only its line is shown."""
@@ -147,7 +152,10 @@ class Launcher(ipywidgets.VBox):
         }
         if self._front_end is FrontEndKind.HEADLESS:
             return static
-        return {**super()._repr_mimebundle_(**kwargs), **static}
+        return {WIDGET_VIEW: widget_view(self), **static}
+
+    # ipywidgets 7 shows a widget by this, which IPython would prefer to the method above.
+    _ipython_display_ = None
 
 
 def _resource_widgets(options: Options) -> dict[str, Any]:
@@ -160,12 +168,14 @@ def _resource_widgets(options: Options) -> dict[str, Any]:
     }
 
 
-def _group(title: str, widgets: dict[str, Any]) -> list[Any]:
+def _group(title: str, widgets: dict[str, Any], boxes: list[Any]) -> list[Any]:
     for name, widget in widgets.items():
         widget.description = name
+        # The names of the tooltip in ipywidgets 8 and 7.
+        setattr(widget, "tooltip" if widget.has_trait("tooltip") else "description_tooltip", name)
         widget.layout = Layout(width="250px", max_width="100%")
         widget.style.description_width = "105px"
         if isinstance(widget, ipywidgets.Checkbox):
             widget.indent = True
-    box = ipywidgets.Box(list(widgets.values()), layout=Layout(flex_flow="row wrap"))
+    box = ipywidgets.Box(boxes, layout=Layout(flex_flow="row wrap"))
     return [ipywidgets.HTML(markup.faint(title)), box] if widgets else []

@@ -19,7 +19,8 @@ _Scale = Callable[[float], int]
 def render(charts: list[Chart], most: int) -> str:
     """As many charts as fit in `most` bytes, and the last values of the others."""
     drawn = markup.within(map(_figure, charts), most)
-    others = (f"{markup.text(each['name'], 100)} <b>{each['last']}</b>" for each in charts[len(drawn) :])
+    rest = charts[len(drawn) :]
+    others = markup.within((f"{markup.text(n['name'], 100)} <b>{n['last']}</b>" for n in rest), 10_000)
     return markup.block("".join(drawn)) + markup.block(" · ".join(others))
 
 
@@ -67,9 +68,10 @@ def _plot(lines: list[dict[str, Any]]) -> str:
     for line, each in zip(lines, spans, strict=True):
         shapes.append(_line(line, each, x, y))
     if bad := sorted({x((p[0] + p[1]) / 2) for p in points if p[5]}):
+        kind = min((p for p in points if p[5]), key=lambda p: p[0])[6]
         marks = "".join(f"M{at} {_TOP}V{_BOTTOM}" for at in bad)
         shapes.append(f'<path d="{marks}" stroke="{RED}" stroke-width="2" opacity=".45"/>')
-        shapes.append(f'<text x="{bad[0]}" y="8" fill="{RED}" font-weight="bold">NaN</text>')
+        shapes.append(f'<text x="{bad[0]}" y="8" fill="{RED}" font-weight="bold">{kind}</text>')
     return "".join(shapes)
 
 

@@ -1,7 +1,8 @@
 """Metrics as the lines of charts, thinned to a fixed number of points however much was reported.
 
-A point is `[step, value]`, or `[first step, last step, mean, lowest, highest, NaNs]` for a stretch
-of steps or of ranks. Where nothing was finite, the values are null.
+A point is `[step, value]`, or `[first step, last step, mean, lowest, highest, bad]` for a stretch
+of steps or of ranks. `bad` counts the values that were not finite. If there are any, a seventh item
+names them: "NaN", "inf", "-inf", or "NaN or inf". Where nothing was finite, the values are null.
 """
 
 import math
@@ -22,13 +23,15 @@ _COLOURS = ("#3b82f6", "#f08c1a", "#12a87b", "#a466f0", "#e2589e", "#14a8c4", "#
 _DASHES = ("", "7 3", "2 3", "9 3 2 3", "4 4")
 
 
-def pen(index: int) -> dict[str, str]:
+def pen(index: int) -> dict[str, Any]:
     """How the line with this number is drawn. Neighbours differ in pattern as well as colour."""
-    return {"colour": _COLOURS[index % len(_COLOURS)], "dash": _DASHES[index % len(_DASHES)]}
+    return {"index": index, "colour": _COLOURS[index % len(_COLOURS)], "dash": _DASHES[index % len(_DASHES)]}
 
 
-def value_text(value: float) -> str:
-    return "NaN" if math.isnan(value) else f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
+def value_text(value: float, digits: int = 4) -> str:
+    if math.isnan(value):
+        return "NaN"
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
 
 
 def label(name: str) -> str:
@@ -43,7 +46,7 @@ def merged(histories: Iterable[Series], capacity: int) -> Series:
 
 
 def line(name: str, index: int, series: Series) -> dict[str, Any]:
-    return {"label": label(name), **pen(index), "points": [_point(bucket) for bucket in series.ordered()]}
+    return {"label": name[:200], **pen(index), "points": [_point(bucket) for bucket in series.ordered()]}
 
 
 def job_charts(state: JobState) -> list[Chart]:
@@ -59,11 +62,10 @@ def job_charts(state: JobState) -> list[Chart]:
         room = budget - len(whole.buckets)
         shown = _furthest(ranks, min(_MOST_LINES, max(room // COARSEST, 2))) if differ else []
         fineness = min(FINEST, room // max(len(shown), 1))
-        last = [series.last_value for series in ranks.values()]
         charts.append(
             {
-                "name": label(name),
-                "last": value_text(sum(last) / len(last) if differ else latest[name]),
+                "name": name[:1000],
+                "last": value_text(latest[name]),
                 "ranks": len(ranks),
                 "lines": [line("mean" if differ else name, 0, whole)],
                 "apart": [
@@ -88,13 +90,14 @@ def _furthest(ranks: dict[int, Series], most: int) -> list[int]:
 
 def _point(bucket: Bucket) -> list[Any]:
     steps = [bucket.first_step, bucket.last_step]
+    bad = [bucket.bad, bucket.bad_kind] if bucket.bad else [0]
     if not bucket.count:
-        return [*steps, None, None, None, bucket.bad]
+        return [*steps, None, None, None, *bad]
     if steps[0] == steps[1] and bucket.low == bucket.high and not bucket.bad:
         return [steps[0], _short(bucket.low)]
     # The sum of finite values can still overflow.
     mean = min(max(bucket.mean, bucket.low), bucket.high) if bucket.mean == bucket.mean else bucket.high
-    return [*steps, _short(mean), _short(bucket.low), _short(bucket.high), bucket.bad]
+    return [*steps, _short(mean), _short(bucket.low), _short(bucket.high), *bad]
 
 
 def _short(value: float) -> float:

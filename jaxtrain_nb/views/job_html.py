@@ -3,11 +3,10 @@
 import time
 from typing import Any
 
-from ..history.state import JobState
 from ..protocol.events import Event
 from ..protocol.records import Display
 from ..protocol.wording import name_ranks, plural
-from . import chart_html, log_stream, markup, pictures
+from . import chart_html, markup, pictures
 from .markup import block, callout, faint, text
 
 _CHARTS, _IMAGES, _LOG, _TRACEBACK = 60_000, 70_000, 10_000, 10_000
@@ -42,26 +41,22 @@ def _as_it_is(event: Event[Display], most: int) -> str | None:
     return pictures.data_url(event, most) if len(event.data.content) <= most else None
 
 
-def log_tail(state: JobState) -> list[str]:
-    lines = sorted(rank.log.lines[-n] for rank in state.ranks for n in _from_the_end(len(rank.log.lines)))
-    last = [*([line.rank, line.text] for line in lines), *log_stream.bars(state)][-_TAIL_LINES:]
-    shown = [f"[{rank}] {words}" if state.record.nodes > 1 else words for rank, words in last]
-    earlier = sum(rank.log.count for rank in state.ranks) + len(log_stream.bars(state)) - len(shown)
+def _tail(log: dict[str, Any], labelled: bool) -> list[str]:
+    last = [*([rank, words] for _, rank, _, words in log["lines"]), *log["bars"]][-_TAIL_LINES:]
+    shown = [f"[{rank}] {words}" if labelled else words for rank, words in last]
+    earlier = log["count"] + len(log["bars"]) - len(shown)
     return [f"[{plural(earlier, 'earlier line')} in job.logs()]", *shown] if earlier else shown
 
 
-def _from_the_end(length: int) -> range:
-    return range(1, min(length, _TAIL_LINES) + 1)
-
-
-def render(parts: dict[str, Any], tail: list[str], images: str) -> tuple[str, str]:
+def render(parts: dict[str, Any], images: str) -> tuple[str, str]:
     """The static view, as HTML and as plain text."""
     head, charts = parts["head"], parts["charts"]
+    tail = _tail(parts["log"], head["nodes"] > 1)
     facts = " · ".join([*head["facts"], head["elapsed"]])
     pace = " · ".join(filter(None, [head["waiting"], *head["pace"]]))
     cause = parts["failures"][0] if parts["failures"] and head["status"] == "failed" else None
     now = time.strftime("%Y-%m-%d %H:%M %Z")
-    stale = "" if head["finished"] else faint(f"As of {now}. For the latest, run {text(head['attach'])}")
+    stale = "" if head["finished"] else faint(f"As of {now}. For the latest, run {text(head['attach'], 500)}")
     html = markup.card(
         f'<div>{markup.status(head["status"])} &nbsp;<b style="font-size:15px">{text(head["name"])}</b>'
         f" &nbsp;{faint(text(facts))}</div>",
@@ -81,7 +76,7 @@ def render(parts: dict[str, Any], tail: list[str], images: str) -> tuple[str, st
         block(stale),
     )
     lines = [f"Job {head['name']}: {head['status']} ({facts})", pace, cause["headline"] if cause else ""]
-    lines += [", ".join(f"{chart['name']} {chart['last']}" for chart in charts), *tail[-10:]]
+    lines += [", ".join(f"{chart['name'][:80]} {chart['last']}" for chart in charts), *tail[-10:]]
     lines += parts["value"].splitlines()[:10]
     lines += [notice["text"] for notice in parts["notices"]]
     return html, "\n".join(markup.within((markup.plain(line)[:200] for line in lines if line), 6000))

@@ -5,8 +5,9 @@ Colours are either inherited or legible on white and on black.
 
 import html
 import json
-import re
 from collections.abc import Iterable, Sequence
+
+from ..history.lines import TERMINAL_CODES
 
 GREY = "#858b94"
 RED = "#e5484d"
@@ -24,12 +25,11 @@ _STATUS = {
     "stopped": ("■", GREY),
     "deleted": ("■", GREY),
 }
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f]")
 
 
 def plain(text: str) -> str:
     """The text without terminal codes."""
-    return _ESCAPES.sub("", text)
+    return TERMINAL_CODES.sub("", text)
 
 
 def text(value: object, most: int = 300) -> str:

@@ -7,7 +7,9 @@ from collections import Counter
 from typing import Any
 
 from ..history.failures import causes
+from ..history.record import JobRecord
 from ..history.state import MOST_METRICS, JobState, RankState
+from ..options import values
 from ..protocol.wording import duration_text, name_ranks, plural, size_text
 from . import changes
 from .ending import NOTHING, Ending
@@ -21,13 +23,32 @@ def clip(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\n[…]\n{text[-most // 2 :]}"
 
 
+def brief_head(record: JobRecord, status: str, ended: float | None) -> dict[str, Any]:
+    """As much of the header as needs none of the job's history."""
+    elapsed = max((ended or time.time()) - record.created, 0)
+    return {
+        "id": record.id,
+        "name": record.name,
+        "nodes": record.nodes,
+        "status": status,
+        "finished": ended is not None,
+        "facts": ["session"] * (record.lease is not None) + [record.backend, plural(record.nodes, "node")],
+        "retried": False,
+        "elapsed": duration_text(elapsed if ended else int(elapsed)),
+        "waiting": None,
+        "pace": [],
+        "fraction": None,
+        "attach": f"`%load_ext jaxtrain_nb` and `%jaxtrain attach {shlex.quote(record.name)}`",
+    }
+
+
 def head(state: JobState) -> dict[str, Any]:
     record, status, step, total = state.record, state.status, state.step, state.total_steps
-    facts = [record.backend, plural(record.nodes, "node")]
+    brief = brief_head(record, status.value, state.ended)
     if state.attempt > 1:
-        facts.append(f"attempt {state.attempt} of {max(record.retries + 1, state.attempt)}")
-    # Loops count from 0 as often as from 1.
-    if total and step == total - 1 and status == "succeeded":
+        brief["facts"].append(f"attempt {state.attempt} of {max(record.retries + 1, state.attempt)}")
+    # Loops count from 0 as often as from 1, and a report with no step of its own counts as one more.
+    if total and step is not None and (step > total or (step == total - 1 and status == "succeeded")):
         step = total
     pace = []
     if step is not None:
@@ -38,18 +59,11 @@ def head(state: JobState) -> dict[str, Any]:
             pace.append(f"{duration_text(max(round(state.seconds_left), 1))} left")
     if state.checkpoint is not None:
         pace.append(f"checkpoint at {state.checkpoint:,}")
-    elapsed = max((state.ended or time.time()) - record.created, 0)
-    return {
-        "name": record.name,
-        "status": status.value,
-        "finished": status.finished,
-        "facts": facts,
+    return brief | {
         "retried": state.attempt > 1,
-        "elapsed": duration_text(elapsed if status.finished else int(elapsed)),
         "waiting": state.waiting and clip(state.waiting, 1000),
         "pace": pace,
-        "fraction": min(max(step / total, 0), 1) if total and step is not None else None,
-        "attach": f"%jaxtrain attach {shlex.quote(record.name)}",
+        "fraction": max(step / total, 0) if total and step is not None else None,
     }
 
 
@@ -61,7 +75,7 @@ def _rate_text(rate: float) -> str:
 
 def notices(state: JobState, problems: list[str], ending: Ending = NOTHING) -> list[dict[str, str]]:
     """What should be seen unasked. `kind` is stall, retry, warning or note."""
-    found = [("stall", state.stall)] + [("warning", problem) for problem in problems]
+    found = [("stall", _stall(state))] + [("warning", problem) for problem in problems]
     earlier = causes(state.failures, state.attempt)
     if len(earlier) > 3:
         found.append(("retry", f"{plural(len(earlier) - 3, 'earlier attempt')} failed; see Attempts."))
@@ -75,6 +89,31 @@ def notices(state: JobState, problems: list[str], ending: Ending = NOTHING) -> l
         found.append(("note", f"Cancelled: {state.end_reason}"))
     found += [("note", note) for note in ([] if ending.pulls else changes.notes(state))]
     return [{"kind": kind, "text": clip(text, 600)} for kind, text in found if text]
+
+
+def _stall(state: JobState) -> str | None:
+    """The leader says once how long it has been. From then on the view counts."""
+    event = state.stalled
+    if event is None:
+        return None
+
+    def counted(said: re.Match[str]) -> str:
+        quiet = values.duration(said[0].replace("min", "m")) + max(time.time() - event.time, 0)
+        return duration_text(int(quiet))
+
+    return re.sub(
+        r"(?<=^No progress for )(?=0?\.?[1-9])([\d.]+ (s|min|h|d) ?)+", counted, event.data.message or ""
+    )
+
+
+def earlier_job(record: JobRecord) -> dict[str, str]:
+    """A notice of a job that the same cell started before, with its id for a Stop button."""
+    text = f"This cell's earlier job, {record.name}, has not finished."
+    return {
+        "kind": "note",
+        "text": f"{text} `%jaxtrain cancel {shlex.quote(record.name)}` stops it.",
+        "job": record.id,
+    }
 
 
 def last_value(state: JobState) -> str:

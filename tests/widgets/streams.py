@@ -13,8 +13,8 @@ from tests.records import event_of
 class Stream:
     """A job on record whose records the test writes."""
 
-    def __init__(self, name, nodes=1, **details):
-        record = JobRecord(name, new_id(name), "local", nodes, time.time(), **details)
+    def __init__(self, name, nodes=1, age=0, **details):
+        record = JobRecord(name, new_id(name), "local", nodes, time.time() - age, **details)
         with Journal.create(record) as self.journal:
             # Or the local backend would find that the processes have vanished.
             self.journal.store("exited", True)
@@ -38,14 +38,14 @@ class Stream:
             self.add(rank, "phase", attempt, phase="running")
         return self
 
-    def report(self, rank, steps, attempt=1, **functions):
+    def report(self, rank, steps, attempt=1, total_steps=None, **functions):
         """A row for each step, with each function's value at that step."""
         for start in range(0, len(steps), 2000):
             rows = [
                 [step, time.time(), {name: function(step) for name, function in functions.items()}]
                 for step in steps[start : start + 2000]
             ]
-            self.add(rank, "metrics", attempt, rows=rows)
+            self.add(rank, "metrics", attempt, rows=rows, total_steps=total_steps)
         return self
 
     def print(self, rank, lines):

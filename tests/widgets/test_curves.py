@@ -1,15 +1,15 @@
-"""Thinning, and the choice of log lines."""
+"""Thinning, and text in static views."""
 
 import json
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.history.state import JobState
 from jaxtrain_nb.views import chart_html, curves, markup
-from jaxtrain_nb.views.log_stream import LogStream
 
 from ..records import event_of
 
@@ -56,17 +56,12 @@ def test_many_metrics_share_one_budget_of_points():
     assert sum(len(line["points"]) for c in charts for line in c["lines"] + c["apart"]) <= curves.MOST_POINTS
 
 
-def test_a_loud_rank_does_not_crowd_out_a_quiet_one_and_the_end_fills_the_gaps():
-    state, stream = reported([], []), LogStream()
-    stream.take(state, afresh=True)
-    loud = "".join(f"{number} {'x' * 90}\n" for number in range(1000))
-    for rank, text in enumerate(["rare\n", loud]):
-        state.apply(event_of(f"rank-{rank}", 1, "output", rank, rank, 1, {"stream": "stdout", "text": text}))
-    news = stream.take(state, afresh=False)["lines"]
-    assert news[0] == [0, 0, 0, "rare"] and news[-1][1] == 999 and len(news) < 500
-    assert stream.take(state, afresh=False) is None
-    state.apply(event_of("backend", 0, "ended", 2.0, None, 1, {"status": "succeeded"}))
-    assert len(stream.take(state, afresh=False)["lines"]) == 1001
+@pytest.mark.parametrize(
+    ("values", "kind"), [([math.inf], "inf"), ([-math.inf], "-inf"), ([math.nan, math.inf], "NaN or inf")]
+)
+def test_what_is_not_finite_is_called_by_its_name(values, kind):
+    (point,) = curves.job_charts(reported(*([value] for value in values)))[0]["lines"][0]["points"]
+    assert point[5:] == [len(values), kind]
 
 
 @given(st.text(st.characters() | st.sampled_from('<>&"\n\x1b'), max_size=300), st.integers(20, 300))

@@ -1,0 +1,127 @@
+"""The jobs on record, for a process that is asked about them for days. It reads only what has changed."""
+
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..history.glance import glance
+from ..history.journal import Journal
+from ..options.config import home
+from ..protocol.errors import JaxtrainError, JobNotFound
+from . import allocations, listing
+from .feed import Feed
+from .job import Job
+
+_log = logging.getLogger(__name__)
+# Some file systems keep times to the second, so a folder that changed this lately may change unseen.
+_COARSEST_CLOCK = 2.0
+_PATIENCE = 0.3
+# Asking about warm pods makes requests.
+_WARM_PODS_SECONDS = 20.0
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._handles: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
+        self._journals: dict[str, Journal] = {}
+        self._rows: dict[str, listing.Row] = {}
+        self._unfinished: dict[str, Job] = {}
+        self._askers: dict[str, threading.Thread] = {}
+        self._warm: list[listing.Row] = []
+        self._warm_due = 0.0
+        self._scanned: tuple[Path, float] | None = None
+
+    def job(self, job_id: str) -> Job:
+        """The one handle that all views of the job share, so that its records are folded once."""
+        job = self._handles.get(job_id)
+        if job is None:
+            journal = Journal.with_id(job_id)
+            if journal is None:
+                raise JobNotFound(f"No job with the id {job_id} is on record here.")
+            job = self.adopt(Job(Feed(journal)))
+        return job
+
+    def adopt(self, job: Job) -> Job:
+        return self._handles.setdefault(job.id, job)
+
+    def rows(self) -> list[listing.Row]:
+        """As `listing.rows`, in no order. A slow backend or a long history holds up only its own row."""
+        with self._lock:
+            self._scan()
+            asked = [self._ask(job_id, self._update, job) for job_id, job in list(self._unfinished.items())]
+            if time.monotonic() >= self._warm_due:
+                self._warm_due = time.monotonic() + _WARM_PODS_SECONDS
+                asked.append(self._ask("", self._update_warm_pods))
+        deadline = time.monotonic() + _PATIENCE
+        for thread in filter(None, asked):
+            thread.join(max(deadline - time.monotonic(), 0))
+        with self._lock:
+            return [*self._warm, *self._rows.values()]
+
+    def free(self, name: str) -> bool:
+        """End the warm pods of that name. Returns whether there were any."""
+        freed = allocations.stop(name, {})
+        self._warm = [row for row in self._warm if row["name"] != name]
+        return freed
+
+    def _scan(self) -> None:
+        folder, changed = home() / "jobs", 0.0
+        with suppress(FileNotFoundError):
+            changed = folder.stat().st_mtime
+        if self._scanned == (folder, changed):
+            return
+        self._scanned = (folder, changed) if abs(time.time() - changed) > _COARSEST_CLOCK else None
+        present = set(Journal.folders())
+        for path, journal in list(self._journals.items()):
+            if path not in present or not os.path.exists(f"{path}/{journal.record.id}.lock"):
+                for each in (self._rows, self._unfinished, self._askers):
+                    each.pop(journal.record.id, None)
+                del self._journals[path]
+        for path in present - self._journals.keys():
+            try:
+                if opened := Journal.open(Path(path)):
+                    self._add(opened)
+                    self._journals[path] = opened
+            except JaxtrainError as error:
+                _log.info("A job is left out of the list: %s", error)
+
+    def _add(self, journal: Journal) -> None:
+        job = Job(Feed(journal))
+        if journal.load("outcome"):
+            self._rows[job.id] = listing.row(job)
+        else:
+            unknown: listing.Row = {"started": None, "step": None, "metrics": {}, "problem": None}
+            self._rows[job.id] = {**listing.facts(job), **unknown, **glance(journal)}
+            self._unfinished[job.id] = self.adopt(job)
+
+    def _ask(self, key: str, question: Callable[..., None], *arguments: Job) -> threading.Thread | None:
+        """None while the last question is unanswered."""
+        if key in self._askers and self._askers[key].is_alive():
+            return None
+        thread = threading.Thread(target=question, args=arguments, name="jaxtrain-listing", daemon=True)
+        self._askers[key] = thread
+        thread.start()
+        return thread
+
+    def _update(self, job: Job) -> None:
+        try:
+            row = listing.row(job)
+        except JobNotFound:
+            return
+        except Exception as error:  # No one job may spoil the list.
+            row = listing.unreadable(job, error)
+        with self._lock:
+            if job.id in self._rows:
+                self._rows[job.id] = row
+            if row["ended"] is not None:
+                self._unfinished.pop(job.id, None)
+                self._askers.pop(job.id, None)
+
+    def _update_warm_pods(self) -> None:
+        self._warm = allocations.rows({})

@@ -1,0 +1,77 @@
+"""What the cell of a job and its views, which may be in other processes, know of each other."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..protocol.errors import JaxtrainError
+from ..protocol.files import locked, write_whole
+from ..protocol.typed import Stored
+from .journal import Journal
+
+_ORIGIN, _WAITER = "origin.json", "waiter-"
+
+
+@dataclass(frozen=True)
+class Origin(Stored):
+    """The cell that first showed a job, which as a rule is the one that started it.
+
+    Attributes:
+        notebook: Its notebook's path, if the kernel was told.
+        run: Tells one run of the cell from the next.
+        earlier: The ids of the jobs that its earlier runs had left unfinished.
+    """
+
+    notebook: str
+    cell: str
+    run: str
+    earlier: list[str] = field(default_factory=list)
+
+
+def origin_of(journal: Journal) -> Origin | None:
+    with suppress(OSError, ValueError, TypeError, JaxtrainError):
+        return Origin.decode((journal.folder / _ORIGIN).read_bytes(), _ORIGIN)
+    return None
+
+
+def note_origin(journal: Journal, notebook: str, cell: str, run: str) -> None:
+    earlier = []
+    for folder in Journal.folders():
+        if not os.path.exists(f"{folder}/outcome.json") and os.path.exists(f"{folder}/{_ORIGIN}"):
+            with suppress(JaxtrainError):
+                other = Journal.open(Path(folder))
+                if other and (its := origin_of(other)) and (its.notebook, its.cell) == (notebook, cell):
+                    earlier += [other.record.id] * (its.run != run)
+    with suppress(OSError):  # The job may be deleted, or the disk full.
+        write_whole(journal.folder / _ORIGIN, [Origin(notebook, cell, run, earlier).encode()])
+
+
+@contextmanager
+def awaiting(journal: Journal) -> Iterator[Callable[[], bool]]:
+    """Let views know that a cell waits for the job. Gives a test of whether one has asked it to detach.
+
+    The sign is a locked file, so it goes with a kernel that is killed.
+    """
+    path = journal.folder / f"{_WAITER}{secrets.token_hex(4)}"
+    with ExitStack() as stack:
+        stack.callback(path.unlink, missing_ok=True)
+        with suppress(OSError):
+            stack.enter_context(locked(path))
+        signed = path.exists()
+        yield lambda: signed and not path.exists() and journal.exists()
+
+
+def is_awaited(journal: Journal) -> bool:
+    for path in journal.folder.glob(f"{_WAITER}*"):
+        with suppress(FileNotFoundError), locked(path, wait=False, mode="r+b") as free:
+            if not free:
+                return True
+    return False
+
+
+def detach_cells(journal: Journal) -> None:
+    for path in journal.folder.glob(f"{_WAITER}*"):
+        path.unlink(missing_ok=True)
