@@ -202,6 +202,7 @@ def test_a_comparison_has_every_metric_as_its_mean_and_tells_close_values_apart(
 
 def test_a_config_object_is_compared_field_by_field():
     text = "Config(model=<Net>, path='{0}{1}', opt={{'b1': 0.9, 'lr': {1}}})"
-    columns = compared(*(Stream("set", arguments={"cfg": text.format("x" * 99, n)}).end() for n in (1, 2)))
+    streams = (Stream("set", arguments={"cfg": text.format("x" * 99, n)}).report(0, [0]) for n in (1, 2))
+    columns = compared(*(each.end() for each in streams))
     assert list(columns)[2:4] == ["cfg.path", "cfg.opt.lr"]
     assert [cell[-3:] for cell in columns["cfg.path"]] == ["x1'", "x2'"]

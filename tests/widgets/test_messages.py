@@ -152,9 +152,15 @@ def test_running_a_cell_again_ends_its_old_panel_and_mentions_its_job(lab):
     old, new = (Stream(name).begin().write() for name in ("replaced", "replacing"))
     lab.finish(lab.start("display(jt.attach('replaced'))\nget_ipython().run_cell('1')", cell_id="one"))
     lab.wait_for(named("replaced"))
-    assert "comm_close" not in [message["msg_type"] for message in lab.heard]
+    (widget,) = (
+        m["content"]["comm_id"]
+        for m in lab.heard
+        if "settings" in m["content"].get("data", {}).get("state", ())
+    )
+    closed = lambda: [m["content"]["comm_id"] for m in lab.heard if m["msg_type"] == "comm_close"]  # noqa: E731
+    assert widget not in closed()
     lab.finish(lab.start("jt.attach('replacing')", cell_id="one"))
-    assert "comm_close" in [message["msg_type"] for message in lab.heard]
+    assert widget in closed()
     (notice,) = lab.wait_for(named("replacing"))[1]["notices"]
     assert "earlier job, replaced, has not finished" in notice["text"]
     old.end()
