@@ -7,7 +7,7 @@ ARGS ?=
 # uv compiles nothing as it installs. Without cached bytecode, every process would compile JAX again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-nightly test-newest bench constraints setup
+.PHONY: frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-nightly test-newest bench constraints setup
 
 demo: .venv/.gallery
 	@mkdir -p build
@@ -24,6 +24,21 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Changing frontend/ needs Node.js 20. What is built from it is committed, so nothing else does.
+BUILT := frontend/labextension jaxtrain_nb/notebook/static
+
+frontend: frontend/node_modules/.package-lock.json
+	cd frontend && npm run --silent format && npm run --silent build
+
+lint-frontend: frontend/node_modules/.package-lock.json
+	cd frontend && npm run --silent lint && npm run --silent build
+	@! grep -n '"resolved"' frontend/package-lock.json
+	@git diff --stat --exit-code -- $(BUILT) && ! git ls-files --others $(BUILT) | grep . || \
+		{ echo "The built files did not match frontend/src. They do now: commit them."; exit 1; }
+
+frontend/node_modules/.package-lock.json: frontend/package-lock.json
+	cd frontend && npm ci --ignore-scripts --no-audit --no-fund --loglevel error
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only
@@ -48,7 +63,7 @@ constraints: $(BIN)/uv
 
 setup: .venv/.dev
 
-.venv/.gallery .venv/.dev: .venv/.%: $(BIN)/uv pyproject.toml constraints.txt
+.venv/.gallery .venv/.dev: .venv/.%: $(BIN)/uv pyproject.toml constraints.txt frontend/labextension/package.json
 	@echo "Installing into .venv, which takes about a minute the first time."
 	@$(INSTALL) --editable ".[$*]"
 	@touch $@

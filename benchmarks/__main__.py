@@ -8,7 +8,16 @@ from importlib import import_module, metadata
 
 from jaxtrain_nb.protocol.wording import table
 
-PARTS = ("edit_loop", "ipyparallel_peer", "beside_ray", "on_kubernetes", "calls", "training", "growth")
+PARTS = (
+    "edit_loop",
+    "ipyparallel_peer",
+    "beside_ray",
+    "on_kubernetes",
+    "calls",
+    "training",
+    "growth",
+    "views",
+)
 
 
 def main(parts: list[str]) -> None:

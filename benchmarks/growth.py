@@ -1,23 +1,18 @@
 """Ten times the input should take at most about ten times as long, in flat memory."""
 
-import json
 import os
 import shutil
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import psutil
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.client import listing
-from jaxtrain_nb.history.journal import Journal, Reader
-from jaxtrain_nb.history.record import new_id
-from jaxtrain_nb.notebook.dashboard import JobPanel
+from jaxtrain_nb.history.journal import Journal
 from tests.kernel import Kernel
 
 from .measuring import ROUNDS, Row, cell_seconds, new_kernel, timed
@@ -70,25 +65,6 @@ def _memory(kernel: Kernel) -> Row:
     return Row(name, sizes[-1:], "MB", [sizes[len(sizes) // 5]], "at a fifth", at_most=1.05)
 
 
-def replayed(job: jt.Job, ranks: int) -> tuple[float, int]:
-    """Seconds to fold one rank's records as those of `ranks` and draw them, and the message's size.
-
-    A dashboard needs a kernel, so this is called in one.
-    """
-    events = list(Reader(job.feed.journal).read())
-    with Journal.create(replace(job.record, id=new_id("replay"), nodes=ranks)) as journal:
-        for rank in range(ranks):
-            journal.append(replace(event, source=f"rank-{rank}", rank=rank) for event in events)
-    began = time.perf_counter()
-    panel = JobPanel(jt.attach(journal.record.name))
-    panel.refresh()
-    parts = panel.collect()
-    panel.static_view(parts)
-    size = len(json.dumps({**parts, **panel.additions(afresh=True)}))
-    assert parts["head"]["status"] == "succeeded"
-    return time.perf_counter() - began, size
-
-
 def _listed(job: jt.Job, count: int) -> float:
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, JAXTRAIN_HOME=home):
         for number in range(count):
@@ -106,11 +82,5 @@ def measure() -> Iterator[Row]:
     with new_kernel() as kernel:
         yield _memory(kernel)
         kernel.run(_RECORDED)
-        kernel.run(f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})")
-        kernel.run(f"from {__name__} import replayed")
-        few, many = ([kernel.value(f"replayed(_job, {ranks})") for _ in range(3)] for ranks in (26, 256))
     job = jt.attach("recorded")
     yield _tenfold("stored jobs, listed", 200, lambda count: _listed(job, count), ROUNDS)
-    seconds, sizes = zip(*many, strict=True)
-    yield Row("256 ranks, replayed and drawn", seconds, "s", [each for each, _ in few], "26", at_most=11)
-    yield Row("... the message to the browser", [sizes[0] / 1000], "KB")

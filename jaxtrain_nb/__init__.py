@@ -105,10 +105,11 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """Register `%%jaxtrain` and `%jaxtrain`."""
-    from .notebook import warming
+    from .notebook import completion, warming
     from .notebook.magics import JaxtrainMagics
 
     shell.register_magics(JaxtrainMagics)
+    completion.register(shell)
     _register_display(shell)
     warming.begin()
 

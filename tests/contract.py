@@ -12,6 +12,7 @@ import pytest
 
 import jaxtrain_nb as jt
 
+from .experiments.contract import ExperimentContract
 from .kernel import Kernel
 from .session_contract import SessionContract
 from .waiting import wait_for_line, wait_until
@@ -113,7 +114,7 @@ def crashes_once():
     return start, float(state["count"])
 
 
-class BackendContract(SessionContract):
+class BackendContract(SessionContract, ExperimentContract):
     """Fixtures to supply, with class scope or wider:
 
     `options`: the keywords that choose the backend. `storage`: a fresh folder that all ranks share,

@@ -40,12 +40,14 @@ def reconciled(events: Sequence[Event[Failure]]) -> Iterator[Event[Failure]]:
     """The backend knows why a node left, but may learn it last. The ranks only saw that it did."""
     explained = {(e.attempt, e.rank) for e in events if e.data.cause != "lost"}
     removed = {(e.attempt, e.rank) for e in events if e.data.cause in _REMOVALS}
-    signalled = {(e.attempt, e.rank): e.time for e in events if e.data.leaving}
+    # Slurm sends SIGTERM to the worker too, which may be the first to say so.
+    told = sorted((e for e in events if e.data.leaving or e.data.cause == "preempted"), key=lambda e: -e.time)
+    signalled = {(e.attempt, e.rank): e.time for e in told}
     for event in events:
         who, cause = (event.attempt, event.rank), event.data.cause
         if cause in _REMOVALS:
             yield replace(event, time=min(event.time, signalled.get(who, event.time)))
-        elif event.data.leaving and who in removed:
+        elif (event.data.leaving or cause == "preempted") and who in removed:
             yield replace(event, data=replace(event.data, consequence=True))
         elif cause != "lost" or who not in explained:
             yield event
