@@ -80,3 +80,21 @@ def a_new_fault_each_time(folder):
     if attempt == 2:
         ctypes.PyDLL(None).sigwait(bytes(128), ctypes.byref(ctypes.c_int()))  # For ever, with the GIL.
     return np.zeros(10_000)
+
+
+# A plugin of JAX. As on a TPU slice, a process gets another index than the number that it was given.
+REVERSING = """
+from jax._src.distributed import global_state
+
+def initialize():
+    global_state.process_id = global_state.num_processes - 1 - global_state.process_id
+"""
+
+
+def only_the_first_returns():
+    import jax
+
+    index, node = jax.process_index(), int(os.environ["JAX_PROCESS_ID"])
+    print(f"process {index} on node {node}")
+    jt.report(0, index=index)
+    return "the weights" if index == 0 else None

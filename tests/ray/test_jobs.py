@@ -154,6 +154,16 @@ def test_a_result_past_the_limit_is_refused_without_storage_and_not_retried(faul
     assert "Add --storage" in last.message
 
 
+def test_ranks_go_by_jaxs_indices_where_those_are_not_the_nodes(start, tmp_path):
+    (tmp_path / "jax_plugins").mkdir()
+    (tmp_path / "jax_plugins/reversing.py").write_text(programs.REVERSING)
+    job = start(programs.only_the_first_returns, env={"PYTHONPATH": str(tmp_path)})
+    assert (job.result(), job.result(1)) == ("the weights", None)
+    for rank in (0, 1):
+        assert f"process {rank} on node {1 - rank}" in job.logs(rank)
+        assert [row["index"] for row in job.metrics(rank)] == [rank]
+
+
 @pytest.fixture(scope="module")
 def doomed(start):
     """Jobs that never reach their function, side by side."""

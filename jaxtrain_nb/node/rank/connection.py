@@ -18,10 +18,12 @@ from .versions import stale_plugin
 # Every supervisor has reported in before any worker connects, so the coordinator is never far off.
 _PATIENCE = 300
 _SIOCGIFADDR = 0x8915
+_rank = 0
 
 
 def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
     """Returns a description of each local device."""
+    global _rank
     import jax
 
     address = f"{placement.host}:{port}"
@@ -55,7 +57,14 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
     # Scripts written for other launchers make these calls themselves.
     for name in ("initialize", "shutdown"):
         setattr(jax.distributed, name, _already_done)
-    return _check_world(settings)
+    devices = _check_world(settings)
+    _rank = jax.process_index()
+    return devices
+
+
+def rank() -> int:
+    """What users call this process, once it is connected. On a TPU slice it need not be `Placement.rank`."""
+    return _rank
 
 
 def own_address(rank_0: str, port: int) -> str:

@@ -1,0 +1,38 @@
+"""Users know a rank by its `jax.process_index()`. Backends and supervisors number the nodes.
+
+The two agree except on a TPU slice, which gives its hosts their indices by where they lie. So records
+are renumbered as they enter a journal, and a rank is turned back into a node before a pipe is asked.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..protocol.events import Event
+from ..protocol.records import Ready
+
+if TYPE_CHECKING:
+    from .journal import Journal
+
+# The rank of each node. It is stored only if the two differ.
+_RANKS = "ranks-1"
+
+
+def renumbered(journal: "Journal", events: Iterable[Event[Any]]) -> Iterator[Event[Any]]:
+    """A node takes its index when it is ready. The node that had that number till then gets the other."""
+    nodes = range(journal.record.nodes)
+    ranks: list[int] = journal.load(_RANKS) or [*nodes]
+    for event in events:
+        if event.rank is None or event.rank not in nodes:
+            yield event
+            continue
+        index = getattr(event.data, "process_index", None) if isinstance(event.data, Ready) else None
+        if index is not None and index in nodes and index != ranks[event.rank]:
+            ranks[ranks.index(index)], ranks[event.rank] = ranks[event.rank], index
+            journal.store(_RANKS, ranks)
+        yield event if ranks[event.rank] == event.rank else replace(event, rank=ranks[event.rank])
+
+
+def node_of(journal: "Journal", rank: int) -> int:
+    ranks: list[int] = journal.load(_RANKS) or []
+    return ranks.index(rank) if rank in ranks else rank
