@@ -86,15 +86,20 @@ TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
-DefMemPerCPU=100
+DefMemPerCPU=2000
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,bf_interval=2,sched_interval=2
 ReturnToService=2
 GresTypes=gpu
-NodeName=node1 NodeAddr=10.77.0.1 CPUs=8 RealMemory=4000 Gres=gpu:2
-NodeName=node2 NodeAddr=10.77.0.2 CPUs=8 RealMemory=4000 Gres=gpu:2
+NodeName=node1 NodeAddr=10.77.0.1 CPUs=8 RealMemory=16000 Gres=gpu:2
+NodeName=node2 NodeAddr=10.77.0.2 CPUs=8 RealMemory=16000 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 PartitionName=short Nodes=ALL MaxTime=10 State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=10 State=UP
 END
 # GPUs to be assigned, but never used.
 echo 'Name=gpu File=/dev/full,/dev/zero Flags=nvidia_gpu_env' > "$state/gres.conf"

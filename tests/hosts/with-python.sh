@@ -17,8 +17,11 @@ fi
 echo "$2" > "$(echo "$HOSTS_SHARED"/python/lib/*/site-packages)/libraries.pth"
 export HOSTS_PYTHON=$HOSTS_SHARED/python/bin/python
 unset PYTHONDONTWRITEBYTECODE
+export HOME=$HOSTS_SHARED/home
+mkdir "$HOME"
+echo 'echo Welcome; echo "to $(hostname)" >&2; printf ready:' > "$HOME/.profile"
 for node in node1 node2; do
-    ssh -F "$HOSTS_SSH_CONFIG" $node 'echo "echo Welcome; echo to $HOSTNAME >&2; printf ready:" | tee ~/.bashrc > ~/.profile' < /dev/null &
+    ssh -F "$HOSTS_SSH_CONFIG" $node 'tee ~/.bashrc > ~/.profile' < "$HOME/.profile" &
 done
 wait
 shift 2

@@ -8,11 +8,11 @@ from .link import call, greet
 _VERSIONS = "import platform, jax; print(f'Python {platform.python_version()} and jax {jax.__version__}')"
 
 
-def python_on(host: Host, python: str = "") -> tuple[bool, str]:
-    """Whether the host answers, and that Python, or else its own, has JAX."""
+def python_on(host: Host) -> tuple[bool, str]:
+    """Whether the host answers, and its Python has JAX."""
     try:
         (said,) = greet([host])
-        python = python or said["python"]
+        python = said["python"]
         status, versions, complaint = call(host, "run", [python, "-P", "-c", _VERSIONS], {})
     except BackendError as error:
         return False, str(error)

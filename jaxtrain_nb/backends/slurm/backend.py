@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from concurrent import futures
+from dataclasses import replace
 
 from ...history.journal import Journal
 from ...history.record import JobRecord
@@ -93,9 +94,7 @@ class SlurmBackend(Backend):
 
     def check(self) -> Sequence[tuple[bool, str]]:
         host, options = self._host, self._options
-        # Here the nodes' Python is not the relay's, and `--setup` may be meant for the nodes alone.
-        own = "" if host.name or options.setup else os.path.expanduser(self._python)
-        found = [checks.python_on(host, own)]
+        found = [checks.python_on(replace(host, python=self._python, setup=options.setup))]
         try:
             table = self._run(["sinfo", "--noheader", "--format=%P %a %D"], "Slurm does not answer")
         except BackendError as error:
@@ -125,7 +124,9 @@ class SlurmBackend(Backend):
             advice = "Name a login node with --login." if not self._host.name else "Is it a login node?"
             raise BackendError(f"There is no {command[0]} on {self._host}. {advice}")
         if status:
-            raise BackendError(f"{failure}: {complaint.replace(f'{command[0]}: error: ', '').strip()}")
+            complaint = complaint.replace(f"{command[0]}: error: ", "").strip()
+            hint = ". --timeout is past the partition's time limit." if "time-min" in complaint else ""
+            raise BackendError(f"{failure}: {complaint}{hint}")
         return str(said)
 
     def _folder(self, record: JobRecord) -> JobFolder:

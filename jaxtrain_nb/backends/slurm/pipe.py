@@ -158,7 +158,7 @@ class SlurmPipe(FolderPipe):
         return str(self._folder.placement(0).output(layout.RECORDS))
 
     def _unexplained(self, state: str | None, log: str, last: str) -> str:
-        if complaints := sorted(set(re.findall(r"^jaxtrain: (\S+ (?:has no|could not) .*)", last, re.M))):
+        if complaints := sorted(set(re.findall(r"jaxtrain: (\S+ (?:has no|could not) .*)", last))):
             return f"{complaints[0]}{self._last_words(last)}"
         ended = f"Slurm ended the job as {state}" if state else "Slurm no longer knows the job"
         if log:

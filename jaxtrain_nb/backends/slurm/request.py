@@ -89,7 +89,7 @@ exit $status
 
 def node_script(python: str, setup: str | None, runtime: str, folder: str) -> str:
     def stop(complaint: str) -> str:
-        return f'{{ echo "jaxtrain: $HOSTNAME" {shlex.quote(complaint)}; exit 1; }}'
+        return f'{{ echo "jaxtrain: $SLURMD_NODENAME" {shlex.quote(complaint)} >&2; exit 1; }}'
 
     no_python = f"has no {python}. Give --python a path that the nodes have, or prepare one with --setup."
     return (
