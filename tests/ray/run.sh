@@ -20,6 +20,7 @@ fi
 [ -x .venv-ray/bin/python ] || .venv/bin/uv venv --quiet --python "$(scripts/other-python.sh)" .venv-ray
 "${install[@]}" --python .venv-ray/bin/python -r - <<< "$pins"
 
+tests/hosts/with-hosts.sh --install
 # Emulators of buckets, and the wheels that a node without TensorStore installs.
 [ -x .venv-buckets/bin/python ] || .venv/bin/uv venv --quiet --python .venv/bin/python .venv-buckets
 .venv/bin/uv pip install --quiet --python .venv-buckets/bin/python 'moto[s3]==5.2.*' flask flask-cors \

@@ -76,7 +76,7 @@ class Driver:
         self._settings, self._plan = Settings.read(bundle), ray_job.RayPlan.read(bundle)
         if self._settings.session:  # Its supervisors start their workers again themselves.
             self._settings = replace(self._settings, retries=0)
-        self._folder = ray_actor.session_folder() / "logs" / ray_job.folder_name(self._plan.id)
+        self._folder = ray_actor.job_folder(self._plan.id)
         self._folder.mkdir(mode=0o700)
         (self._folder / ray_job.WHERE).write_text(str(self._folder))
         self._collector = Collector(self._folder, self._settings, ray.util.get_node_ip_address())

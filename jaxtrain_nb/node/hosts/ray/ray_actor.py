@@ -52,6 +52,9 @@ class _ActorWorker(run.Worker):
     def _charting(self, theirs: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(theirs)
         def report(metrics: Any, *args: Any, **kwargs: Any) -> None:
+            uploads = "NO_UPLOAD" not in str(kwargs.get("checkpoint_upload_mode"))
+            if (args[0] if args else kwargs.get("checkpoint")) is not None and uploads:
+                self._check_storage()
             if isinstance(metrics, Mapping):
                 # Ray's controller would start a JAX backend to load an array, and then fail to store it.
                 metrics = {name: _plain(value) for name, value in metrics.items()}
@@ -60,6 +63,15 @@ class _ActorWorker(run.Worker):
             self._reported_to_ray = True
 
         return report
+
+    def _check_storage(self) -> None:
+        """Without --storage, Train keeps checkpoints in the driver's folder, which only its node has."""
+        job = ray_job.RayPlan.read(Path(self._placement.bundle)).id
+        if not self._settings.storage and not job_folder(job).exists():
+            raise RuntimeError(
+                "ray.train.report has nowhere to keep a checkpoint, since this rank is not on the driver's "
+                "node. Add --storage with a bucket URL, or with a folder that every Ray node has mounted."
+            )
 
     def emit(self, message: Tagged) -> None:
         if isinstance(message, Failure) and self._reported_to_ray:
@@ -119,6 +131,11 @@ def _chart(metrics: Mapping[Any, Any]) -> None:
 def session_folder() -> Path:
     context = ray.get_runtime_context()
     return Path(context.get_temp_dir(), context.get_session_name())
+
+
+def job_folder(job: str) -> Path:
+    """On the driver's node, among the logs that the dashboard serves."""
+    return session_folder() / "logs" / ray_job.folder_name(job)
 
 
 def _start_supervisor(placement: Placement, collector: tuple[str, int]) -> tuple[Placement, socket.socket]:
