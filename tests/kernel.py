@@ -17,9 +17,12 @@ class Cell:
     error_name: str | None = None
     error: str = ""
     messages: list = field(default_factory=list)
+    prompts: list = field(default_factory=list)
 
 
 class Kernel:
+    has_stdin = False
+
     def __init__(self, folder, **environment):
         self.folder = folder
         self._busy = False
@@ -40,9 +43,15 @@ class Kernel:
     def pid(self):
         return self.manager.provisioner.pid
 
-    def run(self, source, fails=False):
-        """Run a cell to its end, and check whether it failed."""
-        cell = self.finish(self.start(source))
+    def run(self, source, fails=False, typing=()):
+        """Run a cell to its end, and check whether it failed. `typing` answers its prompts, in order."""
+        self.has_stdin = bool(typing)
+        request, prompts = self.start(source), []
+        for line in typing:
+            prompts.append(self.client.get_stdin_msg(timeout=240)["content"]["prompt"])
+            self.client.input(line)
+        cell = self.finish(request)
+        cell.prompts = prompts
         assert (cell.error_name is not None) == fails, f"{cell.text}\n{cell.error}"
         return cell
 
@@ -57,7 +66,7 @@ class Kernel:
         return self.send(source, **details)
 
     def send(self, source):
-        return self.client.execute(source, stop_on_error=False)
+        return self.client.execute(source, allow_stdin=self.has_stdin, stop_on_error=False)
 
     def finish(self, request, until_text=None):
         """Collect a started cell's output, to its end or until it has printed `until_text`."""

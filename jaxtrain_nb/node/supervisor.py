@@ -147,7 +147,12 @@ class Supervisor:
             path.unlink(missing_ok=True)
             os.mkfifo(path, 0o600)
             bell = open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
-            self._loop.watch(bell, lambda: bell.read(4096) and self._take_requests())
+
+            def on_ring() -> None:
+                bell.read(4096)
+                self._take_requests()
+
+            self._loop.watch(bell, on_ring)
 
     def _let_go(self) -> None:
         restore_signals()

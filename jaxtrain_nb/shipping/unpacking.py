@@ -49,11 +49,16 @@ class Unpacker:
     ) -> None:
         self.main = main
         self.blob = blob
-        self.sources = {name: sources.register(name, text) for name, text in manifest["sources"].items()}
+        self.sources = {
+            name: sources.register(name, text, merge=not self.homeward and name != manifest.get("cell"))
+            for name, text in manifest["sources"].items()
+        }
         self.submodules: list[str] = manifest["submodules"]
         # Classes made during this load, by token; and which of them still lack their attributes.
         self.classes: dict[str, type] = {}
         self.unfinished: set[int] = set()
+        # Classes that a session's rank has already, and whose attributes the notebook has changed since.
+        self.updated: set[str] = set()
         self._unpickler = _Unpickler(stream)
 
     def follow(self, reference: Any) -> Any:

@@ -74,9 +74,9 @@ class Worker:
             self.emit(messages.Finished(preempted=outcome == "preempted"))
 
     def _new_execution(self, attempt: int) -> Execution:
-        kind = Execution
-        if self._settings.session:
-            from .session.cells import Cells as kind
+        from .session.cells import Cells
+
+        kind = Cells if self._settings.session else Execution
         return kind(self._settings, self._placement, attempt, self.emit, self.keep)
 
     def _prepare(self) -> None:
@@ -136,7 +136,9 @@ class Worker:
                     case Stacks() if execution:
                         self.emit(replace(execution.stack(), request=order.id))
                     case Profile():
-                        profiling.start(order, self._placement, self.emit, execution and execution.thread)
+                        profiling.start(
+                            order, self._placement, self.emit, execution.thread if execution else None
+                        )
                     case messages.Flush() if execution:
                         execution.halt(order.final)
                         self.emit(messages.Flushed())
