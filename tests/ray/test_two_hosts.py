@@ -53,7 +53,7 @@ def printed(address, tmp_path_factory):
         "HOSTS_KEEP": str(ROOT),
         "JAXTRAIN_CPU": "3",  # So that a node has room for only one rank.
     }
-    (folder / "jaxtrain.toml").write_text('storage = "/tmp/not-shared"')
+    (folder / "jaxtrain.toml").write_text('[profiles.default]\nstorage = "/tmp/not-shared"')
     with open(folder / "printed", "w") as output:
         command = [ROOT / "tests/hosts/with-hosts.sh", "bash", "-c", script]
         subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)

@@ -29,6 +29,11 @@ def environment_with(requirements: list[str], cache: Path, emit: Callable[[Recor
     """The path of a Python that has the requirements."""
     if Path(sys.prefix, _DONE).exists():
         return sys.executable
+    return further_environment(requirements, cache, emit)
+
+
+def further_environment(requirements: list[str], cache: Path, emit: Callable[[Record], None]) -> str:
+    """The same on top of this Python, even if that is such an environment itself."""
     folder = _folder(requirements, cache)
     if not (folder / _DONE).exists():
         emit(Phase("installing"))
