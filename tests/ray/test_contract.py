@@ -20,8 +20,10 @@ def storage(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def started_early(start, storage):
+def started_early(start, storage, request):
     """The contract's jobs, side by side: one alone would leave a core idle for most of its start."""
+    if request.config.option.keyword:  # Few tests were chosen, so most of these would only be in the way.
+        return {}
     wanted = [
         (contract.one_rank_raises, {}),
         (contract.one_rank_is_killed, {}),
@@ -40,6 +42,7 @@ class TestRay(contract.BackendContract, ReleasedJobs):
     def submit(self, start, started_early):
         return lambda fn, **more: started_early.pop((fn, repr(more)), None) or start(fn, **more)
 
+    @pytest.mark.nightly
     def test_blobs_cross_the_pipe_both_ways_while_the_job_runs(self, submit, node_logs):
         asleep = submit(contract.one_rank_sleeps, nodes=2)
         wait_for_line(asleep, "going to wait", ranks=2)
