@@ -30,17 +30,20 @@ _SPIKE = 1e6
 
 @contextmanager
 def _server() -> Iterator[tuple[Get, psutil.Process, Path]]:
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, JAXTRAIN_HOME=f"{folder}/home"):
-        with running_server(Path(folder), [sys.executable, "-m", "jupyter_server"]) as server:
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            opener.addheaders = [("Authorization", f"token {server['token']}")]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, JAXTRAIN_HOME=f"{folder}/home"),
+        running_server(Path(folder), [sys.executable, "-m", "jupyter_server"]) as server,
+    ):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders = [("Authorization", f"token {server['token']}")]
 
-            def get(path: str) -> Any:
-                with opener.open(server["url"] + path) as response:
-                    return json.load(response)
+        def get(path: str) -> Any:
+            with opener.open(server["url"] + path) as response:
+                return json.load(response)
 
-            get("jaxtrain/jobs")
-            yield get, psutil.Process(server["pid"]), Path(folder)
+        get("jaxtrain/jobs")
+        yield get, psutil.Process(server["pid"]), Path(folder)
 
 
 def _job(ranks: int, steps: int) -> Stream:

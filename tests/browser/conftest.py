@@ -30,15 +30,17 @@ def notebook(shared_notebook):
     """An empty notebook whose kernel has the extension loaded."""
     shared_notebook.clear()
     yield shared_notebook
+    shared_notebook.hide_sidebar()
     assert shared_notebook.errors == []
 
 
 @pytest.fixture
-def notebook_on_ipykernel6(lab):
+def unserved_notebook(lab):
+    """On ipykernel 6, and in a kernel that takes its jobs to be out of the server's sight."""
     overlay = os.environ.get("JAXTRAIN_TEST_IPYKERNEL6")
     if not overlay:
         pytest.skip("tests/browser/run.sh installs ipykernel 6")
-    lab.add_kernel("ipykernel6", PYTHONPATH=overlay)
+    lab.add_kernel("ipykernel6", PYTHONPATH=overlay, JAXTRAIN_SERVER_HOME="elsewhere")
     notebook = lab.open("older.ipynb", kernel="ipykernel6")
     assert notebook.run(f"{SETUP}\nimport ipykernel\nprint(ipykernel.version_info[0])") == "6"
     yield notebook

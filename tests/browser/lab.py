@@ -1,21 +1,19 @@
-"""Drives a real JupyterLab in Chromium, as a person does."""
+"""Drives a real JupyterLab or Notebook 7 in Chromium, as a person does."""
 
 import json
 import os
 import re
 import secrets
 import shutil
-import socket
-import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-from tests.waiting import wait_until
+from tests.jupyter import running_server
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = int(os.environ.get("JAXTRAIN_TEST_PATIENCE_MS", 120_000))
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -32,49 +30,23 @@ def running_lab(folder, scale=1, **environment):
         path = folder / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
-    (folder / "notebooks").mkdir(exist_ok=True)
-    environment = {
-        **os.environ,
-        "JUPYTER_TOKEN": secrets.token_hex(16),
-        "JUPYTER_CONFIG_DIR": str(folder / "config"),
-        "JUPYTER_DATA_DIR": str(folder / "data"),
-        "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
-        "JUPYTERLAB_SETTINGS_DIR": str(folder / "settings"),
-        "JUPYTERLAB_WORKSPACES_DIR": str(folder / "workspaces"),
-        **environment,
-    }
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
-        *("--ip=127.0.0.1", "--ServerApp.port_retries=200", f"--ServerApp.root_dir={folder / 'notebooks'}"),
+        *(sys.executable, "-m", "jupyterlab", "--expose-app-in-browser"),
+        "--JupyterNotebookApp.expose_app_in_browser=True",
+        "--ServerApp.base_url=/user/ada/",  # As on JupyterHub.
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LanguageServerManager.autodetect=False",
     ]
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "There is no chromium on PATH. tests/browser/run.sh installs it."
-    with open(folder / "server.log", "w") as log:
-        server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-    try:
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-            context = browser.new_context(viewport={"width": 1100, "height": 1400}, device_scale_factor=scale)
-            context.set_default_timeout(PATIENCE_MS)
-            expect.set_options(timeout=PATIENCE_MS)
-            yield Lab(folder, context, wait_until(lambda: _address(folder, server)))
-            browser.close()
-    finally:
-        server.terminate()
-        server.wait()
-
-
-def _address(folder, server):
-    assert server.poll() is None, (folder / "server.log").read_text()
-    for path in (folder / "runtime").glob("jpserver-*.json"):
-        with suppress(ValueError, OSError):
-            details = json.loads(path.read_text())
-            socket.create_connection(("127.0.0.1", details["port"])).close()
-            return details
-    return None
+    with running_server(folder, command, **environment) as server, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+        context = browser.new_context(viewport={"width": 1100, "height": 1400}, device_scale_factor=scale)
+        context.set_default_timeout(PATIENCE_MS)
+        expect.set_options(timeout=PATIENCE_MS)
+        yield Lab(folder, context, server)
+        browser.close()
 
 
 class Lab:
@@ -87,7 +59,7 @@ class Lab:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({**spec, "display_name": name, "language": "python", "env": environment}))
 
-    def open(self, name, kernel="python3"):
+    def open(self, name, kernel="python3", notebook7=False):
         """Open a notebook in a page of its own. One that does not exist is made."""
         path = self.folder / "notebooks" / name
         if not path.exists():
@@ -95,7 +67,8 @@ class Lab:
             nbformat.write(
                 nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=metadata), path
             )
-        url = f"{self._server['url']}lab/workspaces/{secrets.token_hex(4)}/tree/{name}"
+        app = "notebooks" if notebook7 else f"lab/workspaces/{secrets.token_hex(4)}/tree"
+        url = f"{self._server['url']}{app}/{name}"
         return Notebook(self._context.new_page(), f"{url}?token={self._server['token']}", path)
 
 
@@ -104,8 +77,26 @@ class Notebook:
         self.page, self._url, self.path = page, url, path
         self.errors = []
         page.on("dialog", lambda dialog: dialog.accept())
-        page.on("pageerror", lambda error: "blob:" in (error.stack or "") and self.errors.append(error.stack))
+        page.on("pageerror", lambda error: self._note(error.stack or ""))
+        page.on("console", lambda said: said.type == "error" and self._note(said.text))
         self.reload()
+
+    def _note(self, error):
+        if re.search("blob:|anywidget|extensions/jaxtrain-nb", error):
+            self.errors.append(error)
+
+    def command(self, name):
+        self.page.evaluate("name => void window.jupyterapp.commands.execute(name)", name)
+
+    def sidebar(self):
+        self.command("jaxtrain:show-jobs")
+        return self.page.locator(".jt-sidebar")
+
+    def hide_sidebar(self):
+        self.page.evaluate("window.jupyterapp.shell.collapseLeft()")
+
+    def shut_down_kernel(self):
+        self.page.evaluate(f"{_NOTEBOOK}.sessionContext.shutdown()")
 
     def reload(self):
         """Load the page again. Whatever was not saved is gone from it."""
@@ -149,7 +140,7 @@ class Notebook:
 
     def run_selected(self):
         self.page.wait_for_function(f"{_NOTEBOOK}.sessionContext.isReady")
-        self.page.evaluate("void window.jupyterapp.commands.execute('notebook:run-cell')")
+        self.command("notebook:run-cell")
 
     def start(self, source):
         """Run the source in a new last cell, without waiting. Returns the cell."""
@@ -181,7 +172,7 @@ class Notebook:
 
     def trust(self):
         assert not self.page.evaluate(f"{_NOTEBOOK}.model.cells.get(1).trusted")
-        self.page.evaluate("void window.jupyterapp.commands.execute('notebook:trust')")
+        self.command("notebook:trust")
         self.page.locator(".jp-Dialog").get_by_role("button", name="Trust").click()
         self.page.wait_for_function(f"{_NOTEBOOK}.model.cells.get(1).trusted")
 
@@ -194,5 +185,5 @@ class Notebook:
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
     def close(self):
-        self.page.evaluate(f"{_NOTEBOOK}.sessionContext.shutdown()")
+        self.shut_down_kernel()
         self.page.close()
