@@ -94,7 +94,7 @@ def test_the_log_has_colours_bars_search_and_a_pause(notebook):
     expect(lines.first).to_have_text("red plain")
     with notebook.page.expect_download() as download:
         button(cell, "Download").click()
-    assert download.value.path().read_text().count("\n") == 200_003
+    assert download.value.path().read_bytes().count(b"\n") == 200_003
     stream.end()
 
 

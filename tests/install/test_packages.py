@@ -1,16 +1,18 @@
 """The package as users get it, with the newest dependencies that each Python allows."""
 
+import urllib.request
 from pathlib import Path
 
 import pytest
 
 from tests.gallery.running import ROOT, execute
+from tests.jupyter import running_server
 
 from .environments import UV, create, install, run
 
 pytestmark = pytest.mark.timeout(1500)
 
-# Building the widget reads its scripts from the installation, as a dashboard in a browser does.
+# Building the widget reads its script from the installation, as a dashboard in a browser does.
 WIDGET = "from jaxtrain_nb.notebook.link import Link\nwidget = Link({}, print)"
 
 
@@ -48,15 +50,26 @@ def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, versi
     assets = contents(sources["clone"], "jaxtrain_nb/notebook/static/*")
     assert assets
     assert contents(tmp_path, "venv/lib/*/site-packages/jaxtrain_nb/notebook/static/*") == assets
+    extension = contents(sources["clone"] / "frontend/labextension", "*.json", "static/*")
+    assert any(name.startswith("remoteEntry") for name in extension)
+    assert (
+        contents(tmp_path / "venv/share/jupyter/labextensions/jaxtrain-nb", "*.json", "static/*") == extension
+    )
     if not trains:
         return
 
-    read = ["accuracy", "jt.__file__", "set(widget.sources)"]
+    with running_server(tmp_path, [programs / "jupyter-lab"], PYTHONPATH="") as server:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        for path, wanted in (("jaxtrain/jobs", b'"cursor"'), ("lab", b'"name": "jaxtrain-nb"')):
+            with opener.open(f"{server['url']}{path}?token={server['token']}") as response:
+                assert wanted in response.read()
+
+    read = ["accuracy", "jt.__file__", "len(widget._esm)"]
     python = programs / "python"
     mnist = execute("mnist", tmp_path / "gallery", python=python, then=WIDGET, read=read, epochs=2, sweep=[])
     assert mnist["accuracy"] > 0.9
     assert Path(mnist["jt.__file__"]).is_relative_to(tmp_path / "venv")
-    assert mnist["set(widget.sources)"] == set(assets)
+    assert mnist["len(widget._esm)"] == len(assets["widget.js"].decode())
     assert any("Succeeded" in html for html in mnist.shown("text/html"))
 
     # The cache reaches into JAX, and this may be a newer one than the other suites have.

@@ -10,7 +10,7 @@ import type { Host } from "../views/list";
 import { Watch } from "../watch";
 import { announceEndings } from "./endings";
 import { Output } from "./output";
-import { pane } from "./pane";
+import { Pane } from "./pane";
 import { Server } from "./server";
 
 const [OPEN, SHOW_JOBS] = ["jaxtrain:open", "jaxtrain:show-jobs"];
@@ -69,7 +69,7 @@ function activate(
       const { path, query, title } = args as unknown as Opening;
       const id = `jaxtrain-${path}-${Object.values(query).join()}`;
       if (!tabs.find((tab) => tab.id === id)) {
-        const tab = pane(new Watch(server, { path, query }), host, "tab");
+        const tab = new Pane(new Watch(server, { path, query }), host, "tab");
         tab.id = id;
         Object.assign(tab.title, { label: title, caption: title, closable: true });
         openings.set(tab, { path, query, title });
@@ -84,7 +84,7 @@ function activate(
 
   const jobs = new Watch<ListParts>(server, { path: "jobs", query: {} });
   announceEndings(jobs, host);
-  const sidebar = pane(jobs, host, "sidebar");
+  const sidebar = new Pane(jobs, host, "sidebar");
   sidebar.id = "jaxtrain-jobs";
   sidebar.title.caption = "JAX jobs";
   app.shell.add(sidebar, "left", { rank: 250 });

@@ -4,7 +4,7 @@ import { LabIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
 
 import type { Host } from "../views/list";
-import { mount } from "../views/mount";
+import { mount, type Mounted } from "../views/mount";
 import type { Watch } from "../watch";
 
 const icon = new LabIcon({
@@ -14,19 +14,35 @@ const icon = new LabIcon({
     '<path d="M3 3h2v16h16v2H3z"/><path d="M7 4h2.1C9.6 11 13 14 21 14.5v2.1C12 16.2 7.5 12.2 7 4z"/></g></svg>',
 });
 
-export function pane(watch: Watch<unknown>, host: Host, place: "tab" | "sidebar") {
-  const [widget, view] = [new Widget(), mount(watch, host, place)];
-  widget.addClass(`jt-${place}`);
-  widget.node.append(view.element);
-  widget.node.tabIndex = -1;
-  Object.assign(widget.node.style, {
-    overflow: "auto",
-    background: `var(--jp-layout-color${place === "tab" ? 0 : 1})`,
-  });
-  widget.title.icon = icon;
-  widget.disposed.connect(() => {
-    view.dispose();
-    watch.dispose();
-  });
-  return widget;
+export class Pane extends Widget {
+  private readonly view: Mounted;
+
+  constructor(
+    private readonly watch: Watch<unknown>,
+    host: Host,
+    place: "tab" | "sidebar",
+  ) {
+    super();
+    this.view = mount(watch, host, place);
+    this.addClass(`jt-${place}`);
+    this.node.append(this.view.element);
+    this.node.tabIndex = -1;
+    const background = `var(--jp-layout-color${place === "tab" ? 0 : 1})`;
+    Object.assign(this.node.style, { overflow: "auto", outline: "none", background });
+    this.title.icon = icon;
+  }
+
+  dispose() {
+    this.view.dispose();
+    this.watch.dispose();
+    super.dispose();
+  }
+
+  protected onActivateRequest() {
+    this.node.focus();
+  }
+
+  protected onCloseRequest() {
+    this.dispose();
+  }
 }

@@ -110,8 +110,8 @@ export function jobView(watch: Watch<JobParts>): View {
       return [failures, head.retried, Boolean(head.raises) && head.finished];
     }, failurePage),
     Overview: overview(watch, (rank) => {
-      select("Logs");
       log.choose(rank);
+      select("Logs");
       tabs.Logs.focus();
     }),
     Logs: log,

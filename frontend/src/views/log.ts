@@ -107,8 +107,8 @@ export function logView(watch: Watch<JobParts>, actions: Actions) {
 
   function toEnd() {
     queue(async () => {
-      const page = await fetchPage({});
-      if (!follow.pressed) return;
+      const [asked, page] = [filters, await fetchPage({})];
+      if (!follow.pressed || asked !== filters) return;
       show(page);
       scrollTo(scroller.scrollHeight);
     });
@@ -179,6 +179,7 @@ export function logView(watch: Watch<JobParts>, actions: Actions) {
     element: h("section", {}, bar, scroller),
     choose(number: number) {
       rank.value = nodes > 1 ? String(number) : "";
+      rows.replaceChildren();
       refilter();
     },
     update(changed: Set<string>) {
