@@ -1,0 +1,1 @@
+"""Sessions, as the notebook sees them: one long job, with each cell a job inside it."""
