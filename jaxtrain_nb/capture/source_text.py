@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import re
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -120,10 +121,21 @@ def _digest_of(path: Path, *stamp: int) -> bytes:
 
 def _commit() -> str | None:
     here = Path.cwd()
+    git = next((each / ".git" for each in (here, *here.parents) if os.path.exists(each / ".git")), None)
+    if git is None:
+        return None
+    try:
+        # A linked worktree has a file here, which names its own folder.
+        git = git.parent / git.read_text().removeprefix("gitdir:").strip() if git.is_file() else git
+        # Whatever moves HEAD adds a line to its log.
+        return _commit_at(here, (git / "logs" / "HEAD").stat().st_size, (git / "HEAD").stat().st_mtime_ns)
+    except (OSError, ValueError):
+        return _commit_at.__wrapped__(here)
+
+
+@functools.lru_cache(maxsize=1)
+def _commit_at(folder: Path, *stamp: int) -> str | None:
+    command = ["git", "-C", str(folder), "rev-parse", "--verify", "HEAD"]
     with suppress(OSError, subprocess.SubprocessError):
-        if any((folder / ".git").exists() for folder in (here, *here.parents)):
-            command = ["git", "rev-parse", "--verify", "HEAD"]
-            return subprocess.run(
-                command, capture_output=True, text=True, check=True, timeout=5
-            ).stdout.strip()
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=5).stdout.strip()
     return None

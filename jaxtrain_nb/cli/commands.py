@@ -249,7 +249,7 @@ def _runtimes(call: _Call) -> None:
 def _doctor(call: _Call) -> None:
     from . import doctor
 
-    findings = doctor.examine(call.options)
+    findings = doctor.examine(call.options, call.arguments.probe)
     call.say([asdict(finding) for finding in findings], doctor.as_text(findings))
     if problems := sum(not finding.ok for finding in findings):
         raise JaxtrainError(f"The doctor found {plural(problems, 'problem')}.")

@@ -142,8 +142,10 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     )
     verbs["config"].epilog = "It also takes every option of %%jaxtrain."
     verbs["runtimes"].add_argument("--packages", metavar="RUNTIME", help="List the packages in one runtime.")
+    verbs["doctor"].add_argument("--probe", action="store_true", help="Also run a small job on two ranks.")
     verbs["examples"].add_argument("folder", metavar="DIR")
     shared = {"attach": ("out", "view", *_WHERE), "jobs": ("view", *_WHERE), "config": (), "examples": ()}
+    shared |= {"doctor": (*_WHERE, "storage", "hosts", "login", "ssh_config", "python", "queue", "image")}
     shared |= {"run": (), "resume": ()}
     for verb, subparser in verbs.items():
         for name in shared.get(verb, _WHERE):

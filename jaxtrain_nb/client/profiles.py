@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..history.journal import Reader
+from ..history.numbering import node_of
 from ..history.state import JobState
 from ..protocol import requests
 from ..protocol.errors import BackendError, JaxtrainError
@@ -194,5 +195,6 @@ def _fetch(feed: Feed, rank: int, answer: Profiled, run: Path) -> Iterator[Path]
         suffix = os.path.basename(blob.name).partition(".")[2]
         if suffix not in ("xplane.pb", "trace.json.gz"):
             raise BackendError(f"{blob.name!r} is no trace.")
-        fetched = feed.pipe.fetch(rank, replace(blob, digest=None) if feed.backend.shares_disk else blob)
+        node = node_of(feed.journal, rank)
+        fetched = feed.pipe.fetch(node, replace(blob, digest=None) if feed.backend.shares_disk else blob)
         yield Path(shutil.move(fetched, run / f"rank-{rank}.{suffix}"))

@@ -37,9 +37,11 @@ def test_a_job_remembers_its_code_and_none_of_its_secrets(kernel):
     kernel.run(CELL.format("first"))
     kernel.run(NOTEBOOK.replace("SCALE *", "SCALE /").replace("= 2,", "= 3,"))
     kernel.run(CELL.format("second"))
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "next"], check=True)
+    assert commit not in kernel.value("str(jt.submit(print).wait().source)")
 
     source = kernel.value("str(jt.attach(first.name).source)")
-    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     wanted = [commit, f"numpy {np.__version__}", "return helper(n)", "SCALE * layers", "SCALE = 2"]
     assert [text for text in [*wanted, "return 2 * x", "float64[3,2]"] if text not in source] == []
     assert [text for text in ("-secret", "9f86d0", "not mine") if text in source] == []

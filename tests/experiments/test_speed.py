@@ -13,13 +13,6 @@ from jaxtrain_nb.cli import main
 from jaxtrain_nb.protocol.errors import JaxtrainError
 
 from ..waiting import wait_until
-from .contract import ExperimentContract
-
-
-class TestLocally(ExperimentContract):
-    @pytest.fixture
-    def options(self):
-        return {}
 
 
 @pytest.fixture(scope="module")
