@@ -205,6 +205,7 @@ def _delete(call: _Call) -> None:
             listing.delete(name, call.options, call.arguments.force)
 
     _for_each(call, names, delete, "deleted")
+    sweeps.forget_empty()
 
 
 def _for_each(call: _Call, names: list[str], action: Callable[[str], None], done: str) -> None:

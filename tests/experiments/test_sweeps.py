@@ -123,6 +123,15 @@ def test_cancelling_by_name_leaves_no_trial_to_start(tmp_path):
             jt.attach(name)
 
 
+def test_a_sweep_goes_with_its_last_job():
+    sweep = jt.sweep(lambda n: n, {"n": [1, 2]}).wait()
+    first, second = sweep.jobs
+    assert main(["delete", first.name]) == 0
+    assert [row["status"] for row in jt.attach(sweep.name).table()] == ["deleted", "succeeded"]
+    assert main(["delete", second.name]) == 0
+    assert repr(sweep).endswith(": deleted>")
+
+
 def test_waiting_trials_outlast_their_kernel_and_env_is_not_stored(tmp_path, empty_home, capsys, monkeypatch):
     with Kernel(tmp_path) as kernel:
         kernel.run(HELD)

@@ -53,7 +53,7 @@ class Driver:
         folder = self._folder
         started = folder.count_started()
         if journal := folder.journal(started):  # It was killed just as it had started this one.
-            folder.note_start(started, journal.record.name)
+            self._note_start(started, journal.record.name)
         feeds = [Feed(each) for index in range(started + 1) if (each := folder.journal(index))]
         for feed in feeds:
             trackers.follow(feed, self._trackers)
@@ -95,12 +95,15 @@ class Driver:
             env = {**options.env, **self._places[place]}
             own = replace(options, name=folder.trial_name(index), storage=storage, env=env, track=())
             job = submission.start(folder.capture(index), own, self._given)
-            folder.note_start(index, job.name)
-            if not self._waiting():
-                folder.drop_bundle()
+            self._note_start(index, job.name)
         trackers.follow(job.feed, self._trackers)
         self._running[place], self._last_start = job.feed, time.monotonic()
         return True
+
+    def _note_start(self, index: int, name: str) -> None:
+        self._folder.note_start(index, name)
+        if not self._waiting():
+            self._folder.drop_bundle()
 
     def _say_goodbye(self) -> None:
         with suppress(JaxtrainError):

@@ -255,6 +255,13 @@ def halted() -> list[str]:
     return [notice for each in SweepFolder.all() if each.bundle.exists() for notice in Sweep(each).notices()]
 
 
+def forget_empty() -> None:
+    """Remove the sweeps that have no job left, and none to start."""
+    for folder in SweepFolder.all():
+        if not folder.bundle.exists() and not Sweep(folder).jobs:
+            folder.remove()
+
+
 def _error(job: Job) -> str | None:
     if job.status != "failed":
         return None
