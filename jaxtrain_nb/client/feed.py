@@ -61,7 +61,7 @@ class Feed:
         return self.backend.pipe(self.journal)
 
     @cached_property
-    def _attendant(self) -> Attendant:
+    def attendant(self) -> Attendant:
         return Attendant(self.journal.record.nodes, lambda request: self.pipe.send(request))
 
     def fetch(self, rank: int, name: str) -> Path:
@@ -92,10 +92,14 @@ class Feed:
         else:
             time.sleep(seconds)
 
+    @property
+    def has_prompted(self) -> bool:
+        return bool(self._prompts)
+
     def attend(self) -> None:
         """If ranks wait in the debugger, show their prompt, and send them one line."""
         if self._prompts and threading.current_thread() is threading.main_thread():
-            self._attendant.serve(dict(self._prompts))
+            self.attendant.serve(dict(self._prompts))
 
     def remove(self) -> None:
         """Remove every trace of the finished job. A session's cells first take their records from it."""
@@ -137,6 +141,10 @@ class Feed:
             self._poller.followed = True
             threading.Thread(target=follow, name="jaxtrain-journal", daemon=True).start()
 
+    def start_over(self) -> None:
+        """Have every record folded, and observed, again."""
+        self._folding = True
+
     def _fold(self) -> JobState:
         with self.lock:
             if self._folding:  # An interrupt came between reading a record and folding it.
@@ -177,7 +185,9 @@ def session_feed(journal: Journal) -> Feed | None:
     """That of a session, or of the session that a cell ran in. A process folds each only once."""
     record = journal.record
     place = journal.load(session_cells.PLACE) if record.session else {"session": record.name}
-    return place and _feed_of_session(journal.folder.parent, record.session or record.id, place["session"])
+    if not place:
+        return None
+    return _feed_of_session(journal.folder.parent, record.session or record.id, place["session"])
 
 
 def _summarise(state: JobState) -> dict[str, Any]:

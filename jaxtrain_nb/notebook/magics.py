@@ -1,5 +1,7 @@
 """`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
 
+import time
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,7 @@ from ..protocol.errors import JaxtrainError, SubmitError
 if TYPE_CHECKING:
     from ..client.job import Job
     from ..options.definitions import Options
+    from .on_ranks import Redirect
 
 _HELP = f"""Run a cell as a distributed JAX job, or manage jobs.
 
@@ -26,7 +29,7 @@ _HELP = f"""Run a cell as a distributed JAX job, or manage jobs.
 The cell runs on every node, once JAX is connected, with whatever it uses from the notebook. If it
 ends in a def, that function is called; otherwise its last expression is the result. Get the result
 with `job.result()`, and what the cell assigned or changed with `job.pull()` or --pull.
-Interrupting the cell cancels the job.
+Interrupting the cell cancels the job. With `--session NAME` the ranks stay, with their variables.
 
 The option line expands $name and {{expression}}. Options come from that line, then
 `%jaxtrain config`, then JAXTRAIN_<OPTION> variables, then a profile in jaxtrain.toml.
@@ -35,6 +38,8 @@ The option line expands $name and {{expression}}. Options come from that line, t
 
 As a line magic::
 
+  %jaxtrain on [OPTIONS]         run every Python cell in a session, until `%jaxtrain off`
+  %jaxtrain debug [--rank N]     open the frame where a session's last cell failed
   %jaxtrain jobs                 list jobs
   %jaxtrain attach NAME          watch a job, and bind its handle to --out
   %jaxtrain logs NAME            print its log (--rank N, --follow)
@@ -54,6 +59,15 @@ As a line magic::
 
 @magics_class
 class JaxtrainMagics(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._redirect: Redirect | None = None
+        self._last_cell: Job | None = None
+        # When the running cell began, and whether it is all ours, and so runs no code in the notebook.
+        self._began, self._is_ours = 0.0, False
+        shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", self._after_cell)
+
     @no_var_expand
     @line_cell_magic
     def jaxtrain(self, line: str, cell: str | None = None) -> None:
@@ -65,11 +79,33 @@ class JaxtrainMagics(Magics):
 
     jaxtrain.__doc__ = _HELP
 
+    def run_on_ranks(self, cell: str) -> object:
+        """What `%jaxtrain on` makes of a cell. Front ends' own hidden requests stay in the kernel."""
+        shell: Any = self.shell
+        request = getattr(shell, "parent_header", None) or {}
+        if self._redirect and request.get("content", {}).get("store_history", True):
+            self._is_ours = True
+            return self._run_cell(self._redirect.given, cell, plain=True)
+        with self._redirect.paused() if self._redirect else nullcontext():
+            shell.run_cell(cell).raise_error()
+        return None
+
     @property
     def _namespace(self) -> dict[str, Any]:
         assert self.shell
         variables: dict[str, Any] = self.shell.user_ns
         return variables
+
+    def _before_cell(self, info: Any) -> None:
+        self._began, self._is_ours = time.time(), (info.raw_cell or "").lstrip().startswith("%%jaxtrain")
+
+    def _after_cell(self, result: Any) -> None:
+        if self._began and result and result.info and not self._is_ours:
+            from ..capture.assignments import Assignments
+
+            shell: Any = self.shell
+            python = shell.history_manager.input_hist_parsed[-1] if result.info.store_history else ""
+            Assignments.of(shell.user_global_ns).after_cell(python, self._began, result.success)
 
     def _expanded(self, line: str) -> str:
         """IPython's own expansion, which would silently leave the whole line as it is on any error."""
@@ -85,18 +121,48 @@ class JaxtrainMagics(Magics):
         from ..cli import commands
         from . import showing
 
+        typed = list(words.split(line, self._expanded))
         try:
-            commands.run(list(words.split(line, self._expanded)), showing.NotebookScreen(self._namespace))
+            match typed:
+                case ["on", *options]:
+                    self._turn_on(option_line.parse(options))
+                case ["off"]:
+                    self._turn_off()
+                case ["debug", *options]:
+                    self._debug(options)
+                case _:
+                    commands.run(typed, showing.NotebookScreen(self._namespace))
         except KeyboardInterrupt:
             raise _Interrupted("Stopped watching. A job that was running carries on.") from None
 
-    def _run_cell(self, given: dict[str, Any], cell: str) -> None:
+    def _turn_on(self, given: dict[str, Any]) -> None:
+        from . import on_ranks
+
+        redirect = on_ranks.Redirect(self.shell, given)
+        if self._redirect:
+            self._redirect.remove()
+        self._redirect = redirect
+        redirect.install()
+        print(f"Cells now run in session {redirect.given['session']}, until `%jaxtrain off`.")
+
+    def _turn_off(self) -> None:
+        if redirect := self._redirect:
+            redirect.remove()
+            name, self._redirect = redirect.given["session"], None
+            print(f"Cells run in the notebook again. The ranks stay: see `jt.session({name!r})`.")
+
+    def _debug(self, typed: list[Any]) -> None:
+        from . import on_ranks
+
+        on_ranks.debug(typed, self._last_cell)
+
+    def _run_cell(self, given: dict[str, Any], cell: str, plain: bool = False) -> object:
         from ..capture import capture_cell
         from ..client import submission
-        from ..views.ending import Ending
-        from . import showing
 
         options = config.resolve(given)
+        if options.session and not (cell := self._for_the_ranks(cell)).strip() and plain:
+            return None
         capturing = partial(
             capture_cell,
             cell,
@@ -105,32 +171,75 @@ class JaxtrainMagics(Magics):
             arguments=options.arg,
             include=options.include,
             extras=options.datasets,
+            plain=plain,
         )
+        started: Job | submission.DryRun
         if options.sweep:
             from . import sweeping
 
             sweeping.run_cell(capturing, options, given, self._namespace, _Interrupted)
-            return
-        capture = capturing()
-        if options.dry_run:
-            print(submission.plan(capture, options, given))
-            return
-        job = submission.start(capture, options, given, attached=not options.detach)
+            return None
+        if options.session:
+            from ..client.sessions import cells
+
+            started = cells.submit(capturing, options, given, not options.detach, result=not plain)
+        elif options.dry_run:
+            started = submission.plan(capturing(), options, given)
+        else:
+            started = submission.start(capturing(), options, given, attached=not options.detach)
+        if isinstance(started, submission.DryRun):
+            print(started)
+            return None
+        self._last_cell = started if options.session else self._last_cell
+        return self._follow(started, options, plain)
+
+    def _for_the_ranks(self, cell: str) -> str:
+        """A session's cell as Python, once the magics that stay in the kernel have run."""
+        from ..capture import ipython_syntax
+        from ..capture.assignments import Assignments
+
+        shell: Any = self.shell
+        python, for_kernel = ipython_syntax.split(cell, shell)
+        exec(for_kernel, shell.user_global_ns)
+        Assignments.of(shell.user_global_ns).round += bool(for_kernel) or not self._is_ours
+        return python
+
+    def _follow(self, job: "Job", options: "Options", plain: bool) -> object:
+        from ..views.ending import Ending
+        from . import showing
+
+        ending, value = Ending(raises=True, pulls=options.pull), None
         try:
             self._namespace[options.out] = job
             if options.detach:
                 showing.show(job, options.view)
-            elif showing.watch(job, options.view, Ending(raises=True, pulls=options.pull)):
+                return None
+            if plain:
+                from . import on_ranks
+
+                watched, value = on_ranks.watch(job, options.view, ending)
+            else:
+                watched = showing.watch(job, options.view, ending)
+            if watched:
                 self._pull(job, options)
                 job.wait()
         except KeyboardInterrupt:
-            if not job.status.finished:
-                job.cancel()
-                self._pull(job, options)
-            # Still an interrupt, so that Run All stops here, but without a traceback of our frames.
-            raise _Interrupted(f"Job {job.name} was cancelled.") from None
+            raise self._interrupt(job, options) from None
         finally:
             job.feed.pipe.detach()
+        return value
+
+    def _interrupt(self, job: "Job", options: "Options") -> KeyboardInterrupt:
+        """Still an interrupt, so that Run All stops here, but without a traceback of our frames."""
+        shown = job.feed.state.warnings
+        if not job.status.finished:
+            job.cancel()
+            self._pull(job, options)
+        if not options.session:
+            return _Interrupted(f"Job {job.name} was cancelled.")
+        state = job.state()
+        said = [state.end_reason or f"The cell was stopped. Session {options.session} keeps its variables."]
+        return _Interrupted("\n".join(said + [each for each in state.warnings if each not in shown]))
 
     def _pull(self, job: "Job", options: "Options") -> None:
         if not options.pull:

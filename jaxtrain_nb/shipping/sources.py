@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from types import CodeType
 from typing import Any
 
@@ -46,14 +47,27 @@ def unused_name(name: str, text: str, taken: dict[str, Source]) -> str:
     return candidate
 
 
-def register(name: str, text: str) -> Source:
-    """Make a received text known to tracebacks, to `inspect` and to later packing."""
-    name = unused_name(name, text, received)
+def register(name: str, text: str, merge: bool = False) -> Source:
+    """Make a received text known to tracebacks, to `inspect` and to later packing.
+
+    With `merge`, other trimmed parts of the same text, which a session got earlier, keep its name.
+    """
+    if merge and name in received and (whole := _merged(received[name].text, text)):
+        text = whole
+    else:
+        name = unused_name(name, text, received)
     received[name] = Source(name, text)
     lines = [line.rstrip("\r\n") + "\n" for line in split_lines(text)]
     # An entry with no modification time survives `linecache.checkcache`.
     linecache.cache[name] = (len(text), None, lines, name)
     return received[name]
+
+
+def _merged(first: str, second: str) -> str | None:
+    pairs = list(zip_longest(split_lines(first), split_lines(second), fillvalue="\n"))
+    if any(a != b and "\n" not in (a, b) for a, b in pairs):
+        return None
+    return "".join(b if a == "\n" else a for a, b in pairs)
 
 
 def compile_quietly(code: Any, name: str, flags: int = 0) -> Any:
