@@ -12,6 +12,7 @@ from typing import Any
 from ..backends import reopen_backend, session_cells
 from ..backends.base import Backend, Pipe, fetched
 from ..history.journal import Journal, Reader
+from ..history.numbering import node_of
 from ..history.state import JobState
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
@@ -67,7 +68,8 @@ class Feed:
     def fetch(self, rank: int, name: str) -> Path:
         """A local copy of a file that a rank of the finished job has left."""
         blob = self.refresh().ranks[rank].blobs.get(name) or Blob(name)
-        return fetched(self.journal, rank, blob) or self.pipe.fetch(rank, blob)
+        node = node_of(self.journal, rank)
+        return fetched(self.journal, node, blob) or self.pipe.fetch(node, blob)
 
     def refresh(self, patience: float | None = None) -> JobState:
         """Fold what is new. With `patience`, a slow backend is not awaited for longer."""
@@ -77,7 +79,7 @@ class Feed:
                 with self.lock:
                     self.state.apply(Event("outcome", 0, time.time(), None, self.state.attempt, ending))
             elif self._backend and self._backend.shares_disk:
-                self._poller.poll(self._read)
+                self._poller.poll_here(self._read)
             else:
                 self._poller.poll_aside(self._read, patience)
         state = self._fold()

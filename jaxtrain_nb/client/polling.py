@@ -1,5 +1,6 @@
 """Asks a backend for a job's news: one request at a time in a process, however many handles the job has."""
 
+import signal
 import threading
 import time
 import weakref
@@ -56,6 +57,21 @@ class Poller:
             self.problem = error if isinstance(error, JaxtrainError) else unstored
         else:
             self.problem, self._has_answered = None, True
+
+    def poll_here(self, read: Callable[[], None]) -> None:
+        """For a quick `read`. An interrupt waits for it, since one in mid-read could leave a lock held."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            self.poll(read)
+            return
+        interrupts: list[int] = []
+        try:
+            signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+            self.poll(read)
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if interrupts:
+            raise KeyboardInterrupt
 
     def poll_aside(self, read: Callable[[], None], patience: float | None) -> None:
         """In another thread, where an interrupt cannot lose what has been fetched.

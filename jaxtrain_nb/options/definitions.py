@@ -62,12 +62,20 @@ def _pairs(metavar: str, help: str, convert: values.Converter, on: tuple[str, ..
 _texts = values.pairs(from_python=values.variable_value)
 _cpu = values.matching(r"(?=.*[1-9])(\d+m|\d*\.?\d+)", "a number of cores above zero, such as 2 or 500m")
 _memory = values.matching(r"(?=.*[1-9])\d*\.?\d+([KMGT]i|[kMGT])", "a size such as 512Mi or 16Gi")
+_disk = values.matching(r"0|\d*\.?\d+([KMGT]i|[kMGT])", "a size such as 20Gi, or 0 to ask for none")
 _topology = values.matching(r"[1-9]\d*(x[1-9]\d*){1,2}", "a chip grid such as 4x4 or 2x2x4")
 _volume = values.matching(r"[^:\s]+:/.*", "CLAIM:PATH with an absolute path, such as datasets:/data")
 _secret = values.matching(
     r"[a-z0-9][a-z0-9.-]*", "the name of a Kubernetes Secret. For NAME=VALUE, use --env"
 )
 _requirement = values.matching(r"[^-\s].*", "a requirement such as optax==0.2.4, not a pip flag")
+
+
+def _user(value: Any) -> int | str:
+    try:
+        return "any" if str(value).strip().lower() == "any" else values.count(0)(value)
+    except ValueError:
+        raise ValueError("a whole number, 0 or more, or any") from None
 
 
 def _hosts(value: Any) -> tuple[str, ...]:
@@ -160,9 +168,10 @@ class Options:
     node_selector: Mapping[str, str] = _pairs("LABEL=VALUE", "Label that nodes must have.", _texts, on=_PODS)
     toleration: tuple[str, ...] = _list("KEY[=VALUE][:EFFECT]", "Node taint to tolerate.", on=_PODS)
     service_account: str | None = _option("NAME", "Service account of the pods.", on=_PODS)
-    run_as_user: int = _option(
-        "UID", "User id of the pods; 0 for an image that needs root.", values.count(0), 1000, on=_PODS
+    run_as_user: int | str = _option(
+        "UID", "User id of the pods: 0 for root, or `any` to leave it to the cluster.", _user, 1000, on=_PODS
     )
+    disk: str | None = _option("SIZE", "Scratch disk for each pod, such as 20Gi.", _disk, on=_PODS)
     pod_patch: str | None = _option("FILE", "YAML to merge into the pod template.", on=_PODS)
     pull_secret: tuple[str, ...] = _list("NAME", "Secret to pull the image with.", on=_PODS)
 

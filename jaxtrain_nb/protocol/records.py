@@ -37,12 +37,13 @@ class Phase(Record):
 
 
 class Ready(Record):
-    """JAX is connected."""
+    """JAX is connected. On a TPU slice, `process_index` need not be the number of the node."""
 
     host: str
     pid: int
     devices: list[str]
     versions: dict[str, str]
+    process_index: int | None = None
 
 
 class Output(Record):

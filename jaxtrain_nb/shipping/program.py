@@ -158,7 +158,7 @@ def load_into(
     try:
         with (bundle / VALUES).open("rb") as stream:
             unpacker = unpacking.Unpacker(stream, manifest, vars(main), maps.read)
-            unpacker.updated = set(manifest.get("changed_in_place", ()))
+            unpacker.updated = {*manifest.get("assigned", ()), *manifest.get("changed_in_place", ())}
             for key, name in manifest["values"]:
                 label = f"`{name}`"
                 value = unpacker.load()

@@ -57,7 +57,7 @@ class Unpacker:
         # Classes made during this load, by token; and which of them still lack their attributes.
         self.classes: dict[str, type] = {}
         self.unfinished: set[int] = set()
-        # Classes that a session's rank has already, and whose attributes the notebook has changed since.
+        # Names sent to a session. A class among them that the rank has already takes the sender's attributes.
         self.updated: set[str] = set()
         self._unpickler = _Unpickler(stream)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..cluster.wheels import make_wheel
+from ..cluster.wheels import write_wheel
 
 
 @pytest.fixture
@@ -40,8 +40,8 @@ def test_commands_and_magics_run_on_the_ranks(kernel, on, tmp_path):
     assert on("%time whole = float(jt.shard(np.ones(2)).sum())\nwhole").text.endswith("s\n2.0")
     assert on("%%time\nwhole + 1").text.count("Wall time") == 1
     assert "per loop" in on("%timeit -n 3 time.sleep(0.11)").text
-    on(f"%pip install -q {make_wheel(tmp_path)}")
-    assert on("import jaxtrain_test_wheel as installed\ninstalled.ANSWER").text == "42"
+    on(f"%pip install -q {write_wheel(tmp_path)}")
+    assert on("import tinylib as installed\ninstalled.ANSWER").text == "42"
     assert "%%html" not in on("%%html\n<b>here</b>").text
 
 

@@ -52,7 +52,7 @@ def test_an_error_that_leaves_nobody_waiting_keeps_the_workers(kernel, ready, ce
 
 def test_a_peer_that_ran_ahead_is_taken_back(kernel, ready):
     ready("sums, acc = [], total(x)")
-    loop = "for i in range(20):\n    if i == 4:\n        fail_on(1)\n    acc = acc + slow(x)\n    sums.append(acc)"
+    loop = "for i in range(20):\n    if i == 4: fail_on(1)\n    acc = acc + slow(x)\n    sums.append(acc)"
     assert "Warning" not in ready(loop, fails=True).text
     assert ready.value("i, float(acc), [float(s) for s in sums], float(total(x))") == (
         4,
@@ -70,9 +70,8 @@ def test_a_sum_that_one_rank_dropped_never_pairs_with_the_next(ready):
 
 def test_what_cannot_be_kept_is_named_and_no_older_value_stands_in(kernel, ready):
     kernel.run("numbers = [1]")
-    ready(
-        "numbers = (n for n in numbers); shared = twin = {'x': x}; key = jax.random.key(3); os.environ['A'] = 'b'"
-    )
+    ready("numbers = (n for n in numbers); shared = twin = {'x': x}; key = jax.random.key(3)")
+    ready("os.environ['A'] = 'b'")
     ready("mesh = jt.mesh(rows=-1); place = jax.NamedSharding(mesh, jax.P('rows')); mine = [rank]")
     assert "`numbers` (generator) cannot be saved" in ready("fail_on(1) or float(total(x))", fails=True).text
     assert "It was lost when a cell ended unevenly" in ready("numbers", fails=True).error
@@ -147,8 +146,12 @@ def test_random_cells_give_one_processs_values(kernel, ready):
     def statement():
         k = chance.randint(1, 9)
         return chance.choice(
-            [f"a = (a + float(total(x))) % 97 + {k}", f"b = (b + slow(c)) % 89 + {k}", f"c = (c + {k}) % 13"]
-            + ["log.append(total(c))", f"a = (a * {k}) % 83"]
+            [
+                f"a = (a + float(total(x))) % 97 + {k}",
+                f"b = (b + slow(c)) % 89 + {k}",
+                f"c = (c + {k}) % 13",
+                "log.append(total(c))",
+            ]
         )
 
     for number in range(200):

@@ -129,9 +129,8 @@ def test_restart_forgets_and_a_closed_session_says_so(kernel, ranks):
     kernel.run("handle.close()")
     assert "has ended, and its variables are gone: it was closed" in ranks("1", fails=True).error
     with Kernel(kernel.folder, JAXTRAIN_VIEW="text") as fresh:
-        cell = fresh.run(
-            f"%load_ext jaxtrain_nb\nget_ipython().run_cell_magic('jaxtrain', '--session {kernel.session}', '1')"
-        )
+        fresh.run("%load_ext jaxtrain_nb")
+        cell = fresh.run(f"%%jaxtrain --session {kernel.session}\n1")
         assert "These are new, empty ranks" in cell.text
     kernel.run("handle.close(); handle.restart()")
     assert jt.attach(kernel.value("hung.name")).status == "cancelled"

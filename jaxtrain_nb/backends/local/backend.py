@@ -79,10 +79,8 @@ class LocalBackend(Backend):
         except BaseException:
             self.pipe(journal).detach()
             raise
-        if not shares and "JAX_PLATFORMS" not in launch.options.env and os.path.exists("/dev/nvidia0"):
-            journal.note(
-                records.Warning("This job runs on the CPU. Add `--gpu 1` to use this machine's GPUs.")
-            )
+        if not shares and "JAX_PLATFORMS" not in launch.options.env and (unused := gpus.unused()):
+            journal.note(records.Warning(unused))
 
     def warm_up(self, options: Options) -> None:
         python, environment, _ = _plan(replace(options, gpu=0))
@@ -183,13 +181,13 @@ def _plan(options: Options) -> tuple[str, dict[str, str], list[str]]:
             f"--nodes {options.nodes} is more than {_MOST_NODES} processes on one machine. Use a cluster."
         )
     if options.tpu:
-        raise SubmitError(
-            "--tpu needs a cluster --backend. On a TPU VM, use `--env JAX_PLATFORMS=tpu` instead."
-        )
+        raise SubmitError(f"--tpu needs a cluster --backend. On a TPU VM, use {gpus.USE_TPUS} instead.")
     environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     if not options.gpu:
         environment["JAX_PLATFORMS"] = "cpu"
     environment.update(options.env)
+    if platforms := environment.get("JAX_PLATFORMS"):
+        environment["JAX_PLATFORMS"] = gpus.checked_platforms(options.nodes, platforms)
     if idle := environment.get("JAXTRAIN_WARM_IDLE"):
         try:
             environment["JAXTRAIN_WARM_IDLE"] = str(values.duration(idle))

@@ -14,6 +14,7 @@ from typing import Any
 
 from ...protocol import records
 from ...protocol.requests import Answer, Attending
+from . import connection
 
 # How long a first prompt waits for a sign of somebody: in a job that a cell started, and in any other.
 _ATTENDED, _UNATTENDED = 60.0, 5.0
@@ -28,8 +29,8 @@ class Debugger:
         attended: Whether a cell is known to be waiting.
     """
 
-    def __init__(self, rank: int, emit: Callable[[records.Record], None], attended: bool) -> None:
-        self._rank, self._emit, self.attended = rank, emit, attended
+    def __init__(self, emit: Callable[[records.Record], None], attended: bool) -> None:
+        self._emit, self.attended = emit, attended
         self._heard: queue.SimpleQueue[Answer | Attending] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._pid = os.getpid()
@@ -39,13 +40,13 @@ class Debugger:
         self._alone = False
         self.is_waiting = False
 
-    def install(self, imports: list[str]) -> None:
+    def install(self, may_use_pdb: bool) -> None:
         def stop_here(*_: Any, **__: Any) -> None:
             if os.environ.get("PYTHONBREAKPOINT") != "0":
                 self._break(sys._getframe(1))
 
         sys.breakpointhook = stop_here
-        if "pdb" in imports or "pdb" in sys.modules:
+        if may_use_pdb or "pdb" in sys.modules:
             vars(__import__("pdb"))["set_trace"] = stop_here
 
     def begin_cell(self, attended: bool) -> None:
@@ -98,7 +99,7 @@ class Debugger:
                 heard = self._heard.get(timeout=max(deadline - time.monotonic(), 0))
             except queue.Empty:
                 break
-            if isinstance(heard, Answer) and [self._rank, self._number] in heard.prompts:
+            if isinstance(heard, Answer) and [connection.rank(), self._number] in heard.prompts:
                 if heard.line is None:
                     break
                 self._moves += heard.shared

@@ -54,7 +54,7 @@ class Execution:
         )
         self._reporter = reporting.Reporter(self._on_record)
         self._changes = Changes(settings, placement, emit, keep)
-        self._debugger = Debugger(placement.rank, emit, settings.attended)
+        self._debugger = Debugger(emit, settings.attended)
         self._watch: Watch | None = None
         self._children: ChildReports | None = None
         self._thread: int | None = None
@@ -143,7 +143,7 @@ class Execution:
         context.activate(self._context)
         reporting.activate(self._reporter)
         display.install(self._emit, self._settings.imports)
-        self._debugger.install(self._settings.imports)
+        self._debugger.install(bool(self._settings.session) or "pdb" in self._settings.imports)
         children.allow_spawning()
         child_reports = children.ChildReports(self._placement.output("child-reports"))
         child_reports.open()
@@ -184,7 +184,7 @@ class Execution:
         for callback in self._context.on_return:
             callback()
         self.flush(wait=True)
-        if self._placement.rank == 0:
+        if connection.rank() == 0:
             display.show_last_value(value, loaded.manifest)
         display.show_figures()
         if preempted:
@@ -212,7 +212,7 @@ class Execution:
         tuning.tune(settings, placement)
         compile_cache.enable(settings, placement)
         devices = connection.connect(settings, placement, port)
-        self._emit(records.Ready(socket.gethostname(), os.getpid(), devices, versions))
+        self._emit(records.Ready(socket.gethostname(), os.getpid(), devices, versions, connection.rank()))
 
     def _keep_reporting(self) -> None:
         meter = usage.Meter()

@@ -15,6 +15,10 @@ class AtGate(AboutCell):
     """The rank has finished a statement of the cell, and waits before the next."""
 
 
+class Draining(AboutCell):
+    """After `Pause`: the rank is at the top of a loop, and its devices are still at work."""
+
+
 class Paused(AboutCell):
     """After `Pause`: the rank waits at the top of a loop, with its devices idle."""
 

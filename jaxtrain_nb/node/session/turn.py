@@ -5,7 +5,7 @@ ended and its devices have finished. Otherwise the variables are saved for new w
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...protocol.records import Failure, Status
 from ...protocol.wording import name_ranks
@@ -20,6 +20,8 @@ _SLOW = 3.0
 # An interrupt waits for the top of a loop: this long for the first rank to get there, and then for all.
 _FIRST_PAUSE, _ALL_PAUSED = 1.5, 10.0
 _MOST_CHASES = 3
+# A peer whose devices have just finished says so within this time.
+_SETTLING = 0.07
 _STRAY = "launched a computation that needs the other ranks, and they ended the cell without it"
 
 
@@ -32,6 +34,10 @@ class _Alignment:
     patience: float = 0.03
     next_round: float | None = None
     chases: int = 0
+    has_loop: bool = False
+    # Ranks that have launched more steps than are done, and those that went round for them last time.
+    draining: set[int] = field(default_factory=set)
+    catching_up: set[int] = field(default_factory=set)
 
 
 class Turn:
@@ -101,11 +107,8 @@ class Turn:
             case say.AtGate():
                 self._at_gate.add(rank)
                 self._gate_at = min(self._gate_at, now + GATE_PATIENCE)
-            case say.Paused() if alignment := self._alignment:
-                self._paused[rank] = message
-                if not alignment.next_round and alignment.patience == _Alignment.patience:
-                    alignment.deadline = now + _ALL_PAUSED
-                alignment.next_round = alignment.next_round or now + alignment.patience
+            case say.Draining() | say.Paused() if self._alignment:
+                self._on_pause(self._alignment, rank, message, now)
             case say.Returned():
                 self._on_return(rank, message, now)
             case say.Rested():
@@ -123,7 +126,9 @@ class Turn:
             if now >= alignment.deadline:
                 self._stop(now)
             elif alignment.next_round and now >= alignment.next_round:
-                alignment.patience *= 2
+                if not (alignment.draining and alignment.catching_up == {*self._paused}):
+                    alignment.patience *= 2
+                alignment.catching_up = {*self._paused}
                 self._go_round({*self._paused})
         elif now >= self._stop_at:
             self._stop(now)
@@ -132,6 +137,20 @@ class Turn:
                 strays = name_ranks(self._ranks - {*self._rested}).capitalize()
                 self._status, self._failure = Status.FAILED, Failure("apart", f"{strays} {_STRAY}.")
             self._settle(spent=True)
+
+    def _on_pause(self, alignment: _Alignment, rank: int, message: say.AboutCell, now: float) -> None:
+        if isinstance(message, say.Paused):
+            self._paused[rank] = message
+            alignment.draining.discard(rank)
+            is_behind = alignment.draining and rank in alignment.catching_up
+            alignment.next_round = alignment.next_round or now + (
+                _SETTLING if is_behind else alignment.patience
+            )
+        else:
+            alignment.draining.add(rank)
+        if alignment.draining or not alignment.has_loop:
+            alignment.has_loop = True
+            alignment.deadline = min(now + _ALL_PAUSED, self._give_up_at - _CATCH_UP)
 
     def _on_return(self, rank: int, returned: say.Returned, now: float) -> None:
         self._returned[rank] = returned

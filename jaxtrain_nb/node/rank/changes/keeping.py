@@ -14,6 +14,7 @@ from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
 from ....shipping import generators, references
 from ... import messages
+from .. import connection
 from ..tracebacks import SetupError
 from . import files
 from .clashes import Clashes, is_scratch
@@ -59,7 +60,7 @@ class Changes:
         with self._lock:
             with _logged("The files that the job writes are not followed"):
                 self._clashes = Clashes(
-                    placement.rank, self._folder, self._ours, self._emit, placement.shared_cwd
+                    connection.rank(), self._folder, self._ours, self._emit, placement.shared_cwd
                 )
                 if settings.nodes > 1:
                     self._clashes.watch(cell)
@@ -108,7 +109,7 @@ class Changes:
         most = math.inf if pull else kept.VALUE_BYTES
         failed_here = not cleanly and threading.get_ident() == self._thread
         # Most often the other ranks hold what rank 0 does, so they share one allowance.
-        leads = self._placement.rank == 0 or failed_here
+        leads = connection.rank() == 0 or failed_here
         own = most if leads else kept.VALUE_BYTES / (self._settings.nodes - 1)
         # After a failure, work that waits for the failed rank never ends.
         patience = (600 if pull else 60) if cleanly else (2 if pull else 0.1)

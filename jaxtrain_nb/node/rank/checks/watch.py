@@ -61,7 +61,7 @@ class Watch:
             emit(records.Warning(message))
 
         self.independent = settings.independent
-        board, self._on_cpus = Board(placement.rank, settings.nodes), jax.default_backend() == "cpu"
+        board, self._on_cpus = Board(jax.process_index(), settings.nodes), jax.default_backend() == "cpu"
         self._solitude = Solitude(board, lambda message: None if self.independent else warn(message))
         self._replicas = Replicas(board, warn, exact=self._on_cpus and bool(placement.listen_on))
         self._meetings = Meetings(board)

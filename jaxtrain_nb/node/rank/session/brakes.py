@@ -139,7 +139,9 @@ class Brakes:
 
     def _pause(self, frame: FrameType) -> None:
         assert self._devices
-        if self._devices.drain(lambda: not self._stopping):
+        if self._devices.drain(
+            lambda: not self._stopping, lambda: self._emit(say.Draining(self._cell)), 0.02
+        ):
             with self._changed:
                 goes, place = self._goes, f"{frame.f_code.co_filename}:{frame.f_lineno}"
                 self._emit(say.Paused(self._cell, place, self.undo.ticks))

@@ -220,7 +220,7 @@ class Cells(Execution):
             return
         for callback in list(self._context.on_return):
             callback()
-        if self._placement.rank == 0 and manifest:
+        if jax.process_index() == 0 and manifest:
             display.show_last_value(value, manifest)
         display.show_figures()
         try:
@@ -312,7 +312,7 @@ class Cells(Execution):
             self._keep_for(cell)(kept.ANSWER)
 
     def _pull(self, cell: RunCell) -> None:
-        variables, chosen = self._variables, self._placement.rank == (cell.rank or 0)
+        variables, chosen = self._variables, jax.process_index() == (cell.rank or 0)
         wanted = {name: value for name, value in variables.all().items() if name in cell.names}
         origins = variables.origins(wanted if cell.task == "pull" else ())
         writer = Writer(variables.namespace, origins, Allowance(math.inf if chosen else 0, math.inf, 60))

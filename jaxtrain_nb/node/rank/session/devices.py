@@ -8,8 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-_LOOK_FOR_STRAYS_AFTER = 1.0
-
 
 class Devices:
     """A device runs programs in order, so an empty one is done only when all before it are."""
@@ -19,8 +17,8 @@ class Devices:
         # Compiled ahead, so that they run even while the user's code is being traced.
         self._markers = [(jax.jit(operator.neg).lower(zero).compile(), zero) for zero in zeros]
 
-    def drain(self, is_wanted: Callable[[], bool], on_stray: Callable[[], None] = lambda: None) -> bool:
-        """Wait while `is_wanted()`. `on_stray` hears if all that is left may be waiting for other ranks.
+    def drain(self, is_wanted: Callable[[], bool], on_stray: Callable[[], None], after: float = 1.0) -> bool:
+        """Wait while `is_wanted()`. `after` that long, `on_stray` hears if all that is left may need peers.
 
         Raises:
             RuntimeError: Work on a device has failed.
@@ -31,7 +29,7 @@ class Devices:
             if not is_wanted():
                 return False
             waited = time.monotonic() - began
-            if waited > _LOOK_FOR_STRAYS_AFTER and not told:
+            if waited > after and not told:
                 ours = set(map(id, pending))
                 told = not any(_is_local_work(each) for each in jax.live_arrays() if id(each) not in ours)
                 if told:
