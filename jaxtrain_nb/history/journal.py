@@ -27,6 +27,7 @@ from ..protocol.events import Event, decode
 from ..protocol.files import DISK_FULL, locked, write_whole
 from ..protocol.records import Gap, Record
 from ..protocol.typed import to_json
+from .numbering import renumbered
 from .record import JobRecord, slug
 
 BACKEND_SOURCE = "backend"
@@ -196,7 +197,7 @@ class Journal:
         Repeats are dropped. A jump in the sequence numbers is recorded as a gap.
         """
         by_source: dict[str, list[Event[Any]]] = {}
-        for event in events:
+        for event in renumbered(self, events):
             by_source.setdefault(event.source, []).append(event)
         for source, fetched in by_source.items():
             seq = self.next_seq(source)
