@@ -3,7 +3,6 @@
 import ast
 import re
 from contextlib import suppress
-from typing import Any
 
 from ..shipping import sources
 
@@ -13,15 +12,17 @@ _TIMED = re.compile(r"(?m)^([ \t]*(?:[\w., ]+=\s*)?)%(time|timeit)[ \t]+(.+)$")
 _CALL = re.compile(r"(\s*)get_ipython\(\)\.run_line_magic\('(\w+)'.*")
 
 
-def split(cell: str, shell: Any) -> tuple[str, str]:
+def split(cell: str) -> tuple[str, str]:
     """Python for the ranks, on the same lines as the cell; and Python for the kernel, to be run first."""
     with suppress(SyntaxError, ValueError, RecursionError):
         sources.compile_quietly(cell, "<cell>", ast.PyCF_ONLY_AST)
         return cell, ""
+    from IPython.core.inputtransformer2 import TransformerManager
+
     cell = _TIMED.sub(_timed, re.sub(r"\A(\s*)%%time\b.*", r"\1__shell__.time_cell()", cell))
     blank = cell[: len(cell) - len(cell.lstrip())].count("\n")
     lines, kernel = [""] * blank, []
-    for line in shell.input_transformer_manager.transform_cell(cell).split("\n"):
+    for line in TransformerManager().transform_cell(cell).split("\n"):
         if (call := _CALL.fullmatch(line)) and call[2] not in _LINE_MAGICS:
             kernel.append(line.strip())
             line = f"{call[1]}pass" if call[1] else ""

@@ -199,7 +199,7 @@ class JaxtrainMagics(Magics):
         from ..capture.assignments import Assignments
 
         shell: Any = self.shell
-        python, for_kernel = ipython_syntax.split(cell, shell)
+        python, for_kernel = ipython_syntax.split(cell)
         exec(for_kernel, shell.user_global_ns)
         Assignments.of(shell.user_global_ns).round += bool(for_kernel) or not self._is_ours
         return python

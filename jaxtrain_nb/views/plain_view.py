@@ -27,6 +27,7 @@ class PlainView:
         self._first: Counter[str] = Counter()
         self._others: Counter[tuple[int, str]] = Counter()
         self._held: deque[tuple[float, int, str, int]] = deque()
+        self._unsure: dict[str, str] = {}
         self._said: set[str] = set()
         self._began, self._spent = time.monotonic(), 0
 
@@ -52,7 +53,9 @@ class PlainView:
             self._said.add(data.content)
             self._show(data)
         if isinstance(data, records.Output) and event.rank == 0:
-            lines = data.text.splitlines(keepends=True)
+            lines = (self._unsure.pop(data.stream, "") + data.text).splitlines(keepends=True)
+            if lines and lines[-1].startswith("[Gloo]") and not lines[-1].endswith("\n"):
+                self._unsure[data.stream] = lines.pop()  # It prints its chatter word by word.
             self._write(data.stream, "".join(line for line in lines if not is_chatter(line)))
         for rank, line in self._assembler.feed([event]):
             if is_chatter(line) or len(self._first) + len(self._others) > _REMEMBERED:

@@ -108,6 +108,7 @@ class TextView:
             self._write([line] if self._affordable("rest", [line]) else [])
         if self._redraws and now - self._bar_at > (0.3 + age / 20 if self._saved else 0.2):
             bars = [self._labelled(r.rank, text) for r in state.ranks for text in r.log.unfinished.values()]
+            bars = [bar for bar in bars if "[Gloo]" not in bar]
             bar = bars[0][: 160 if self._saved else shutil.get_terminal_size().columns - 1] if bars else ""
             if bar and bar != self._bar and self._affordable("rest", [bar]):
                 self._out.write("\r" + bar.ljust(len(self._bar)))

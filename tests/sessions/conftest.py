@@ -7,7 +7,7 @@ import pytest
 def _session(kernel):
     kernel.session = f"local-{os.urandom(3).hex()}"
     kernel.run("import os, time, jax, jax.numpy as jnp, numpy as np")
-    kernel.run(f"handle = jt.session({kernel.session!r}, nodes=2)")
+    kernel.run(f"handle = jt.session({kernel.session!r}, nodes=2); handle.variables()")
     yield kernel.session
     kernel.run("%jaxtrain off\nhandle.close()")
 

@@ -42,6 +42,11 @@ class Console(pdb.Pdb):
             self.clear_all_breaks()
         return f"{'continue' if line is None else line}\n"
 
+    def error(self, msg: str) -> None:
+        """Of an exception, pdb shows the last line, which for JAX's is a note about tracebacks."""
+        raised = sys.exc_info()[1]
+        super().error(f"{type(raised).__name__}: {raised}" if getattr(raised, "__notes__", None) else msg)
+
     def emptyline(self) -> bool:
         return False
 

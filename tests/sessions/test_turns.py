@@ -1,0 +1,80 @@
+"""A cell's course, with no socket and no clock: whatever the ranks do, it ends, and safely."""
+
+import random
+
+from jaxtrain_nb.node.session import messages as say
+from jaxtrain_nb.node.session.turn import Turn
+from jaxtrain_nb.protocol.records import Status
+
+GRACE = 30
+FATES = ("done", "raises", "loops", "sleeps", "stuck", "stray", "broken")
+
+
+class Rank:
+    """Says what a worker with that fate would, each thing some time after its cause."""
+
+    def __init__(self, fate, chance):
+        self.fate, self._chance, self.outbox = fate, chance, []
+        self.has_rested = self.has_returned = False
+        self.ticks = chance.randrange(4)
+        if fate in ("done", "raises", "stray", "broken"):
+            self._return(0, "done" if fate in ("done", "stray") else "raised")
+
+    def _say(self, now, message):
+        self.outbox.append(
+            (max([now, *(when for when, _ in self.outbox)]) + self._chance.expovariate(20), message)
+        )
+
+    def _return(self, now, outcome):
+        self.has_returned = True
+        self._say(now, say.Returned("cell", outcome, self.ticks, broken=self.fate == "broken"))
+        self._say(now, say.Stray("cell") if self.fate == "stray" else say.Rested("cell"))
+
+    def obey(self, now, order):
+        if isinstance(order, say.Settle):
+            self.settled_by = order
+            self._say(now, say.Settled("cell"))
+        elif self.has_returned or self.fate == "stuck":
+            pass
+        elif isinstance(order, say.Stop):
+            self._return(now, "stopped")
+        elif self.fate == "loops" and isinstance(order, say.Pause | say.Go):
+            self.ticks = max(self.ticks + 1, getattr(order, "ticks", 0))
+            self._say(now, say.Paused("cell", "top", self.ticks))
+
+
+def play(seed):
+    chance, now = random.Random(seed), 0.0
+    ranks = [Rank(chance.choice(FATES), chance) for _ in range(chance.randint(1, 4))]
+    turn = Turn("cell", len(ranks), GRACE, now, lambda rank, order: ranks[rank].obey(now, order))
+    interrupt_at = chance.choice([0.01, 0.3, 100])
+    for _ in range(10_000):
+        if turn.over:
+            return turn, ranks, now, interrupt_at
+        heard = [(each.outbox[0][0], number) for number, each in enumerate(ranks) if each.outbox]
+        now, who = min([*heard, (turn.wake_at, -1), *[(interrupt_at, -2)] * (interrupt_at > now)])
+        assert now < float("inf"), "nothing would ever happen"
+        if who >= 0:
+            message = ranks[who].outbox.pop(0)[1]
+            ranks[who].has_rested |= isinstance(message, say.Rested) and not hasattr(ranks[who], "settled_by")
+            turn.hear(who, message, now)
+        else:
+            (turn.tick if who == -1 else turn.interrupt)(now)
+    raise AssertionError("it goes round for ever")
+
+
+def test_workers_are_used_again_only_if_all_have_come_to_rest():
+    seen = set()
+    for seed in range(3000):
+        turn, ranks, ended, interrupt_at = play(seed)
+        fates = {each.fate for each in ranks}
+        in_step = all(each.has_rested for each in ranks) and "broken" not in fates
+        assert turn.spent != in_step, seed
+        assert (turn.over.status is Status.SUCCEEDED) <= (fates == {"done"}), seed
+        assert ended < interrupt_at + GRACE + 2, seed
+        if "raises" in fates and interrupt_at == 100:
+            assert (turn.over.status, ended < 5) == (Status.FAILED, True), seed
+        if fates == {"loops"}:
+            assert (turn.spent, len({each.ticks for each in ranks})) == (False, 1), seed
+        seen.add((turn.over.status, turn.spent))
+    assert len(seen) == 5
