@@ -40,8 +40,8 @@ def test_a_notebook_moves_to_a_cluster_by_the_same_parameters(name):
     assert {"backend", "nodes", "options", "data_dir", "output_dir"} <= parameters
 
 
-def test_both_gpt2_notebooks_show_the_same_model():
-    assert tagged("gpt2.ipynb", "gpt-model") == tagged("gpt2_finetune.ipynb", "gpt-model")
+def test_the_gpt2_notebooks_show_the_same_model():
+    assert len({tagged(f"{name}.ipynb", "gpt-model") for name in ("gpt2", "gpt2_finetune", "session")}) == 1
 
 
 def test_copying_again_restores_what_is_missing(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ..experiments.reading import scalars
 from .running import run_notebook
 
 pytestmark = pytest.mark.timeout(1500)
@@ -27,7 +28,7 @@ def test_quickstart(tmp_path):
 
 
 def test_mnist(tmp_path):
-    final_losses = "[trial.metrics()[-1]['loss'] for trial in trials]"
+    final_losses = "[trial.metrics()[-1]['loss'] for trial in trials.jobs]"
     run = run_notebook(
         "mnist", tmp_path, read=["accuracy", "job.metrics()", final_losses], sweep=[1e-4, 1e-2]
     )
@@ -38,7 +39,7 @@ def test_mnist(tmp_path):
     assert first == second, "the ranks train one model"
     timid, bold = run[final_losses]
     assert bold < timid
-    assert "learning_rate" in next(html for html in run.shown("text/html") if "2 jobs compared" in html)
+    assert any("learning_rate" in html and "mnist-sweep.2" in html for html in run.shown("text/html"))
     assert run.shown("image/png")
     with np.load(tmp_path / "outputs" / "mnist-5k-weights.npz") as weights:
         assert weights["head/kernel"].shape == (128, 10)
@@ -85,3 +86,18 @@ def test_spoken_digits(tmp_path, shared):
     assert run["confusion"].sum(axis=1).tolist() == [30] * 10
     assert run["confusion"].trace() == round(300 * run["accuracy"])
     assert sum("<audio" in html for html in run.shown("text/html")) >= 3
+
+
+def test_experiment(tmp_path):
+    read = ["best.arguments", "slow_profile.ranks[0]", "fast_profile.ranks[0]", "slow_profile.verdict"]
+    changes = "str(slow.source.diff(fast.source))"
+    small = {"rates": [1e-5, 1e-2], "widths": [256], "steps": 20, "profile_seconds": 1}
+    run = run_notebook("experiment", tmp_path, read=[*read, changes], **small)
+
+    assert run["best.arguments"] == {"rate": 1e-2, "width": 256, "steps": 20}
+    assert "goes to input" in run["slow_profile.verdict"]
+    assert run["fast_profile.ranks[0]"]["compute"] > run["slow_profile.ranks[0]"]["compute"]
+    assert "+    return jt.batches(prepared" in run[changes]
+    timid, bold = (scalars(each) for each in sorted((tmp_path / "outputs" / "tensorboard").iterdir()))
+    assert [step for step, _ in bold["loss"]] == list(range(1, 21))
+    assert timid["accuracy"][0][1] < 0.5 < bold["accuracy"][0][1]
