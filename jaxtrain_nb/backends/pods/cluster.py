@@ -6,11 +6,12 @@ used: they cannot resume a log from a time, and turning pods into model objects 
 
 import json
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -21,6 +22,7 @@ from kubernetes.stream import ws_client
 
 from ...protocol.errors import BackendError
 from ...protocol.masking import without_credentials
+from . import proxies
 
 Json = dict[str, Any]
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
@@ -48,11 +50,17 @@ class Right(NamedTuple):
 
 @dataclass(frozen=True)
 class _Source:
-    """Where the credentials come from. No kubeconfig means the pod that the notebook runs in."""
+    """Where the credentials come from. No kubeconfig means the pod that the notebook runs in.
+
+    `plugin` is the command that gives the credentials, and `hint` says how to install it.
+    """
 
     kubeconfig: str | None
     context: str | None
     stamps: tuple[int, ...] = ()
+    proxy: str | None = field(default=None, repr=False)
+    plugin: str = ""
+    hint: str = ""
 
 
 class _Session:
@@ -69,6 +77,16 @@ class _Session:
             raise ApiError(
                 f"The credentials in {source.kubeconfig or 'this pod'} cannot be used: {said}"
             ) from None
+        if source.plugin and not (self.headers() or self.configuration.cert_file):
+            # The loader only logs this, and the requests would go out as nobody's.
+            problem = "gave no credentials. Run it in a terminal to see why; you may have to log in"
+            if not shutil.which(source.plugin):
+                problem = f"is not installed, or not on the kernel's PATH. {source.hint or 'Install it'}"
+            raise ApiError(f"The credential plugin {source.plugin} of {source.kubeconfig} {problem}.")
+        try:
+            proxies.configure(self.configuration, source.proxy)
+        except ValueError as error:
+            raise ApiError(f"The cluster of context {source.context} cannot be reached: {error}.") from None
         self.pool = client.rest.RESTClientObject(self.configuration).pool_manager
 
     def headers(self) -> dict[str, str]:
@@ -115,8 +133,16 @@ class Cluster:
             )
             return "default"
         settings = getattr(contexts[self.context], "value", contexts[self.context])
-        self._source = _Source(kubeconfig, self.context, tuple(file.stat().st_mtime_ns for file in files))
         self.user = settings.get("user", "")
+        plugin = _entry(merged, "user", self.user).get("exec") or {}
+        self._source = _Source(
+            kubeconfig,
+            self.context,
+            tuple(file.stat().st_mtime_ns for file in files),
+            _entry(merged, "cluster", settings.get("cluster")).get("proxy-url"),
+            plugin.get("command", ""),
+            " ".join(str(plugin.get("installHint") or "").split()).rstrip("."),
+        )
         return str(settings.get("namespace") or "default")
 
     @property
@@ -151,9 +177,9 @@ class Cluster:
                 return None
             raise
 
-    def create(self, path: str, body: Json) -> Json:
+    def create(self, path: str, body: Json, **query: str) -> Json:
         # Without Strict, a field that this cluster does not know is dropped with only a warning.
-        return self.send("POST", path, body, fieldValidation="Strict")
+        return self.send("POST", path, body, fieldValidation="Strict", **query)
 
     def delete(self, path: str) -> None:
         """Harmless if it is gone. What it owns goes too."""
@@ -271,6 +297,11 @@ class Cluster:
 
         with ThreadPoolExecutor(4) as pool:
             return [right for right, no in zip(rights, pool.map(denied, rights), strict=True) if no]
+
+
+def _entry(kubeconfig: Json, kind: str, name: str | None) -> Json:
+    entries = (getattr(each, "value", each) for each in kubeconfig.get(f"{kind}s") or ())
+    return next((each.get(kind) or {} for each in entries if each.get("name") == name), {})
 
 
 def lines_of(response: Any) -> Iterator[list[bytes]]:
