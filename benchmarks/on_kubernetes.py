@@ -17,3 +17,4 @@ def measure() -> Iterator[Row]:
     yield Row("Importing the client, not counted in that", seen["client_import"])
     yield Row("First job, in a new kernel", seen["first"], "s", by_hand, "that Job", at_most=1.3)
     yield Row("Warm rerun", seen["warm_rerun"], "s", by_hand, "that Job", at_most=0.15)
+    yield Row("A session's cell", seen["session_cell"], "s", by_hand, "that Job", at_most=0.03)

@@ -74,6 +74,14 @@ def samples(image: str, rounds: int = ROUNDS) -> dict[str, list[float]]:
                 "from jaxtrain_nb.client import allocations as kept\n"
                 "for row in kept.rows({}): kept.stop(row['name'], {})"
             )
+            time.sleep(SETTLE_SECONDS)
+            kernel.run(f"{line} --session timed{SUM}total")
+            for edit in range(5):
+                seen["session_cell"].append(
+                    cell_seconds(kernel, f"%%jaxtrain --session timed{SUM}total + {edit}")
+                )
+                assert kernel.value("_job.result()") == 3 + edit
+            kernel.run("jt.attach('timed').delete()")
         time.sleep(SETTLE_SECONDS)
     return dict(seen)
 

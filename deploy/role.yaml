@@ -15,7 +15,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # Optional: stacks, --keep-warm, and large values without --storage
+  # Optional: why a job waits in Kueue
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]
+  # Optional: sessions, debugging, --keep-warm, and large values without --storage
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
@@ -33,3 +37,7 @@ rules:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainingruntimes]
     verbs: [list]
+  # Optional: a TrainJob that failed under `jax-distributed` reads Failed. runtime.yaml does that too.
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets/status]
+    verbs: [patch]

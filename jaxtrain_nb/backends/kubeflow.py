@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..history.record import new_id
-from ..node.hosts.pod.plan import CONTAINER
+from ..node.hosts.pod.plan import CONTAINER, EXIT_WHOLE_JOB
 from ..options.definitions import Options
 from ..protocol.errors import BackendError, SubmitError
-from .pods import image_packages, manifests
+from .pods import image_packages, manifests, patches, training_runtimes
 from .pods.backend import PodBackend
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
@@ -24,9 +24,24 @@ TRAIN_JOB = WorkloadKind(
     restarts=True,
 )
 DEFAULT_RUNTIME = "jax-distributed"
+_SHIPPED_RUNTIME = "jaxtrain"  # deploy/runtime.yaml
 _MANAGER = "jaxtrain-nb.local/pods"
 _VERSION = "/api/v1/namespaces/kubeflow-system/configmaps/kubeflow-trainer-public"
 _GRACE = "terminationGracePeriodSeconds"
+_CONTAINER_FIELDS = ("name", "env", "volumeMounts", "securityContext")
+_POD_FIELDS = (
+    "affinity",
+    "containers",
+    "imagePullSecrets",
+    "initContainers",
+    "nodeSelector",
+    "schedulingGates",
+    "securityContext",
+    "serviceAccountName",
+    _GRACE,
+    "tolerations",
+    "volumes",
+)
 _INSTEAD = "Ask the cluster's administrator for Trainer 2.2 or later, or use `--backend kubernetes`."
 
 
@@ -43,26 +58,24 @@ class KubeflowBackend(PodBackend):
         return bool(options.image or options.runtime or not options.tpu)
 
     def manifests(self, workload: Workload) -> list[Json]:
-        options = workload.options
-        claims = [volume.partition(":")[0] for volume in set(options.volume)]
-        if twice := [claim for claim in claims if claims.count(claim) > 1]:
-            raise SubmitError(f"A TrainJob can mount the claim {twice[0]} at one path only. Drop a --volume.")
+        options, runtime = workload.options, workload.runtime
+        pod = self._pod(workload)
+        container = patches.node_of(pod)
         trainer = manifests.present(
-            image=workload.image,
-            command=manifests.command(0),
+            image=container.pop("image", None),
+            command=manifests.command(0 if self.restarts(workload) else EXIT_WHOLE_JOB),
             args=workload.payload,
-            env=workload.environment(),
+            env=container.pop("env", None),
             numNodes=options.nodes,
-            resourcesPerNode=manifests.resources(options),
+            resourcesPerNode=container.pop("resources", None),
         )
-        container = {"name": CONTAINER, **manifests.container_settings(options)}
-        pod = {
-            "metadata": manifests.POD_METADATA,
-            "spec": {**manifests.pod_settings(options), "containers": [container]},
-        }
+        _check_patchable(pod, runtime)
         jobs = [{"name": "node", "template": {"spec": {"template": pod}}}]
+        reference = {"name": options.runtime or DEFAULT_RUNTIME, "kind": "ClusterTrainingRuntime"}
         spec = {
-            "runtimeRef": {"name": options.runtime or DEFAULT_RUNTIME, "kind": "ClusterTrainingRuntime"},
+            "runtimeRef": {"name": runtime["metadata"]["name"], "kind": runtime["kind"]}
+            if runtime
+            else reference,
             **manifests.present(suspend=bool(options.queue)),
             "trainer": trainer,
             "runtimePatches": [
@@ -73,14 +86,54 @@ class KubeflowBackend(PodBackend):
             {"apiVersion": TRAIN_JOB.api, "kind": TRAIN_JOB.kind, "metadata": workload.metadata, "spec": spec}
         ]
 
+    def _pod(self, workload: Workload) -> Json:
+        """The pod template that is wanted, over the runtime's."""
+        options = workload.options
+        claims = [volume.partition(":")[0] for volume in set(options.volume)]
+        if twice := [claim for claim in claims if claims.count(claim) > 1]:
+            raise SubmitError(f"A TrainJob can mount the claim {twice[0]} at one path only. Drop a --volume.")
+        counted = {} if self.restarts(workload) else {"JAXTRAIN_POD_FAILURES": manifests.FAILURES_KEY}
+        container = manifests.present(
+            name=CONTAINER,
+            image=workload.image,
+            env=workload.environment(**counted),
+            resources=manifests.resources(workload),
+            **manifests.container_settings(workload),
+        )
+        spec = {**manifests.pod_settings(workload), "containers": [container]}
+        if options.grace == Options.grace:
+            del spec[_GRACE]
+        pod = patches.apply({"metadata": workload.pod_metadata, "spec": spec}, workload.patches)
+        if workload.queue:
+            # Kueue 0.17 to 0.19 drops this field as it admits the job. JobSet then refuses the change, and
+            # the job holds its quota with no pods.
+            pod["spec"].pop(_GRACE, None)
+        if workload.runtime and (ours := pod["spec"].get("tolerations")):  # Ours replace the runtime's.
+            theirs = training_runtimes.pod(workload.runtime)["spec"].get("tolerations")
+            pod["spec"]["tolerations"] = patches.merge(theirs, ours, "tolerations")
+        return pod
+
+    def adapt(self, workload: Workload) -> Workload:
+        return super().adapt(replace(workload, runtime=self._runtime(workload.options.runtime)))
+
+    def restarts(self, workload: Workload) -> bool:
+        return not (workload.runtime and training_runtimes.reads_exit_codes(workload.runtime))
+
+    def warnings(self, workload: Workload) -> list[str]:
+        spec = training_runtimes.pod(workload.runtime)["spec"] if workload.runtime else {}
+        seconds, wanted = spec.get(_GRACE, 30), _GRACE in self._pod(replace(workload, queue=None))["spec"]
+        cut_short = (
+            f"A TrainJob in a queue cannot set its pods' grace period, so they get the runtime's {seconds} s "
+            "to save. For another, use `--backend kubernetes`, or a --runtime that sets it."
+        )
+        return [*super().warnings(workload), *[cut_short] * bool(workload.queue and wanted)]
+
     def create(self, workload: Workload) -> None:
         self._submit(self.manifests(workload)[0])
         with suppress(ApiError):
             self._expire()
 
     def _submit(self, job: Json) -> None:
-        reference = job["spec"]["runtimeRef"]
-        reference["kind"] = self._runtime_kind(reference["name"])
         try:
             self._create(job)
         except ApiError as error:
@@ -131,16 +184,20 @@ class KubeflowBackend(PodBackend):
                 complete = complete and kind == "TrainingRuntime"
         return found, complete
 
-    def _runtime_kind(self, name: str) -> str:
+    def _runtime(self, chosen: str | None) -> Json | None:
+        """None if this user may not look. Trainer itself then refuses an unknown one."""
         runtimes, complete = self._all_runtimes()
-        runtime = next((each for each in runtimes if each["metadata"]["name"] == name), None)
-        if runtime and not _container(runtime):
-            raise SubmitError(
-                f"The runtime {name} has no job `node` with a container `node` to run JAX in. Choose "
-                "another --runtime."
-            )
-        if runtime or not complete:  # If this user may not look, Trainer itself will refuse an unknown one.
-            return str(runtime["kind"] if runtime else "ClusterTrainingRuntime")
+        name = chosen or DEFAULT_RUNTIME
+        if not complete:
+            with suppress(ApiError):  # The right to get one is commoner than the right to list them.
+                kind = "ClusterTrainingRuntime"
+                runtimes.append({**self.cluster.get(f"{self._runtime_paths()[kind]}/{name}"), "kind": kind})
+        for wanted in [chosen] if chosen else [_SHIPPED_RUNTIME, DEFAULT_RUNTIME]:
+            if runtime := next((each for each in runtimes if each["metadata"]["name"] == wanted), None):
+                training_runtimes.check(runtime)
+                return runtime
+        if not complete:
+            return None
         self._check_trainer()
         names = ", ".join(each["metadata"]["name"] for each in runtimes) or "none"
         fix = "Choose one with --runtime."
@@ -179,7 +236,7 @@ class KubeflowBackend(PodBackend):
                 "name": each["metadata"]["name"],
                 "scope": "namespace" if each["kind"] == "TrainingRuntime" else "cluster",
                 "framework": each["metadata"].get("labels", {}).get("trainer.kubeflow.org/framework", ""),
-                "image": _container(each).get("image", ""),
+                "image": patches.node_of(training_runtimes.pod(each)).get("image", ""),
             }
             for each in runtimes
         ]
@@ -187,7 +244,7 @@ class KubeflowBackend(PodBackend):
     def packages(self, runtime: str) -> list[str]:
         """What a runtime's image has installed, as `name==version`. It runs a one-node job to find out."""
         options = replace(self.options, runtime=runtime, nodes=1, gpu=0, tpu=None, topology=None, queue=None)
-        (job,) = self.manifests(Workload(new_id("packages"), options, None, [], {}))
+        (job,) = self.manifests(self.adapt(Workload(new_id("packages"), options, None, [], {})))
         job["spec"]["trainer"]["command"] = image_packages.COMMAND
         try:
             self._submit(job)
@@ -198,18 +255,30 @@ class KubeflowBackend(PodBackend):
 
     def check(self) -> list[tuple[bool, str]]:
         findings = super().check()
-        name = self.options.runtime or DEFAULT_RUNTIME
         if findings[0][0]:
             try:
                 version = self._check_trainer()
-                self._runtime_kind(name)
+                runtime = self._runtime(self.options.runtime)
+                name = runtime["metadata"]["name"] if runtime else self.options.runtime or DEFAULT_RUNTIME
                 findings.append((True, f"Kubeflow Trainer {version or 'is installed'}; runtime {name}."))
             except (BackendError, SubmitError) as error:
                 findings.append((False, str(error)))
         return findings
 
 
-def _container(runtime: Json) -> Json:
-    jobs = runtime["spec"].get("template", {}).get("spec", {}).get("replicatedJobs", ())
-    pods = (job["template"]["spec"]["template"]["spec"] for job in jobs if job["name"] == "node")
-    return next((each for pod in pods for each in pod["containers"] if each["name"] == CONTAINER), {})
+def _check_patchable(pod: Json, runtime: Json | None) -> None:
+    """Only `--pod-patch` can ask for more than a TrainJob may change."""
+    spec = pod["spec"]
+    containers = [*spec["containers"], *spec.get("initContainers", ())]
+    theirs = training_runtimes.pod(runtime)["spec"] if runtime else {}
+    known = {each["name"] for each in [*theirs.get("containers", ()), *theirs.get("initContainers", ())]}
+    refused = [f"set {name}" for name in spec if name not in _POD_FIELDS]
+    for each in containers:
+        if "image" in each or (runtime and each["name"] not in known):
+            refused.append(f"add the container {each['name']}")
+        refused += [f"set a container's {name}" for name in each if name not in _CONTAINER_FIELDS]
+    if refused:
+        raise SubmitError(
+            f"A TrainJob cannot {refused[0]}, as --pod-patch asks. Use `--backend kubernetes`, or a "
+            "--runtime that has it."
+        )

@@ -10,30 +10,26 @@ from dataclasses import replace
 
 from ..history.allocations import AllocationRecord, allocation_records
 from ..history.journal import Journal
-from ..node.hosts.pod.plan import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB
+from ..node.hosts.pod.plan import CONTAINER, EXIT_WHOLE_JOB
 from ..options.definitions import Options
 from ..protocol import records
 from .base import Launch
-from .pods import exec_client, manifests, routes
+from .pods import exec_client, manifests, patches, routes
 from .pods.backend import PodBackend
 from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
+from .pods.watching import idle_pods
 from .pods.watching.pod_history import PodHistory
 from .pods.workloads import (
+    JOB,
     KEPT_SECONDS,
     MANAGED,
-    RANK_KEY,
     RECORD_PREFIX,
-    WorkloadKind,
     annotation,
     condition,
 )
 
-JOB = WorkloadKind(
-    "Job", "batch/v1", "jobs", "batch.kubernetes.io/job-name={name}", "{name}-{rank}.{name}", restarts=False
-)
-_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _JOBS_LISTED_FOR_A_POOL = 20
 
 
@@ -52,17 +48,18 @@ class KubernetesBackend(PodBackend):
             image=workload.image,
             command=manifests.command(EXIT_WHOLE_JOB),
             args=workload.payload,
-            env=workload.environment(JAXTRAIN_POD_FAILURES=_FAILURES),
-            resources=manifests.resources(options),
-            **manifests.container_settings(options),
+            env=workload.environment(JAXTRAIN_POD_FAILURES=manifests.FAILURES_KEY),
+            resources=manifests.resources(workload),
+            **manifests.container_settings(workload),
         )
         pod = {
             "restartPolicy": "Never",
             "subdomain": workload.name,
             "enableServiceLinks": False,
-            **manifests.pod_settings(options),
+            **manifests.pod_settings(workload),
             "containers": [container],
         }
+        template = patches.apply({"metadata": workload.pod_metadata, "spec": pod}, workload.patches)
         job = {
             "completionMode": "Indexed",
             "completions": options.nodes,
@@ -70,7 +67,7 @@ class KubernetesBackend(PodBackend):
             **_failure_policy(workload),
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             **manifests.present(suspend=bool(options.queue)),
-            "template": {"metadata": manifests.POD_METADATA, "spec": pod},
+            "template": patches.with_native_sidecars(template),
         }
         label, _, value = JOB.selector.format(name=workload.name).partition("=")
         service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {label: value}}
@@ -137,19 +134,14 @@ class KubernetesBackend(PodBackend):
         self, pool: AllocationRecord, launch: Launch, chunked: ChunkedBundle, journal: Journal
     ) -> bool:
         """Rank 0's pod decides whether it is free, so two notebooks can never both have it."""
-        selector = f"{JOB.selector.format(name=pool.name)},{RANK_KEY}=0"
-        listed = self.cluster.get(
-            self.cluster.path("pods"), labelSelector=selector, fieldSelector="status.phase=Running"
-        )
-        pods = [each["metadata"] for each in listed["items"] if not each["metadata"].get("deletionTimestamp")]
-        if not pods:
+        if not (first := idle_pods.first_pod(self.cluster, pool)):
             if not self.holds(pool):
                 pool.forget()
             return False
         order = routes.order_for(launch, chunked, in_manifest=False, may_exec=True)
         accepted = threading.Event()
         try:
-            with self.pipe(journal).converse(pods[0]["name"]) as pod:
+            with self.pipe(journal).converse(first.name) as pod:
                 receipt = exec_client.deliver(pod, order, chunked, accepted.set)
         except BaseException as error:
             if accepted.is_set():  # They may have begun the job, and it must not run unseen, or twice.
@@ -161,7 +153,10 @@ class KubernetesBackend(PodBackend):
         if not receipt:
             return False
         record = launch.record
-        journal.store("delivered", {**receipt, "uid": pods[0]["uid"]})
+        journal.store("delivered", {**receipt, "uid": first.uid})
+        journal.store("delivery", {"order": order, "pieces": chunked.pieces})  # In case they are suspended.
+        if launch.options.queue:
+            idle_pods.guard(self.cluster, pool.name)
         PodHistory(pool.name, pool=True, submitted=True, server=self.cluster.server).save(journal)
         jobs = [*pool.jobs, record.id]
         replace(pool, keep_warm=order.keep_warm, job=record.name, jobs=jobs[-_JOBS_LISTED_FOR_A_POOL:]).save()
@@ -187,9 +182,6 @@ def _failure_policy(workload: Workload) -> Json:
     is allowed, so that it can end a job whose other ranks would wait for it.
     """
     if workload.pool:
-        return {"backoffLimitPerIndex": 0, "maxFailedIndexes": 0}
-    rules = [
-        {"action": action, "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": [code]}}
-        for action, code in (("FailJob", EXIT_WHOLE_JOB), ("FailIndex", EXIT_THIS_RANK))
-    ]
+        return {"backoffLimitPerIndex": 0, "maxFailedIndexes": 0, "podReplacementPolicy": "Failed"}
+    rules = manifests.EXIT_RULES  # With these, a pod is replaced only once it has stopped, and so has saved.
     return {"backoffLimitPerIndex": workload.options.retries + 1, "podFailurePolicy": {"rules": rules}}

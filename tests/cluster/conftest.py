@@ -8,8 +8,9 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.backends.pods.cluster import ApiError
 
 from ..waiting import wait_until
+from . import kueue
 from .site import RBAC, TRAINER, Site
-from .trainer import StandIn
+from .trainer import JOBSET_API, StandIn
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -43,6 +44,37 @@ def own_cluster():
     return script
 
 
+def ensure(admin, collection, body):
+    try:
+        admin.create(collection, body)
+    except ApiError as error:  # Another process of the suite may be quicker.
+        assert error.status == 409, error
+
+
+def define(admin, api, kind, **more):
+    """A kind of object that takes any fields, in place of a controller's own definition."""
+    (group, _, name), plural = api.partition("/"), f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": name, "served": True, "storage": True, "schema": schema, **more}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [version],
+    }
+    metadata = {"name": f"{plural}.{group}", "labels": {"jaxtrain-test": "true"}}
+    ensure(admin, _CRDS, {"metadata": metadata, "spec": spec})
+    wait_until(lambda: admin.find(admin.path(plural, api=api)))
+
+
+@pytest.fixture(scope="session")
+def kueue_crd(site):
+    found = site.admin.find(f"{_CRDS}/workloads.{kueue.GROUP}")
+    if found and "jaxtrain-test" not in found["metadata"].get("labels", {}):
+        pytest.skip("this test plays the part of Kueue, which the cluster has")
+    define(site.admin, kueue.API, "Workload")
+
+
 @pytest.fixture(scope="session")
 def crds(site, shared):
     """Trainer's real CRDs and its runtime, unless the cluster has them. True if the tests put them there."""
@@ -51,21 +83,16 @@ def crds(site, shared):
     if found and "jaxtrain-test" not in found["metadata"].get("labels", {}):
         return False
 
-    def ensure(collection, body):
-        try:
-            admin.create(collection, body)
-        except ApiError as error:  # Another process of the suite may be quicker.
-            assert error.status == 409, error
-
+    define(admin, JOBSET_API, "JobSet", subresources={"status": {}})
     runtimes = f"/apis/{TRAINER}/clustertrainingruntimes"
     if not admin.find(f"{runtimes}/jax-distributed"):
         for path in folder.glob("trainer.*.yaml"):
             definition = yaml.load(path.read_text(), yaml.CSafeLoader)
             definition["metadata"]["labels"] = {"jaxtrain-test": "true"}
-            ensure(_CRDS, definition)
+            ensure(admin, _CRDS, definition)
         served = (runtimes, admin.path("trainjobs", api=TRAINER), admin.path("trainingruntimes", api=TRAINER))
         wait_until(lambda: all(map(admin.find, served)))
-        ensure(runtimes, yaml.safe_load((folder / "jax_distributed.yaml").read_text()))
+        ensure(admin, runtimes, yaml.safe_load((folder / "jax_distributed.yaml").read_text()))
     return True
 
 

@@ -119,3 +119,37 @@ def import_tinylib():
     import tinylib
 
     return tinylib.ANSWER
+
+
+def one_slow_step(gate):
+    """Returns the step that it resumed from. It saves only when it is told to stop."""
+    start, state = jt.restore({"count": np.zeros(())})
+    print("from step", start)
+    for step in range(1, 1 if start else 1000):
+        print("in the slow step")
+        wait_for(gate)
+        jt.save(step, state, every=10**7)
+        time.sleep(0.1)
+    return start
+
+
+def speak():
+    print("from a cell")
+    return rank()
+
+
+def flood(lines):
+    for line in range(lines):
+        print(line, "x" * 1000)
+    return lines
+
+
+def speak_and_fail():
+    print('said "é"', end="", flush=True)
+    print(" in two parts")
+    print("50%\r100%")
+    raise ValueError("no good")
+
+
+def patched():
+    return os.getuid(), os.environ["PATCHED"]

@@ -32,7 +32,7 @@ def jobs(site, start, trainer, volume, tmp_path_factory):
     for backend in BACKENDS:
         made["deleted", backend] = start(programs.sleep, backend=backend, nodes=2)
         gate = (str(folder / f"resumed-{backend}"),)
-        made["suspended", backend] = start(programs.sleep_until, gate, backend, nodes=2, queue="a", **shared)
+        made["suspended", backend] = start(programs.sleep_until, gate, backend, nodes=2, **shared)
     with chdir(write_wheel(tmp_path_factory.mktemp("wheel")).parent), pytest.MonkeyPatch.context() as patch:
         launch = submission._launch
 
@@ -141,15 +141,15 @@ def test_pip_secrets_and_versions(jobs):
 
 def test_suspend_then_resume_reads_as_queued_then_running(site, jobs, volume):
     both = [jobs["suspended", backend] for backend in BACKENDS]
-    for attempt in (1, 2):
-        for job in both:
-            wait_until(lambda job=job: job.status == "queued" and not site.holds_compute(job))
-            site.suspend(job, False)
-        for job in both:
-            wait_for_line(job, "asleep", ranks=2 * attempt)
-            assert (job.status, job.state().attempt) == ("running", attempt)
-            if attempt == 1:
-                site.suspend(job, True)
+    for job in both:
+        wait_for_line(job, "asleep", ranks=2)
+        site.suspend(job, True)
+    for job in both:
+        wait_until(lambda job=job: job.status == "queued" and not site.holds_compute(job))
+        site.suspend(job, False)
+    for job in both:
+        wait_for_line(job, "asleep", ranks=4)
+        assert (job.status, job.state().attempt) == ("running", 2)
     for job in both:
         (volume[0] / f"resumed-{job.record.backend}").touch()
         assert job.result() == 3

@@ -7,6 +7,7 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends import kubeflow, open_backend
+from jaxtrain_nb.backends.pods import training_runtimes
 from jaxtrain_nb.options.definitions import Options
 
 from ..waiting import wait_until
@@ -21,7 +22,7 @@ def backend(site, trainer):
 
 @pytest.fixture(scope="module")
 def runtimes(site, trainer):
-    """Two runtimes of the namespace. The second has a sidecar that never exits."""
+    """Runtimes of the namespace. The sidecar of one never exits."""
     security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     forever = "import signal, sys; signal.signal(15, lambda *_: sys.exit()); signal.pause()"
     sidecar = {
@@ -30,11 +31,15 @@ def runtimes(site, trainer):
         "command": ["python3", "-c", forever],
         "securityContext": security,
     }
-    for name, extra in (("plain", []), ("with-sidecar", [sidecar])):
-        pod = {"spec": {"containers": [{"name": "node", "image": site.image}, *extra]}}
-        labels = {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
+    for name in ("plain", "with-sidecar", "unlabelled", "own-network"):
+        node = {"name": "node", "image": site.image, "command": ["true"]}
+        containers = [node, *[sidecar] * (name == "with-sidecar")]
+        pod = {"spec": {"containers": containers, "tolerations": [{"key": "reserved", "operator": "Exists"}]}}
+        labels = {} if name == "unlabelled" else {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
         job = {"name": "node", "template": {"metadata": {"labels": labels}, "spec": {"template": pod}}}
         spec = {"mlPolicy": {"numNodes": 1, "jax": {}}, "template": {"spec": {"replicatedJobs": [job]}}}
+        if name == "own-network":
+            spec["template"]["spec"]["network"] = {"subdomain": "ranks"}
         site.create("trainingruntimes", name, TRAINER, apiVersion=TRAINER, kind="TrainingRuntime", spec=spec)
 
 
@@ -60,6 +65,25 @@ def test_a_sidecar_does_not_keep_a_finished_job_running(site, start, runtimes):
     job = start(programs.sum_of_ranks, backend="kubeflow", runtime="with-sidecar", image=None)
     assert job.result() == 1
     wait_until(lambda: not site.holds_compute(job))
+
+
+def test_a_runtimes_subdomain_is_followed_and_its_tolerations_are_kept(site, start, runtimes):
+    job = start(
+        programs.sum_of_ranks, backend="kubeflow", runtime="own-network", nodes=2, toleration=["spot"]
+    )
+    assert job.wait(120).result() == 3
+    spec = site.pods(job)[0]["spec"]
+    assert spec["subdomain"] == "ranks"
+    assert {"reserved", "spot"} <= {each["key"] for each in spec["tolerations"]}
+
+
+def test_a_runtime_that_would_ignore_the_job_is_named(site, start, runtimes, monkeypatch):
+    with pytest.raises(jt.SubmitError, match=r"The runtime unlabelled lacks the label `trainer\.kubeflow"):
+        start(programs.rank, backend="kubeflow", runtime="unlabelled")
+    # As for a user who may not read it.
+    monkeypatch.setattr(training_runtimes, "check", lambda runtime: None)
+    with pytest.raises(jt.JobFailed, match=r"failed\. The pods run another command than the job's"):
+        start(programs.rank, backend="kubeflow", runtime="unlabelled").wait(120)
 
 
 def test_an_unknown_runtime_is_refused_with_the_known_ones(site, trainer):
@@ -114,12 +138,12 @@ def test_an_older_trainer_is_explained(site, monkeypatch):
 
 
 def test_finished_train_jobs_expire_and_waiting_ones_do_not(site, start, trainer, monkeypatch):
-    waiting = start(programs.rank, backend="kubeflow", queue="later")
+    waiting = start(programs.rank, backend="kubeflow", memory="900Ti")
     finished = start(programs.rank, backend="kubeflow")
     wait_until(lambda: site.admin.get(site.workload(finished)).get("status", {}).get("conditions"))
     assert finished.result() == 0
     monkeypatch.setattr(kubeflow, "KEPT_SECONDS", -5)
-    start(programs.rank, backend="kubeflow", queue="later")
+    start(programs.rank, backend="kubeflow", memory="900Ti")
     assert not site.admin.find(site.workload(finished))
     assert site.admin.find(site.workload(waiting))
 
@@ -154,4 +178,10 @@ def test_the_api_server_accepts_every_option(site, start, trainer, name):
     assert spec["nodeSelector"]["cloud.google.com/gke-tpu-accelerator"] == "tpu-v5-lite-podslice"
     assert spec["nodeSelector"]["pool"] == "big"
     assert {"spot", "team", "google.com/tpu"} <= {each["key"] for each in spec["tolerations"]}
+    assert spec["containers"][0]["resources"]["requests"]["ephemeral-storage"] == "6Gi"
+    (together,) = spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert together["topologyKey"] == "cloud.google.com/gke-nodepool"
+    assert together["labelSelector"]["matchExpressions"][0]["values"] == [
+        pods[0]["metadata"]["labels"]["jaxtrain/slice"]
+    ]
     assert spec["imagePullSecrets"] == [{"name": "registry"}]

@@ -122,7 +122,7 @@ def test_a_notebook_in_a_pod_uses_its_service_account(site, tmp_path, monkeypatc
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", server.hostname)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port or 443))
-    job = jt.submit(programs.rank, backend="kubernetes", image=site.image, queue="later")
+    job = jt.submit(programs.rank, backend="kubernetes", image=site.image, memory="900Ti")
     assert job.record.location == {"namespace": site.namespace}
     wait_until(lambda: job.status == "queued")
     job.delete()

@@ -25,7 +25,7 @@ WAITS = {
         "starting",
         ["service account does not exist", "--service-account"],
     ),
-    "queue": ({"queue": "team-a"}, "queued", ["Queued in team-a"]),
+    "disk": ({"disk": "900Ti"}, "queued", ["that much disk", "--disk"]),
 }
 DEAD_ENDS = {
     "bad name": ({"image": "Not_An_Image!"}, "cannot be pulled"),
@@ -72,7 +72,7 @@ def test_a_job_that_can_never_start_fails_and_frees_its_pods(site, jobs, backend
 
 
 def test_a_waiting_job_is_cancelled_and_leaves_nothing(site, jobs):
-    waiting = [jobs[backend, name] for backend in BACKENDS for name in ("image", "memory", "queue")]
+    waiting = [jobs[backend, name] for backend in BACKENDS for name in ("image", "memory", "disk")]
     for job in waiting:
         job.cancel()
         assert job.status == "cancelled"

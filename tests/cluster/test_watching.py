@@ -4,7 +4,7 @@ import itertools
 import re
 import subprocess
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -137,6 +137,26 @@ def test_log_rotation_loses_nothing_live_and_shows_as_a_gap_later(site, to_the_e
     gap, *lines = late.logs()
     assert re.search(r"lost", gap)
     assert [line.rpartition(" ")[0] for line in lines[1:]] == watched.expected[1 - len(lines) :]
+
+
+def test_a_session_loses_nothing_to_cut_connections_or_to_its_logs_rotation(site, watched):
+    session = jt.session("cut-off", **site.options("kubernetes", watched.user))
+    assert session.submit(programs.speak).result() == 0
+    ranks = jt.attach("cut-off")
+    watched.proxy.cut()
+    cell = session.submit(programs.flood, (6000,))
+    wait_for_line(cell, "0 x")
+    watched.proxy.cut()
+
+    def rotated():
+        with suppress(ApiError):
+            return "from a cell" not in site.log(site.pod(ranks, 0))
+
+    wait_until(rotated)
+    assert cell.result() == 6000
+    assert [int(line.split()[0]) for line in cell.logs()] == list(range(6000))
+    assert list(session.submit(programs.speak).wait().logs()) == ["from a cell"]
+    ranks.delete()
 
 
 def test_the_requests_for_status_do_not_grow_with_the_pods(site, start, monkeypatch):

@@ -1,7 +1,9 @@
 """A stand-in for Kubeflow Trainer's and JobSet's controllers, which are not packaged.
 
-For each TrainJob it makes what they would: an Indexed Job that restarts failed containers, with
-their names, labels and variables, and a headless Service. Kubernetes does the rest.
+For each TrainJob it makes what they would: a JobSet, an Indexed Job with their names, labels, variables
+and defaults, and a headless Service. Kubernetes does the rest. Like them, it replaces a pod that is still
+stopping, lets a patch replace a list of tolerations, ignores `spec.trainer` under a runtime that lacks the
+ancestor label, and does not resume a job whose pods have changed in more than their placement.
 """
 
 import copy
@@ -14,18 +16,25 @@ from jaxtrain_nb.backends.pods.cluster import ApiError, lines_of
 
 API = "trainer.kubeflow.org/v1alpha1"
 JOBSET = "jobset.sigs.k8s.io"
+JOBSET_API = "jobset.x-k8s.io/v1alpha2"
+ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
 INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 
 
-def merge(base, patch):
-    """A strategic merge, for lists that are keyed by name."""
+def merge(base, patch, field=""):
+    """A strategic merge."""
     if isinstance(base, dict) and isinstance(patch, dict):
-        return {**base, **{key: merge(base.get(key), value) for key, value in patch.items()}}
-    if isinstance(base, list) and isinstance(patch, list) and all("name" in each for each in base + patch):
-        return list(
-            merge({each["name"]: each for each in base}, {each["name"]: each for each in patch}).values()
-        )
+        return {**base, **{key: merge(base.get(key), value, key) for key, value in patch.items()}}
+    key = "mountPath" if field == "volumeMounts" else "name"
+    if isinstance(base, list) and isinstance(patch, list) and all(key in each for each in base + patch):
+        return list(merge({each[key]: each for each in base}, {each[key]: each for each in patch}).values())
     return copy.deepcopy(patch)
+
+
+def fixed_part(job):
+    """What JobSet lets no one change."""
+    spec = job["spec"]["template"]["spec"]
+    return {key: spec[key] for key in spec.keys() - {"nodeSelector", "tolerations", "schedulingGates"}}
 
 
 def children(train_job, runtime):
@@ -35,8 +44,13 @@ def children(train_job, runtime):
         assert "." in patch["manager"].partition("/")[0] and "/" in patch["manager"], "the webhook refuses it"
         template = merge(template, patch["trainingRuntimeSpec"]["template"])
     (replicated,) = template["spec"]["replicatedJobs"]
-    trainer, pod = spec["trainer"], replicated["template"]["spec"]["template"]
-    nodes = trainer["numNodes"]
+    job_spec, subdomain = (
+        replicated["template"]["spec"],
+        template["spec"].get("network", {}).get("subdomain", name),
+    )
+    is_trainer = replicated["template"].get("metadata", {}).get("labels", {}).get(ANCESTOR) == "trainer"
+    trainer, pod = spec["trainer"] if is_trainer else {}, job_spec["template"]
+    nodes = trainer.get("numNodes", 1)
     injected = [
         {"name": "JAX_NUM_PROCESSES", "value": str(nodes)},
         {"name": "JAX_PROCESS_ID", "valueFrom": {"fieldRef": {"fieldPath": INDEX}}},
@@ -55,11 +69,14 @@ def children(train_job, runtime):
         f"{JOBSET}/job-index": "0",
         f"{JOBSET}/restart-attempt": "0",
     }
-    ours = {"restartPolicy": "OnFailure", "subdomain": name, "containers": [container]}
+    restarts = pod["spec"].get("restartPolicy", "OnFailure")
+    ours = {"restartPolicy": restarts, "subdomain": subdomain, "containers": [container]}
     owner = {"apiVersion": API, "kind": "TrainJob", "name": name, "uid": train_job["metadata"]["uid"]}
     job = {
         "metadata": {"name": f"{name}-node-0", "labels": labels, "ownerReferences": [owner]},
         "spec": {
+            "podReplacementPolicy": "TerminatingOrFailed",
+            **job_spec,
             "completionMode": "Indexed",
             "completions": nodes,
             "parallelism": nodes,
@@ -69,10 +86,15 @@ def children(train_job, runtime):
     }
     selector = {f"{JOBSET}/jobset-name": name}
     service = {
-        "metadata": {"name": name, "ownerReferences": [owner]},
+        "metadata": {"name": subdomain, "ownerReferences": [owner]},
         "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector},
     }
-    return job, service
+    job_set = {
+        "apiVersion": JOBSET_API,
+        "kind": "JobSet",
+        "metadata": {"name": name, "ownerReferences": [owner]},
+    }
+    return job_set, job, service
 
 
 class StandIn:
@@ -80,7 +102,10 @@ class StandIn:
         self._cluster = cluster
         self._train_jobs = cluster.path("trainjobs", api=API)
         self._jobs = cluster.path("jobs", api="batch/v1")
+        self._job_sets = cluster.path("jobsets", api=JOBSET_API)
         self._stopped = threading.Event()
+        self._made = {}
+        self._finished = set()
         self._suspended = {}
         self._conditions = {}
         self._lock = threading.Lock()
@@ -89,6 +114,7 @@ class StandIn:
         watches = [
             (self._train_jobs, {}, self._on_train_job),
             (self._jobs, {"labelSelector": f"{JOBSET}/jobset-name"}, self._on_job),
+            (self._job_sets, {}, self._on_job_set),
         ]
         for watch in watches:
             threading.Thread(target=self._watch, args=watch, daemon=True).start()
@@ -126,10 +152,12 @@ class StandIn:
                 self._set_condition(name, "Failed", True, "TrainingRuntimeNotSupported")
                 self._suspended[name] = suspend
                 return
-            job, service = children(train_job, runtime)
+            job_set, job, service = children(train_job, runtime)
+            self._made[name] = runtime, fixed_part(job)
+            self._cluster.create(self._job_sets, job_set)
             self._cluster.create(self._cluster.path("services"), service)
             self._cluster.create(self._jobs, job)
-        else:
+        elif fixed_part(children(train_job, self._made[name][0])[1]) == self._made[name][1]:
             self._cluster.send("PATCH", f"{self._jobs}/{name}-node-0", {"spec": {"suspend": suspend}})
         self._suspended[name] = suspend
         if suspend or before:
@@ -138,9 +166,20 @@ class StandIn:
     def _on_job(self, job):
         name = job["metadata"]["labels"][f"{JOBSET}/jobset-name"]
         for each in job["status"].get("conditions", ()):
-            reason = {"Complete": "AllJobsCompleted", "Failed": "FailedJobs"}.get(each["type"])
-            if reason and each["status"] == "True":
-                self._set_condition(name, each["type"], True, reason)
+            kind = {"Complete": "Completed", "Failed": "Failed"}.get(each["type"])
+            if kind and each["status"] == "True" and name not in self._finished:
+                self._finished.add(name)
+                status = {"conditions": [{"type": kind, "status": "True"}]}
+                with suppress(ApiError):
+                    self._cluster.send("PATCH", f"{self._job_sets}/{name}/status", {"status": status})
+
+    def _on_job_set(self, job_set):
+        for each in job_set.get("status", {}).get("conditions", ()):
+            kind, reason = {
+                "Completed": ("Complete", "AllJobsCompleted"),
+                "Failed": ("Failed", "FailedJobs"),
+            }[each["type"]]
+            self._set_condition(job_set["metadata"]["name"], kind, True, reason)
 
     def _set_condition(self, name, kind, status, reason):
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

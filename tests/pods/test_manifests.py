@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.kubeflow import TRAIN_JOB
 from jaxtrain_nb.backends.pods.accelerators import default_image
+from jaxtrain_nb.backends.pods.manifests import Workload, pod_settings
 from jaxtrain_nb.history.record import new_id
+from jaxtrain_nb.options.definitions import Options, checked
 from jaxtrain_nb.protocol.settings import Settings
 
 
@@ -64,7 +66,7 @@ def test_a_gpu_pod():
 )
 def test_a_tpu_slice_has_one_pod_for_each_host(tpu, topology, nodes, chips):
     pod = pod_of(tpu=tpu, topology=topology, nodes=nodes)
-    assert pod["containers"][0]["resources"]["requests"] == {"google.com/tpu": chips}
+    assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": chips}
     assert pod["nodeSelector"]["cloud.google.com/gke-tpu-topology"] == topology
 
 
@@ -97,6 +99,63 @@ def test_the_default_image_gets_the_notebooks_versions_unless_pip_names_others()
         "torch==2.9",
         "jax[tpu]",
     ]
+
+
+@pytest.mark.parametrize(
+    ("asked", "installed"),
+    [
+        ("jax==0.9.0", "jax[cuda12]==0.9.0"),
+        ("JAX >=0.9", "jax[cuda12] >=0.9"),
+        ("jax", "jax[cuda12]"),
+        ("jax[cuda13]==0.9.0", "jax[cuda13]==0.9.0"),
+        ("jaxtyping", "jaxtyping"),
+        ("jax-cfd", "jax-cfd"),
+    ],
+)
+def test_another_version_of_jax_still_runs_on_the_gpu(asked, installed):
+    settings = Settings("", platform="gpu", versions={"python": "3.12.4"}, pip=[asked])
+    assert default_image(settings)[1] == [installed]
+
+
+@pytest.mark.parametrize(
+    ("options", "disk"),
+    [
+        ({}, "4Gi"),
+        ({"gpu": 1}, "10Gi"),
+        ({"image": "own"}, None),
+        ({"image": "own", "pip": ["optax"]}, "4Gi"),
+        ({"queue": "a"}, None),
+        ({"queue": "a", "disk": "20Gi"}, "20Gi"),
+        ({"disk": 0}, None),
+    ],
+)
+def test_a_pod_that_installs_packages_asks_for_the_disk_but_sets_no_limit(options, disk):
+    resources = pod_of(**options)["containers"][0].get("resources", {})
+    assert resources.get("requests", {}).get("ephemeral-storage") == disk
+    assert "ephemeral-storage" not in resources.get("limits", {})
+
+
+@pytest.mark.parametrize(
+    ("openshift", "user", "ids"),
+    [
+        (False, None, {"runAsUser": 1000, "runAsGroup": 100, "fsGroup": 100}),
+        (False, 0, {"runAsUser": 0}),
+        (False, "any", {}),
+        (True, None, {}),
+        (True, 1000110000, {"runAsUser": 1000110000, "runAsGroup": 100}),
+    ],
+)
+def test_ids_are_left_to_a_cluster_that_assigns_them(openshift, user, ids):
+    options = Options(**checked({"run_as_user": user, "volume": ["data:/data"]}))
+    security = pod_settings(Workload("job", options, None, [], {}, openshift=openshift))["securityContext"]
+    assert {name: security[name] for name in security if name.endswith(("User", "Group"))} == ids
+
+
+@pytest.mark.parametrize(
+    ("options", "is_set"), [({}, False), ({"grace": 100}, True), ({"grace": 100, "queue": "a"}, False)]
+)
+def test_a_train_job_sets_its_grace_period_only_if_asked_and_never_in_a_queue(options, is_set):
+    assert ("terminationGracePeriodSeconds" in str(manifests("kubeflow", **options))) == is_set
 
 
 @given(st.text())

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxtrain_nb.backends.pods.chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, payload, runner
+from jaxtrain_nb.backends.pods.chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, payload
 from jaxtrain_nb.capture import capture_call
 from jaxtrain_nb.node import bundles
 from jaxtrain_nb.node.hosts.pod import exec_server, peers
@@ -102,12 +102,11 @@ def test_a_damaged_piece_is_not_kept_and_starts_nothing(tmp_path):
 
 
 def test_what_fits_a_manifest_fits_etcd_and_the_arguments_of_a_process(tmp_path):
-    room = MOST_IN_A_MANIFEST - len(runner())
-    assert room > 550_000, "the manual promises about 600 KB"
+    room = MOST_IN_A_MANIFEST
     assert chunked_of(tmp_path / "large", noise(0, room)).in_manifest() is None
     arguments = payload(chunked_of(tmp_path / "a", noise(0, room - 10_000)).in_manifest(), PLAN)
     assert max(map(len, arguments)) <= 131_071
-    assert sum(map(len, arguments)) < 1_100_000
+    assert sum(map(len, arguments)) < 1_350_000
     assert chunked_of(tmp_path / "zeros", np.zeros(5_000_000, np.uint8)).in_manifest()
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from jaxtrain_nb.backends.kubeflow import TRAIN_JOB
 from jaxtrain_nb.backends.kubernetes import JOB
+from jaxtrain_nb.backends.pods.watching.kueue import Admission
 from jaxtrain_nb.backends.pods.watching.log_reader import Batch
 from jaxtrain_nb.backends.pods.watching.pod_history import PodHistory
 from jaxtrain_nb.backends.pods.watching.reconciler import Reconciler, Sight, Stop
@@ -144,6 +145,12 @@ class Play:
 
     def has_receipt(self):
         return False
+
+    def admission(self, workload):
+        return Admission()
+
+    def show_failure(self):
+        assert self.verdict != "succeeded"
 
 
 def test_any_order_of_start_failure_loss_suspension_and_cancel_ends_in_one_outcome():

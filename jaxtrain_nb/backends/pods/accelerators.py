@@ -28,8 +28,9 @@ def devices(options: Options) -> Devices:
     if options.gpu:
         return Devices("nvidia.com/gpu", options.gpu)
     if not (options.tpu and options.topology):
-        # An image that is built for GPUs would otherwise complain that it finds none.
-        return Devices(variables={"JAX_PLATFORMS": "cpu"})
+        # JAX starts an image's CUDA plugin before it reads JAX_PLATFORMS. With no GPU, the plugin's check
+        # of its libraries prints a traceback from cuInit.
+        return Devices(variables={"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"})
     grid = [int(side) for side in options.topology.split("x")]
     wanted = options.tpu.lower()
     known = tpus.find(wanted)
@@ -72,7 +73,12 @@ def default_image(settings: Settings) -> tuple[str, list[str]]:
         for name, version in settings.versions.items()
         if name != "python" and name not in chosen
     ]
-    return f"python:{python}-slim", [*pins, *settings.pip]
+    return f"python:{python}-slim", [*pins, *(_for_device(each, settings.platform) for each in settings.pip)]
+
+
+def _for_device(requirement: str, platform: str) -> str:
+    """A bare `jax==X` would install JAX for the CPU alone. Extras that the user chose are kept."""
+    return re.sub(r"(?i)^\s*jax(?=\s*($|[=<>!~@;(]))", _JAX[platform], requirement)
 
 
 def _project(requirement: str) -> str:

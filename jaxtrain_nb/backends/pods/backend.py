@@ -17,18 +17,22 @@ from ...protocol import records
 from ...protocol.errors import BackendError, SubmitError
 from ...protocol.wording import size_text
 from ..base import Backend, Launch
-from . import exec_client, routes, transfers
+from . import exec_client, patches, routes, transfers
 from .accelerators import default_image
 from .chunked_bundle import ChunkedBundle, payload, runner
 from .cluster import ApiError, Cluster, Json, Right
-from .manifests import Workload
+from .manifests import QUEUE_LABEL, Workload
 from .pipe import PodPipe
+from .watching import idle_pods, kueue
 from .watching.pod_history import PodHistory
 from .workloads import WorkloadKind, Workloads, annotation, records_of
 
 _READING = (Right("list", "pods"), Right("get", "pods/log"))
 # Where GKE mounts the driver. The default image does not know.
 _GPU_DRIVER = {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"}
+_OPENSHIFT = "/apis/security.openshift.io/v1"
+# Warm pods that a queue admits again may have no notebook left, and should not hold quota for long.
+_LEAST_FIRST_WAIT = 300.0
 
 
 class PodBackend(Backend):
@@ -47,6 +51,23 @@ class PodBackend(Backend):
     @abstractmethod
     def create(self, workload: Workload) -> None:
         """If this fails, the caller deletes the workload, which must own all the rest."""
+
+    def adapt(self, workload: Workload) -> Workload:
+        """Add what only the cluster can say."""
+        workload = replace(workload, openshift=bool(self.cluster.find(_OPENSHIFT)))
+        if not workload.queue and self.manifests(workload) != self.manifests(replace(workload, queue="any")):
+            with suppress(ApiError):  # The real request will say what is wrong.
+                rehearsal = self.manifests(replace(workload, queue="any"))[0]
+                admitted = self.cluster.create(self.workloads.path, rehearsal, dryRun="All")
+                workload = replace(workload, queue=admitted["metadata"]["labels"].get(QUEUE_LABEL))
+        return workload
+
+    def restarts(self, workload: Workload) -> bool:
+        """As in `PodPlan`."""
+        return self.kind.restarts
+
+    def warnings(self, workload: Workload) -> builtins.list[str]:
+        return list(filter(None, [routes.unshared_storage(workload.options)]))
 
     def has_own_image(self, options: Options) -> bool:
         return bool(options.image)
@@ -73,6 +94,7 @@ class PodBackend(Backend):
             name=pool or template.name,
             pool=bool(pool),
             options=replace(launch.options, env=dict.fromkeys(launch.options.env, "***")),
+            patches=patches.masked(template.patches),
             payload=[f"<{size_text(len(archive or runner()))}: {held}>"],
             annotations=dict.fromkeys(template.annotations, "<the job's description>"),
         )
@@ -100,7 +122,15 @@ class PodBackend(Backend):
             launch.settings.write(launch.bundle)
             variables = _GPU_DRIVER if options.gpu else {}
         return launch, Workload(
-            launch.record.id, options, image, [], annotation(launch.record), variables=variables
+            launch.record.id,
+            options,
+            image,
+            [],
+            annotation(launch.record),
+            variables=variables,
+            installs=bool(launch.settings.pip),
+            patches=patches.read(options.pod_patch),
+            queue=options.queue,
         )
 
     def submit(self, launch: Launch, journal: Journal) -> None:
@@ -126,7 +156,7 @@ class PodBackend(Backend):
             raise SubmitError(f"A session's cells reach the pods by exec. {self.cluster.forbidden(lacking)}")
         archive = None if pool else chunked.in_manifest()
         order = routes.order_for(launch, chunked, in_manifest=bool(archive), may_exec=not lacking)
-        name = pool or record.id
+        name, template = pool or record.id, self.adapt(template)
         plan = PodPlan(
             options.nodes,
             hosts=self.kind.hosts.format(name=name, rank="{rank}"),
@@ -134,13 +164,14 @@ class PodBackend(Backend):
             first=record.id,
             order=None if pool else order,
             retries=0 if session else options.retries,
-            restarts=self.kind.restarts,
+            restarts=self.restarts(template),
             secrets=len(options.secret),
             variables=sorted(options.env),
             session=session,
+            first_wait=max(order.keep_warm, _LEAST_FIRST_WAIT) if template.queue else None,
         )
         PodHistory(name, bool(pool), submitted=True, server=self.cluster.server).save(journal)
-        if warning := routes.unshared_storage(options):
+        for warning in self.warnings(template):
             journal.note(records.Warning(warning))
         try:
             if order.arrives_by == "storage":
@@ -151,6 +182,8 @@ class PodBackend(Backend):
             if order.arrives_by == "exec":
                 journal.store("delivery", {"order": order, "pieces": chunked.pieces})
                 transfers.start(journal, "deliver")
+            if pool and template.queue:
+                idle_pods.guard(self.cluster, pool)
         except BaseException:
             with suppress(BackendError):
                 self.workloads.remove(name)
@@ -174,6 +207,7 @@ class PodBackend(Backend):
         optional = {
             exec_client.EXEC: "sessions, debugging, --keep-warm, and large values without --storage",
             (Right("list", "events"),): "the reason for a quota or a missing Secret",
+            **({(Right("list", "workloads", kueue.GROUP),): "Kueue's reasons"} if self.options.queue else {}),
             (Right("delete", kind.plural, kind.group),): "deleting jobs, and cancelling those that wait",
             tuple(
                 Right(verb, kind.plural, kind.group) for verb in ("get", "list")

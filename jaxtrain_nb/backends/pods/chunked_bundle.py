@@ -16,8 +16,8 @@ from ...protocol import blobs
 from ...protocol.records import Blob
 from ..runtime import runtime_files
 
-# etcd takes 1.5 MB an object, and this grows by a third in base64.
-MOST_IN_A_MANIFEST = 750_000
+# etcd takes 1.5 MB an object. The runner comes on top of this, and both grow by a third in base64.
+MOST_IN_A_MANIFEST = 600_000
 _WORTH_COMPRESSING = 8 << 20
 # Linux takes 131,071 bytes an argument.
 _ARGUMENT = 120_000
@@ -82,7 +82,7 @@ class ChunkedBundle:
         packed = runner()
         for digest in self.pieces:
             packed = _with(packed, {f"pieces/{digest}": b"".join(self.read(self.blob(digest)))})
-            if len(packed) > MOST_IN_A_MANIFEST:
+            if len(packed) - len(runner()) > MOST_IN_A_MANIFEST:
                 return None
         return packed
 

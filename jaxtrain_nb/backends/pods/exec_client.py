@@ -10,7 +10,7 @@ from typing import Any
 import websocket
 
 from ...history.record import JobRecord
-from ...node.hosts.pod.exec_server import Follow, Get, Put, Receipt, Resume
+from ...node.hosts.pod.exec_server import Dismiss, Follow, Get, Put, Receipt, Resume
 from ...node.hosts.pod.plan import CONTAINER, ROOT
 from ...protocol import blobs
 from ...protocol.errors import BackendError
@@ -54,6 +54,14 @@ class Conversation:
             self._receive()
             if lines := self._read_lines():
                 yield lines
+
+    def resume_pool(self) -> None:
+        self.write(Resume().encode())
+
+    def close_pool(self) -> bool:
+        """Returns whether the warm pods were idle, and so are ending."""
+        self.write(Dismiss().encode())
+        return Receipt.decode(self._line()).heard
 
     def is_sound(self) -> bool:
         if time.monotonic() < self.used + _TRUSTED_SECONDS:
@@ -175,10 +183,6 @@ class Conversations:
         socket = self._cluster.websocket(self._cluster.path("pods", pod, "exec"), query)
         socket.settimeout(_SILENCE)
         return (_FirstReleaseConversation if job.pipe == 1 else Conversation)(socket, job.id)
-
-
-def resume(pod: Conversation) -> None:
-    pod.write(Resume().encode())
 
 
 def deliver(pod: Conversation, order: Run, bundle: ChunkedBundle, begin: Callable[[], None]) -> Json | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...node.hosts.pod.plan import ROOT, SECRETS
+from ...node.hosts.pod.plan import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB, ROOT, SECRETS
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from . import accelerators
@@ -13,9 +13,17 @@ from .workloads import MANAGED, RANK_KEY, Json
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # A service mesh would come between the ranks, and its proxy would keep the pod from ending.
-POD_METADATA = {"labels": {**MANAGED, "sidecar.istio.io/inject": "false"}}
+_POD_LABELS = {**MANAGED, "sidecar.istio.io/inject": "false"}
 # Kubeflow's notebooks run in this group too, so the two can share a volume.
 _GROUP = 100
+# Room for pip's downloads and what it installs. GKE Autopilot gives 1 GiB unasked, and 10 GiB at most.
+_DISK_TO_INSTALL = {"cpu": "4Gi", "tpu": "6Gi", "gpu": "10Gi"}
+_SLICE_LABEL, _NODE_POOL = "jaxtrain/slice", "cloud.google.com/gke-nodepool"
+FAILURES_KEY = "batch.kubernetes.io/job-index-failure-count"
+EXIT_RULES = [
+    {"action": action, "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": [code]}}
+    for action, code in (("FailJob", EXIT_WHOLE_JOB), ("FailIndex", EXIT_THIS_RANK))
+]
 _SAVING_MARGIN = 10
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 # Unpacks the runner from the arguments and starts it. Any Python 3 can run this far.
@@ -38,6 +46,11 @@ class Workload:
         image: None leaves it to the Kubeflow runtime.
         payload: The runner, the plan and a small bundle, as arguments.
         variables: Defaults that the image calls for.
+        installs: Whether the pods run pip.
+        patches: Those of `--pod-patch`.
+        queue: Its queue. That may be the namespace's default one, which no option names.
+        openshift: Whether the cluster assigns user and group ids itself.
+        runtime: The Kubeflow runtime, if this user may read it.
     """
 
     name: str
@@ -47,6 +60,34 @@ class Workload:
     annotations: dict[str, str]
     pool: bool = False
     variables: dict[str, str] = field(default_factory=dict)
+    installs: bool = False
+    patches: list[Json] = field(default_factory=list)
+    queue: str | None = None
+    openshift: bool = False
+    runtime: Json | None = None
+
+    @property
+    def user(self) -> int | None:
+        """None leaves it to the cluster, or the image."""
+        chosen = self.options.run_as_user
+        if self.openshift and chosen == Options.run_as_user:  # It admits only ids of the namespace's range.
+            return None
+        return chosen if isinstance(chosen, int) else None
+
+    @property
+    def disk(self) -> str | None:
+        """Kueue never admits a job that asks for a resource with no quota, and few queues cover disks."""
+        if self.options.disk:
+            return None if self.options.disk == "0" else self.options.disk
+        return _DISK_TO_INSTALL[self.options.platform] if self.installs and not self.queue else None
+
+    @property
+    def spans_a_slice(self) -> bool:
+        return bool(self.options.tpu and self.options.nodes > 1)
+
+    @property
+    def pod_metadata(self) -> Json:
+        return {"labels": {**_POD_LABELS, **({_SLICE_LABEL: self.name} if self.spans_a_slice else {})}}
 
     @property
     def metadata(self) -> Json:
@@ -75,19 +116,21 @@ def command(refusal: int) -> list[str]:
     return ["python3", "-c", _BOOT, ROOT, str(refusal)]
 
 
-def resources(options: Options) -> Json:
+def resources(workload: Workload) -> Json:
+    options = workload.options
     devices = accelerators.devices(options)
     amounts = present(cpu=options.cpu, memory=options.memory)
     if devices.resource:
         amounts[devices.resource] = str(devices.count)
-    return present(requests=amounts, limits=dict(amounts))
+    return present(requests={**amounts, **present(**{"ephemeral-storage": workload.disk})}, limits=amounts)
 
 
-def container_settings(options: Options) -> Json:
+def container_settings(workload: Workload) -> Json:
     """The fields of the container that a TrainJob's patch may set too."""
+    options = workload.options
     mounts = [{"name": name, "mountPath": path} for name, path, _ in _volumes(options)]
     security: Json = {"allowPrivilegeEscalation": False}
-    if options.run_as_user:
+    if workload.user != 0:
         security["capabilities"] = {"drop": ["ALL"]}
     return {
         "volumeMounts": list({each["mountPath"]: each for each in mounts}.values()),
@@ -95,26 +138,44 @@ def container_settings(options: Options) -> Json:
     }
 
 
-def pod_settings(options: Options) -> Json:
+def pod_settings(workload: Workload) -> Json:
     """The fields of the pod that a TrainJob's patch may set too."""
+    options, user = workload.options, workload.user
     devices = accelerators.devices(options)
     tolerations = [_toleration(text) for text in options.toleration]
     if devices.resource:
         tolerations.append(_toleration(f"{devices.resource}:NoSchedule"))
-    security: Json = {"runAsUser": options.run_as_user, "seccompProfile": {"type": "RuntimeDefault"}}
-    if options.run_as_user:
+    security: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
+    if user is not None:
+        security["runAsUser"] = user
+    if user:
         security |= {"runAsNonRoot": True, "runAsGroup": _GROUP}
-        if options.volume:
+        if options.volume and not workload.openshift:
             security |= {"fsGroup": _GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
     return present(
         serviceAccountName=options.service_account,
         imagePullSecrets=[{"name": name} for name in dict.fromkeys(options.pull_secret)],
         nodeSelector={**devices.selector, **options.node_selector},
         tolerations=tolerations,
+        affinity=_one_slice(workload.name) if workload.spans_a_slice else None,
         securityContext=security,
         terminationGracePeriodSeconds=round(options.grace) + _SAVING_MARGIN,
         volumes=list({name: {"name": name, **source} for name, _, source in _volumes(options)}.values()),
     )
+
+
+def _one_slice(name: str) -> Json:
+    """A slice is a node pool, and several may have one shape. A job takes one whole, and alone."""
+
+    def rule(*expressions: Json) -> Json:
+        term = {"labelSelector": {"matchExpressions": list(expressions)}, "topologyKey": _NODE_POOL}
+        return {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+
+    ours = {"key": _SLICE_LABEL, "operator": "In", "values": [name]}
+    return {
+        "podAffinity": rule(ours),
+        "podAntiAffinity": rule({"key": _SLICE_LABEL, "operator": "Exists"}, {**ours, "operator": "NotIn"}),
+    }
 
 
 def mount_points(options: Options) -> list[PurePosixPath]:

@@ -11,7 +11,8 @@ from ...protocol.errors import SubmitError
 from ...protocol.requests import Run
 from ...protocol.wording import size_text
 from ..base import Launch
-from .chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, runner
+from . import patches
+from .chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle
 from .manifests import mount_points
 
 
@@ -61,7 +62,9 @@ def unshared_storage(options: Options) -> str | None:
 
 def _mount_of(options: Options) -> PurePosixPath | None:
     storage = PurePosixPath(options.storage or "")
-    return next((path for path in mount_points(options) if storage.is_relative_to(path)), None)
+    patched = patches.node_of(patches.apply({}, patches.read(options.pod_patch))).get("volumeMounts", ())
+    mounts = [*mount_points(options), *(PurePosixPath(str(each["mountPath"])) for each in patched)]
+    return next((path for path in mounts if storage.is_relative_to(path)), None)
 
 
 def _notebook_sees_storage(options: Options) -> bool:
@@ -80,7 +83,7 @@ def _too_large(launch: Launch, chunked: ChunkedBundle, why: str) -> str:
     )
     return (
         f"The job's code and values are {size_text(chunked.size)}. Only "
-        f"{size_text(MOST_IN_A_MANIFEST - len(runner()))}, once compressed, fit in a manifest, and {why}. "
+        f"{size_text(MOST_IN_A_MANIFEST)}, once compressed, fit in a manifest, and {why}. "
         f"The largest are: {largest}. Load those inside the cell; or add a --storage that the notebook "
         "and the "
         "pods share (a bucket, or a --volume that the notebook has at the same path); or ask the cluster's "

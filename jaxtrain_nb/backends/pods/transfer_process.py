@@ -1,4 +1,4 @@
-"""A process of its own that sends a job's bundle once rank 0 runs, or collects its large blobs."""
+"""A process of its own for what must not wait on the kernel: the bundle, large blobs, the last status."""
 
 import sys
 import time
@@ -15,7 +15,7 @@ from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError
 from .pipe import PodPipe
 from .watching.watcher import Watcher
-from .workloads import condition
+from .workloads import JOB_SET_STATUS, condition
 
 _FAILING_SECONDS = 300.0
 
@@ -36,10 +36,12 @@ def deliver(pipe: PodPipe) -> None:
         pod = next((each for each in watcher.pods.values() if each.rank == 0 and each.running), None)
         if not pod or pod.disrupted:
             continue
-        if not transfers.must_deliver(journal, pod.uid, history.pool):
+        if not transfers.must_deliver(journal, pod.uid):
             return
         try:
             with pipe.converse(pod.name) as conversation:
+                if history.pool and journal.load("delivered"):
+                    conversation.resume_pool()
                 if receipt := exec_client.deliver(conversation, order, bundle, begin=lambda: None):
                     journal.store("delivered", {**receipt, "uid": pod.uid})
                     return
@@ -68,6 +70,28 @@ def collect(pipe: PodPipe) -> None:
                     pod.send(Release())
 
 
+def show_failure(pipe: PodPipe) -> None:
+    """Correct a TrainJob that reads Complete only because its pods may not fail.
+
+    Trainer clears a Failed condition that anyone else sets on a TrainJob, and copies that of its JobSet.
+    A JobSet that fails deletes the pods that still run, with their logs, so this waits for the end.
+    """
+    workloads, name, deadline = pipe.workloads, pipe.history().workload, time.monotonic() + _FAILING_SECONDS
+    while not condition(workload := workloads.find(name), "Complete"):
+        if not workload or condition(workload, "Failed") or time.monotonic() > deadline:
+            return
+        time.sleep(0.5)
+    failed = {
+        "type": "Failed",
+        "status": "True",
+        "reason": "FailedJobs",
+        "message": "The job's code failed, or was cancelled. The pods' logs have the cause.",
+        "lastTransitionTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    }
+    path = workloads.cluster.path("jobsets", name, "status", api=f"{JOB_SET_STATUS.group}/v1alpha2")
+    workloads.cluster.send("PATCH", path, {"status": {"conditions": [failed], "terminalState": "Failed"}})
+
+
 def main() -> None:
     errand, name = sys.argv[1:]
     if not (journal := Journal.find(name)):
@@ -80,6 +104,9 @@ def main() -> None:
                 with locked(journal.folder / "delivering", wait=False) as ours:
                     if ours:
                         deliver(pipe)
+                return
+            if errand == "show-failure":
+                show_failure(pipe)
                 return
             collect(pipe)
             if errand == "collect-and-delete":

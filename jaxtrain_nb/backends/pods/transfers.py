@@ -19,7 +19,7 @@ _START = f"import sys; sys.path.append(sys.argv.pop(1)); import {__package__}.tr
 
 
 def start(journal: Journal, errand: str) -> None:
-    """`errand` is deliver, collect or collect-and-delete."""
+    """`errand` is deliver, collect, collect-and-delete or show-failure."""
     package_parent = Path(__file__).parents[3]
     with open(journal.folder / "transfer.log", "ab") as log:
         process = subprocess.Popen(
@@ -33,12 +33,12 @@ def start(journal: Journal, errand: str) -> None:
     threading.Thread(target=process.wait, name="jaxtrain-reaper", daemon=True).start()
 
 
-def must_deliver(journal: Journal, uid: str, pool: bool) -> bool:
+def must_deliver(journal: Journal, uid: str) -> bool:
     """Whether rank 0's pod of that uid has yet to be sent the bundle by exec."""
     if not (journal.folder / "delivery.json").exists():
         return False
     delivered = journal.load("delivered")
-    return not delivered or (not pool and delivered["uid"] != uid)
+    return not delivered or delivered["uid"] != uid
 
 
 def at_work(journal: Journal) -> bool:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from ...history.record import JobRecord
-from ...node.hosts.pod.plan import CONTAINER
-from .cluster import METADATA_ONLY, ApiError, Cluster, Json
+from ...node.hosts.pod.plan import CONTAINER, ROOT
+from .cluster import METADATA_ONLY, ApiError, Cluster, Json, Right
 
 MANAGED = {"app.kubernetes.io/managed-by": "jaxtrain-nb"}
 RECORD_PREFIX = "jaxtrain/job."
 RANK_KEY = "batch.kubernetes.io/job-completion-index"
+JOB_SET_STATUS = Right("patch", "jobsets/status", "jobset.x-k8s.io")
 KEPT_SECONDS = 7 * 24 * 3600
 # How long after its grace period a deleted pod is given up, as on a node that is gone.
 _OVERDUE = 30.0
@@ -22,7 +23,7 @@ class WorkloadKind:
     """Templates take the workload's `{name}`.
 
     Attributes:
-        restarts: Whether a failed container is restarted in place. Pods then always exit with 0,
+        restarts: Whether a failed container may be restarted in place. Pods then always exit with 0,
             and cannot end the workload when a rank is absent.
     """
 
@@ -36,6 +37,11 @@ class WorkloadKind:
     @property
     def group(self) -> str:
         return self.api.partition("/")[0]
+
+
+JOB = WorkloadKind(
+    "Job", "batch/v1", "jobs", "batch.kubernetes.io/job-name={name}", "{name}-{rank}.{name}", restarts=False
+)
 
 
 class Workloads:
@@ -92,7 +98,10 @@ def moment(stamp: str) -> float:
 
 @dataclass(frozen=True)
 class Pod:
-    """A pod without its spec, which holds the job's code. `status` is the API's."""
+    """A pod without its spec, which holds the job's code. `status` is the API's.
+
+    It is `foreign` if it runs some other command than ours.
+    """
 
     name: str
     uid: str
@@ -101,6 +110,7 @@ class Pod:
     deleted_at: float | None
     status: Json
     has_sidecar: bool = False
+    foreign: bool = False
 
     @classmethod
     def from_json(cls, pod: Json) -> "Pod":
@@ -114,6 +124,7 @@ class Pod:
             moment(deletion) if deletion else None,
             pod.get("status", {}),
             len(pod["spec"]["containers"]) > 1,
+            not any(ROOT in each.get("command", ()) for each in pod["spec"]["containers"]),
         )
 
     @property

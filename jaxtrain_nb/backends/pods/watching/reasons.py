@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from ....protocol.records import Failure
 from ....protocol.wording import name_ranks
-from ..manifests import QUEUE_LABEL
 from ..workloads import Json, Pod, condition
 
 _PULL_PATIENCE = 600.0
@@ -17,6 +16,7 @@ _SHORTAGES = {
     "Insufficient google.com/tpu": "no node has TPU chips free. Wait, or check --tpu and --topology",
     "Insufficient memory": "no node has that much memory free. Wait, or lower --memory",
     "Insufficient cpu": "no node has that many cores free. Wait, or lower --cpu",
+    "Insufficient ephemeral-storage": "no node has that much disk free. Wait, or lower --disk",
     "unbound immediate PersistentVolumeClaims": "a claim of --volume has no volume. Check its storage class",
     "node affinity/selector": "no node has its labels. Check --node-selector, --tpu and --topology",
     "untolerated taint": "the nodes that would do are tainted. Add --toleration",
@@ -25,19 +25,12 @@ _SHORTAGES = {
 
 @dataclass(frozen=True)
 class Wait:
-    """`hopeless` if waiting will not help."""
+    """`hopeless` if waiting will not help, and `crowded` if the end of other pods might."""
 
     reason: str | None = None
     queued: bool = False
     hopeless: bool = False
-
-
-def why_suspended(workload: Json) -> Wait:
-    if queue := workload["metadata"].get("labels", {}).get(QUEUE_LABEL):
-        return Wait(
-            f"Queued in {queue}, until Kueue admits the job. Another --queue may have room.", queued=True
-        )
-    return Wait("Suspended, until someone sets spec.suspend to false.", queued=True)
+    crowded: bool = False
 
 
 def why_waiting(pods: Sequence[Pod], nodes: int, warnings: Sequence[Json]) -> Wait:
@@ -69,10 +62,10 @@ def _latest(warnings: Iterable[Json], reasons: tuple[str, ...], uid: str | None 
 
 
 def _why_not_created(message: str) -> Wait:
-    said = _brief(message.rpartition("is forbidden: ")[2])
+    said = brief(message.rpartition("is forbidden: ")[2])
     if "exceeded quota" in message:
         fix = "Wait for other jobs to end, or lower --nodes, --cpu, --memory or --gpu."
-        return Wait(f"the namespace is over its quota. {fix} ({said})", queued=True)
+        return Wait(f"the namespace is over its quota. {fix} ({said})", queued=True, crowded=True)
     if "failed quota" in message:
         return Wait(f"the namespace's quota needs --cpu and --memory to be given. ({said})", hopeless=True)
     if "serviceaccount" in message and "not found" in message:
@@ -81,6 +74,9 @@ def _why_not_created(message: str) -> Wait:
         )
     if "violates PodSecurity" in message:
         return Wait(f"the namespace does not admit these pods. Check --run-as-user. ({said})", hopeless=True)
+    if "security context constraint" in message:
+        fix = "Leave out --run-as-user, or give `--run-as-user any`, so that OpenShift chooses the user."
+        return Wait(f"no security context constraint admits these pods. {fix} ({said})", hopeless=True)
     return Wait(f"the cluster cannot create the pods: {said}")
 
 
@@ -92,15 +88,21 @@ def _why_pending(pod: Pod, warnings: Sequence[Json]) -> Wait:
         if claim := re.search(r'persistentvolumeclaim "(.*?)" not found', message):
             return Wait(f"there is no PersistentVolumeClaim {claim[1]}. Create it, or check --volume.")
         words = next((words for sign, words in _SHORTAGES.items() if sign in message), "no node can take it")
-        said = _brief(re.split(" preemption:| no new claims", message)[0])
-        return Wait(f"{words}. ({said})", queued=True)
+        said = brief(re.split(" preemption:| no new claims", message)[0])
+        return Wait(f"{words}. ({said})", queued=True, crowded="Insufficient" in message)
+    for other in pod.status.get("initContainerStatuses", ()):
+        waiting = other.get("state", {}).get("waiting") or {}
+        if waiting.get("reason") not in (None, "PodInitializing", "ContainerCreating"):
+            said = f"{waiting['reason']}: {brief(waiting.get('message', ''))}"
+            hopeless = time.time() > pod.created + _PULL_PATIENCE
+            return Wait(f"its container {other['name']} does not start ({said}).", hopeless=hopeless)
     waiting = pod.state("waiting") or {}
-    reason, message = waiting.get("reason", ""), _brief(waiting.get("message", ""))
+    reason, message = waiting.get("reason", ""), brief(waiting.get("message", ""))
     image = pod.container.get("image")
     if reason in ("InvalidImageName", "ErrImageNeverPull"):
         return Wait(f"the image {image} cannot be pulled. {_PULL_FIX} ({message})", hopeless=True)
     if reason in ("ErrImagePull", "ImagePullBackOff"):
-        cause = _brief(message.rpartition("ErrImagePull: ")[2])
+        cause = brief(message.rpartition("ErrImagePull: ")[2])
         hopeless = time.time() > pod.created + _PULL_PATIENCE
         return Wait(f"the image {image} cannot be pulled. {_PULL_FIX} ({cause})", hopeless=hopeless)
     if reason.startswith("Create") and reason.endswith("Error"):
@@ -108,19 +110,21 @@ def _why_pending(pod: Pod, warnings: Sequence[Json]) -> Wait:
     trouble = _latest(warnings, ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"), pod.uid)
     if secret := re.search(r'secret "(.*?)" not found', trouble):
         return Wait(f"there is no Secret {secret[1]}. Create it, or check --secret.")
-    return Wait(f"its node cannot set the pod up: {_brief(trouble)}." if trouble else None)
+    return Wait(f"its node cannot set the pod up: {brief(trouble)}." if trouble else None)
 
 
 def why_disrupted(pod: Pod) -> Failure:
     """For a pod that is `disrupted`, or gone."""
     disruption = pod.condition("DisruptionTarget") or {}
     reason = pod.status.get("reason") or disruption.get("reason", "")
-    said = _brief(pod.status.get("message") or disruption.get("message", ""))
+    said = brief(pod.status.get("message") or disruption.get("message", ""))
     fix = "With --retries and jt.save, a job carries on after this"
     if reason in ("DeletionByTaintManager", "DeletionByPodGC", "NodeLost"):
         return Failure("node", f"was lost with its node ({said}). {fix}")
     if reason == "PreemptionByScheduler":
         return Failure("evicted", f"was evicted for a pod of higher priority ({said}). {fix}")
+    if re.search("ephemeral[- ](local )?storage|EmptyDir volume", said):
+        return Failure("evicted", f"was evicted for the disk that it used ({said}). Ask for more with --disk")
     if reason == "Evicted" or disruption:
         return Failure("evicted", f"was evicted ({said}). {fix}")
     if reason:
@@ -130,7 +134,7 @@ def why_disrupted(pod: Pod) -> Failure:
 
 def why_terminated(state: Json, last_words: Iterable[str]) -> Failure:
     """For a container that ended without a verdict."""
-    reason, code, said = state.get("reason"), state.get("exitCode"), _brief(state.get("message", ""))
+    reason, code, said = state.get("reason"), state.get("exitCode"), brief(state.get("message", ""))
     if reason == "OOMKilled":
         return Failure("memory", "ran out of memory and was killed. Raise --memory, or use smaller batches")
     if reason in ("StartError", "ContainerCannotRun"):
@@ -144,13 +148,28 @@ def why_terminated(state: Json, last_words: Iterable[str]) -> Failure:
     return Failure("container", f"was lost: its container {how} without an outcome{ending}", fatal=code == 0)
 
 
+def why_never_run(pod: Pod) -> Failure | None:
+    """For a pod in which the job's code was never going to run."""
+    if pod.foreign:
+        return Failure(
+            "setup",
+            "The pods run another command than the job's. Trainer does that with a runtime whose job `node` "
+            "lacks the label `trainer.kubeflow.org/trainjob-ancestor-step: trainer`. "
+            "Choose another --runtime.",
+        )
+    for other in pod.status.get("initContainerStatuses", ()) if pod.over and not pod.started else ():
+        if (code := other.get("state", {}).get("terminated", {}).get("exitCode")) and not pod.disrupted:
+            return Failure("setup", f"The init container {other['name']} ended with status {code}.")
+    return None
+
+
 def why_ended(kind: str, workload: Json) -> str:
     """For a workload that is over although no pod has given a verdict."""
     if failed := condition(workload, "Failed"):
-        said = f"{failed.get('reason')}: {_brief(failed.get('message', ''))}"
+        said = f"{failed.get('reason')}: {brief(failed.get('message', ''))}"
         return f"The {kind} failed ({said}), and its pods left no word of why."
     return f"The {kind} is over, but its pods and their logs are gone, so the job's outcome is unknown."
 
 
-def _brief(message: str) -> str:
+def brief(message: str) -> str:
     return " ".join(message.split())[:400].rstrip(".")

@@ -5,7 +5,7 @@ It is a state machine that makes no request: `Tracker` shows it the cluster, and
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ....history.journal import Journal
@@ -13,7 +13,7 @@ from ....protocol import records
 from ....protocol.errors import BackendError
 from ....protocol.records import Status
 from ..workloads import Json, Pod, WorkloadKind, condition, records_of
-from . import reasons
+from . import kueue, reasons
 from .log_reader import Batch
 from .pod_history import PodHistory
 from .recorder import Recorder
@@ -52,6 +52,14 @@ class Surroundings(Protocol):
 
     def workload_now(self) -> Json | None: ...
 
+    def admission(self, workload: Json) -> kueue.Admission: ...
+
+    def make_room(self) -> str:
+        """Stop this user's idle warm pods. Returns a remark on what else of theirs is in the way."""
+
+    def show_failure(self) -> None:
+        """Have a workload whose pods all exit with 0 read as failed."""
+
     def delivery_wait(self, first: Pod, history: PodHistory) -> reasons.Wait | None:
         """What there is to say about the bundle, while rank 0 lacks it."""
 
@@ -77,7 +85,7 @@ class Reconciler:
         self._history, self._sight = history, sight
         workload, pods, stop, seen = sight.workload, sight.pods, sight.stop, {**sight.departed, **sight.pods}
         recorder = Recorder(self._journal, history, workload, pods, stopping=bool(stop) or workload is None)
-        recorder.note_suspension()
+        recorder.note_suspension(lambda: kueue.why_evicted(self._around.admission(workload or {}).entry))
         if history.abandoned:
             with suppress(BackendError):
                 self._delete()
@@ -91,6 +99,7 @@ class Reconciler:
             recorder.absorb(batch.uid, batch.events)
             if batch.last:
                 self._read_out.add(batch.uid)
+        recorder.note_never_run(seen[uid] for uid in history.current if uid in seen)
         for uid in history.current:
             recorder.explain(uid, seen.get(uid), self._is_read_out(uid), self._around.last_words(uid))
         if catching_up and self._superseded() and not history.verdicts:
@@ -99,10 +108,14 @@ class Reconciler:
             self._delete()
         leaving = any(pod.over and not self._is_read_out(uid) for uid, pod in pods.items())
         if not (stop or leaving or history.verdicts or history.doomed or workload is None):
-            recorder.note_waiting(
-                reasons.why_suspended(workload) if recorder.suspended else self._why_waiting()
-            )
-        if not recorder.suspended or history.verdicts:
+            if recorder.suspended:
+                wait = kueue.why_suspended(workload, self._around.admission(workload), history.highest > 0)
+            else:
+                wait = self._why_waiting()
+            if wait.crowded and history.submitted and (remark := self._around.make_room()):
+                wait = replace(wait, reason=f"{wait.reason} {remark}")
+            recorder.note_waiting(wait)
+        if not recorder.suspended or history.verdicts or history.doomed:
             self._conclude()
 
     def _superseded(self) -> bool:
@@ -159,6 +172,8 @@ class Reconciler:
         if ((unheard or unexplained) and patient) or (failed and self._was_interrupted()):
             return
         self._tidy_up(workload)
+        if self._kind.restarts and history.submitted and status is not Status.SUCCEEDED and not self._deleted:
+            self._around.show_failure()
         self._end(Status.CANCELLED if stop and status is Status.FAILED else status)
 
     def _someone_unheard(self) -> bool:
@@ -172,8 +187,9 @@ class Reconciler:
 
     def _was_interrupted(self) -> bool:
         """Whether the workload turns out to have been suspended or deleted, which the next look handles."""
-        now = self._around.workload_now()
-        return now is None or bool(now and now["spec"]["suspend"])
+        now, before = self._around.workload_now(), self._sight.workload
+        refused = self._history.doomed and not self._history.current and before and before["spec"]["suspend"]
+        return now is None or bool(now and now["spec"]["suspend"] and not refused)
 
     def _fail_unseen(self, message: str) -> None:
         history = self._history

@@ -152,6 +152,14 @@ class Recorder:
         fatal = loss.fatal or bool(record.lease)  # A new pod would lack the session's variables.
         history.doomed |= doom and not may_retry(attempt - history.forgiven, record.retries, fatal)
 
+    def note_never_run(self, pods: Iterable[Pod]) -> None:
+        history = self._history
+        if not history.doomed and (failure := next(filter(None, map(reasons.why_never_run, pods)), None)):
+            history.doomed = True
+            self._journal.note(failure, attempt=max(history.highest, 1))
+            for entry in history.current.values():
+                entry.lost = entry.lost or not entry.attempts
+
     def note_waiting(self, wait: reasons.Wait) -> None:
         history = self._history
         if wait.hopeless and not history.doomed:

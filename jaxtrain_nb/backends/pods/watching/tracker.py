@@ -3,14 +3,16 @@
 import queue
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from ....history.journal import Journal
 from ....protocol.errors import BackendError
+from ....protocol.records import Warning
 from .. import transfers
 from ..cluster import Cluster
 from ..exec_client import Conversations
-from ..workloads import Json, Pod, WorkloadKind
-from . import reasons
+from ..workloads import JOB_SET_STATUS, Json, Pod, WorkloadKind
+from . import idle_pods, kueue, reasons
 from .log_reader import Batch, LogReader
 from .pod_history import PodHistory
 from .reconciler import STOP_PATIENCE, Reconciler, Sight, Stop
@@ -19,6 +21,7 @@ from .watcher import Watcher
 _CATCH_UP_PATIENCE = 30.0
 _QUIET_PACE = 0.5
 _CLOCK_SKEW = 60.0
+_QUEUE_PACE = 2.0
 
 
 class Tracker:
@@ -36,6 +39,8 @@ class Tracker:
         self._readers: dict[str, LogReader] = {}
         self._seen = (-1, 0.0)
         self._sending_since = time.monotonic() if fresh else -STOP_PATIENCE
+        self._admission, self._admission_due = kueue.Admission(), 0.0
+        self._in_the_way, self._room_due = "", 0.0
         self.watcher.start()
 
     def sync(self) -> None:
@@ -111,8 +116,30 @@ class Tracker:
         self.watcher.refresh_workload()
         return self.watcher.workload
 
+    def admission(self, workload: Json) -> kueue.Admission:
+        if kueue.queue_of(workload) and time.monotonic() > self._admission_due:
+            self._admission = kueue.admission(self._cluster, workload)
+            self._admission_due = time.monotonic() + _QUEUE_PACE
+        return self._admission
+
+    def make_room(self) -> str:
+        if time.monotonic() > self._room_due:
+            self._room_due = time.monotonic() + idle_pods.PACE
+            for name in idle_pods.close_all(self._cluster):
+                self._journal.note(Warning(f"Your idle warm pods {name} were stopped, to make room."))
+            sessions = [
+                name for name in idle_pods.open_sessions(self._cluster) if name != self._journal.record.name
+            ]
+            self._in_the_way = f"Your open sessions hold pods too: {', '.join(sessions)}." * bool(sessions)
+        return self._in_the_way
+
+    def show_failure(self) -> None:
+        with suppress(BackendError):
+            if not self._cluster.lacking(JOB_SET_STATUS):
+                transfers.start(self._journal, "show-failure")
+
     def delivery_wait(self, first: Pod, history: PodHistory) -> reasons.Wait | None:
-        if not transfers.must_deliver(self._journal, first.uid, history.pool):
+        if not transfers.must_deliver(self._journal, first.uid):
             return None
         if failure := self._journal.load("undeliverable"):
             return reasons.Wait(f"The job's code and values could not be sent. {failure}", hopeless=True)

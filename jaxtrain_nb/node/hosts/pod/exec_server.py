@@ -44,6 +44,10 @@ class Resume(Tagged):
     """These pods replace warm pods that were suspended, so their first job is the one that those ran."""
 
 
+class Dismiss(Tagged):
+    """Warm pods are to end, if they are idle."""
+
+
 class Receipt(Tagged):
     """A `Run` is taken only once no blob is `missing`. `time` is by the pod's clock."""
 
@@ -86,6 +90,8 @@ def serve(pod: PodFolder, job: str, incoming: BinaryIO, outgoing: BinaryIO) -> N
                 return
             case Resume():
                 write_whole(pod.resumed, [job.encode()])
+            case Dismiss():
+                outgoing.write(Receipt(_dismiss(pod)).encode())
             case Run():
                 outgoing.write(_take(pod, message).encode())
             case Release():
@@ -106,6 +112,15 @@ def _leave_once(request: Request, folder: Path) -> bool:
     mark.parent.mkdir(exist_ok=True)
     mark.touch()
     return True
+
+
+def _dismiss(pod: PodFolder) -> bool:
+    with pod.claim() as ours:
+        count = pod.order_count()
+        idle = count > 0 and (pod.jobs / pod.order(count).job / "verdict").exists()
+        if dismissed := ours and idle and not pod.closed.exists():
+            pod.closed.touch()
+        return dismissed
 
 
 def _take(pod: PodFolder, order: Run) -> Receipt:

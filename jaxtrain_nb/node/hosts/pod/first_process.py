@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from ....protocol.events import Event
+from ....protocol.files import write_whole
 from ....protocol.records import Status, Verdict
 from ....protocol.requests import Run
 from ....protocol.settings import Placement, Settings
 from ...allocation import Allocation, fork, next_to_end
 from ...leader_server import listen
 from ...rank.tracebacks import RUNTIME
-from . import peers, trainer_status
+from . import peers, predecessors, trainer_status
 from .plan import CONTROL_PORT, EXIT_THIS_RANK, EXIT_WHOLE_JOB, PEER_PORT, SECRETS, PodFolder, PodPlan
 from .pod_job import PodJob, patience, verdict_in
 
@@ -30,8 +31,10 @@ _SPARE_BYTES = 2 << 30
 
 class _FirstProcess:
     def __init__(self, pod: PodFolder) -> None:
-        self._pod, self._plan = pod, pod.plan
         self._rank = int(os.environ["JAXTRAIN_POD_RANK"])
+        pod.plan = replace(pod.plan, hosts=predecessors.own_hosts(pod.plan.hosts, self._rank))
+        self._pod, self._plan = pod, pod.plan
+        self._presence = peers.Presence(self._rank, time.time())
         self._allocation = Allocation()
         self._listener: socket.socket | None = None
         self._supervisor: int | None = None
@@ -43,7 +46,9 @@ class _FirstProcess:
         """`done` counts the jobs that this pod ran before it changed to the Python of `--pip`."""
         plan, pod = self._plan, self._pod
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        if not done and plan.nodes > 1 and (not plan.order or plan.order.arrives_by == "exec"):
+        write_whole(pod.presence, [self._presence.encode()])
+        shares = plan.nodes > 1 and (not plan.order or plan.order.arrives_by == "exec")
+        if not done and (shares or plan.restarts):
             fork(lambda: peers.serve(listen(PEER_PORT), pod))
         if not done and self._rank == 0 and trainer_status.URL in os.environ:
             fork(lambda: trainer_status.keep_posting(pod.root / "progress"))
@@ -60,6 +65,8 @@ class _FirstProcess:
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
+        with suppress(OSError):
+            write_whole(self._pod.presence, [replace(self._presence, leaving=True).encode()])
         if not self._supervisor:
             self._exit()
         with suppress(ProcessLookupError):
@@ -73,6 +80,8 @@ class _FirstProcess:
                 self._pod.blobs.trim(order.digests, _SPARE_BYTES)
                 settings, forkable = self._allocation.prepare(placement)
                 placed = replace(placement, forkable=forkable)
+                if self._plan.restarts:
+                    job.await_predecessors(self._presence)
                 self._supervisor = fork(partial(job.supervise, self._listener, settings, placed))
                 self._allocation.remember_files()
                 next_to_end([self._supervisor])
@@ -99,10 +108,16 @@ class _FirstProcess:
         """Rank 0 decides when the pods have been idle for long enough; the others follow it."""
         pod, name = self._pod, f"orders/{done + 1}"
         deadline = time.monotonic() + (pod.order(done).keep_warm if done else patience())
+        unwanted = time.monotonic() + (self._plan.first_wait or patience()) if not done else deadline
         self._allocation.warm_up()
         while not (pod.root / name).exists():
             if self._rank == 0:
-                if time.monotonic() > deadline and self._close(name):
+                now = time.monotonic()
+                late = now > deadline or (now > unwanted and not any(pod.blobs.folder.iterdir()))
+                if (late or pod.closed.exists()) and self._close(name):
+                    if not done:
+                        print("[jaxtrain] No notebook sent these warm pods a job, so they end.")
+                    time.sleep(0.1)  # For the others to hear of it.
                     return None
                 self._idle(0.01)
                 continue

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....protocol import blobs
-from ....protocol.records import Blob, Result
+from ....protocol.records import Blob, Result, Warning
 from ....protocol.requests import Run
 from ....protocol.typed import to_json
 from ...blob_storage import BlobStorage
 from ...writer import RecordWriter
-from .plan import SMALL_RESULT
+from .plan import SMALL_RESULT, PodFolder
 
 # With no other way out, the log is tried up to this size. Only a live watcher gets it all.
 LARGEST_IN_LOG = 64 << 20
@@ -22,30 +22,32 @@ def receipt_name(rank: int) -> str:
     return f"rank-{rank}"
 
 
-def publish(folder: Path, names: list[str], order: Run, nodes: int, writer: RecordWriter) -> list[Blob]:
+def publish(pod: PodFolder, names: list[str], order: Run, writer: RecordWriter) -> list[Blob]:
     """Returns each blob with the way that it went."""
+    folder, nodes = pod.jobs / order.job, pod.plan.nodes
     # Hundreds of copies of the same weights would swamp the notebook.
     room = SMALL_RESULT if writer.rank == 0 else min(SMALL_RESULT, LARGEST_IN_LOG // nodes)
     sent = []
     for name in sorted(names, key=lambda each: each != "result"):
         size = (folder / name).stat().st_size
-        sent.append(_send(folder / name, size <= room, order, writer))
+        sent.append(_send(folder / name, size <= room, order, writer, pod.cache))
         room -= size * (size <= room)
     return sent
 
 
-def _send(path: Path, small: bool, order: Run, writer: RecordWriter) -> Blob:
+def _send(path: Path, small: bool, order: Run, writer: RecordWriter, cache: Path) -> Blob:
     blob, stored = blobs.describe(blobs.read_file(path), path.name), False
     if order.storage and (not small or not order.keep_warm):
         # Also when it goes another way: a finished pod and its log vanish when their node is scaled away.
         try:
-            storage = BlobStorage(order.storage, order.job)
+            storage = BlobStorage(order.storage, order.job, cache)
             storage.put(str(blob.digest), blobs.read_file(path))
             if blob.name == "result":
                 storage.put(receipt_name(writer.rank), [to_json(replace(blob, way="storage"))])
             stored = True
         except OSError as error:
             blob = replace(blob, problem=f"It could not be written to --storage: {error}.")
+            writer.emit(Warning(f"A rank's {blob.name} will not outlive its pod. {blob.problem}"))
     for way in () if small else order.leaves_by:
         if way == "exec":
             path.with_name("held").touch()

@@ -16,15 +16,24 @@ from typing import NoReturn
 from ....protocol import blobs
 from ....protocol.files import write_whole
 from ....protocol.records import Blob
+from ....protocol.typed import Tagged
 from .exec_server import Get
 from .plan import PodFolder
 
-_NAME = re.compile(r"pieces/[0-9a-f]{64}|orders/\d+")
+_NAME = re.compile(r"pieces/[0-9a-f]{64}|orders/\d+|presence")
 _LONG_POLL = 5.0
 
 
 class Closed(Exception):
     """The allocation takes no more jobs."""
+
+
+class Presence(Tagged):
+    """What a pod says of itself. `leaving` once it has had SIGTERM."""
+
+    rank: int
+    began: float
+    leaving: bool = False
 
 
 def _sign(pod: PodFolder, *words: object) -> str:
@@ -43,6 +52,9 @@ def answer(connection: socket.socket, pod: PodFolder) -> None:
         get = Get.decode(incoming.readline(300))
         if not (_NAME.fullmatch(get.name) and hmac.compare_digest(get.proof, _sign(pod, get.name))):
             return
+        if get.name == "presence":
+            connection.sendall(pod.presence.read_bytes())
+            return
         path, is_order = pod.root / get.name, get.name.startswith("orders")
         deadline = time.monotonic() + _LONG_POLL * is_order
         while not (path.exists() or pod.closed.exists()) and time.monotonic() < deadline:
@@ -53,6 +65,16 @@ def answer(connection: socket.socket, pod: PodFolder) -> None:
         blob = blobs.describe(blobs.read_file(path)) if is_order else Blob("", path.stat().st_size, path.name)
         signed = replace(blob, name=_sign(pod, get.name, blob.digest))
         blobs.send(connection.sendall, signed, blobs.read_file(path))
+
+
+def presence(address: tuple[str, int], pod: PodFolder) -> Presence | None:
+    """None if no pod of this workload runs there."""
+    with suppress(OSError, ValueError), socket.create_connection(address, timeout=2) as connection:
+        connection.settimeout(30)
+        connection.sendall(Get("presence", _sign(pod, "presence")).encode())
+        with connection.makefile("rb") as incoming:
+            return Presence.decode(incoming.readline(300))
+    return None
 
 
 def fetch(address: tuple[str, int], name: str, pod: PodFolder) -> bool:

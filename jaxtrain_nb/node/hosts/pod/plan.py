@@ -28,9 +28,11 @@ class PodPlan(Stored):
         hosts: Each pod's DNS name, with `{rank}` in it.
         key: Proves to a pod that a peer belongs to this workload.
         first: The first job. A pool does not hold its order, so that new pods never run it again.
-        restarts: Whether Kubernetes restarts the container after any exit code but 0.
+        restarts: Whether Kubernetes restarts the container after any exit code but 0. Such a workload
+            also starts a pod while the one that it replaces is still stopping.
         variables: Those that `--env` has set. They win over Secrets.
         session: Whether the job is a session, whose records the notebook follows by exec.
+        first_wait: How long warm pods wait to be sent their first job, if that is less than usual.
     """
 
     nodes: int
@@ -43,6 +45,7 @@ class PodPlan(Stored):
     secrets: int = 0
     variables: list[str] = field(default_factory=list)
     session: bool = False
+    first_wait: float | None = None
 
     def host(self, rank: int) -> str:
         return self.hosts.format(rank=rank)
@@ -54,6 +57,7 @@ class PodFolder:
     pieces/DIGEST    the blobs that were put
     orders/N         an allocation's Nth `Run`
     jobs/ID/         a job's `bundle`, blobs and `verdict`; `held` while a blob awaits collection
+    presence         what the pod tells those that replace it
     resumed          the first job, if that is not the plan's
     closed           the allocation takes no more jobs
     """
@@ -61,7 +65,7 @@ class PodFolder:
     def __init__(self, root: Path) -> None:
         self.root, self.blobs = root, BlobFolder(root / "pieces")
         self.orders, self.jobs, self.closed = root / "orders", root / "jobs", root / "closed"
-        self.resumed = root / "resumed"
+        self.resumed, self.presence, self.cache = root / "resumed", root / "presence", root / "cache"
         for folder in (self.orders, self.jobs):
             folder.mkdir(exist_ok=True)
         self.plan = PodPlan.decode((root / "plan.json").read_bytes(), "The pod's plan")

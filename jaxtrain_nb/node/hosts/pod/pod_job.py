@@ -18,7 +18,7 @@ from typing import Any
 from ....protocol.events import Event, decode
 from ....protocol.files import write_whole
 from ....protocol.masking import Mask
-from ....protocol.records import Blob, Failure, Metrics, Output, Phase, Ready, Status, Usage, Verdict
+from ....protocol.records import Blob, Failure, InCell, Metrics, Output, Phase, Ready, Status, Usage, Verdict
 from ....protocol.requests import Run
 from ....protocol.settings import Placement, Settings, may_retry
 from ....protocol.wording import duration_text
@@ -28,7 +28,7 @@ from ...blob_storage import BlobStorage
 from ...rank.tracebacks import SetupError
 from ...supervisor import Supervisor
 from ...writer import RecordWriter
-from . import outputs, peers, trainer_status
+from . import outputs, peers, predecessors, trainer_status
 from .plan import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, PodFolder
 from .pod_log import PodLog
 from .record_copy import RecordCopy
@@ -90,7 +90,7 @@ class PodJob:
             bundle=str(self.bundle),
             workdir=str(self.folder),
             cwd=str(self.bundle / "files"),
-            cache=str(self._pod.root / "cache"),
+            cache=str(self._pod.cache),
             host=self._plan.host(0),
             control_port=CONTROL_PORT,
             coordinator_port=COORDINATOR_PORT,
@@ -126,8 +126,9 @@ class PodJob:
 
         def take() -> None:
             try:
+                storage = BlobStorage(order.storage or "", order.job, self._pod.cache)
                 for digest in store.missing(order.digests):
-                    store.add(Blob(digest=digest), BlobStorage(order.storage or "", order.job).get(digest))
+                    store.add(Blob(digest=digest), storage.get(digest))
             except OSError as error:
                 problem.write_text(str(error))
 
@@ -139,6 +140,9 @@ class PodJob:
     def _fetch(self, peer: int, digest: str) -> bool:
         return peers.fetch((self._plan.host(peer), PEER_PORT), f"pieces/{digest}", self._pod)
 
+    def await_predecessors(self, own: peers.Presence) -> None:
+        predecessors.wait(self._pod, own, patience(), self._writer.emit)
+
     def supervise(self, listener: socket.socket | None, settings: Settings, placement: Placement) -> None:
         """Takes over the calling process, as `Supervisor` does."""
         end = Supervisor(settings, placement, self._writer, listener).run()
@@ -146,7 +150,7 @@ class PodJob:
         if end:
             # A result in storage says that the job has succeeded, which one rank's does not.
             names = [b.name for b in end.blobs if b.name != "result" or end.status is Status.SUCCEEDED]
-            sent = outputs.publish(self.folder, names, self._order, self._plan.nodes, self._writer)
+            sent = outputs.publish(self._pod, names, self._order, self._writer)
             self._writer.emit(Verdict(end.status, end.reason, end.absent, sent))
 
 
@@ -163,8 +167,8 @@ class _Recap:
         match data := event.data:
             case Ready() | Phase():
                 self._latest[event.kind] = event
-            case Output():
-                self._written += 2 * len(data.text)
+            case Output(text=text) | InCell(line=text):
+                self._written += 2 * len(text)
             case Metrics():
                 self._written += 60 * len(data.rows)
         self._written += 200

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ....protocol.events import PREFIX, decode
-from ....protocol.records import Checkpoint, Failure, Output, Record, Stall, Verdict, Warning
+from ....protocol.records import Checkpoint, Failure, InCell, Output, Record, Stall, Verdict, Warning
 from ...writer import Lines
 from .record_copy import RecordCopy
 
@@ -23,6 +23,8 @@ class PodLog:
             with suppress(OSError):  # On a full disk, the log still tells how the job ended.
                 self._copy.write(line)
         event = decode(line)
+        if event and isinstance(event.data, InCell):
+            event = decode(event.data.line.encode())
         text = self._text(event.data, event.rank) if event else ""
         lines = text.encode(errors="backslashreplace").split(b"\n")
         # What the user printed is never taken for a record.

@@ -1,0 +1,75 @@
+"""What kubectl shows of a job, and a job under `--pod-patch`."""
+
+import pytest
+import yaml
+
+import jaxtrain_nb as jt
+from jaxtrain_nb.backends.pods.workloads import condition
+
+from ..manual import ROOT
+from ..waiting import wait_until
+from . import programs
+from .site import TRAINER
+
+PATCH = """
+metadata:
+  annotations:
+    gke-gcsfuse/volumes: true
+spec:
+  securityContext: {runAsUser: 1234}
+  containers:
+    - name: node
+      env: [{name: PATCHED, value: 1.10}]
+    - name: driver
+      image: IMAGE
+      command: [python3, -c, "import signal, sys; signal.signal(15, lambda *_: sys.exit()); signal.pause()"]
+      securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+"""
+
+
+@pytest.fixture(scope="module")
+def jobs(site, start, trainer, tmp_path_factory):
+    runtime = yaml.safe_load((ROOT / "deploy" / "runtime.yaml").read_text())
+    runtime["metadata"]["name"] = "shipped"  # Under its own name, the site's other tests would get it.
+    site.admin.create(site.admin.path("trainingruntimes", api=TRAINER), runtime)
+    patch = tmp_path_factory.mktemp("patch") / "pod.yaml"
+    patch.write_text(PATCH.replace("IMAGE", site.image))
+    return {
+        "jax-distributed": start(programs.speak_and_fail, backend="kubeflow"),
+        "shipped": start(programs.speak_and_fail, backend="kubeflow", runtime="shipped"),
+        "patched": start(programs.patched, pod_patch=patch),
+    }
+
+
+@pytest.mark.parametrize("runtime", ["jax-distributed", "shipped"])
+def test_a_failed_train_job_reads_failed_and_its_log_reads_as_text(site, jobs, runtime):
+    job = jobs[runtime]
+    with pytest.raises(jt.JobFailed, match="Rank 0 raised ValueError: no good"):
+        job.wait(120)
+
+    def state():
+        """The column of `kubectl get trainjob`."""
+        return [
+            each["type"]
+            for each in site.admin.get(site.workload(job)).get("status", {}).get("conditions", ())
+        ][-1:]
+
+    wait_until(lambda: state() == ["Failed"])
+    (pod,) = site.pods(job)
+    assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+    text = [
+        line for line in site.log(pod["metadata"]["name"]).splitlines() if not line.startswith('{"jaxtrain"')
+    ]
+    said = ['said "é" in two parts', "100%", "[jaxtrain] Rank 0 raised ValueError: no good"]
+    assert text[text.index(said[0]) :][:3] == said
+    assert '    raise ValueError("no good")' in text
+    assert text[-1] == "[jaxtrain] The job's outcome: failed."
+
+
+def test_a_patch_reaches_the_pod_and_its_sidecar_ends_with_the_job(site, jobs):
+    job = jobs["patched"]
+    wait_until(lambda: condition(site.admin.get(site.workload(job)), "Complete"))
+    (pod,) = site.pods(job)
+    assert pod["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"
+    assert "terminated" in pod["status"]["initContainerStatuses"][0]["state"]
+    assert job.result() == (1234, "1.10")
