@@ -7,7 +7,7 @@ ARGS ?=
 # uv compiles nothing as it installs. Without cached bytecode, every process would compile JAX again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-nightly test-newest bench constraints setup
+.PHONY: docs frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-nightly test-newest bench constraints setup
 
 demo: .venv/.gallery
 	@mkdir -p build
@@ -53,6 +53,12 @@ test-nightly: .venv/.dev
 test-newest: $(BIN)/uv .venv/.dev
 	scripts/test-newest.sh $(ARGS)
 
+docs: .venv/.docs
+	rm -rf build/manual && mkdir -p build/manual
+	cp -r --parents README.md CONTRIBUTING.md LICENSE docs deploy notebooks/*.ipynb tests/tutorials/with_*.py build/manual
+	$(BIN)/mkdocs build --quiet
+	@echo "The site is in build/site."
+
 bench: .venv/.dev
 	$(INSTALL) --editable ".[bench,ray]"
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -63,7 +69,7 @@ constraints: $(BIN)/uv
 
 setup: .venv/.dev
 
-.venv/.gallery .venv/.dev: .venv/.%: $(BIN)/uv pyproject.toml constraints.txt frontend/labextension/package.json
+.venv/.gallery .venv/.dev .venv/.docs: .venv/.%: $(BIN)/uv pyproject.toml constraints.txt frontend/labextension/package.json
 	@echo "Installing into .venv, which takes about a minute the first time."
 	@$(INSTALL) --editable ".[$*]"
 	@touch $@

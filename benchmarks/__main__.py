@@ -10,11 +10,15 @@ from jaxtrain_nb.protocol.wording import table
 
 PARTS = (
     "edit_loop",
+    "sessions",
     "ipyparallel_peer",
     "beside_ray",
     "on_kubernetes",
+    "on_hosts",
     "calls",
     "training",
+    "ranks",
+    "sweeps",
     "growth",
     "views",
 )

@@ -35,7 +35,7 @@ def measure() -> Iterator[Row]:
         with new_kernel(load=False) as kernel:
             seen["load"].append(cell_seconds(kernel, "%load_ext jaxtrain_nb"))
             assert kernel.value("{'jax', 'kubernetes', 'ray'}.isdisjoint(__import__('sys').modules)")
-            seen["first"].append(cell_seconds(kernel, edited(0)))
+            seen["first"].append(cell_seconds(kernel, edited(0), pause=0))
             seen["rerun"] += [cell_seconds(kernel, edited(edit)) for edit in (1, 2, 3)]
             assert kernel.value("_job.result()") == 6
             for name, how in (("raises", RAISE), ("killed", KILL)):
@@ -49,12 +49,18 @@ def measure() -> Iterator[Row]:
             with_array = cell_seconds(kernel, edited(5, "assert big[-1] < 1"))
             seen["array"].append(with_array - seen["rerun"][-1])
             seen["peak"].append(_memory(kernel, "VmHWM") - before)
+            kernel.run("big = numpy.ones(125_000_000)")
+            seen["again"] += [cell_seconds(kernel, edited(n, "assert big[-1] == 1")) for n in (6, 7)][1:]
+        with new_kernel() as kernel:
+            seen["typed"].append(cell_seconds(kernel, edited(0), pause=4))
 
     floor = seen["floor"]
     yield Row("Floor: two bare processes, one sum", floor)
     yield Row("%load_ext", seen["load"], reference=floor, at_most=0.1)
-    yield Row("First job in a new kernel", seen["first"], reference=floor, at_most=1.3)
-    yield Row("Rerun after an edit", seen["rerun"], reference=floor, at_most=0.2)
+    yield Row("First job, at once", seen["first"], reference=floor, at_most=1.3)
+    yield Row("First job, four seconds after %load_ext", seen["typed"], reference=floor, at_most=0.3)
+    yield Row("Rerun after an edit", seen["rerun"], reference=floor, at_most=0.1)
+    yield Row("... that reads 1 GB which it sent before", seen["again"], reference=floor, at_most=0.1)
     yield Row("Rank 1 raises, to the cell's end", seen["raises"], reference=floor, at_most=0.25)
     yield Row("Rank 1 is killed, to the cell's end", seen["killed"], reference=floor, at_most=0.25)
     yield Row("200,000 log lines, all kept", seen["lines"], reference=floor, at_most=1.5)

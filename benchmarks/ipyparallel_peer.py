@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from .bare import CONNECT, SUM, floor_seconds, free_port
 from .measuring import Row, cell_seconds, new_kernel
 
-_START = """
+START = """
 import ipyparallel
 cluster = ipyparallel.Cluster(n=2, profile_dir=".", log_level=40)
 engines = cluster.start_and_connect_sync()[:]
@@ -22,7 +22,7 @@ def measure() -> Iterator[Row]:
     for _ in range(3):
         seen["floor"].append(floor_seconds())
         with new_kernel(load=False) as kernel:
-            seen["first"].append(cell_seconds(kernel, _START.format(port=free_port(), source=CONNECT + SUM)))
+            seen["first"].append(cell_seconds(kernel, START.format(port=free_port(), source=CONNECT + SUM)))
             seen["rerun"] += [cell_seconds(kernel, f"engines.execute({f'{SUM}{n}'!r})") for n in range(3)]
             kernel.run("cluster.stop_cluster_sync()")
     yield Row("ipyparallel: first job", seen["first"], reference=seen["floor"])

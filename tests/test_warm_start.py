@@ -14,6 +14,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.node.rank.compile_cache import CompiledPrograms
 
 from .contract import sum_of_ranks
+from .kernel import Kernel
 from .waiting import is_running, wait_until
 
 
@@ -166,3 +167,16 @@ def test_a_bad_requirement_carries_pips_message():
     with pytest.raises(jt.JobFailed, match="No matching distribution found for no-such-package"):
         job.wait()
     assert job.state().attempt == 1
+
+
+@pytest.mark.parametrize("warm", ["1", "0"])
+def test_loading_the_extension_warms_up_a_parent_that_ends_with_the_kernel(tmp_path, warm):
+    with Kernel(tmp_path, JAXTRAIN_VIEW="text", JAXTRAIN_WARM_START=warm) as kernel:
+        kernel.run("%load_ext jaxtrain_nb\nimport threading")
+        kernel.run("[each.join() for each in threading.enumerate() if each.name == 'jaxtrain-warming']")
+        early = [each.pid for each in psutil.Process(kernel.pid).children()]
+        assert len(early) == int(warm)
+        assert kernel.value("'jax' in __import__('sys').modules") is False
+        kernel.run("%%jaxtrain\nimport os, psutil\npsutil.Process(os.getppid()).parent().ppid()")
+        assert early in ([], [kernel.value("_job.result()")])
+    wait_until(lambda: not any(map(is_running, early)))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..protocol.errors import SubmitError
 from ..shipping import arrays, program
+from . import array_files
 from .header import Header
 
 # A worker keeps a descriptor open for each blob file, so smaller arrays share one.
@@ -68,16 +69,18 @@ class Capture:
             except OSError as error:
                 raise SubmitError(f"{origin} could not be copied into the job: {error}") from error
         (directory / "blobs").mkdir(exist_ok=True)
-        places = []
+        places, large = [], {}
         with contextlib.ExitStack() as stack:
             shared = None
             for number, blob in enumerate(self._blobs):
                 if blob.nbytes < _OWN_FILE_BYTES:
                     shared = shared or stack.enter_context((directory / "blobs" / "small").open("wb"))
                     places.append(("small", *arrays.write_blob(shared, blob)))
-                    continue
-                with (directory / "blobs" / str(number)).open("wb") as file:
-                    places.append((str(number), *arrays.write_blob(file, blob)))
+                else:
+                    large[directory / "blobs" / str(number)] = blob
+                    places.append((str(number), 0, blob.nbytes))
+        if large:
+            array_files.write(large)
         (directory / program.VALUES).write_bytes(self._pickle)
         manifest = {
             "format": program.FORMAT,

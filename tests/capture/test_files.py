@@ -7,6 +7,7 @@ import sys
 import textwrap
 import threading
 
+import numpy as np
 import pytest
 
 from jaxtrain_nb import SubmitError
@@ -210,3 +211,14 @@ def test_large_arrays_are_written_without_a_copy(tmp_path):
     assert sorted(blob.stat().st_size for blob in blobs) == [25_000_000, 100_000_000, 200_000_000]
     for blob in blobs:
         blob.unlink()
+
+
+def test_a_large_array_is_written_once_unless_a_byte_of_it_changes(tmp_path):
+    data, stored = np.zeros(2_200_001), []
+    for number, last in enumerate([0, 0, 7]):
+        data[-1] = last
+        (tmp_path / str(number)).mkdir()
+        capture_call(len, (data,)).write(tmp_path / str(number))
+        stored.append(tmp_path / str(number) / "blobs" / "0")
+    assert [path.samefile(stored[0]) for path in stored] == [True, True, False]
+    assert [np.fromfile(path)[-1] for path in stored] == [0, 0, 7]
