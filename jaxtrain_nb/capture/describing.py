@@ -110,7 +110,7 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     if kind is dict:
         return cast(dict[Any, Any], value)
     if kind in (argparse.Namespace, types.SimpleNamespace):
-        return vars(value)
+        return dict(vars(value))
     if dataclasses.is_dataclass(kind):
         names = [each.name for each in dataclasses.fields(kind) if each.repr]
     elif hasattr(kind, "__attrs_attrs__"):

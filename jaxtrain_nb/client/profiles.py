@@ -161,7 +161,7 @@ def take(feed: Feed, seconds: float, updates: Callable[[float | None], Iterator[
         raise JaxtrainError(f"Job {record.name} was not profiled. {' '.join(problems)}")
     folder = feed.journal.folder / "profiles"
     run = folder / "plugins" / "profile" / f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{request.id[:4]}"
-    files = []
+    files: list[Path] = []
     for rank, answer in measured.items():
         try:
             files += _fetch(feed, rank, answer, run)
