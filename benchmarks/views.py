@@ -24,7 +24,7 @@ from .measuring import ROUNDS, Row, timed
 
 Get = Callable[[str], Any]
 # As often as the sidebar asks while a job runs.
-_SIDEBAR_SECONDS = 1.0
+_SIDEBAR_SECONDS = 2.0
 _SPIKE = 1e6
 
 

@@ -14,7 +14,7 @@ export interface Connection {
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
 
-const SECONDS = { live: 1, resting: 3, unseen: 10, failing: 5 };
+const SECONDS = { live: 1, list: 2, resting: 3, unseen: 10, failing: 5 };
 /** The rest after a request is this many times as long as it took, so that a large job costs its supplier little. */
 const THRIFT = 10;
 
@@ -108,7 +108,8 @@ export class Watch<Parts> {
       this.take(answer);
       if (answer.pace === "over") return;
       const thrifty = first ? 0 : Math.min((THRIFT * (performance.now() - began)) / 1000, SECONDS.unseen);
-      seconds = answer.pace === "loading" ? 0 : Math.max(SECONDS[this.seen ? answer.pace : "unseen"], thrifty);
+      const pace = answer.pace === "live" && this.address.path === "jobs" ? "list" : answer.pace;
+      seconds = pace === "loading" ? 0 : Math.max(SECONDS[this.seen ? pace : "unseen"], thrifty);
     }
     if (round === this.round) this.timer = window.setTimeout(() => this.refresh(), seconds * 1000);
   }

@@ -39,7 +39,8 @@ def origin_of(journal: Journal) -> Origin | None:
 
 def note_origin(journal: Journal, notebook: str, cell: str, run: str) -> None:
     earlier = []
-    for folder in Journal.folders():
+    # A session runs one cell at a time, and its cells must start at once however many jobs are on record.
+    for folder in () if journal.record.session else Journal.folders():
         if not os.path.exists(f"{folder}/outcome.json") and os.path.exists(f"{folder}/{_ORIGIN}"):
             with suppress(JaxtrainError):
                 other = Journal.open(Path(folder))

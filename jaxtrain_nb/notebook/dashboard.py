@@ -27,6 +27,7 @@ def watch(job: Job, ending: Ending = NOTHING) -> bool:
     """Show the dashboard until the job has finished. Returns False if the user detached first."""
     first_frame = time.monotonic() + _FIRST_FRAME
     dashboard = _dashboard(job, ending)
+    dashboard.look_at_earlier_jobs()
     panel = Panel(dashboard)
     try:
         with viewers.awaiting(job.feed.journal) as detached:

@@ -9,7 +9,7 @@ from ..client.job import Job
 from ..history import viewers
 from ..history.glance import glance
 from ..history.state import JobState
-from ..protocol.errors import JaxtrainError, JobNotFound
+from ..protocol.errors import JaxtrainError
 from . import curves, job_html, log_tail, pictures, snapshot
 from .ending import NOTHING, Ending
 from .presenter import Address, Parts, Presenter
@@ -52,8 +52,11 @@ class Dashboard(Presenter):
             self._lost = ""
         except (JaxtrainError, OSError) as error:
             self._lost = str(error)
-        self._earlier = [job for job in self._earlier if _is_unfinished(job)]
+        self.look_at_earlier_jobs()
         self._refreshed = True
+
+    def look_at_earlier_jobs(self) -> None:
+        self._earlier = [job for job in self._earlier if _is_unfinished(job)]
 
     def mark(self) -> str:
         with self.job.feed.lock:
@@ -115,6 +118,6 @@ class Dashboard(Presenter):
 
 
 def _is_unfinished(job: Job) -> bool:
-    with suppress(JobNotFound):
+    with suppress(JaxtrainError, OSError):
         return not job.feed.refresh(_PATIENCE).status.finished
     return False

@@ -49,7 +49,7 @@ class JobTable(Presenter):
 
     def _draw_up(self) -> Parts:
         self.resting = all(row["ended"] is not None for row in self._all)
-        found = [row for row in self._all if self._matches(row)]
+        found = list(filter(self._matches, self._all)) if self.address.query else self._all
         shown = heapq.nlargest(self._most, found, key=lambda row: (row["ended"] or math.inf, row["created"]))
         shown.sort(key=lambda row: (row["ended"] is not None, -row["created"]))
         stale = [f"A status may be out of date: {row['problem']}" for row in shown if row["problem"]]
@@ -106,7 +106,7 @@ def _row(row: listing.Row) -> dict[str, Any]:
     progress += [f"{curves.label(n)} {curves.value_text(v)}" for n, v in list(row["metrics"].items())[:2]]
     progress += filter(None, [row.get("note")])
     if row.get("lease") and not row["ended"]:
-        progress.append(f"ends after {duration_text(row['lease'])} idle")
+        progress.append(f"ends after {duration_text(row['lease']).removesuffix(' 0 s')} idle")
     return {
         **{name: row.get(name) for name in ("kind", "name", "status", "backend", "created", "ended")},
         "id": row.get("id", row["name"]),

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import threading
+import time
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import asdict
@@ -26,7 +27,7 @@ from .presenter import Presenter
 T = TypeVar("T")
 Query = Mapping[str, str]
 
-_MOST_KEPT = 64
+_MOST_KEPT, _KEPT_SECONDS = 64, 600
 _MOST_LINES = 1000
 _RECORD_BYTES = 1 << 20
 _TABLE_QUERY = ("search", "most", "backend", "namespace")
@@ -41,7 +42,7 @@ class Routes:
 
     def __init__(self) -> None:
         self.catalog = Catalog()
-        self._kept: dict[Hashable, Any] = {}
+        self._kept: dict[Hashable, tuple[float, Any]] = {}
         self._lock = threading.Lock()
         self._routes: dict[str, Callable[..., dict[str, Any]]] = {
             "GET jobs": self._table,
@@ -81,17 +82,17 @@ class Routes:
     def _keep(self, key: Hashable, make: Callable[[], T]) -> T:
         """What was used last stays, so that the next request reads only what is new."""
         with self._lock:
-            found = self._kept.pop(key, None)
-            if found is not None:
-                self._kept[key] = found
-        if found is None:
-            made = make()
-            with self._lock:
-                found = self._kept.setdefault(key, made)
-                for old in list(self._kept)[:-_MOST_KEPT]:
-                    del self._kept[old]
-        kept: T = found
-        return kept
+            now = time.monotonic()
+            for old in [each for each, (used, _) in self._kept.items() if now - used > _KEPT_SECONDS]:
+                del self._kept[old]
+            held = self._kept.get(key)
+        made: T = held[1] if held else make()
+        with self._lock:
+            made = self._kept.pop(key, (now, made))[1]
+            self._kept[key] = now, made
+            for old in list(self._kept)[:-_MOST_KEPT]:
+                del self._kept[old]
+        return made
 
     def _present(self, query: Query, key: Hashable, make: Callable[[], Presenter]) -> dict[str, Any]:
         """The parts that are new since `cursor`, or with `saved` the output for a notebook."""

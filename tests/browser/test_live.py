@@ -88,6 +88,9 @@ def test_two_jobs_at_once_and_every_button_while_a_cell_blocks(request, which):
     button(second, "Stacks").click()
     expect(second.locator(".job pre").first).to_contain_text("Cell ")
     wait_until(lambda: notebook.kernel_status() == "busy")
+    if which == "notebook":
+        button(second, "Profile").click()
+        expect(second.locator(".job tbody tr")).to_have_text([re.compile(rf"^{n}(\d+%)+$") for n in (0, 1)])
 
     first.scroll_into_view_if_needed()
     expect_growth(first)
@@ -123,7 +126,7 @@ def test_a_view_stays_true_through_a_reload_and_with_no_kernel(lab):
     notebook.shut_down_kernel()
     expect_growth(cell)
     row = notebook.sidebar().locator("li", has_text="lasting")
-    expect(row).to_contain_text(re.compile(r"Running.*local · 1 node · for \d+ (s|min).*step \d+"))
+    expect(row).to_contain_text(re.compile(r"Running.*local\s· 1\snode\s· for\s\d+\s(s|min).*step\s\d+"))
     button(row, "Cell").click()
     expect(cell).to_have_class(re.compile("jp-mod-active"))
     stop(cell)
@@ -143,7 +146,7 @@ def test_a_view_stays_true_through_a_reload_and_with_no_kernel(lab):
     for trusted in (False, True):
         if trusted:
             reopened.trust()
-        views = reopened.page.locator(".jt-static")
+        views = reopened.page.locator(".jp-RenderedHTML")
         expect(views).to_contain_text(["Cancelled", MARKUP, "Succeeded", "2 jobs compared", "Jobs"])
         for static in (views.first, views.nth(2)):
             expect(static).to_contain_text("hello from 0")
@@ -158,11 +161,13 @@ def test_a_view_stays_true_through_a_reload_and_with_no_kernel(lab):
 def test_running_a_detached_cell_again_mentions_its_earlier_job(notebook):
     cell = notebook.start("%%jaxtrain --detach --name twice\nimport time\ntime.sleep(600)")
     expect_status(cell, "Running")
+    earlier = jt.jobs()[0]
     notebook.run_selected()
-    expect(cell.locator(".notice")).to_contain_text("This cell's earlier job, twice, has not finished.")
+    notice = cell.locator(".notice[data-kind=note]")
+    expect(notice).to_contain_text(f"This cell's earlier job, {earlier.name}, has not finished.")
     confirm(cell, "Stop it")
-    expect(cell.locator(".notice")).to_have_count(0)
-    assert jt.attach("twice").status == "cancelled"
+    expect(notice).to_have_count(0)
+    assert earlier.status == "cancelled"
     stop(cell)
 
 

@@ -236,9 +236,10 @@ def test_notebook_7_has_the_dashboard_and_the_sidebar(lab):
 def test_a_widget_is_live_while_its_kernel_is_and_then_says_that_it_is_not(notebook):
     stream = Stream("elsewhere").begin().report(0, range(5), loss=float).write()
     notebook.run("%env JAXTRAIN_SERVER_HOME=elsewhere")
-    cell, table = show(notebook, stream), notebook.start("%jaxtrain jobs")
+    cell = show(notebook, stream)
     stream.print(0, ["news"]).write()
     expect(cell.locator(".job .log")).to_have_text("news")
+    table = notebook.start("%jaxtrain jobs")
     table.get_by_label("Filter the jobs").fill("elsewhere")
     expect(table.locator("li")).to_have_count(1)
     button(table, "elsewhere").click()

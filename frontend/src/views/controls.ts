@@ -86,7 +86,8 @@ export function confirming(label: string, onConfirm: () => unknown) {
       onConfirm();
     }
   });
-  button.addEventListener("blur", () => arm(null));
+  // Not at once: the button would shrink, and move its neighbour from under the press that took the focus.
+  button.addEventListener("blur", () => setTimeout(() => button.matches(":focus") || arm(null), SECOND_THOUGHT_MS));
   button.addEventListener("keydown", (event) => {
     if (event.repeat) event.preventDefault();
     if (event.key === "Escape") arm(null);

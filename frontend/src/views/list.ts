@@ -27,6 +27,9 @@ export function durationText(seconds: number) {
   return minutes ? `${minutes} min` : `${whole} s`;
 }
 
+/** Lines break between facts, and not inside one. */
+const unbroken = (facts: string) => facts.replace(/(?<![·,]) /g, "\u00a0");
+
 export const addressOf = (row: Row): Address => ({
   path: `${row.kind === "sweep" ? "sweeps" : "jobs"}/${row.id}`,
   query: {},
@@ -131,8 +134,8 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
         const when =
           row.ended === null ? `for ${held}` : joined(`took ${held}`, `${durationText(now - row.ended)} ago`);
         drawStatus(doing || (watch.problem && row.ended === null ? "unknown" : row.status));
-        setLabel(facts, joined(kind !== "job" && kind, row.backend, row.holds, when));
-        setLabel(progress, row.progress);
+        setLabel(facts, unbroken(joined(kind !== "job" && kind, row.backend, row.holds, when)));
+        setLabel(progress, unbroken(row.progress));
         setText(fold, plural(members.length, kind === "sweep" ? "trial" : "cell"));
         fold.setAttribute("aria-expanded", String(unfolded.has(id)));
         element.classList.toggle("nested", nested);
