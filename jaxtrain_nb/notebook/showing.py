@@ -33,9 +33,12 @@ def show(job: Job, view: str | None = None) -> None:
 def show_sweep(sweep: Sweep, view: str | None = None) -> bool:
     """Show it as a live comparison, and return False where there can be none."""
     if has_dashboard(view):
-        from .comparison import compare
+        from ..views.comparison import Comparison
+        from .panel import Panel
 
-        compare(sweep)._ipython_display_()
+        presenter = Comparison(sweep)
+        presenter.refresh()
+        Panel(presenter).start()
     return has_dashboard(view)
 
 

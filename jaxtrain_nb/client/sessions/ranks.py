@@ -43,11 +43,13 @@ class Ranks:
     def stored(self) -> dict[str, Any]:
         """The ranks' options, with values that may be secret masked."""
         record = self.feed.journal.record
-        stored = option_line.parse(record.line) | {"keep_warm": record.lease}
+        stored = record.location | option_line.parse(record.line) | {"keep_warm": record.lease}
         return {name: value for name, value in stored.items() if name in _OF_THE_RANKS}
 
     def check(self, given: Mapping[str, Any]) -> None:
         theirs = replace(Options(), **self.stored)
+        if "profile" in given:
+            given = {**config.profiles().get(given["profile"], {}), **given}
         conflicts = []
         for name in given.keys() & _OF_THE_RANKS:
             has, wants = option_line.texts(name, getattr(theirs, name)), option_line.texts(name, given[name])
