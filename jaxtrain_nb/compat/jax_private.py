@@ -2,9 +2,11 @@
 
 import atexit
 import functools
+import gc
 import inspect
 import sys
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from . import find, report_missing
@@ -18,6 +20,7 @@ _JIT_OPTIONS = (
     "backend",
 )
 _CACHE_WRITE = ("cache_key", "compile_time_secs", "module_name", "backend", "executable")
+_UNREGISTERED = "your classes travel without their pytree registration"
 _NO_CACHE = "compiled programs are not cached"
 
 
@@ -56,12 +59,36 @@ def jit_arguments(function: Any) -> tuple[Any, dict[str, Any]] | None:
 def pytree_registry() -> dict[type, Any]:
     if "jax" not in sys.modules:
         return {}
-    return find("jax._src.tree_util:_registry", "your classes travel without their pytree registration") or {}
+    listed = getattr(sys.modules.get("jax._src.tree_util"), "_registry", None)
+    return _native_registry() if listed is None else listed
+
+
+def _native_registry() -> dict[type, Any]:
+    """From 0.12.2 it is in native code, and shows the collector each class twice and then what it has."""
+    registry = find("jax._src.tree_util:default_registry", _UNREGISTERED)
+    held = gc.get_referents(registry)
+    starts = [at for at, (one, other) in enumerate(pairwise(held)) if one is other and isinstance(one, type)]
+    if registry is not None and not starts:
+        report_missing("a readable pytree registry", _UNREGISTERED)
+    return {held[at]: held[at + 2 : end] for at, end in pairwise([*starts, len(held)])}
+
+
+def _native_functions(cls: type, held: list[Any]) -> tuple[Any, ...]:
+    if held and callable(held[0]):
+        return "node", *held[:2], None
+    # A dataclass has its data fields and then the others, with no mark between them.
+    sample: Any = object.__new__(cls)
+    for name in held:
+        object.__setattr__(sample, name, 0)
+    count = len(sys.modules["jax"].tree.leaves(sample))
+    return "dataclass", held[:count], held[count:]
 
 
 def pytree_functions(cls: type) -> tuple[Any, ...]:
     """How a registered class is flattened: by its dataclass fields, or by functions."""
     entry = pytree_registry()[cls]
+    if isinstance(entry, list):
+        return _native_functions(cls, entry)
     closure = getattr(entry.to_iter, "__closure__", None) or ()
     held = dict(
         zip(getattr(getattr(entry.to_iter, "__code__", None), "co_freevars", ()), closure, strict=True)
