@@ -59,7 +59,7 @@ class SshBackend(Backend):
         try:
             roots = [said["root"] for said in greet([folder.host for folder in folders])]
             if len({folder.host for folder in folders}) == 1:
-                job_folder.keep_checkpoints_in(f"{roots[0]}/{folders[0].path}", launch, journal)
+                job_folder.keep_checkpoints_in(roots[0], folders[0], launch, journal)
             try:
                 _start(launch, journal.record, folders, roots)
             except BaseException:

@@ -5,6 +5,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import jaxtrain_nb as jt
@@ -169,6 +170,19 @@ def test_at_the_real_time_limit_a_job_with_no_retries_saves_and_fails(start):
         job.wait()
     step, state = jt.load_checkpoint(job)
     assert state["count"] == step > 3
+
+
+@pytest.mark.nightly
+def test_a_new_session_finds_the_checkpoints_of_the_last(options):
+    def counts():
+        step, state = jt.restore(np.zeros(()))
+        jt.save(step + 1, state + 1, wait=True)
+        return step
+
+    for earlier in range(2):
+        session = jt.session("saver", nodes=2, **options)
+        assert session.submit(counts).result() == earlier
+        session.close()
 
 
 def test_out_of_memory_is_named(start):

@@ -73,7 +73,7 @@ class Host:
     @property
     def script(self) -> str:
         """In braces, so that bash has read it all before anything runs."""
-        arguments = shlex.join(["-c", Path(boot.__file__).read_text("utf-8"), self.workdir, runtime_digest()])
+        arguments = shlex.join(["-c", Path(boot.__file__).read_text("utf-8"), self.workdir, _runtime_name()])
         prepare = prelude(self.python, self.setup, f"exit {_BAD_SETUP}", f"exit {_NO_PYTHON}")
         return f"{{\n{prepare}exec {path_word(self.python)} {arguments}\n}}\n"
 
@@ -111,8 +111,10 @@ def path_word(path: str) -> str:
 
 
 @cache
-def runtime_digest() -> str:
-    return hashlib.sha256(repr(runtime_files("machine")).encode()).hexdigest()[:16]
+def _runtime_name() -> str:
+    files = runtime_files("machine")
+    digest = hashlib.sha256(b"\0".join(name.encode() + text for name, text in files.items()))
+    return f"{digest.hexdigest()[:16]}-{len(files)}"
 
 
 @cache

@@ -1,5 +1,6 @@
 """A job's folder on a host, and the files that go in and out."""
 
+import hashlib
 import itertools
 import os
 from collections import defaultdict, deque
@@ -9,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ...history.journal import Journal
-from ...history.record import JobRecord
+from ...history.record import JobRecord, slug
 from ...node.hosts.machine import layout, relay
 from ...options.definitions import Options
 from ...protocol.blobs import CHUNK
@@ -116,8 +117,11 @@ def check_storage(options: Options) -> None:
         )
 
 
-def keep_checkpoints_in(folder: str, launch: Launch, journal: Journal) -> None:
-    """Unless `--storage` has named a place."""
-    if not launch.settings.storage:
-        journal.amend(storage=f"{folder}/checkpoints")
-        replace(launch.settings, storage=journal.record.storage).write(launch.bundle)
+def keep_checkpoints_in(root: str, folder: JobFolder, launch: Launch, journal: Journal) -> None:
+    """Unless `--storage` has named a place. A session's outlast its ranks, for the next of that name."""
+    if launch.settings.storage:
+        return
+    name = journal.record.name
+    of_session = f"checkpoints/{slug(name)}.{hashlib.sha256(ascii(name).encode()).hexdigest()[:10]}"
+    journal.amend(storage=f"{root}/{of_session if journal.record.lease else folder / 'checkpoints'}")
+    replace(launch.settings, storage=journal.record.storage).write(launch.bundle)

@@ -73,7 +73,7 @@ class SlurmBackend(Backend):
             (said,) = greet([self._host])
             path = f"{said['root']}/{folder.path}"
             command = request.sbatch(launch, path)
-            job_folder.keep_checkpoints_in(path, launch, journal)
+            job_folder.keep_checkpoints_in(said["root"], folder, launch, journal)
             script = request.node_script(self._python, self._options.setup, said["runtime"], path)
             files = {layout.ENVIRONMENT: environment, request.NODE_SCRIPT: script}
             try:

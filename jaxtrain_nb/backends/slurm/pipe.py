@@ -21,7 +21,7 @@ _OVER = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL
 _OVER += ("PREEMPTED", "TIMEOUT")
 _TROUBLE = re.compile(rf"{slurm_log.OVER}|(srun|slurmstepd)\S*: error")
 _WHILE_RUNNING = 60.0
-_SELDOMEST = 30.0
+_OFTENEST, _SELDOMEST = 0.5, 30.0
 # For records that a shared disk shows late, and for ranks that were asked to stop.
 _LATE = 20.0
 _CANCEL_PATIENCE = 60.0
@@ -83,7 +83,8 @@ class SlurmPipe(FolderPipe):
             scancel(self._folder, self.journal.record.id)
         calm = self._running and not self._troubled
         pause = _WHILE_RUNNING if calm else min(1 + (now - self._stirred) / 3, _SELDOMEST)
-        look = queue.look(self._folder.host, max(now - pause, self._stirred if self._troubled else 0))
+        since = min(self._stirred, now - _OFTENEST) if self._troubled else 0
+        look = queue.look(self._folder.host, max(now - pause, since))
         if not self._judged:
             look.answer.exception()
         if following.problem or not look.answer.done() or (look is self._judged and not self._over_since):

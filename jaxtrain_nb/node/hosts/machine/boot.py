@@ -24,25 +24,27 @@ def _private_root(workdir: str) -> str:
     return root
 
 
+def is_whole(runtime: str) -> bool:
+    """Its name ends in the number of its files. Scratch disks are purged file by file."""
+    found = sum(name.endswith(".py") for _, _, names in os.walk(runtime) for name in names)
+    return runtime.endswith("-" + str(found))
+
+
 def _receive_runtime(folder: str) -> None:
+    """File by file, since a host with the same disk may be at it too."""
     import io
-    import shutil
-    import tempfile
     import zipfile
 
-    archive = sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))
-    os.makedirs(os.path.dirname(folder), exist_ok=True)
-    draft = tempfile.mkdtemp(prefix=".new-", dir=os.path.dirname(folder))
-    try:
-        zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
-        os.rename(draft, folder)
-    except OSError:
-        shutil.rmtree(draft)
-        if not os.path.isdir(folder):  # Else a host with the same disk was quicker.
-            raise
+    archive = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))))
+    for name in archive.namelist():
+        path, draft = os.path.join(folder, name), os.path.join(folder, ".draft-" + os.urandom(6).hex())
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(draft, "wb") as file:
+            file.write(archive.read(name))
+        os.rename(draft, path)
 
 
-def main(workdir: str, digest: str) -> None:
+def main(workdir: str, release: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.stderr.write("It is Python " + sys.version.split()[0] + ".\n")
         sys.exit(TOO_OLD)
@@ -51,8 +53,8 @@ def main(workdir: str, digest: str) -> None:
     os.dup2(2, 1)
     try:
         os.chdir(_private_root(workdir))
-        runtime = os.path.abspath(os.path.join("runtimes", digest))
-        there = os.path.isdir(runtime)
+        runtime = os.path.abspath(os.path.join("runtimes", release))
+        there = is_whole(runtime)
         answers.write(f"\n{GREETING} {'has' if there else 'lacks'}\n".encode())
         answers.flush()
         if not there:

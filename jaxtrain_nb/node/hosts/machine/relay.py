@@ -23,7 +23,7 @@ from ....protocol.records import Blob
 from ....protocol.requests import Request
 from ....protocol.typed import to_json
 from ... import bundles
-from . import frames, layout, meeting
+from . import boot, frames, layout, meeting
 
 STORE = "blobs"
 # Of blobs that no job is starting with, this much is kept, so that a rerun sends only what has changed.
@@ -77,6 +77,8 @@ class Relay:
             frames.write(self._answers, {"id": header["id"], **answer}, data)
 
     def hello(self) -> dict[str, str]:
+        if not boot.is_whole(self._runtime):
+            os._exit(1)  # The next connection sets the folder up again.
         return {"root": os.getcwd(), "runtime": self._runtime, "python": sys.executable}
 
     def run(self, command: list[str], variables: dict[str, str], data: bytes = b"") -> list[Any]:
