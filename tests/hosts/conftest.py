@@ -11,7 +11,7 @@ import jaxtrain_nb as jt
 
 # Like a test module, it then travels function by function, and not with the whole `tests` package.
 pytest.register_assert_rewrite("tests.hosts.programs")
-ODD_FOLDER = 'it\'s a "$HOME" é'
+ODD_FOLDER = 'it\'s a "$HOME" 100%j é'
 
 
 class Site:

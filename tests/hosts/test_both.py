@@ -10,6 +10,7 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends import open_backend
+from jaxtrain_nb.backends.machines.job_folder import JobFolder
 from jaxtrain_nb.options.definitions import Options, checked
 
 from ..cluster.wheels import write_wheel
@@ -104,6 +105,22 @@ def test_doctor_finds_all_well_or_names_the_fix(options):
     ok, message = findings(python="/no/python")[0]
     assert not ok
     assert "first has no /no/python. Give --python" in message
+
+
+def test_an_interrupted_submit_leaves_nothing(site, start, monkeypatch):
+    write = JobFolder.write
+
+    def interrupted_at_the_last_step(folder, name, content):
+        if name == "job.json":
+            wait_until(lambda: site.processes("interrupted-"))
+            raise KeyboardInterrupt
+        return write(folder, name, content)
+
+    monkeypatch.setattr(JobFolder, "write", interrupted_at_the_last_step)
+    with pytest.raises(KeyboardInterrupt):
+        start(programs.counts_until, "/never", name="interrupted")
+    wait_until(lambda: not site.processes("interrupted-") and not site.run("squeue", "--noheader"))
+    assert not site.leftovers("interrupted")
 
 
 def test_a_relative_storage_is_refused(start):

@@ -66,7 +66,7 @@ def test_from_inside_an_allocation_each_rank_sees_its_nodes_gpus(site, start, mo
         programs.surroundings,
         "CUDA_VISIBLE_DEVICES",
         "SLURM_NTASKS",
-        workdir=site.folder(),
+        workdir=site.folder() / "back\\slash %j",
         env={"SLURM_STEP_NODELIST": "wrong[1-9]"},
     )
     for rank in (0, 1):

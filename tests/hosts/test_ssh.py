@@ -1,13 +1,15 @@
 import os
 import re
 import shlex
+import shutil
 
 import numpy as np
 import psutil
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends.machines import job_folder
+from jaxtrain_nb.backends.machines import job_folder, link
+from jaxtrain_nb.backends.machines.host import Host
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
@@ -96,6 +98,17 @@ def test_a_workdir_that_another_user_has_planted_is_refused(site, start):
     with pytest.raises(jt.SubmitError, match="belongs to another user"):
         start(programs.nothing, workdir=planted.parent)
     assert not list(planted.iterdir())
+
+
+def test_a_purged_folder_is_set_up_again(site):
+    workdir = site.folder()
+    host = Host("first", site.python, str(workdir), ssh_config=str(site.config))
+    link.greet([host])
+    (main,) = workdir.glob("*/runtimes/*/__main__.py")
+    for purge in (main.unlink, lambda: shutil.rmtree(workdir)):
+        purge()
+        link.greet([host])
+        assert main.exists()
 
 
 def test_a_host_that_loses_all_its_processes_is_named(site, start):

@@ -17,8 +17,17 @@ from . import queue
 from .request import job_name
 
 _log = logging.getLogger(__name__)
-_OVER = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY")
-_OVER += ("PREEMPTED", "TIMEOUT")
+_OVER = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
 _TROUBLE = re.compile(rf"{slurm_log.OVER}|(srun|slurmstepd)\S*: error")
 _WHILE_RUNNING = 60.0
 _OFTENEST, _SELDOMEST = 0.5, 30.0

@@ -68,7 +68,7 @@ def sbatch(launch: Launch, folder: str) -> list[str]:
         f"--signal=URG@{min(math.ceil(settings.grace), 65535)}",
         "--requeue" if options.retries else "--no-requeue",
         f"--chdir={folder}",
-        f"--output={layout.LOG}",
+        f"--output={_literal(f'{folder}/{layout.LOG}')}",
         "--open-mode=append",
         *theirs,
     ]
@@ -124,6 +124,11 @@ def _word(text: str) -> str:
     if re.search(r"\s--[a-z]", value) and flag != "--comment":
         raise SubmitError(f"--sbatch takes one option, and {text!r} holds several. Repeat it for each.")
     return f"{flag}={value}" if found[1] and value else flag + value
+
+
+def _literal(path: str) -> str:
+    """Slurm fills in patterns such as %j, unless the path has a backslash."""
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def _flag(word: str) -> str:

@@ -65,7 +65,7 @@ def main(workdir: str, release: str) -> None:
     sys.path.insert(0, runtime)
     from jaxtrain_nb.node.hosts.machine.relay import Relay
 
-    Relay(runtime, answers).serve(sys.stdin.buffer)
+    Relay(runtime, is_whole, answers).serve(sys.stdin.buffer)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ from ....protocol.records import Blob
 from ....protocol.requests import Request
 from ....protocol.typed import to_json
 from ... import bundles
-from . import boot, frames, layout, meeting
+from . import frames, layout, meeting
 
 STORE = "blobs"
 # Of blobs that no job is starting with, this much is kept, so that a rerun sends only what has changed.
@@ -40,8 +41,8 @@ _INHERITED_ALL_THE_SAME = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 class Relay:
     """Each public method but `serve` is something that the notebook can ask for."""
 
-    def __init__(self, runtime: str, answers: IO[bytes]) -> None:
-        self._runtime, self._answers = runtime, answers
+    def __init__(self, runtime: str, is_whole: Callable[[str], bool], answers: IO[bytes]) -> None:
+        self._runtime, self._is_whole, self._answers = runtime, is_whole, answers
         self._answering = threading.Lock()
         self._commands = ThreadPoolExecutor(1)
         self._news = threading.Condition()
@@ -77,7 +78,7 @@ class Relay:
             frames.write(self._answers, {"id": header["id"], **answer}, data)
 
     def hello(self) -> dict[str, str]:
-        if not boot.is_whole(self._runtime):
+        if not self._is_whole(self._runtime):
             os._exit(1)  # The next connection sets the folder up again.
         return {"root": os.getcwd(), "runtime": self._runtime, "python": sys.executable}
 
