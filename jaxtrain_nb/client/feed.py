@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -161,7 +162,8 @@ class Feed:
 
     def _note_prompt(self, event: Event[Any]) -> None:
         if isinstance(event.data, Prompt) and event.rank is not None:
-            self._prompts[event.rank] = event.data
+            stop = event.data.stop and f"{event.data.stop}, attempt {event.attempt}"
+            self._prompts[event.rank] = replace(event.data, stop=stop)
 
     def _read(self) -> None:
         with self.journal.lock():

@@ -73,6 +73,7 @@ def test_what_cannot_be_kept_is_named_and_no_older_value_stands_in(kernel, ready
     ready("numbers = (n for n in numbers); shared = twin = {'x': x}; key = jax.random.key(3)")
     ready("os.environ['A'] = 'b'")
     ready("mesh = jt.mesh(rows=-1); place = jax.NamedSharding(mesh, jax.P('rows')); mine = [rank]")
+    ready("jax.set_mesh(jax.sharding.Mesh(mesh.devices, 'data'));")
     assert "`numbers` (generator) cannot be saved" in ready("fail_on(1) or float(total(x))", fails=True).text
     assert "It was lost when a cell ended unevenly" in ready("numbers", fails=True).error
     assert ready.value(
@@ -85,7 +86,8 @@ def test_what_cannot_be_kept_is_named_and_no_older_value_stands_in(kernel, ready
         [0, 3],
         28,
     )
-    ready("mesh = jt.mesh()")
+    assert ready.value("jax.sharding.get_abstract_mesh().axis_names") == ("data",)
+    ready("jax.set_mesh(None); mesh = jt.mesh()")
 
 
 def test_a_model_whose_weights_were_donated_is_taken_from_the_rank_that_failed(kernel, ready):
@@ -176,3 +178,15 @@ def test_random_cells_give_one_processs_values(kernel, ready):
             kernel.run(here(cell), fails=kind != "plain")
         if kind != "plain" or number % 10 == 9:
             assert ready.value(state) == kernel.value(f"eval({state!r}, one)"), (number, kind, body)
+
+
+def test_the_values_that_are_held_for_going_back_are_bounded(ready):
+    loop = """
+import weakref
+state, made = {}, []
+for step in range(40):
+    state = {"w": np.ones(1_000_000)}
+    made.append(weakref.ref(state["w"]))
+alive = sum(each() is not None for each in made)"""
+    ready(loop)
+    assert ready.value("alive") <= 10

@@ -119,6 +119,7 @@ class Cells(Execution):
         self._busy = "starting"
         if not self._has_begun:
             self._begin()
+        self._start.note_mesh()
         outcome, failure = "done", None
         try:
             if cell.task == "run":
@@ -135,6 +136,7 @@ class Cells(Execution):
             outcome = "stopped" if stopped else "raised"
             if not stopped and not brakes.is_closed:
                 failure = self._on_error(cell, error)
+        self._start.note_mesh()
         turn.code_ended.set()
         if not brakes.is_closed:
             self._rest(
@@ -247,8 +249,18 @@ class Cells(Execution):
         return keep
 
     def _settle(self, turn: _Turn, order: say.Settle) -> None:
-        """Its main thread is idle, or is stuck for good."""
+        """The main thread is idle, or is stuck for good. If this fails, the session ends."""
         turn.loaded.wait()
+        try:
+            self._go_back(turn, order)
+            if order.donor is not None:
+                self._save(order.donor)
+        except Exception as error:
+            self._emit(records.Failure("rescue", f"could not keep its variables after an error: {error!r}"))
+        else:
+            self._emit(say.Settled(order.cell, saved=order.donor is not None))
+
+    def _go_back(self, turn: _Turn, order: say.Settle) -> None:
         if order.ticks is not None and (doubtful := turn.brakes.undo.go_back(order.ticks)):
             names = ", ".join(f"`{name}`" for name in sorted(doubtful))
             self._emit(
@@ -264,19 +276,12 @@ class Cells(Execution):
                 display.show_figures()
             self._changes.end(cleanly=False)
             self._variables.note_effects(turn.manifest, turn.cell.time, completed=False)
-        if order.donor is not None:
-            self._save(order.donor)
-        self._emit(say.Settled(order.cell, saved=order.donor is not None))
 
     def _save(self, donor: int) -> None:
         variables, path = self._variables, self._placement.output(kept.RESCUED)
-        try:
-            notes = variables.notes()
-            lost = rescue.save(variables.all(), variables.namespace, self._start, path, donor=donor, **notes)
-        except Exception as error:
-            self._emit(records.Failure("rescue", f"could not save its variables for a new worker: {error}"))
-        else:
-            self._warn_of({name: why for name, why in lost.items() if name not in notes["same"]})
+        notes = variables.notes()
+        lost = rescue.save(variables.all(), variables.namespace, self._start, path, donor=donor, **notes)
+        self._warn_of({name: why for name, why in lost.items() if name not in notes["same"]})
 
     def _warn_of(self, lost: dict[str, str]) -> None:
         if lost:

@@ -30,7 +30,7 @@ _PURPOSE = "a session's rescue"
 _PIECE_BYTES = 16 << 20
 _UNFINISHED = "was being computed when the cell stopped, or had been donated"
 _GENERATORS = ("random", "numpy.random", "torch")
-_SURROUNDINGS = "<surroundings>"
+_SURROUNDINGS, _ACTIVE_MESH = "<surroundings>", "<active mesh>"
 
 
 class Start:
@@ -38,16 +38,23 @@ class Start:
 
     def __init__(self) -> None:
         self._environment, self._config = dict(os.environ), dict(jax.config.values)
+        self._active_mesh: Any = None
+
+    def note_mesh(self) -> None:
+        """Call it on the main thread, which alone knows the mesh of `jax.set_mesh`."""
+        mesh = jax_private.active_meshes()[0]
+        self._active_mesh = mesh if isinstance(mesh, jax.sharding.Mesh) and not mesh.empty else None
 
     def changes(self) -> Call:
         environment = {k: v for k, v in os.environ.items() if self._environment.get(k) != v}
         config = {k: v for k, v in jax.config.values.items() if is_plain(v) and self._config.get(k, v) != v}
         states = generators.states(name for name in _GENERATORS if name in sys.modules)
-        return Call(_surround, environment, config, os.getcwd(), sys.path, states, meshes.current_mesh())
+        both = meshes.current_mesh(), self._active_mesh
+        return Call(_surround, environment, config, os.getcwd(), sys.path, states, both)
 
 
 def _surround(
-    environment: dict[str, str], config: dict[str, Any], cwd: str, path: list[str], states: Any, mesh: Any
+    environment: dict[str, str], config: dict[str, Any], cwd: str, path: list[str], states: Any, both: Any
 ) -> None:
     os.environ.update(environment)
     for name, value in config.items():
@@ -55,8 +62,10 @@ def _surround(
     os.chdir(cwd)
     sys.path[:] = path
     generators.restore(states)
-    if mesh in placements.remakes:  # It is then the default again.
-        placements.remakes[mesh]()
+    default, active = both
+    if default in placements.remakes:
+        placements.remakes[default]()
+    unpacking.current.get().main[_ACTIVE_MESH] = active
 
 
 class _Packer(Packer):
@@ -248,6 +257,8 @@ def restore(path: Path, main: dict[str, Any], rank: int) -> tuple[dict[str, Any]
     lost = {name: why for theirs in gather(_PURPOSE, rescue.lost) for name, why in theirs.items()} | known
     for name in lost:
         main.pop(name, None)
+    if active := main.pop(_ACTIVE_MESH, None):  # Last, or the arrays would have been made on it.
+        jax.set_mesh(active)
     path.unlink()
     return notes, lost, set(known)
 

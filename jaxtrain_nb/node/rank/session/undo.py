@@ -46,7 +46,7 @@ class UndoLog:
         self._namespace, self._on_overrun = namespace, on_overrun
         self._sites: list[_Site] = []
         self._log: deque[tuple[_Site, list[Any], list[int], int]] = deque()
-        self._weights: dict[tuple[str, type], int | None] = {}
+        self._weights: dict[tuple[int, str, type], tuple[int, int | None]] = {}
         self._bytes = self.ticks = 0
         self.limit = float("inf")
         vars(builtins)[_TICK] = lambda number: self._tick(self._sites[number])
@@ -60,7 +60,8 @@ class UndoLog:
 
     def note(self, statement: ast.stmt | None) -> None:
         """One of the cell's outermost statements is about to run, or the last has."""
-        self._tick(_site(statement or ast.Pass(), ()))
+        self._sites.append(_site(statement or ast.Pass(), ()))
+        self._tick(self._sites[-1])
 
     def clear(self) -> None:
         """All ranks are at one place, so none will go back before it."""
@@ -86,15 +87,15 @@ class UndoLog:
                 else:
                     self._namespace[name] = old
             for name, length in zip(site.changes, lengths, strict=True):
-                if length >= 0 and (went_past or site.whole):
-                    del self._namespace.get(name, [])[length:]
-                elif went_past and not _is_immutable(self._namespace.get(name)):
+                value = self._namespace.get(name)
+                if length >= 0 and type(value) is list and (went_past or site.whole):
+                    del value[length:]
+                elif went_past and not _is_immutable(value):
                     doubtful.add(name)
         return doubtful & set(self._namespace)
 
     def _all_names(self) -> set[str]:
-        sites = [*self._sites, *(entry[0] for entry in self._log)]
-        return {name for site in sites for name in (*site.names, *site.changes)} & set(self._namespace)
+        return {name for site in self._sites for name in (*site.names, *site.changes)} & set(self._namespace)
 
     def _tick(self, site: _Site) -> None:
         if self.ticks >= self.limit:
@@ -104,9 +105,7 @@ class UndoLog:
         for name in site.names:
             value = namespace.get(name, _ABSENT)
             if value is not _ABSENT and type(value) not in parts.ATOMS:
-                if (key := (name, type(value))) not in self._weights:
-                    self._weights[key] = _weight(value)
-                weight = self._weights[key]
+                weight = self._weigh(site, name, value)
                 value, size = (_NOT_HELD, size) if weight is None else (value, size + weight)
             values.append(value)
         lengths = [len(v) if type(v := namespace.get(name)) is list else -1 for name in site.changes]
@@ -114,6 +113,17 @@ class UndoLog:
         self._bytes += size
         while len(self._log) > 1 and (self._bytes > _MOST_BYTES or len(self._log) > _MOST_TICKS):
             self._bytes -= self._log.popleft()[3]
+
+    def _weigh(self, site: _Site, name: str, value: Any) -> int | None:
+        """A tree is walked ever more seldom, since that would cost more than a small step."""
+        if arrays.is_jax(value) or arrays.is_numpy(value):
+            return value.nbytes if value.nbytes <= _MOST_BYTES // 2 else None
+        key = (id(site), name, type(value))
+        uses, weight = self._weights.get(key, (0, None))
+        if uses & (uses - 1) == 0:
+            weight = _weight(value)
+        self._weights[key] = uses + 1, weight
+        return weight
 
     def _count_within(self, block: Any, targets: tuple[str, ...], in_loop: bool, counted: bool) -> None:
         if isinstance(block, ast.If):
