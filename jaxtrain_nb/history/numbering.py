@@ -26,7 +26,7 @@ def renumbered(journal: "Journal", events: Iterable[Event[Any]]) -> Iterator[Eve
         if event.rank is None or event.rank not in nodes:
             yield event
             continue
-        index = getattr(event.data, "process_index", None) if isinstance(event.data, Ready) else None
+        index = event.data.process_index if isinstance(event.data, Ready) else None
         if index is not None and index in nodes and index != ranks[event.rank]:
             ranks[ranks.index(index)], ranks[event.rank] = ranks[event.rank], index
             journal.store(_RANKS, ranks)

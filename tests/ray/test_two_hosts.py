@@ -44,7 +44,7 @@ def printed(address, tmp_path_factory):
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     script = SSH
     for node, commands in (("node1", head), ("node2", other)):
-        there = f"set -e\n{SSH}{exports}{NODE}({commands}) > start.log 2>&1 || ! cat start.log"
+        there = f"set -e\n{SSH}{exports}{NODE}( {commands}) > start.log 2>&1 || ! cat start.log"
         script += f"ssh -n {node} {shlex.quote(f'cd; {there}')} || exit\n"
     script += f"{notebook}rm jaxtrain.toml\npython -c {shlex.quote(KEEPS_A_CHECKPOINT)}"
     env = {
