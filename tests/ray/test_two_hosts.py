@@ -46,7 +46,8 @@ def printed(address, tmp_path_factory):
     for node, commands in (("node1", head), ("node2", other)):
         there = f"set -e\n{SSH}{exports}{NODE}( {commands}) > start.log 2>&1 || ! cat start.log"
         script += f"ssh -n {node} {shlex.quote(f'cd; {there}')} || exit\n"
-    script += f"{notebook}rm jaxtrain.toml\npython -c {shlex.quote(KEEPS_A_CHECKPOINT)}"
+    script += f"{notebook}rm jaxtrain.toml\npython keeping.py"
+    (folder / "keeping.py").write_text(KEEPS_A_CHECKPOINT)
     env = {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "HOME": str(folder),
