@@ -12,6 +12,7 @@ from typing import Any
 
 from ....history.record import JobRecord
 from ....node.hosts.pod.plan import CONTAINER
+from ....node.hosts.pod.record_copy import HEARTBEAT
 from ....protocol.errors import JaxtrainError
 from ....protocol.events import PREFIX, Event, decode
 from ..cluster import ApiError, Cluster, Json
@@ -21,7 +22,8 @@ from .watcher import Watcher
 
 # A pod that runs a job writes at least every ten seconds. A stream can go dead when its log rotates.
 SILENCE_SECONDS = 15.0
-_TRIES_AFTER_THE_END = _TRIES_BY_EXEC = 3
+_TRIES_AFTER_THE_END = 3
+_QUIET_EXEC_FAILURES = 8
 
 
 @dataclass(frozen=True)
@@ -102,18 +104,20 @@ class LogReader:
             try:
                 self._follow_by_exec(self._by_exec, pod)
                 return
-            except ApiError as error:  # The pod may be unpacking the runner, or have just ended.
+            except ApiError as error:
+                # The pod may be unpacking the runner, or have just ended. The log is no way round a
+                # failure: reading it would put on record as lost what only its rotation had removed.
                 self._exec_failures += 1
-                if error.status == 403:
-                    self._by_exec = None
-                elif self._exec_failures < _TRIES_BY_EXEC:
+                if error.status != 403:
+                    if self._exec_failures >= _QUIET_EXEC_FAILURES:
+                        self._watcher.problems[self._path] = error
                     raise
-                follow = False
+                self._by_exec = None
         self._stream({"follow": "true"} if follow else {})
 
     def _follow_by_exec(self, conversations: Conversations, pod: Pod) -> None:
         with conversations.converse(pod.name) as conversation:
-            for lines in conversation.follow(self._since or 0, SILENCE_SECONDS):
+            for lines in conversation.follow(self._since or 0, 3 * HEARTBEAT):
                 self._exec_failures = 0
                 self._watcher.problems.pop(self._path, None)
                 if not (self._watcher.rest(0) and self._take(lines)):
