@@ -6,8 +6,9 @@ Kueue gives, and owns their `suspend`.
 
 import threading
 from contextlib import suppress
+from functools import lru_cache
 
-from jaxtrain_nb.backends.pods.cluster import ApiError
+from jaxtrain_nb.backends.pods.cluster import METADATA_ONLY, ApiError
 from jaxtrain_nb.backends.pods.workloads import condition
 
 from .trainer import API as TRAINER
@@ -33,6 +34,7 @@ def pods_and_requests(job):
 class Queues:
     def __init__(self, cluster, quotas):
         self._cluster, self._quotas = cluster, quotas
+        self._read = lru_cache(32)(lambda path, version: cluster.get(path))  # A job is most of a megabyte.
         self._stopped, self._lock = threading.Event(), threading.Lock()
         self._admitted, self._evicted, self._held, self._inactive, self._written = set(), {}, set(), set(), {}
 
@@ -71,8 +73,11 @@ class Queues:
             self._cluster.path("jobs", api="batch/v1"),
             self._cluster.path("trainjobs", api=TRAINER),
         ):
-            listed = self._cluster.get(path, labelSelector=f"{GROUP}/queue-name")["items"]
-            jobs += [(path, job) for job in listed if not condition(job, "Complete", "Failed")]
+            for each in (
+                self._cluster.get(path, METADATA_ONLY, labelSelector=f"{GROUP}/queue-name")["items"] or ()
+            ):
+                job = self._read(f"{path}/{each['metadata']['name']}", each["metadata"]["resourceVersion"])
+                jobs += [(path, job)] * (not condition(job, "Complete", "Failed"))
         free = dict(self._quotas)
         for path, job in sorted(jobs, key=lambda each: each[1]["metadata"]["name"] not in self._admitted):
             name, queue = job["metadata"]["name"], job["metadata"]["labels"][f"{GROUP}/queue-name"]
