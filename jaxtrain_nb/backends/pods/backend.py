@@ -204,7 +204,7 @@ class PodBackend(Backend):
 
     def check(self) -> builtins.list[tuple[bool, str]]:
         kind = self.kind
-        optional = {
+        optional: dict[tuple[Right, ...], str] = {
             exec_client.EXEC: "sessions, debugging, --keep-warm, and large values without --storage",
             (Right("list", "events"),): "the reason for a quota or a missing Secret",
             **({(Right("list", "workloads", kueue.GROUP),): "Kueue's reasons"} if self.options.queue else {}),

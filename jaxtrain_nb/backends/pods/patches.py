@@ -74,7 +74,7 @@ def _keep_as_typed(*nodes: yaml.Node) -> None:
             node.tag = "tag:yaml.org,2002:str"
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # JSON has no dates.
 
 
 def _checked(document: Any) -> Json:
