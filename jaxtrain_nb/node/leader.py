@@ -164,6 +164,10 @@ class Leader:
                 if running.watch.announced:
                     running.watch.announced = False
                     self._world.record(0, Stall(None))
+            case messages.Excused():
+                running.watch.excuse(now)
+                if probe and probe.then == self._judge_stall:
+                    self._probe = None
             case messages.Located() if probe and message.stack.request == probe.request.id:
                 probe.stacks[rank] = message.stack
                 if len(probe.stacks) == nodes:

@@ -33,6 +33,10 @@ class Progress(Message):
     metrics: int = 0
 
 
+class Excused(Message):
+    """The time since the last progress was spent in the debugger."""
+
+
 class Located(Message):
     stack: Stack
 

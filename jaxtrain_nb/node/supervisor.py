@@ -294,6 +294,8 @@ class Supervisor:
                 self._metrics += len(record.rows)
             case records.Checkpoint() | Phase("running"):
                 self._tell(messages.Progress())
+            case records.Prompt():
+                self._tell(messages.Excused())
             case Stack():
                 self._unanswered.discard(record.request)
                 self._tell(messages.Located(record))

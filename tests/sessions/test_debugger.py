@@ -43,7 +43,7 @@ def test_one_prompt_serves_all_ranks_and_steps_them_together(kernel, ranks):
         "l",
         "c",
     ]
-    cell = both_stop(kernel, f"%%jaxtrain --session {kernel.session} --stall-timeout 0.5s{STOPS}", lines)
+    cell = both_stop(kernel, f"%%jaxtrain --session {kernel.session}{STOPS}", lines)
     assert cell.error_name is None, cell.error
     for shown in (
         "1000\n",
