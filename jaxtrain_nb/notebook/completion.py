@@ -12,7 +12,8 @@ _TAKE_ALL_OPTIONS = ("config", "on", "run")
 
 
 def register(shell: Any) -> None:
-    shell.set_hook("complete_command", _complete, re_key=r"\s*%%?jaxtrain$")
+    for magic in ("%jaxtrain", "%%jaxtrain"):
+        shell.set_hook("complete_command", _complete, str_key=magic)
 
 
 def _complete(shell: Any, event: Any) -> list[str]:

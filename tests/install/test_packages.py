@@ -74,4 +74,13 @@ def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, versi
 
     # The cache reaches into JAX, and this may be a newer one than the other suites have.
     install(programs, "pytest", "pytest-timeout", "hypothesis", "psutil", cwd=tmp_path)
-    run(python, "-m", "pytest", "tests/test_warm_start.py", "-k", "cache", cwd=sources["clone"])
+    run(
+        python,
+        "-m",
+        "pytest",
+        "tests/test_warm_start.py",
+        "tests/test_compat.py",
+        "-k",
+        "cache or pytree",
+        cwd=sources["clone"],
+    )
