@@ -5,22 +5,42 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
+from IPython.core import completer
+
 from ..protocol.errors import JaxtrainError
 
-_TAKE_JOBS = ("attach", "logs", "cancel", "delete")
+_MAGICS = ("%jaxtrain", "%%jaxtrain")
+_TAKE_JOBS = ("attach", "logs", "cancel", "delete", "resume", "export", "profile", "source")
 _TAKE_ALL_OPTIONS = ("config", "on", "run")
 
 
 def register(shell: Any) -> None:
-    for magic in ("%jaxtrain", "%%jaxtrain"):
-        shell.set_hook("complete_command", _complete, str_key=magic)
+    if not hasattr(completer, "context_matcher"):  # IPython 7, on which Python's names are offered as well.
+        for magic in _MAGICS:
+            shell.set_hook(
+                "complete_command",
+                lambda _, event: _offers(event.text_until_cursor, event.symbol),
+                str_key=magic,
+            )
+        return
+
+    @completer.context_matcher(identifier="jaxtrain")
+    def matcher(context: completer.CompletionContext) -> completer.SimpleMatcherResult:
+        offers = _offers(context.text_until_cursor, context.token)
+        return {
+            "completions": [completer.SimpleCompletion(each) for each in offers],
+            "suppress": bool(offers),
+        }
+
+    shell.Completer.custom_matchers.append(matcher)
 
 
-def _complete(shell: Any, event: Any) -> list[str]:
-    """Where this has nothing to offer, IPython offers files and variables."""
-    before = event.text_until_cursor.removesuffix(event.symbol)
-    with suppress(JaxtrainError), warnings.catch_warnings(action="ignore"):
-        return [each for each in candidates(before) if each.startswith(event.symbol)]
+def _offers(line: str, word: str) -> list[str]:
+    """Where there are none, IPython offers files and variables."""
+    before = line.removesuffix(word)
+    if before.lstrip().partition(" ")[0] in _MAGICS:
+        with suppress(JaxtrainError), warnings.catch_warnings(action="ignore"):
+            return [each for each in candidates(before) if each.startswith(word)]
     return []
 
 
@@ -53,7 +73,9 @@ def _values(option: str) -> list[str]:
 
 
 def _names(sessions: bool = False) -> list[str]:
+    from ..client.sweeps.folder import SweepFolder
     from ..history.journal import Journal
 
-    records = (journal.record for journal in Journal.all())
-    return [shlex.quote(record.name) for record in records if not sessions or record.lease is not None]
+    names = [each.record.name for each in Journal.all() if not sessions or each.record.lease is not None]
+    names += [] if sessions else [each.record.name for each in SweepFolder.all()]
+    return [*map(shlex.quote, names)]
