@@ -6,7 +6,6 @@ import threading
 import time
 from typing import Any
 
-from ..protocol.errors import JaxtrainError
 from ..views.presenter import MIME_TYPE, Parts, Presenter
 from . import panels
 from .front_end import FrontEndKind
@@ -39,7 +38,7 @@ class Panel:
         self._wake = threading.Event()
         self._link: Any = None
         self._cursor = self._painted = self._mark = ""
-        self._closed = self._heard = False
+        self._closed = self._heard = self._followed = False
         self._began = self._whole_at = time.monotonic()
         self._due = self._earliest = 0.0
         self._panels.open[self.id] = self
@@ -47,7 +46,11 @@ class Panel:
     def start(self) -> None:
         """Appear now, and keep up to date in the background."""
         self.update()
-        if not self.presenter.over and self.kind is not FrontEndKind.HEADLESS:
+        self._keep_up()
+
+    def _keep_up(self) -> None:
+        if not (self.presenter.over or self._followed or self.kind is FrontEndKind.HEADLESS):
+            self._followed = True
             threading.Thread(target=self._follow, name="jaxtrain-panel", daemon=True).start()
 
     def poll(self) -> None:
@@ -77,8 +80,6 @@ class Panel:
 
     def serve(self, request: dict[str, Any]) -> None:
         """Answer the widget. Runs in a thread of its own."""
-        from ..views.routes import BadRequest
-
         if "path" not in request:  # It has just been drawn, and holds nothing.
             self._heard, self._cursor = True, ""
             self.update()
@@ -86,7 +87,7 @@ class Panel:
         reply = {"number": request["number"]}
         try:
             reply["answer"] = self._panels.routes.answer(request["method"], request["path"], request["query"])
-        except (JaxtrainError, OSError, BadRequest) as error:
+        except Exception as error:  # Whatever it is, the page is waiting.
             reply["error"] = str(error)
         if not self._closed:
             self._link.send(reply)
@@ -139,6 +140,7 @@ class Panel:
         address = vars(self.presenter.address)
         settings = {"panel": self.id, "control": self._panels.control, "address": address, "first": update}
         self._link = Link(settings, self._panels.receive)
+        self._keep_up()  # Also while the cell waits at a debugger's prompt, or the widget would give up.
         if self._box:
             self._box.children = [self._link]
         else:
