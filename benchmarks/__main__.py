@@ -18,6 +18,7 @@ PARTS = (
     "calls",
     "training",
     "ranks",
+    "tuning",
     "sweeps",
     "growth",
     "views",

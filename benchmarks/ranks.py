@@ -70,7 +70,7 @@ os.environ.update(PJRT_NPROC=share, OMP_NUM_THREADS=share)
 Rates = dict[str, list[float]]
 
 
-def _source(*models: str) -> str:
+def source_of(*models: str) -> str:
     parts = [IMPORTS, "import jax.experimental.multihost_utils", _TIMING]
     for name in models:
         parts += [small_gpt() if name == "gpt" else _MODELS[name]]
@@ -79,10 +79,10 @@ def _source(*models: str) -> str:
 
 
 def _printing(*models: str) -> str:
-    return f"{_source(*models)}\nimport json\nprint(json.dumps(rates))"
+    return f"{source_of(*models)}\nimport json\nprint(json.dumps(rates))"
 
 
-def _in_job(kernel: Kernel, options: str, source: str) -> Rates:
+def in_job(kernel: Kernel, options: str, source: str) -> Rates:
     kernel.run(f"%%jaxtrain {options}\n{source}\nrates")
     return kernel.value("_job.result()")
 
@@ -92,10 +92,10 @@ def measure() -> Iterator[Row]:
     alone = json.loads(run_alone(_printing("short", "long", "gpt")))
     devices = json.loads(run_alone(_printing("short"), devices=2))
     with new_kernel() as kernel:
-        our_devices = _in_job(kernel, "--nodes 1 --devices 2", _source("short"))
-        our_one = _in_job(kernel, "--nodes 1", _source("gpt"))
+        our_devices = in_job(kernel, "--nodes 1 --devices 2", source_of("short"))
+        our_one = in_job(kernel, "--nodes 1", source_of("gpt"))
         loader = _LOADER.format(steps=STEPS["long"], stretches=STRETCHES)
-        ours = _in_job(kernel, "--nodes 2", _source("gpt", "short", "long") + loader)
+        ours = in_job(kernel, "--nodes 2", source_of("gpt", "short", "long") + loader)
     tuned = json.loads(run_pair(_printing("long"), before=_TUNED_BY_HAND))
 
     def row(name: str, rates: list[float], reference: list[float], against: str, bound: float | None) -> Row:

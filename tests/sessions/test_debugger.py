@@ -58,11 +58,9 @@ def test_one_prompt_serves_all_ranks_and_steps_them_together(kernel, ranks):
 
 
 def test_a_peer_waits_for_a_rank_that_is_debugged_alone(kernel, ranks):
-    cell = (
-        "x = jt.shard(np.ones(2))\nif jax.process_index():\n    import pdb; pdb.set_trace()\nfloat(x.sum())"
-    )
-    typed = ["time.sleep(2)", "rank 0", "rank 7", "w", "c"]
-    shown = ranks(cell, "--stall-timeout 1s", typing=typed)
+    ranks("import pdb\nx = jt.shard(np.ones(2))\nfloat(x.sum())")
+    cell = "if jax.process_index():\n    pdb.set_trace()\nfloat(x.sum())"
+    shown = ranks(cell, "--stall-timeout 2s", typing=["time.sleep(3)", "rank 0", "rank 7", "w", "c"])
     assert set(shown.prompts) == {"(rank 1) "}
     assert "Rank 0 has not stopped" in shown.text
     assert "jaxtrain_nb" not in shown.text
