@@ -118,7 +118,7 @@ def test_log_rotation_loses_nothing_live_and_shows_as_a_gap_later(site, to_the_e
     watched = to_the_end
     pod = site.pod(watched.job, 0)
     for _ in range(11):
-        watched.talk(1000)
+        watched.talk(500)  # Each is in the log twice: as text, and in a record.
 
     def rotated():
         try:

@@ -54,7 +54,8 @@ class PodBackend(Backend):
 
     def adapt(self, workload: Workload) -> Workload:
         """Add what only the cluster can say."""
-        workload = replace(workload, openshift=bool(self.cluster.find(_OPENSHIFT)))
+        with suppress(ApiError):
+            workload = replace(workload, openshift=bool(self.cluster.get(_OPENSHIFT)))
         if not workload.queue and self.manifests(workload) != self.manifests(replace(workload, queue="any")):
             with suppress(ApiError):  # The real request will say what is wrong.
                 rehearsal = self.manifests(replace(workload, queue="any"))[0]

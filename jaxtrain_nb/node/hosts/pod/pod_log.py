@@ -1,5 +1,6 @@
 """What a pod writes to its log: the records, for the notebook, and before them their text, for people."""
 
+import re
 from contextlib import suppress
 
 from ....protocol.events import PREFIX, decode
@@ -9,6 +10,8 @@ from .record_copy import RecordCopy
 
 # Past this, a line that has no end yet is shown as far as it goes.
 _LONGEST_LINE = 8000
+# These are many or large, and not worth decoding.
+_NO_TEXT = re.compile(rb'"kind":"(metrics|usage|result|display)"')
 
 
 class PodLog:
@@ -22,7 +25,7 @@ class PodLog:
         if self._copy:
             with suppress(OSError):  # On a full disk, the log still tells how the job ended.
                 self._copy.write(line)
-        event = decode(line)
+        event = None if _NO_TEXT.search(line, 0, 300) else decode(line)
         if event and isinstance(event.data, InCell):
             event = decode(event.data.line.encode())
         text = self._text(event.data, event.rank) if event else ""
