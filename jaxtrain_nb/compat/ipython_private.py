@@ -1,6 +1,7 @@
 """Every use of the private names of IPython and ipykernel."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from . import report_missing
@@ -8,9 +9,24 @@ from . import report_missing
 
 def cell_numbers(shell: Any) -> dict[str, int]:
     """The execution count of each cell, by the file name of its code."""
-    if shell is not None and not hasattr(shell.compile, "_filename_map"):
-        report_missing("IPython's compile._filename_map", "tracebacks do not number the cells")
-    return getattr(getattr(shell, "compile", None), "_filename_map", {})
+    if shell is None:
+        return {}
+    if hasattr(shell.compile, "_filename_map"):
+        numbers: dict[str, int] = shell.compile._filename_map
+        return numbers
+    # IPython 7 keeps no such map. Its history has the cells, less any newline at their ends.
+    history = shell.history_manager
+    cells = enumerate(zip(history.input_hist_raw, history.input_hist_parsed, strict=False))
+    return {
+        _file_name(shell.compile, raw + end, code + "\n", number): number
+        for number, (raw, code) in cells
+        for end in ("\n", "")
+    }
+
+
+@cache
+def _file_name(compiler: Any, raw: str, code: str, number: int) -> str:
+    return str(compiler.get_code_name(raw, code, number))
 
 
 def handle_on_control(kernel: Any, message_type: str, handler: Callable[..., None]) -> bool:

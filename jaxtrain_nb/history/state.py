@@ -194,6 +194,11 @@ class JobState:
         return joined
 
     def latest(self) -> dict[str, float]:
+        """Each metric's last value, from the lowest rank that reports it."""
+        by_attempt = {name: self._series[name][min(self._series[name])] for name in self.metric_names}
+        return {name: attempts[max(attempts)].last_value for name, attempts in by_attempt.items()}
+
+    def means(self) -> dict[str, float]:
         """Each metric's last value: the mean over the ranks that have reached its newest step."""
         found = {}
         for name in self.metric_names:

@@ -89,7 +89,7 @@ class Comparison(Presenter):
                 rates.append(
                     f"{rate:,.{0 if rate >= 100 else 2}f}" if (rate := state.steps_per_second) else ""
                 )
-                values.append(state.latest())
+                values.append(state.means())
         columns.append(("step", steps + [""] * len(blanks)))
         columns += [("steps/s", rates + [""] * len(blanks))] * any(rates)
         for name in sorted({name for latest in values for name in latest}):

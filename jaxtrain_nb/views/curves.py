@@ -51,7 +51,7 @@ def line(name: str, index: int, series: Series) -> dict[str, Any]:
 
 def job_charts(state: JobState) -> list[Chart]:
     """For each metric: the mean over ranks in `lines`, and in `apart` the ranks, if they differ."""
-    names, latest = state.metric_names, state.latest()
+    names, latest = state.metric_names, state.means()
     budget = MOST_POINTS // max(len(names), 1)
     charts = []
     for name in names:

@@ -12,6 +12,7 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 @pytest.fixture(scope="module")
 def colab(tmp_path_factory):
     with Kernel(tmp_path_factory.mktemp("content")) as kernel:
+        kernel.has_stdin = True
         kernel.run("%load_ext jaxtrain_nb\nimport IPython, jaxtrain_nb as jt")
         assert kernel.value("IPython.__version__") == "7.34.0"
         yield kernel
