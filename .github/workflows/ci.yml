@@ -16,7 +16,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { targets: lint test, python: "3.11" }
+          - { targets: lint lint-frontend test, python: "3.11" }
           - { targets: test, python: "3.12" }
           - { targets: test-install, python: "3.11" }
           - { targets: test-browser, python: "3.11" }
