@@ -208,11 +208,14 @@ def test_the_sidebar_opens_compares_and_announces(notebook):
 
 
 def test_tab_completes_an_option(notebook):
-    cell = notebook.add("%%jaxtrain --stall")
+    cell = notebook.add("%%jaxtrain --node")
     cell.locator(".cm-content").click()
     cell.locator(".cm-content").press("End")
     cell.locator(".cm-content").press("Tab")
-    expect(cell.locator(".cm-content")).to_have_text("%%jaxtrain --stall-timeout")
+    offers = notebook.page.locator(".jp-Completer-match")
+    expect(offers).to_have_text(["--node-selector", "--nodes"])
+    offers.last.click()
+    expect(cell.locator(".cm-content")).to_have_text("%%jaxtrain --nodes")
 
 
 def test_notebook_7_has_the_dashboard_and_the_sidebar(lab):

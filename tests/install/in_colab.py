@@ -9,10 +9,14 @@ from tests.kernel import Kernel
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
+class Colab(Kernel):
+    def send(self, source):
+        return self.client.execute(source, allow_stdin=True, stop_on_error=False)
+
+
 @pytest.fixture(scope="module")
 def colab(tmp_path_factory):
-    with Kernel(tmp_path_factory.mktemp("content")) as kernel:
-        kernel.has_stdin = True
+    with Colab(tmp_path_factory.mktemp("content")) as kernel:
         kernel.run("%load_ext jaxtrain_nb\nimport IPython, jaxtrain_nb as jt")
         assert kernel.value("IPython.__version__") == "7.34.0"
         yield kernel
