@@ -69,6 +69,15 @@ def site():
     return Site()
 
 
+@pytest.fixture(autouse=True)
+def slurm_logs(site):
+    """pytest shows what Slurm logged during a test if that fails."""
+    sizes = {log: log.stat().st_size for log in site.shared.parent.glob("slurm*.log")}
+    yield
+    for log, size in sizes.items():
+        print(log.read_bytes()[size:].decode(errors="replace"), end="")
+
+
 @pytest.fixture(scope="session")
 def holds_compute(site):
     return site.holds_compute

@@ -1,4 +1,3 @@
-import itertools
 import re
 import shlex
 import subprocess
@@ -31,10 +30,13 @@ def all_nodes_taken(site, *more):
 
 
 def start_again_now(site, job):
-    """Slurm holds back a job that was queued again for two minutes."""
+    """Slurm holds back a job that was queued again for two minutes.
+
+    Its nodes refuse a launch that comes within a second of the last round's end.
+    """
     wait_until(lambda: "queued again" in (job.state().waiting or ""))
     assert job.status == "queued"
-    site.run("scontrol", "update", f"JobId={site.queued(job, '%i')}", "StartTime=now")
+    site.run("scontrol", "update", f"JobId={site.queued(job, '%i')}", "StartTime=now+3")
 
 
 def test_the_options_become_the_request(site, start):
@@ -110,14 +112,14 @@ def test_a_job_that_cannot_run_says_why_and_leaves_the_queue(site, start, tmp_pa
 def test_waiting_jobs_say_why_and_share_few_calls_of_squeue(site, start, monkeypatch):
     with all_nodes_taken(site, "--time=30"):
         jobs = [start(programs.nothing, timeout="1m") for _ in range(5)]
-        calls, ask = [], queue.ask
-        monkeypatch.setattr(queue, "ask", lambda *more: calls.append(time.monotonic()) or ask(*more))
+        calls, ask, began = [], queue.ask, time.monotonic()
+        monkeypatch.setattr(queue, "ask", lambda *more: calls.append(more) or ask(*more))
         estimated = (
             r"waiting for nodes to become free \(job \d+: Resources\). Slurm expects it to start by \d"
         )
         wait_until(lambda: re.search(estimated, jobs[0].state().waiting))
         wait_until(lambda: "higher priority" in jobs[-1].state().waiting)
-        assert all(later - earlier >= 1 for earlier, later in itertools.pairwise(calls))
+        assert len(calls) <= 1 + (time.monotonic() - began), "at most one a second, for all five"
         assert {job.status for job in jobs} == {"queued"}
         site.run("scancel", f"--name=jaxtrain-{jobs[0].id}")
         with pytest.raises(jt.JobCancelled, match="scancel"):

@@ -148,6 +148,8 @@ class SlurmPipe(FolderPipe):
         if not (silent := self._silent_ranks(self._folder)):
             return
         logged = slurm_log.state_in(last)
+        if logged == "REQUEUED":  # That ended an earlier round, and the last one never began.
+            logged = None
         if state in (None, "COMPLETED", "FAILED") or logged == "OUT_OF_MEMORY":
             state = logged or state
         if self._bad_ending is Status.CANCELLED or self._force_at:

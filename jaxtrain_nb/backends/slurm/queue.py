@@ -1,6 +1,7 @@
 """What `squeue` says, asked once for all of this user's jobs, and what its reasons mean."""
 
 import re
+import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ _WAITS = {
 }
 
 _latest: dict[Host, "Look"] = {}
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,10 @@ class Look:
 
 def look(host: Host, since: float) -> Look:
     """The latest look, or a new one if that was before `since`."""
-    if host not in _latest or _latest[host].asked < since:
-        _latest[host] = Look(time.monotonic(), ask(host, "run", _SQUEUE, {"SLURM_TIME_FORMAT": "%s"}))
-    return _latest[host]
+    with _lock:
+        if host not in _latest or _latest[host].asked < since:
+            _latest[host] = Look(time.monotonic(), ask(host, "run", _SQUEUE, {"SLURM_TIME_FORMAT": "%s"}))
+        return _latest[host]
 
 
 def _find(table: dict[str, str], reason: str) -> str | None:
