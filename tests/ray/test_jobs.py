@@ -20,14 +20,16 @@ VARIABLE = "$HOME ${PATH} ${UNSET}"
 
 @pytest.fixture(scope="module")
 def downloads():
-    """The name of every file that is read from a node."""
+    """Every file that is read from a node, but for the glances of `wait`, which race with reads."""
     names, read = [], Dashboard.read
+
+    def noting(self, node, path, glance=None):
+        if glance is None:
+            names.append(path)
+        return read(self, node, path, glance)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            Dashboard,
-            "read",
-            lambda self, node, path, *more: names.append(path) or read(self, node, path, *more),
-        )
+        patch.setattr(Dashboard, "read", noting)
         yield names
 
 
@@ -118,7 +120,7 @@ def test_a_flood_of_lines_arrives_once_and_old_ones_are_not_fetched_again(guide,
     for rank in (0, 1):
         lines = [line for line in guide.logs(rank) if line.startswith("line ")]
         assert lines == [f"line {number}" for number in range(LINES)]
-    segments = [name for name in downloads if guide.record.id in name]
+    segments = [name for name in downloads if f"{guide.record.id}/records-" in name]
     assert len(set(segments)) > 10
     assert segments == sorted(segments)
 
