@@ -201,4 +201,5 @@ def _summarise(state: JobState) -> dict[str, Any]:
         "ended": state.ended,
         "step": state.step,
         "metrics": state.latest(),
+        "means": state.means(),
     }
