@@ -125,7 +125,7 @@ def one_slow_step(gate):
     """Returns the step that it resumed from. It saves only when it is told to stop."""
     start, state = jt.restore({"count": np.zeros(())})
     print("from step", start)
-    for step in range(1, 1 if start else 1000):
+    for step in range(1, 1 if start else 100):
         print("in the slow step")
         wait_for(gate)
         jt.save(step, state, every=10**7)

@@ -41,8 +41,8 @@ def test_a_resumed_job_waits_for_the_save_of_the_suspended_pods(site, jobs, volu
     job = jobs["suspended"]
     wait_for_line(job, "in the slow step")
     site.suspend(job, True)
-    wait_until(lambda: job.status == "queued")
+    wait_until(lambda: job.state().failures)
     site.suspend(job, False)
     finish_the_step_once_a_new_pod_is_ready(job, volume[0] / "suspended-gate")
     assert job.result() == 1
-    assert job.state().attempt == 2
+    assert (job.state().attempt, job.state().failures[0].cause) == (2, "suspended")

@@ -153,6 +153,20 @@ class Play:
         assert self.verdict != "succeeded"
 
 
+def test_a_suspension_that_is_over_before_it_is_seen_costs_no_attempt():
+    play = Play(TRAIN_JOB, nodes=1, retries=0)
+    for step in (play.start, play.start):
+        step(0)
+        play.look()
+    play.suspend()
+    play.suspend(False)
+    for step in (play.start, play.start, lambda _: play.succeed()):
+        step(0)
+        play.look()
+    assert [note.cause for note in play.journal.notes if isinstance(note, Failure)] == ["suspended"]
+    assert play.journal.notes[-1].status == "succeeded"
+
+
 def test_any_order_of_start_failure_loss_suspension_and_cancel_ends_in_one_outcome():
     outcomes = Counter()
     for seed in range(3000):

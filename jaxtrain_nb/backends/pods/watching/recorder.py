@@ -45,8 +45,10 @@ class Recorder:
         history, workload = self._history, self._workload
         if not workload or not history.current:
             return
-        resumed = condition(workload, "Suspended", status="False")
-        changed = history.generation not in (None, workload["metadata"]["generation"])
+        generation = workload["metadata"]["generation"]
+        changed = generation - (history.generation or generation)
+        # A suspension and a resumption are two changes. The condition follows them later.
+        resumed = changed > 1 or condition(workload, "Suspended", status="False")
         pods = [self._pods.get(uid) for uid in history.current]
         removed = [pod is None or pod.deleted_at is not None for pod in pods]
         silenced = all(gone or (pod and pod.over) for gone, pod in zip(removed, pods, strict=True))
