@@ -68,7 +68,7 @@ class Driver:
                     if self._start_one():
                         pauses = iter(_PAUSES)
                     else:
-                        time.sleep(min(0.01 + (time.monotonic() - self._last_start) / 200, 0.5))
+                        time.sleep(min(0.025 + (time.monotonic() - self._last_start) / 200, 0.5))
                 except Exception as error:
                     _log.info("A trial was not started", exc_info=True)
                     if not (pause := next(pauses, None)):

@@ -100,7 +100,10 @@ class Sweep:
             for index, job in enumerate(self._jobs):
                 if job and index not in self._ended:
                     job.feed.check()
-            time.sleep(min(0.02 + waited / 200, 0.5))
+            # The trials need the cores, and the end is not near while some have yet to start.
+            time.sleep(
+                0.25 if len(self._jobs) < len(self._folder.record.trials) else min(0.05 + waited / 500, 0.5)
+            )
 
     def best(self, metric: str, mode: Literal["min", "max"] = "min") -> Job:
         """Wait for the trials, and give the one that succeeded with the best last value of a metric."""
@@ -110,7 +113,7 @@ class Sweep:
             pass
         for notice in self.notices():
             print(notice, file=sys.stderr)
-        lasts = {job: job.feed.summary()["metrics"] for job in self.jobs if job.status == "succeeded"}
+        lasts = {job: _lasts(job) for job in self.jobs if job.status == "succeeded"}
         if not lasts:
             first = next(filter(None, map(_error, self.jobs)), "")
             raise JobFailed(
@@ -153,7 +156,7 @@ class Sweep:
             if job and job.feed.journal.exists():
                 summary = job.feed.summary()
                 taken = {*row, *ending}
-                row |= {f"metric.{n}" if n in taken else n: value for n, value in summary["metrics"].items()}
+                row |= {f"metric.{n}" if n in taken else n: value for n, value in _lasts(job).items()}
                 took = summary["started"] and (summary["ended"] or time.time()) - summary["started"]
                 ending = {"step": summary["step"], "seconds": took and round(took, 2), "error": _error(job)}
             elif job:
@@ -260,6 +263,12 @@ def forget_empty() -> None:
     for folder in SweepFolder.all():
         if not folder.bundle.exists() and not Sweep(folder).jobs:
             folder.remove()
+
+
+def _lasts(job: Job) -> dict[str, float]:
+    """Each metric's last value: the mean over the ranks, as a comparison shows it."""
+    summary = job.feed.summary()
+    return dict(summary.get("means", summary["metrics"]))
 
 
 def _error(job: Job) -> str | None:
