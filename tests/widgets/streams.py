@@ -71,6 +71,11 @@ def replay(job, name, nodes):
     stream = Stream(name, nodes, arguments=job.record.arguments)
     stream.journal.amend(created=job.record.created)
     recorded = [event for event in Reader(job.feed.journal).read() if event.source.startswith("rank-")]
+    # A copy that claimed its original's process index would be given that rank.
+    recorded = [
+        replace(event, data=replace(event.data, process_index=None)) if event.kind == "ready" else event
+        for event in recorded
+    ]
     with stream.journal.lock():
         for rank in range(nodes):
             original = f"rank-{rank % job.record.nodes}"
