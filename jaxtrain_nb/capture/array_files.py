@@ -7,20 +7,18 @@ import atexit
 import os
 import shutil
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from ..options import config
 from ..shipping import arrays
 
 _STEP = 1 << 19
 _lock = threading.Lock()
-_kept: dict[Hashable, Path] = {}
+_kept: dict[tuple[Any, Any, Any, Any], Path] = {}
 
 
 def write(files: Mapping[Path, Any]) -> None:
@@ -50,6 +48,8 @@ def _link(origin: Path, target: Path) -> bool:
 def _own_folder(home: Path) -> Path:
     folder = home / "cache" / "arrays" / f"{os.uname().nodename}.{os.getpid()}"
     if not folder.exists():
+        import psutil
+
         folder.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
         for other in folder.parent.glob(f"{os.uname().nodename}.[0-9]*"):
             if not psutil.pid_exists(int(other.suffix[1:])):  # Its kernel was killed.

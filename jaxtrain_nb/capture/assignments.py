@@ -12,8 +12,6 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 from ..shipping import arrays, sources
 from ..shipping.changes import parts
 from ..shipping.changes.baseline import class_data
@@ -30,6 +28,8 @@ class Assignments:
     """
 
     def __init__(self, namespace: dict[str, Any]) -> None:
+        import psutil
+
         self.namespace = namespace
         self.round = 0
         self._seen: dict[str, tuple[int, Any]] = {}

@@ -7,7 +7,7 @@ from ..protocol.events import Event
 from ..protocol.records import Failure
 from ..protocol.wording import name_ranks
 
-_REMOVALS = ("deleted", "evicted", "node")
+_REMOVALS = ("deleted", "evicted", "node", "reclaimed")
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,17 @@ def reconciled(events: Sequence[Event[Failure]]) -> Iterator[Event[Failure]]:
     explained = {(e.attempt, e.rank) for e in events if e.data.cause != "lost"}
     removed = {(e.attempt, e.rank) for e in events if e.data.cause in _REMOVALS}
     # Slurm sends SIGTERM to the worker too, which may be the first to say so.
-    told = sorted((e for e in events if e.data.leaving or e.data.cause == "preempted"), key=lambda e: -e.time)
-    signalled = {(e.attempt, e.rank): e.time for e in told}
+    reclaimed = {(e.attempt, e.rank) for e in events if e.data.cause == "reclaimed"}
+
+    def leaving(e: Event[Failure]) -> bool:
+        return e.data.leaving or (e.data.cause == "preempted" and (e.attempt, e.rank) in reclaimed)
+
+    signalled = {(e.attempt, e.rank): e.time for e in sorted(filter(leaving, events), key=lambda e: -e.time)}
     for event in events:
         who, cause = (event.attempt, event.rank), event.data.cause
         if cause in _REMOVALS:
             yield replace(event, time=min(event.time, signalled.get(who, event.time)))
-        elif (event.data.leaving or cause == "preempted") and who in removed:
+        elif leaving(event) and who in removed:
             yield replace(event, data=replace(event.data, consequence=True))
         elif cause != "lost" or who not in explained:
             yield event

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from ..protocol.errors import SubmitError
 from .definitions import DEFINITIONS, Options, checked, flag_of
 from .option_line import texts
@@ -26,7 +24,11 @@ Layer = tuple[str, dict[str, Any]]
 def home() -> Path:
     """The folder that holds job records and caches."""
     chosen = os.environ.get("JAXTRAIN_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_state_path("jaxtrain")
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_state_path("jaxtrain")
 
 
 def resolve(given: Mapping[str, Any]) -> Options:
@@ -81,6 +83,8 @@ def describe(given: Mapping[str, Any]) -> list[dict[str, str]]:
 
 def find_file() -> Path | None:
     """The nearest `jaxtrain.toml`: in this folder, above it, or in the user's config folder."""
+    import platformdirs
+
     here = Path.cwd()
     folders = [here, *here.parents, platformdirs.user_config_path("jaxtrain")]
     return next((folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME)), None)

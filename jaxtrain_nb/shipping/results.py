@@ -149,7 +149,8 @@ class ResultFile:
                 file.seek(end - length)
                 self.index: dict[str, Any] = json.loads(file.read(length))
             seal = self.index.pop("seal", None)
-            if (seal is not None or "sums" in self.index) and seal != _seal(self.index):
+            is_sealed = seal is not None or "sums" in self.index
+            if is_sealed and self.index.get("format", FORMAT) == FORMAT and seal != _seal(self.index):
                 raise ValueError("it is damaged")
         except (OSError, ValueError) as error:
             raise ResultError(f"Rank {rank}'s result at {path} cannot be read: {error}") from error

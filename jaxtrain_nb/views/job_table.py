@@ -102,7 +102,7 @@ class JobTable(Presenter):
 
 def _row(row: listing.Row) -> dict[str, Any]:
     """It holds times and no durations, so that it changes only when its job does."""
-    metrics = row.get("means") or row["metrics"]  # The first release stored no means.
+    metrics: Any = row.get("means") or row["metrics"]  # The first release stored no means.
     progress = [] if row["step"] is None else [f"step {row['step']:,}"]
     progress += [f"{curves.label(n)} {curves.value_text(v)}" for n, v in list(metrics.items())[:2]]
     progress += filter(None, [row.get("note")])

@@ -43,4 +43,4 @@ def failure(state: str | None, text: str = "") -> Failure | None:
         message = f"was lost when the node {node[1]} failed"
     elif state == "NODE_FAIL" and text.split():
         message += f", one of {text.split()[0]}"
-    return Failure("evicted", message)
+    return Failure("reclaimed", message)
