@@ -21,8 +21,8 @@ _lock = threading.Lock()
 _kept: dict[tuple[Any, Any, Any, Any], Path] = {}
 
 
-def write(files: Mapping[Path, Any]) -> None:
-    """Store each array in its file, and keep links to them in place of the last call's."""
+def write(files: Mapping[Path, Any], keep: bool) -> None:
+    """Store each array in its file. With `keep`, links to them take the place of the last call's."""
     with _lock:
         before, now = dict(_kept), {}
         for path, array in files.items():
@@ -30,12 +30,15 @@ def write(files: Mapping[Path, Any]) -> None:
             if not (key in before and _is_in(before[key], array) and _link(before[key], path)):
                 with path.open("wb") as file:
                     arrays.write_blob(file, array)
-            if _link(path, kept := _own_folder(config.home()) / os.urandom(8).hex()):
+            if keep and _link(path, kept := _own_folder(config.home()) / os.urandom(8).hex()):
                 now[key] = kept
-        for path in before.values():
-            path.unlink(missing_ok=True)
-        _kept.clear()
+        forget()
         _kept.update(now)
+
+
+def forget() -> None:
+    while _kept:
+        _kept.popitem()[1].unlink(missing_ok=True)
 
 
 def _link(origin: Path, target: Path) -> bool:

@@ -56,8 +56,8 @@ class Capture:
         files = self._files if keep_files else {}
         return Capture(name, [], {}, self.imports, self.versions, {}, b"", [], files, header=self.header)
 
-    def write(self, directory: Path) -> None:
-        """Fill an existing, empty bundle directory."""
+    def write(self, directory: Path, may_rerun: bool = False) -> None:
+        """Fill an existing, empty bundle directory. `may_rerun` if the next may have the same arrays."""
         (directory / "files").mkdir(exist_ok=True)
         for name, origin in self._files.items():
             target = directory / "files" / name
@@ -80,7 +80,7 @@ class Capture:
                     large[directory / "blobs" / str(number)] = blob
                     places.append((str(number), 0, blob.nbytes))
         if large:
-            array_files.write(large)
+            array_files.write(large, keep=may_rerun)
         (directory / program.VALUES).write_bytes(self._pickle)
         manifest = {
             "format": program.FORMAT,

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..backends import reopen_backend, session_cells
 from ..backends.base import Backend, Pipe, fetched
+from ..capture import array_files
 from ..history.journal import Journal, Reader
 from ..history.numbering import node_of
 from ..history.state import JobState
@@ -112,6 +113,7 @@ class Feed:
                 Feed(journal).summary()
         self.pipe.delete()
         self.journal.remove()
+        array_files.forget()
 
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""

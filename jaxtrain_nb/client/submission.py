@@ -184,7 +184,7 @@ def _launch(
         keep_files=not backend.shares_disk,
     )
     bundle.mkdir()
-    capture.write(bundle)
+    capture.write(bundle, may_rerun=not options.dry_run)
     settings.write(bundle)
     # Otherwise `list(set(words))` would be in another order on each rank, and again after each restart.
     options = replace(options, env={"PYTHONHASHSEED": "0", **options.env})

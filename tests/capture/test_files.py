@@ -218,7 +218,7 @@ def test_a_large_array_is_written_once_unless_a_byte_of_it_changes(tmp_path):
     for number, last in enumerate([0, 0, 7]):
         data[-1] = last
         (tmp_path / str(number)).mkdir()
-        capture_call(len, (data,)).write(tmp_path / str(number))
+        capture_call(len, (data,)).write(tmp_path / str(number), may_rerun=True)
         stored.append(tmp_path / str(number) / "blobs" / "0")
     assert [path.samefile(stored[0]) for path in stored] == [True, True, False]
     assert [np.fromfile(path)[-1] for path in stored] == [0, 0, 7]

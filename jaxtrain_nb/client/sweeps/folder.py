@@ -54,7 +54,7 @@ class SweepRecord(Stored):
 class _TrialCapture(Capture):
     origin: Path = Path()
 
-    def write(self, directory: Path) -> None:
+    def write(self, directory: Path, may_rerun: bool = False) -> None:
         skipped = [MANIFEST]
         shutil.copytree(
             self.origin,
