@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ..protocol.errors import SubmitError
 from . import values
 
-BACKENDS = ("local", "ssh", "slurm", "kubernetes", "kubeflow", "ray")
+BACKENDS = ("local", "kubernetes", "kubeflow", "ray", "ssh", "slurm")
 _PODS = ("kubernetes", "kubeflow")
 _HOSTS = ("ssh", "slurm")
 _CLUSTERS = (*_PODS, "ray")
