@@ -18,6 +18,7 @@ from ...options import values
 from ...options.definitions import Options
 from ...protocol import records
 from ...protocol.errors import BackendError, JobFailed, SubmitError
+from ...protocol.files import is_locked
 from ...protocol.requests import Cancel, Request
 from ...protocol.settings import Placement
 from ...protocol.wording import plural
@@ -153,14 +154,7 @@ class _LocalPipe(Pipe):
 
 def _alive(journal: Journal) -> bool:
     """Every supervisor shares one lock, so it is free only when they are all gone, even after a reboot."""
-    try:
-        with open(journal.folder / "alive", "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+    return is_locked(journal.folder / "alive")
 
 
 def _vanished(journal: Journal, started: bool) -> str:

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ....protocol import blobs
+from ....protocol.files import is_locked
 from ....protocol.records import Blob
 from ....protocol.requests import Request
 from ....protocol.typed import to_json
@@ -107,7 +108,7 @@ class Relay:
         found = []
         for path in Path().glob(pattern):
             with suppress(FileNotFoundError):
-                if not locked_only or _is_locked(path):
+                if not locked_only or is_locked(path):
                     found.append(path.read_text(errors="replace"))
         return found
 
@@ -159,7 +160,7 @@ class Relay:
         share = max(_ONE_ANSWER // len(offsets), 1 << 16)
         while True:
             looked, requests = time.monotonic(), self._requests
-            alive = not lock or _is_locked(Path(lock))  # If not, what is read next is all that there is.
+            alive = not lock or is_locked(Path(lock))  # If not, what is read next is all that there is.
             found = {path: self._lines(path, offset, share) for path, offset in offsets.items()}
             now = time.monotonic()
             if any(found.values()) or not alive or now >= began + seconds:
@@ -223,14 +224,3 @@ class Relay:
             with suppress(ProcessLookupError):
                 os.killpg(keeper.pid, signal.SIGKILL)  # A worker ends with its supervisor.
         self.remove(folder)
-
-
-def _is_locked(path: Path) -> bool:
-    try:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
