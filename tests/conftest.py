@@ -1,4 +1,6 @@
 import os
+import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,14 @@ def private_home(tmp_path_factory):
         for name in ("KUBERNETES_SERVICE_HOST", "RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def unseeded_generators():
+    """A seeded generator travels with every job, and Hypothesis leaves NumPy's looking seeded."""
+    random.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.set_bit_generator(numpy_random.MT19937())
 
 
 @pytest.fixture
