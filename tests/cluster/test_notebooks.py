@@ -17,7 +17,8 @@ def notebook(site, trainer, tmp_path):
     )
 
 
-@pytest.mark.parametrize("backend", ["kubernetes", pytest.param("kubeflow", marks=pytest.mark.nightly)])
+@pytest.mark.nightly
+@pytest.mark.parametrize("backend", ["kubernetes", "kubeflow"])
 def test_mnist_trains_on_two_pods_of_another_python(notebook, backend):
     run = notebook("mnist", backend, read=["accuracy", WORKERS, KERNEL], epochs=2, sweep=[])
     assert run["accuracy"] > 0.88

@@ -135,7 +135,8 @@ def test_a_timeout_fails_the_cell_alone(ready):
     assert ready.value("float(total(x))") == 28
 
 
-def test_random_cells_give_one_processs_values(kernel, ready):
+@pytest.mark.parametrize("cells", [50, pytest.param(200, marks=pytest.mark.nightly)])
+def test_random_cells_give_one_processs_values(kernel, ready, cells):
     """The reference is the same text in the kernel, where every planted error is raised."""
     chance = random.Random(15)
     start = "a, b, c, log = 1.0, total(x), jt.shard(np.arange(4.0)), []"
@@ -156,7 +157,7 @@ def test_random_cells_give_one_processs_values(kernel, ready):
             ]
         )
 
-    for number in range(200):
+    for number in range(cells):
         body = [statement() for _ in range(chance.randint(1, 3))]
         kind = chance.choices(["plain", "notebook", "raise", "loop", "interrupt"], [60, 12, 18, 6, 4])[0]
         if kind == "notebook":
