@@ -50,14 +50,18 @@ def timed(create, advance, batches, steps, stretches):
     return samples[1:]
 """
 # The loader waits, as for a disk or a network. One that computed would need a core of its own.
+# The machine's speed drifts, so each stretch follows one with no loader, and takes its pause from that.
 _LOADER = """
 def loader(share, seconds):
     while True:
         time.sleep(seconds)
         yield share + jax.process_index()
-pause = float(jax.experimental.multihost_utils.broadcast_one_to_all(1 / np.median(rates["long"])))
-slow = iter(jt.batches(loader(share, pause), rows, batched=True))
-rates["loader"] = timed(create, advance, slow, {steps}, {stretches})
+rates["no loader"], rates["loader"] = [], []
+for _ in range({stretches}):
+    rates["no loader"] += timed(create, advance, placed(share), {steps}, 1)
+    pause = float(jax.experimental.multihost_utils.broadcast_one_to_all(1 / rates["no loader"][-1]))
+    slow = iter(jt.batches(loader(share, pause), rows, batched=True))
+    rates["loader"] += timed(create, advance, slow, {steps}, 1)
 """
 # What a worker does for itself, so that only the cost of watching the job is left to compare.
 _TUNED_BY_HAND = """
@@ -94,7 +98,7 @@ def measure() -> Iterator[Row]:
     with new_kernel() as kernel:
         our_devices = in_job(kernel, "--nodes 1 --devices 2", source_of("short"))
         our_one = in_job(kernel, "--nodes 1", source_of("gpt"))
-        loader = _LOADER.format(steps=STEPS["long"], stretches=STRETCHES)
+        loader = _LOADER.format(steps=STEPS["long"], stretches=3 * STRETCHES)
         ours = in_job(kernel, "--nodes 2", source_of("gpt", "short", "long") + loader)
     tuned = json.loads(run_pair(_printing("long"), before=_TUNED_BY_HAND))
 
@@ -107,5 +111,5 @@ def measure() -> Iterator[Row]:
     yield row("Small GPT-2, two bare processes", pair["gpt"], alone["gpt"], "one process", None)
     yield row("Small GPT-2, two ranks", ours["gpt"], our_one["gpt"], "one rank", 0.85)
     yield row("One rank with two devices", our_devices["short"], devices["short"], "bare", 0.95)
-    yield row("A loader as slow as the step", ours["loader"], ours["long"], "no loader", 0.91)
+    yield row("A loader as slow as the step", ours["loader"], ours["no loader"], "no loader", 0.91)
     yield row("Two watched ranks", ours["long"], tuned["long"], "bare, tuned alike", 0.99)

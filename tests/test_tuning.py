@@ -1,5 +1,6 @@
 """Workers are fitted to the cores that they have. These test the settings, not the speed."""
 
+import functools
 import os
 import sys
 
@@ -88,6 +89,27 @@ def test_one_rank_needs_no_sockets_and_keeps_its_helpers():
         return total, step, restored["batch"].tolist(), gloo, os.sched_getscheduler(0)
 
     assert jt.submit(train, devices=2).result() == (6, 1, [0, 1, 2, 3], [], os.SCHED_OTHER)
+
+
+def test_a_loop_that_never_waits_for_its_devices_does_not_starve_them():
+    """With one XLA thread for each device, as bare JAX has on two cores, this hangs."""
+
+    def train():
+        import jax
+
+        @jax.jit
+        def step(layers, batch):
+            def loss(layers):
+                return functools.reduce(lambda x, w: jax.numpy.tanh(x @ w), layers, batch).mean()
+
+            return [w - slope for w, slope in zip(layers, jax.grad(loss)(layers), strict=True)]
+
+        layers = [np.zeros((256, 256), np.float32)] * 6
+        for _ in range(300):
+            layers = step(layers, jt.shard(np.ones((128, 256), np.float32)))
+        return float(abs(layers[0]).sum())
+
+    assert jt.submit(train, devices=2, timeout="30s").result() == 0
 
 
 @pytest.mark.parametrize(
