@@ -47,10 +47,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rounds", type=int)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("rounds must be at least 1")
-    if os.getpid() == 1:
+    if options.inside and os.getpid() == 1:
         subprocess.run(
             ["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", os.environ["JAXTRAIN_HOME"]], check=True
         )
@@ -58,7 +59,7 @@ def main() -> int:
     namespaces = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
     with tempfile.TemporaryDirectory() as home:
         return subprocess.call(
-            [*namespaces, sys.executable, *sys.argv], env={**os.environ, "JAXTRAIN_HOME": home}
+            [*namespaces, sys.executable, *sys.argv, "--inside"], env={**os.environ, "JAXTRAIN_HOME": home}
         )
 
 

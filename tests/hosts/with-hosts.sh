@@ -14,7 +14,8 @@
 set -euo pipefail
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND..." >&2; exit 2; }
 
-if [ $$ != 1 ]; then
+# Being PID 1 is no proof of a private network: so is the first command of any container.
+if [ $$ != 1 ] || [ "$1" != --inside ]; then
     if ! hash ip ssh sshd munged slurmctld slurmd sbatch 2>/dev/null; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=600 \
@@ -23,10 +24,11 @@ if [ $$ != 1 ]; then
     [ "$1" != --install ] || exit 0
     # unshare ignores TERM while it waits. Killing it ends the namespace.
     trap 'kill -KILL $!; wait; exit 130' INT TERM HUP
-    unshare --net --mount --uts --pid --fork --mount-proc --kill-child bash "$0" "$@" <&0 &
+    unshare --net --mount --uts --pid --fork --mount-proc --kill-child bash "$0" --inside "$@" <&0 &
     wait $!
     exit
 fi
+shift
 
 # Everything is kept in a /run that only this namespace sees.
 mount -t tmpfs -o mode=755 tmpfs /run
