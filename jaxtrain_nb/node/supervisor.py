@@ -32,6 +32,9 @@ _SILENT = Stack("not responding", "The process does not respond; it may be stopp
 # Between the order to stop and the kill, ranks that are failing at the same moment get to say so.
 _LAST_WORDS = 0.08
 _PATIENCE = 1.5
+_TICK = 0.1
+# Between a session's cells there is nothing to report, and a request rings the bell.
+_IDLE_TICK = 1.0
 
 _Stage = Enum("_Stage", "PREPARING PREPARED STARTED HALTING")
 
@@ -80,7 +83,7 @@ class Supervisor:
         self._leader: Channel | None = None
         self._worker: WorkerProcess | None = None
         self._verdict: messages.End | None = None
-        self._leaving = self._over = self._absent = False
+        self._leaving = self._over = self._absent = self._has_bell = False
         self._cells: CellRelay | None = None
         self._metrics = 0
         self._prepared_at = 0.0
@@ -108,7 +111,7 @@ class Supervisor:
         try:
             self._spawn()
             self._connect()
-            self._loop.every(0.1, self._tick)
+            self._loop.later(_TICK, self._tick)
             self._loop.run_until(lambda: self._over)
             self._disconnect()
             if leader and self._verdict:
@@ -153,6 +156,7 @@ class Supervisor:
                 self._take_requests()
 
             self._loop.watch(bell, on_ring)
+            self._has_bell = True
 
     def _let_go(self) -> None:
         restore_signals()
@@ -393,6 +397,8 @@ class Supervisor:
     # Requests from the notebook
 
     def _tick(self) -> None:
+        idle = self._cells and self._has_bell and not self._writer.cell
+        self._loop.later(_IDLE_TICK if idle else _TICK, self._tick)
         placement = self._placement
         if self._worker and (self._metrics or self._worker.printed):
             self._tell(messages.Progress(self._metrics))

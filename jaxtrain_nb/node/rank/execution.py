@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 Outcome = Literal["done", "failed", "preempted"]
 _FLUSH_INTERVAL = 0.2
+# Between a session's cells, only a thread that one of them left running can report.
+_IDLE_INTERVAL = 2.0
 
 
 class Execution:
@@ -60,6 +62,8 @@ class Execution:
         self._thread: int | None = None
         self._busy: str | None = "starting"
         self._over = threading.Event()
+        self._at_work = threading.Event()
+        self._at_work.set()
         self._outcome: Outcome | None = None
         self._reported = 0
 
@@ -217,6 +221,7 @@ class Execution:
     def _keep_reporting(self) -> None:
         meter = usage.Meter()
         while not self._over.wait(_FLUSH_INTERVAL):
+            self._at_work.wait(_IDLE_INTERVAL)
             self.flush()
             if meter.due():
                 self._emit(meter.read())

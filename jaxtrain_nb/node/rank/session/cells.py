@@ -98,7 +98,10 @@ class Cells(Execution):
         shell = Shell(self._variables.namespace, Path(self._placement.cache), self._emit)
         vars(builtins)["__shell__"] = shell
         while True:
-            self._take(self._turns.get())
+            turn = self._turns.get()
+            self._at_work.set()
+            self._take(turn)
+            self._at_work.clear()
 
     def _begin(self) -> None:
         """In the first cell's turn, so that it gets any warning."""
