@@ -134,12 +134,12 @@ def test_a_bad_command_starts_nothing(run, empty_home, words, said):
 def test_an_interrupt_cancels_the_job(tmp_path):
     (tmp_path / "sleep.py").write_text("import time\nprint('asleep')\ntime.sleep(600)")
     # A shell's background job, as these tests may be, ignores interrupts.
-    command = ["env", "--default-signal=INT", PROGRAM, "run", "sleep.py", "--name", "sleeper"]
+    command = ["env", "--default-signal=INT", PROGRAM, "run", "sleep.py", "--name", "interrupted-script"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
         wait_until(lambda: "asleep" in process.stdout.readline())
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
-    assert jt.attach("sleeper").status == "cancelled"
+    assert jt.attach("interrupted-script").status == "cancelled"
 
 
 def test_detach_leaves_the_job_running(run):
