@@ -84,6 +84,20 @@ def test_a_pods_removal_explains_its_sigterm_however_late_it_is_seen(cause, noti
     assert [(each.cause, each.consequence) for each in state.failures] == expected
 
 
+@pytest.mark.parametrize("noticed", [0.5, 2.5, 9])
+def test_a_suspension_explains_the_leaving_of_every_rank_however_late_it_is_seen(noticed):
+    state = JobState(RECORD)
+    state.apply(event_of("r1", 0, "failure", 1, 1, 1, {"cause": "preempted", "message": "", "leaving": True}))
+    state.apply(event_of("r0", 0, "failure", 2, 0, 1, {"cause": "lost", "message": ""}))
+    state.apply(event_of("r0", 1, "failure", 20, 0, 2, {"cause": "lost", "message": ""}))
+    state.apply(event_of("backend", 0, "failure", noticed, None, 1, {"cause": "suspended", "message": ""}))
+    assert [(each.attempt, each.cause, each.consequence) for each in state.failures] == [
+        (1, "suspended", False),
+        (1, "preempted", True),
+        (2, "lost", False),
+    ]
+
+
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 20), st.floats(0, 1)), max_size=6))
 def test_reads_that_overlap_and_writes_that_are_cut_lose_and_repeat_nothing(cuts):
     with Journal.create(replace(RECORD, id=new_id("job"))) as journal:

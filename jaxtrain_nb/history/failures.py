@@ -7,7 +7,7 @@ from ..protocol.events import Event
 from ..protocol.records import Failure
 from ..protocol.wording import name_ranks
 
-_REMOVALS = ("deleted", "evicted", "node", "reclaimed")
+_REMOVALS = ("deleted", "evicted", "node", "reclaimed", "suspended")
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,17 @@ class FailureGroup:
 
 def reconciled(events: Sequence[Event[Failure]]) -> Iterator[Event[Failure]]:
     """The backend knows why a node left, but may learn it last. The ranks only saw that it did."""
-    explained = {(e.attempt, e.rank) for e in events if e.data.cause != "lost"}
-    removed = {(e.attempt, e.rank) for e in events if e.data.cause in _REMOVALS}
+    ranks = {e.rank for e in events}
+
+    def nodes(e: Event[Failure]) -> list[tuple[int, int | None]]:
+        """Those that it speaks of. A removal that names no rank took them all."""
+        everyone = e.rank is None and e.data.cause in _REMOVALS
+        return [(e.attempt, rank) for rank in (ranks if everyone else [e.rank])]
+
+    explained = {who for e in events if e.data.cause != "lost" for who in nodes(e)}
+    removed = {who for e in events if e.data.cause in _REMOVALS for who in nodes(e)}
     # Slurm sends SIGTERM to the worker too, which may be the first to say so.
-    reclaimed = {(e.attempt, e.rank) for e in events if e.data.cause == "reclaimed"}
+    reclaimed = {who for e in events if e.data.cause == "reclaimed" for who in nodes(e)}
 
     def leaving(e: Event[Failure]) -> bool:
         return e.data.leaving or (e.data.cause == "preempted" and (e.attempt, e.rank) in reclaimed)
@@ -50,7 +57,8 @@ def reconciled(events: Sequence[Event[Failure]]) -> Iterator[Event[Failure]]:
     for event in events:
         who, cause = (event.attempt, event.rank), event.data.cause
         if cause in _REMOVALS:
-            yield replace(event, time=min(event.time, signalled.get(who, event.time)))
+            times = [signalled[node] for node in nodes(event) if node in signalled]
+            yield replace(event, time=min([event.time, *times]))
         elif leaving(event) and who in removed:
             yield replace(event, data=replace(event.data, consequence=True))
         elif cause != "lost" or who not in explained:
