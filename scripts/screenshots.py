@@ -80,12 +80,13 @@ def photograph_the_rest(notebook: Notebook, training: Locator, folder: Path) -> 
     for scene, (source, selector) in SCENES.items():
         scenes[scene] = notebook.start(source).locator(selector).first
         expect(scenes[scene]).to_be_visible(timeout=TRAINING_MS)
-    scenes["sidebar"] = notebook.sidebar()
     for theme, size, name in (("Light", WIDE, "light"), ("Dark", WIDE, "dark"), ("Dark", NARROW, "narrow")):
         notebook.set_theme(theme)
         notebook.page.set_viewport_size(size)
         for scene, subject in scenes.items():
             take(subject, folder / f"{scene}-{name}.png")
+        take(notebook.sidebar(), folder / f"sidebar-{name}.png")
+        notebook.hide_sidebar()
 
 
 def main() -> None:
