@@ -83,9 +83,9 @@ def run_cells(notebook: Path, connection_file: Path) -> None:
     client.wait_for_ready(PATIENCE)
     for cell in nbformat.read(notebook, as_version=4).cells:
         if cell.cell_type == "code":
-            reply = client.execute_interactive(cell.source, timeout=PATIENCE, output_hook=show_printed)[
-                "content"
-            ]
+            reply = client.execute_interactive(
+                cell.source, allow_stdin=False, timeout=PATIENCE, output_hook=show_printed
+            )["content"]
             if reply["status"] != "ok":
                 sys.exit(f"{notebook.name} failed: {reply.get('ename')}: {reply.get('evalue')}")
     client.stop_channels()
