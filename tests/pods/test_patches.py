@@ -84,6 +84,7 @@ def test_a_file_means_the_same_however_it_was_saved(file, saved):
         (b"spec: {a: \xe9}", "kubernetes", "not plain text in UTF-8"),
         ("spec:\n\tword: hunter2", "kubernetes", "line 2 is not valid YAML"),
         ("spec: {a: 1}\nspec: {b: 1}", "kubernetes", "line 2 is not valid YAML: spec is given twice"),
+        ("spec:\n  a:\u00a0b\n    c: d", "kubernetes", "no-break spaces"),
         ("spec: &a {b: *a}", "kubernetes", "nested without end"),
         ("- a", "kubernetes", "has `metadata` and `spec` at the top"),
         ("tolerations: [{key: a}]", "kubernetes", "tolerations belongs under one of them"),

@@ -46,7 +46,10 @@ def read(file: str | None) -> list[Json]:
         raise SubmitError(f"--pod-patch {file} cannot be read: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:  # Its own text would quote the line, which may hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SubmitError(f"--pod-patch {file}{line} is not valid YAML: {error.problem}.") from None
+        raise SubmitError(
+            f"--pod-patch {file}{line} is not valid YAML: {error.problem}. Check the indentation there and "
+            "just above. Pasted lines may hold tabs or no-break spaces."
+        ) from None
     except yaml.YAMLError:
         raise SubmitError(f"--pod-patch {file} is not plain text in UTF-8. Save it as that.") from None
     except RecursionError:
