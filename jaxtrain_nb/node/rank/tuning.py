@@ -15,6 +15,10 @@ _log = logging.getLogger(__name__)
 # The libraries behind the others all fall back on the first.
 _OPENMP = "OMP_NUM_THREADS"
 _OPENBLAS = ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", _OPENMP)
+# Wheels and 64-bit builds rename OpenBLAS's functions.
+_OPENBLAS_CALLS = [
+    f"{wheel}openblas_{{}}_num_threads{bits}" for wheel in ("", "scipy_") for bits in ("", "64_")
+]
 # XLA's threads are shared by the devices, and those that wait in collectives can hold them all.
 _THREADS_PER_DEVICE = 4
 
@@ -92,13 +96,27 @@ def _limit_loaded_libraries() -> None:
         name = os.path.basename(path)
         try:
             if "openblas" in name and (threads := _number(os.environ, *_OPENBLAS)):
-                # Its own setter would start the threads that the fork ended, and they would spin.
-                count = ctypes.c_int.in_dll(ctypes.CDLL(path, os.RTLD_NOLOAD), "blas_cpu_number")
-                count.value = min(count.value, threads)
+                _limit_openblas(ctypes.CDLL(path, os.RTLD_NOLOAD), threads)
             elif re.match(r"lib[gi]?omp", name) and (threads := _number(os.environ, _OPENMP)):
                 ctypes.CDLL(path, os.RTLD_NOLOAD).omp_set_num_threads(threads)
         except (OSError, ValueError, AttributeError) as error:
             _log.info("%s keeps its number of threads: %s", name, error)
+
+
+def _limit_openblas(library: ctypes.CDLL, threads: int) -> None:
+    """Its setter starts the threads that the fork ended, and they spin for a while.
+
+    So the count is written directly, except in builds that hide it, such as NumPy 2.6's.
+    """
+    with suppress(ValueError):
+        count = ctypes.c_int.in_dll(library, "blas_cpu_number")
+        count.value = min(count.value, threads)
+        return
+    for name in _OPENBLAS_CALLS:
+        if hasattr(library, name.format("set")):
+            library[name.format("set")](min(library[name.format("get")](), threads))
+            return
+    raise AttributeError("it has no known way to set it")
 
 
 def _schedule_as_batch() -> None:
