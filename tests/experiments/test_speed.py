@@ -1,4 +1,4 @@
-"""`job.profile()` and the warning about recompiling, each with a planted cause."""
+"""`job.profile()`, device memory and the warning about recompiling, each with a planted cause."""
 
 import json
 import time
@@ -11,6 +11,7 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.cli import main
 from jaxtrain_nb.protocol.errors import JaxtrainError
+from jaxtrain_nb.views import snapshot
 
 from ..waiting import wait_until
 
@@ -99,6 +100,22 @@ def test_a_profile_that_cannot_be_had_says_why_and_harms_nothing(planted):
     job.cancel()
     with pytest.raises(JaxtrainError, match="has been cancelled, and only a running job"):
         job.profile()
+
+
+def test_the_view_shows_the_memory_of_all_of_a_ranks_devices():
+    """A CPU device keeps no count, so these answer as a GPU does."""
+
+    def train():
+        counts = {"bytes_in_use": 3 * 10**9, "bytes_limit": 8 * 10**9}
+        type(jax.local_devices()[0]).memory_stats = lambda device: counts
+        time.sleep(600)
+
+    job = jt.submit(train, devices=2)
+    try:
+        wait_until(lambda: any(rank.usage.device_memory for rank in job.state().ranks))
+        assert "device 6.0 GB of 16.0 GB" in snapshot.ranks(job.state())[0]["usage"]
+    finally:
+        job.delete()
 
 
 def test_what_compiles_at_every_step_is_named_with_its_cause():

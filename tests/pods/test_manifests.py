@@ -44,6 +44,12 @@ def test_a_train_job_keeps_its_runtimes_image_except_on_tpus():
     assert "image" in manifests("kubeflow", tpu="v6e", topology="2x2")[0]["spec"]["trainer"]
 
 
+@pytest.mark.parametrize(("gpu", "skipped"), [(0, True), (1, False)])
+def test_only_a_cpu_pod_skips_the_cuda_check_of_its_image(gpu, skipped):
+    variables = manifests("kubeflow", gpu=gpu)[0]["spec"]["trainer"]["env"]
+    assert ({"name": "JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "value": "1"} in variables) == skipped
+
+
 def test_a_gpu_pod():
     pod = pod_of(gpu=2)
     (container,) = pod["containers"]

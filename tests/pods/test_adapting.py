@@ -1,0 +1,86 @@
+"""What a workload learns from its cluster, against a server that answers as OpenShift and Kueue do."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from jaxtrain_nb.backends import kubeflow, kubernetes
+from jaxtrain_nb.backends.pods.manifests import Workload
+from jaxtrain_nb.options.definitions import Options
+
+from ..manual import ROOT
+
+
+@pytest.fixture
+def api(tmp_path, monkeypatch):
+    """It serves `paths`, adds `labels` to what it admits, and notes in `posted` where that was sent."""
+    runtime = yaml.safe_load((ROOT / "deploy/runtime.yaml").read_text())
+    trainer = "/apis/trainer.kubeflow.org/v1alpha1"
+    paths = {
+        f"{trainer}/namespaces/default/trainingruntimes": {"items": [runtime]},
+        f"{trainer}/clustertrainingruntimes": {"items": []},
+    }
+    state = SimpleNamespace(paths=paths, labels={}, posted=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self, body):
+            self.send_response(200 if body else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(body or {}).encode())
+
+        def do_GET(self):
+            self.answer(state.paths.get(self.path.partition("?")[0]))
+
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            body["metadata"]["labels"] = {**state.labels, **body["metadata"]["labels"]}
+            state.posted.append(self.path)
+            self.answer(body)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        settings = {
+            "current-context": "one",
+            "contexts": [{"name": "one", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
+            "users": [{"name": "u", "user": {"token": "word"}}],
+        }
+        (tmp_path / "config").write_text(yaml.safe_dump(settings))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield state
+        server.shutdown()
+
+
+def adapted(module, **given):
+    """The workload's manifest as text, and the warnings about it."""
+    options = Options(**given)
+    backend = module.connect(options)
+    workload = backend.adapt(Workload("job", options, "image", [], {}))
+    return json.dumps(backend.manifests(workload)[0]), backend.warnings(workload)
+
+
+@pytest.mark.parametrize("module", [kubernetes, kubeflow])
+def test_a_cluster_with_openshifts_api_chooses_the_user(api, module):
+    assert "runAsUser" in adapted(module)[0]
+    api.paths["/apis/security.openshift.io/v1"] = {"kind": "APIResourceList"}
+    assert "runAsUser" not in adapted(module)[0]
+
+
+def test_a_train_job_in_a_default_queue_leaves_out_the_field_that_kueue_drops(api):
+    manifest, warnings = adapted(kubeflow, grace=100.0)
+    assert "terminationGracePeriodSeconds" in manifest
+    assert not warnings
+
+    api.labels["kueue.x-k8s.io/queue-name"] = "default"
+    manifest, (warning,) = adapted(kubeflow, grace=100.0)
+    assert "terminationGracePeriodSeconds" not in manifest
+    assert "they get the runtime's 40 s" in warning
+    assert ["dryRun=All" in path for path in api.posted] == [True, True]
