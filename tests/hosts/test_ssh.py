@@ -143,6 +143,12 @@ def test_ranks_and_jobs_take_different_gpus(site, start):
         start(programs.nothing, gpu=1, **more)
 
 
+def test_a_tpu_job_never_trains_on_the_cpu_of_hosts_without_one(start):
+    job = start(programs.nothing, tpu="v6e", nodes=2)
+    with pytest.raises(jt.JobFailed, match=r"asked for a TPU, but JAX fell back to cpu.*TPU packages"):
+        job.wait()
+
+
 def test_a_dry_run_shows_commands_that_leave_host_keys_alone(options):
     plan = str(jt.submit(programs.nothing, dry_run=True, **{**options, "hosts": "-oProxyCommand=x,b"}))
     first, second = map(shlex.split, re.findall(r"rank \d: (.*)", plan))
