@@ -201,6 +201,17 @@ def test_a_gpu_job_never_falls_back_to_the_cpu(doomed):
         doomed["gpu"].wait()
 
 
+def test_nodes_with_too_old_a_python_are_told_which_one_is_needed(start, tmp_path):
+    """The script fails as Python 3.10 does."""
+    said = "ImportError: cannot import name 'StrEnum' from 'enum'"
+    (tmp_path / "python").write_text(f'#!/bin/sh\necho "{said}" >&2\nexit 1')
+    (tmp_path / "python").chmod(0o755)
+    job = start(programs.nothing, env={"PATH": f"{tmp_path}:/usr/bin:/bin"})
+    with pytest.raises(jt.JobFailed, match=r"must be 3\.11 or later"):
+        job.wait()
+    assert said in job.state().failures[0].traceback
+
+
 def test_a_killed_driver_fails_the_job(start, ask):
     job = start(programs.nothing, cpu=12)
     route = f"/api/jobs/{job.record.id}"
