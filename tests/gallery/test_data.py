@@ -6,11 +6,12 @@ import io
 import pickle
 import shutil
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
+
+from ..serving import serving
 
 CONTENT = b"some data" * 1000
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -35,13 +36,11 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Handler) as running:
+    with serving(Handler) as running:
         running.files = {"/good": CONTENT, "/cut": CONTENT, "/other": b"something else"}
         running.requests = []
         running.url = f"http://127.0.0.1:{running.server_port}"
-        threading.Thread(target=running.serve_forever, args=(0.01,)).start()
         yield running
-        running.shutdown()
 
 
 def idx(array):

@@ -1,8 +1,7 @@
 """What a workload learns from its cluster, against a server that answers as OpenShift and Kueue do."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
@@ -13,10 +12,11 @@ from jaxtrain_nb.backends.pods.manifests import Workload
 from jaxtrain_nb.options.definitions import Options
 
 from ..manual import ROOT
+from ..serving import serving
 
 
 @pytest.fixture
-def api(tmp_path, monkeypatch):
+def api(use_kubeconfig, monkeypatch):
     """It serves `paths`, adds `labels` to what it admits, and notes in `posted` where that was sent."""
     runtime = yaml.safe_load((ROOT / "deploy/runtime.yaml").read_text())
     trainer = "/apis/trainer.kubeflow.org/v1alpha1"
@@ -44,19 +44,10 @@ def api(tmp_path, monkeypatch):
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        settings = {
-            "current-context": "one",
-            "contexts": [{"name": "one", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
-            "users": [{"name": "u", "user": {"token": "word"}}],
-        }
-        (tmp_path / "config").write_text(yaml.safe_dump(settings))
-        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    with serving(Handler) as server:
+        use_kubeconfig(f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield state
-        server.shutdown()
 
 
 def adapted(module, **given):

@@ -4,13 +4,13 @@ import base64
 import json
 import socket
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
-import yaml
 
 from jaxtrain_nb.backends.pods.cluster import ApiError, Cluster
+
+from ..serving import serving
 
 NAME = "cluster.test"
 
@@ -18,11 +18,11 @@ NAME = "cluster.test"
 @pytest.fixture
 def servers(monkeypatch):
     """The ports of an API server and a proxy, and the requests that they got."""
-    seen, started = [], {}
+    seen = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            who = next(name for name, each in started.items() if each is self.server)
+            who = "proxy" if self.server is proxy else "server"
             seen.append((who, self.headers["Proxy-Authorization"], self.headers["Authorization"]))
             self.send_response(200 if self.command == "GET" else 502)
             self.end_headers()
@@ -33,9 +33,6 @@ def servers(monkeypatch):
         def log_message(self, *_):
             pass
 
-    for name in ("server", "proxy"):
-        started[name] = HTTPServer(("127.0.0.1", 0), Handler)
-        threading.Thread(target=started[name].serve_forever, args=(0.01,), daemon=True).start()
     resolve = socket.getaddrinfo
     monkeypatch.setattr(
         socket, "getaddrinfo", lambda host, *more, **named: resolve("127.0.0.1", *more, **named)
@@ -43,23 +40,14 @@ def servers(monkeypatch):
     for variable in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         for spelled in (variable, variable.upper()):
             monkeypatch.delenv(spelled, raising=False)
-    yield started["server"].server_port, started["proxy"].server_port, seen
-    for each in started.values():
-        each.shutdown()
-        each.server_close()
+    with serving(Handler) as server, serving(Handler) as proxy:
+        yield server.server_port, proxy.server_port, seen
 
 
 @pytest.fixture
-def connect(tmp_path, monkeypatch, servers):
+def connect(use_kubeconfig, servers):
     def connect(user=None, **cluster):
-        settings = {
-            "current-context": "one",
-            "contexts": [{"name": "one", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": f"http://{NAME}:{servers[0]}", **cluster}}],
-            "users": [{"name": "u", "user": user or {"token": "word"}}],
-        }
-        (tmp_path / "config").write_text(yaml.safe_dump(settings))
-        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+        use_kubeconfig(f"http://{NAME}:{servers[0]}", user, **cluster)
         return Cluster(None, None)
 
     return connect
