@@ -38,6 +38,6 @@ rules:
     resources: [trainingruntimes]
     verbs: [list]
   # Optional: a TrainJob that failed under `jax-distributed` reads Failed. runtime.yaml does that too.
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets/status]
-    verbs: [patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes]
+    verbs: [create]

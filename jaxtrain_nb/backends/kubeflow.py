@@ -12,8 +12,8 @@ from ..protocol.errors import BackendError, SubmitError
 from .pods import image_packages, manifests, patches, training_runtimes
 from .pods.backend import PodBackend
 from .pods.cluster import ApiError, Json, Right
-from .pods.manifests import Workload
-from .pods.workloads import KEPT_SECONDS, WorkloadKind, condition, moment
+from .pods.manifests import GRACE, Workload
+from .pods.workloads import KEPT_SECONDS, PATCH_MANAGER, WorkloadKind, condition, moment
 
 TRAIN_JOB = WorkloadKind(
     "TrainJob",
@@ -25,9 +25,14 @@ TRAIN_JOB = WorkloadKind(
 )
 DEFAULT_RUNTIME = "jax-distributed"
 _SHIPPED_RUNTIME = "jaxtrain"  # deploy/runtime.yaml
-_MANAGER = "jaxtrain-nb.local/pods"
+_COPYING = Right("create", "trainingruntimes", TRAIN_JOB.group)
+_READS_COMPLETE = (
+    "Under the runtime {name}, a TrainJob that failed reads Complete in kubectl, or its logs would be lost. "
+    "The administrator can apply deploy/runtime.yaml, or let you create trainingruntimes."
+)
+# Trainer's webhook knows runtimes from a cache.
+_CACHE_LAG = 10.0
 _VERSION = "/api/v1/namespaces/kubeflow-system/configmaps/kubeflow-trainer-public"
-_GRACE = "terminationGracePeriodSeconds"
 _CONTAINER_FIELDS = ("name", "env", "volumeMounts", "securityContext")
 _POD_FIELDS = (
     "affinity",
@@ -38,7 +43,7 @@ _POD_FIELDS = (
     "schedulingGates",
     "securityContext",
     "serviceAccountName",
-    _GRACE,
+    GRACE,
     "tolerations",
     "volumes",
 )
@@ -79,7 +84,10 @@ class KubeflowBackend(PodBackend):
             **manifests.present(suspend=bool(options.queue)),
             "trainer": trainer,
             "runtimePatches": [
-                {"manager": _MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}
+                {
+                    "manager": PATCH_MANAGER,
+                    "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}},
+                }
             ],
         }
         return [
@@ -102,26 +110,44 @@ class KubeflowBackend(PodBackend):
         )
         spec = {**manifests.pod_settings(workload), "containers": [container]}
         if options.grace == Options.grace:
-            del spec[_GRACE]
+            del spec[GRACE]
         pod = patches.apply({"metadata": workload.pod_metadata, "spec": spec}, workload.patches)
         if workload.queue:
             # Kueue 0.17 to 0.19 drops this field as it admits the job. JobSet then refuses the change, and
             # the job holds its quota with no pods.
-            pod["spec"].pop(_GRACE, None)
+            pod["spec"].pop(GRACE, None)
         if workload.runtime and (ours := pod["spec"].get("tolerations")):  # Ours replace the runtime's.
             theirs = training_runtimes.pod(workload.runtime)["spec"].get("tolerations")
             pod["spec"]["tolerations"] = patches.merge(theirs, ours, "tolerations")
         return pod
 
     def adapt(self, workload: Workload) -> Workload:
-        return super().adapt(replace(workload, runtime=self._runtime(workload.options.runtime)))
+        workload = replace(workload, runtime=self._runtime(workload.options.runtime))
+        self.manifests(workload)  # Nothing is created for a job that is refused.
+        return super().adapt(self._with_failure_policy(workload))
+
+    def _with_failure_policy(self, workload: Workload) -> Workload:
+        """On a copy of the runtime that lets pods fail, if it needs one and this user may make it."""
+        grace = self._pod(replace(workload, queue=None))["spec"].get(GRACE)
+        made = workload.runtime and training_runtimes.with_failure_policy(workload.runtime, grace)
+        if not made:
+            return workload
+        try:
+            self.cluster.create(self._runtime_paths()[made["kind"]], {"apiVersion": TRAIN_JOB.api, **made})
+        except ApiError as error:
+            if not error.status:
+                raise
+            if error.status != 409:  # Any policy of the cluster may refuse it, and the job can do without.
+                return workload
+        return replace(workload, runtime=made)
 
     def restarts(self, workload: Workload) -> bool:
         return not (workload.runtime and training_runtimes.reads_exit_codes(workload.runtime))
 
     def warnings(self, workload: Workload) -> list[str]:
         spec = training_runtimes.pod(workload.runtime)["spec"] if workload.runtime else {}
-        seconds, wanted = spec.get(_GRACE, 30), _GRACE in self._pod(replace(workload, queue=None))["spec"]
+        seconds = spec.get(GRACE, 30)
+        wanted = self._pod(replace(workload, queue=None))["spec"].get(GRACE, seconds) != seconds
         cut_short = (
             f"A TrainJob in a queue cannot set its pods' grace period, so they get the runtime's {seconds} s "
             "to save. For another, use `--backend kubernetes`, or a --runtime that sets it."
@@ -129,14 +155,19 @@ class KubeflowBackend(PodBackend):
         return [*super().warnings(workload), *[cut_short] * bool(workload.queue and wanted)]
 
     def create(self, workload: Workload) -> None:
-        self._submit(self.manifests(workload)[0])
+        is_new = workload.runtime and training_runtimes.is_copy(workload.runtime)
+        self._submit(self.manifests(workload)[0], patience=_CACHE_LAG if is_new else 0)
         with suppress(ApiError):
             self._expire()
 
-    def _submit(self, job: Json) -> None:
+    def _submit(self, job: Json, patience: float) -> None:
         try:
             self._create(job)
         except ApiError as error:
+            if patience > 0 and re.search(r"(?i)runtime.*(not found|must be created)", error.detail):
+                time.sleep(0.25)
+                self._submit(job, patience - 0.25)
+                return
             if 'unknown field "spec.runtimePatches"' in error.detail:
                 raise SubmitError(f"This cluster's Kubeflow Trainer is older than 2.2. {_INSTEAD}") from None
             if error.status == 404:
@@ -147,13 +178,13 @@ class KubeflowBackend(PodBackend):
         try:
             self.cluster.create(self.workloads.path, job)
         except ApiError as error:
-            if not re.search(rf'unknown field "[^"]*\.{_GRACE}"', error.detail):
+            if not re.search(rf'unknown field "[^"]*\.{GRACE}"', error.detail):
                 raise
             # Trainer 2.2 cannot set the grace period, which stays at the runtime's.
             jobs = job["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"][
                 "replicatedJobs"
             ]
-            del jobs[0]["template"]["spec"]["template"]["spec"][_GRACE]
+            del jobs[0]["template"]["spec"]["template"]["spec"][GRACE]
             self.cluster.create(self.workloads.path, job)
 
     def _expire(self) -> None:
@@ -176,7 +207,8 @@ class KubeflowBackend(PodBackend):
         found, complete = [], True
         for kind, path in self._runtime_paths().items():
             try:
-                found += [{**each, "kind": kind} for each in self.cluster.get(path)["items"]]
+                listed = self.cluster.get(path)["items"]
+                found += [{**each, "kind": kind} for each in listed if not training_runtimes.is_copy(each)]
             except ApiError as error:
                 if error.status not in (403, 404):
                     raise
@@ -247,7 +279,7 @@ class KubeflowBackend(PodBackend):
         (job,) = self.manifests(self.adapt(Workload(new_id("packages"), options, None, [], {})))
         job["spec"]["trainer"]["command"] = image_packages.COMMAND
         try:
-            self._submit(job)
+            self._submit(job, _CACHE_LAG)
             return image_packages.read(self.cluster, self.kind, job["metadata"]["name"])
         finally:
             with suppress(ApiError):
@@ -261,9 +293,15 @@ class KubeflowBackend(PodBackend):
                 runtime = self._runtime(self.options.runtime)
                 name = runtime["metadata"]["name"] if runtime else self.options.runtime or DEFAULT_RUNTIME
                 findings.append((True, f"Kubeflow Trainer {version or 'is installed'}; runtime {name}."))
+                if not (runtime and self._lets_pods_fail(runtime)):
+                    findings.append((True, _READS_COMPLETE.format(name=name)))
             except (BackendError, SubmitError) as error:
                 findings.append((False, str(error)))
         return findings
+
+    def _lets_pods_fail(self, runtime: Json) -> bool:
+        can_copy = training_runtimes.with_failure_policy(runtime, None) and not self.cluster.lacking(_COPYING)
+        return bool(can_copy) or training_runtimes.reads_exit_codes(runtime)
 
 
 def _check_patchable(pod: Json, runtime: Json | None) -> None:

@@ -13,8 +13,9 @@ from ..history.journal import Journal
 from ..node.hosts.pod.plan import CONTAINER, EXIT_WHOLE_JOB
 from ..options.definitions import Options
 from ..protocol import records
+from ..protocol.files import is_locked
 from .base import Launch
-from .pods import exec_client, manifests, patches, routes
+from .pods import exec_client, manifests, patches, routes, transfers
 from .pods.backend import PodBackend
 from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
@@ -95,7 +96,7 @@ class KubernetesBackend(PodBackend):
         return f"warm-{secrets.token_hex(4)}" if options.keep_warm and not options.retries else None
 
     def start(self, launch: Launch, template: Workload, chunked: ChunkedBundle, journal: Journal) -> None:
-        options, record = launch.options, launch.record
+        options = launch.options
         if not options.keep_warm or options.retries:
             if options.keep_warm:
                 message = "--keep-warm is ignored with --retries, since warm pods are not replaced when lost."
@@ -109,17 +110,17 @@ class KubernetesBackend(PodBackend):
             ):
                 return
         super().start(launch, template, chunked, journal)
-        history = PodHistory.load(journal)
-        assert history
-        image, now = template.image or "", time.time()
+
+    def remember_pool(self, name: str, launch: Launch, template: Workload) -> None:
+        options, record, image, now = launch.options, launch.record, template.image or "", time.time()
         AllocationRecord(
-            history.workload,
-            shape,
+            name,
+            self._shape(launch, template),
             self.location,
             options.nodes,
             image,
             now,
-            options.keep_warm,
+            options.keep_warm or 0,
             record.name,
             [record.id],
         ).save()
@@ -155,11 +156,11 @@ class KubernetesBackend(PodBackend):
         record = launch.record
         journal.store("delivered", {**receipt, "uid": first.uid})
         journal.store("delivery", {"order": order, "pieces": chunked.pieces})  # In case they are suspended.
-        if launch.options.queue:
-            idle_pods.guard(self.cluster, pool.name)
         PodHistory(pool.name, pool=True, submitted=True, server=self.cluster.server).save(journal)
         jobs = [*pool.jobs, record.id]
         replace(pool, keep_warm=order.keep_warm, job=record.name, jobs=jobs[-_JOBS_LISTED_FOR_A_POOL:]).save()
+        if launch.options.queue and not is_locked(transfers.guard_lock(pool.name)):
+            transfers.start(journal, "guard")  # The last one went with a restart of the machine.
         unlisted = {RECORD_PREFIX + job: None for job in jobs[:-_JOBS_LISTED_FOR_A_POOL]}
         with suppress(ApiError):
             self.workloads.annotate(pool.name, {**annotation(record), **unlisted})

@@ -14,12 +14,13 @@ from typing import Any, Protocol
 from ..history import failures
 from ..history.journal import Journal
 from ..history.state import JobState
-from ..protocol import blobs, events, records
+from ..protocol import blobs, events, kept, records
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.files import locked, write_whole
 from ..protocol.records import Blob, Ended, Failure, Status
 from ..protocol.requests import Cancel, Interrupt, Request, RunCell
 from ..protocol.settings import cell_file
+from . import session_pauses
 from .base import Backend, Pipe
 
 _log = logging.getLogger(__name__)
@@ -28,6 +29,10 @@ PLACE = "in-session"
 _FORMAT = 1
 # A larger result stays on its node until it is asked for.
 _FETCHED_AT_ONCE = 64 << 20
+_PAUSED = (
+    "Session {name} was paused before this cell had ended. Its variables are saved as the cell left them, "
+    "and its next cell takes them up on new ranks."
+)
 
 
 class Session(Protocol):
@@ -46,16 +51,22 @@ class Session(Protocol):
 
 def why_ended(state: JobState, journal: Journal) -> str:
     """The rest of "Session NAME has ended: "."""
+    if journal.load("closed") and kept.PAUSED in state.ranks[0].blobs:
+        return "it was closed."
     if state.status is Status.FAILED:
         return failures.explain(state.failures).rstrip(".") + "."
     return f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
 
 
 def enqueue(cell: Journal, session: Session, request: RunCell) -> None:
-    """Cells wait in the session's folder until its ranks are up. Whoever then looks sends them, in order."""
     sizes = {each.name: each.stat().st_size for each in os.scandir(session.journal.streams)}
     cell.store(PLACE, {"format": _FORMAT, "session": session.journal.record.name, "from": sizes})
-    outbox = session.journal.folder / "outbox"
+    post(session.journal, request)
+
+
+def post(session: Journal, request: RunCell) -> None:
+    """Turns wait in the session's folder until its ranks are up. Whoever then looks sends them, in order."""
+    outbox = session.folder / "outbox"
     outbox.mkdir(exist_ok=True)
     request.leave_in(outbox)
 
@@ -116,8 +127,11 @@ class CellPipe(Pipe):
         if len(self._ended) == self.journal.record.nodes:
             return
         if finished:
-            why = why_ended(state, session.journal)
-            self._end(state.status, f"Session {session.journal.record.name} has ended: {why}")
+            name, why = session.journal.record.name, why_ended(state, session.journal)
+            if session_pauses.find(state, session.journal):
+                self._end(Status.FAILED, f"{_PAUSED.format(name=name)} The cause: {why}")
+            else:
+                self._end(state.status, f"Session {name} has ended: {why}")
         elif session.problem:
             raise session.problem
         else:
@@ -139,12 +153,17 @@ class CellPipe(Pipe):
         if os.listdir(outbox):
             with locked(outbox.with_suffix(".lock")):
                 for path, request in _waiting_in(outbox):
+                    # Which part a node needs is known once it has its index.
+                    if request.parts and not (session.backend.shares_disk or _is_connected(session)):
+                        return False
                     self._deliver(session, request)
                     path.unlink()
         return True
 
     def _deliver(self, session: Session, request: RunCell) -> None:
-        if request.folder and not session.backend.shares_disk:
+        if request.parts and not session.backend.shares_disk:
+            request = session_pauses.send_parts(request, session.pipe)
+        elif request.folder and not session.backend.shares_disk:
             bundle = Path(request.folder)
             if not bundle.exists():  # The cell has been deleted.
                 return
@@ -229,6 +248,10 @@ class CellPipe(Pipe):
             self.journal.note(Ended(status))
         else:
             self.journal.note(Ended(Status.CANCELLED, message.rstrip(".")))
+
+
+def _is_connected(session: Session) -> bool:
+    return all(rank.pid for rank in session.refresh().ranks)
 
 
 def _waiting_in(outbox: Path) -> list[tuple[Path, RunCell]]:

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol.events import Event
+from ..protocol.kept import FILE_STAMP
 from ..protocol.records import Names
 from ..shipping import functions, sources
 from ..shipping.changes import parts
 from ..shipping.packing import Packer
 from .assignments import Assignments
-
-_FILE = "file:"
 
 
 @dataclass
@@ -49,7 +48,7 @@ class Holdings:
 
     @property
     def variables(self) -> list[str]:
-        return [name for name in self.stamps if not name.startswith(_FILE)]
+        return [name for name in self.stamps if not name.startswith(FILE_STAMP)]
 
 
 class Outgoing:
@@ -98,7 +97,7 @@ class Outgoing:
         return {
             name: path
             for name, path in files.items()
-            if path.stat().st_ctime >= stamps.get(_FILE + name, 0) - 1
+            if path.stat().st_ctime >= stamps.get(FILE_STAMP + name, 0) - 1
         }
 
     def if_new(self, what: str, value: Any, nothing: Any) -> Any:
@@ -120,5 +119,5 @@ class Outgoing:
             "mentions": sorted(packer.reads),
             "surely_assigns": sorted(surely),
             "uses": sorted({name for code in codes for name in functions.global_names(code)[0]}),
-            "files": [_FILE + name for name in files],
+            "files": [FILE_STAMP + name for name in files],
         }

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..backends import reopen_backend, session_cells
+from ..backends import reopen_backend, session_cells, session_pauses
 from ..backends.base import Backend, Pipe, fetched
 from ..capture import array_files
 from ..history.journal import Journal, Reader
@@ -106,14 +106,20 @@ class Feed:
             self.attendant.serve(dict(self._prompts))
 
     def remove(self) -> None:
-        """Remove every trace of the finished job. A session's cells first take their records from it."""
+        """Remove every trace of the finished job."""
+        self.leave_backend()
+        if self.journal.record.lease:
+            session_pauses.drop(self.state, self.journal)
+        self.journal.remove()
+        array_files.forget()
+
+    def leave_backend(self) -> None:
+        """Remove what it has there. A session's cells first take their records from it."""
         record = self.journal.record
         for journal in Journal.all() if record.lease else ():
             if journal.record.session == record.id:
                 Feed(journal).summary()
         self.pipe.delete()
-        self.journal.remove()
-        array_files.forget()
 
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""

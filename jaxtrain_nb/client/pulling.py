@@ -69,7 +69,10 @@ def from_session(session: Feed, names: Sequence[str], rank: int, named: bool) ->
 
 def _after_cell(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
     if not (session := session_feed(feed.journal)) or session.refresh().status.finished:
-        raise JobFailed(f"Job {feed.journal.record.name} left its variables in a session, which has ended.")
+        raise JobFailed(
+            f"Job {feed.journal.record.name} left its variables in a session, whose ranks have ended. If the "
+            "session was only paused, pull them from it by name."
+        )
     said = (event.data for event in JournalReader(feed.journal).read() if event.rank == rank)
     touched = [name for record in said if isinstance(record, Touched) for name in record.names]
     return from_session(session, wanted or touched, rank, named=bool(wanted))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..backends import session_pauses
 from ..capture import capture_call
 from ..history import changes
 from ..options import config
@@ -14,6 +15,7 @@ from ..protocol.wording import plural, size_text, table
 from . import api, pulling, turns
 from .job import Job
 from .sessions import ranks as session_ranks
+from .sessions import starting
 
 
 class Variables(dict[str, dict[str, Any]]):
@@ -37,9 +39,10 @@ class Session:
 
     @property
     def status(self) -> str:
-        """That of the job that holds its ranks, or "not started"."""
-        ranks = session_ranks.find(self.name)
-        return ranks.feed.refresh().status if ranks else "not started"
+        """That of the job that holds its ranks; or "paused", or "not started"."""
+        if not (ranks := session_ranks.find(self.name)):
+            return "not started"
+        return "paused" if ranks.pause else ranks.feed.state.status
 
     def submit(
         self,
@@ -93,23 +96,17 @@ class Session:
         if ranks and not ranks.has_ended:
             with turns.task(ranks.feed, "restart"):
                 ranks.feed.refresh()
+            session_pauses.drop_inherited(ranks.feed.journal)
             return
-        stored = ranks.stored if ranks else {}
-        if ranks and ranks.options:
-            stored["env"] = ranks.options.env
-        elif lacking := set(stored.pop("env", ())) - set(config.resolve(self._options).env):
-            raise SubmitError(
-                f"The values of --env are never stored. Give {', '.join(sorted(lacking))} again, as in "
-                f"`jt.session({self.name!r}, env={{...}})`."
-            )
-        self._start(stored | self._options)
+        self._start(ranks.options_again(self._options) if ranks else self._options)
 
     def close(self) -> None:
         """End the session, and wait until its compute is free. Its cells' logs and results stay."""
-        if (ranks := session_ranks.find(self.name)) and not ranks.has_ended:
+        if (ranks := session_ranks.find(self.name)) and not ranks.is_gone:
             ranks.feed.journal.store("closed", True)
             ranks.is_used = True
             Job(ranks.feed).cancel()
+            session_pauses.drop(ranks.feed.state, ranks.feed.journal)
 
     def __enter__(self) -> "Session":
         return self
@@ -130,11 +127,17 @@ class Session:
     def _ranks(self) -> session_ranks.Ranks:
         if not (ranks := session_ranks.find(self.name)):
             raise JobNotFound(f"There is no session named {self.name}. Its first cell starts it.")
+        return self._resume(ranks) if ranks.pause else ranks
+
+    def _resume(self, paused: session_ranks.Ranks) -> session_ranks.Ranks:
+        ranks, notice = starting.resume(paused, self._options)
+        if notice:
+            print(notice, file=sys.stderr)
         return ranks
 
     def _start(self, given: Mapping[str, Any]) -> str:
         options = replace(config.resolve(given), session=self.name)
-        return session_ranks.start(self.name, capture_call(int, include=options.include), options, given)[1]
+        return starting.start(self.name, capture_call(int, include=options.include), options, given)[1]
 
 
 def session(name: str, **options: Any) -> Session:
@@ -150,6 +153,8 @@ def session(name: str, **options: Any) -> Session:
     ranks = session_ranks.find(handle.name)
     if ranks and not ranks.has_ended:
         ranks.check(given)
+    elif given and ranks and ranks.pause:
+        handle._resume(ranks)
     elif given and (notice := handle._start(given)):
         print(notice, file=sys.stderr)
     return handle

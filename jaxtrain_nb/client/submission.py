@@ -60,7 +60,7 @@ def start(
     lease: float | None = None,
 ) -> Job:
     """Start a job, or with a `lease`, a session. `given` are the options that the user wrote on this call."""
-    options = _with_header(capture, options)
+    options = with_header(capture, options)
     backend = open_backend(options)
     record = replace(record_for(capture, options, backend), lease=lease)
     targets = trackers.prepare(options.track)
@@ -92,7 +92,7 @@ def start(
 
 def plan(capture: Capture, options: Options, given: Collection[str], session: str | None = None) -> DryRun:
     """`session` names one that is running, and would take the job."""
-    options = _with_header(capture, options)
+    options = with_header(capture, options)
     backend = open_backend(options)
     record = record_for(capture, options, backend)
     with tempfile.TemporaryDirectory() as folder:
@@ -109,7 +109,7 @@ def plan(capture: Capture, options: Options, given: Collection[str], session: st
     return DryRun("\n\n".join(filter(None, [*paragraphs, f"Would start:\n{created}"])))
 
 
-def _with_header(capture: Capture, options: Options) -> Options:
+def with_header(capture: Capture, options: Options) -> Options:
     """The options, with what the cell sets for JAX before importing it. The option line wins."""
     devices = options.devices or (None if "XLA_FLAGS" in options.env else capture.header.devices)
     return replace(options, env={**capture.header.env, **options.env}, devices=devices)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from ..backends import session_cells
+from ..backends import session_cells, session_pauses
 from ..history import failures
 from ..history.journal import Journal
 from ..history.record import JobRecord, new_id
@@ -18,9 +18,14 @@ from ..protocol.requests import Cancel, RunCell
 from .feed import Feed
 
 
-def check_alive(session: Feed) -> None:
+def check_alive(session: Feed, may_be_paused: bool = False) -> None:
     state, name = session.refresh(), session.journal.record.name
-    if state.status.finished:
+    if session_pauses.find(state, session.journal):
+        if not may_be_paused:
+            raise SubmitError(
+                f"Session {name} is paused. A cell, or `jt.session({name!r}).pull()`, resumes it."
+            )
+    elif state.status.finished:
         raise SubmitError(
             f"Session {name} has ended, and its variables are gone: "
             f"{session_cells.why_ended(state, session.journal)}\n"

@@ -139,6 +139,11 @@ class JobState:
         return event.data.step if event else None
 
     @property
+    def has_resumed(self) -> bool:
+        """Whether a session's ranks have taken up what a paused one had left."""
+        return self._newest("resumed") is not None
+
+    @property
     def failures(self) -> list[FailureGroup]:
         """The failures of every attempt; within each, the cause comes first."""
         return group(reconciled(self._kept["failure"]))
@@ -240,7 +245,7 @@ class JobState:
             kept.append(event)
             kept.sort(key=_age)
             del kept[: -(MOST_DISPLAYS if event.kind == "display" else 1000)]
-        elif event.kind in ("waiting", "stall", "checkpoint", "cancelling", "ended"):
+        elif event.kind in ("waiting", "stall", "checkpoint", "cancelling", "resumed", "ended"):
             key = (event.kind, event.rank is None)
             self._latest[key] = max(event, self._latest.get(key, event), key=_age)
         if event.rank is not None and 0 <= event.rank < len(self.ranks):

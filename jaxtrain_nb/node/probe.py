@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from .blob_storage import BlobStorage
+from .rank.blob_storage import BlobStorage
 from .rank.versions import PLUGINS, installed_versions
 
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint")

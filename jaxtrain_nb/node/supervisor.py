@@ -124,9 +124,8 @@ class Supervisor:
             self._let_go()
         if not (end := self._verdict):
             return None
-        return Conclusion(
-            end.status, end.reason, [*self._blobs.values()], self._absent, self._failure, self._started
-        )
+        blobs = [*self._blobs.values(), *(self._cells.left if self._cells else ())]
+        return Conclusion(end.status, end.reason, blobs, self._absent, self._failure, self._started)
 
     def _handle_signals(self) -> None:
         reader, writer = self._wakeup

@@ -10,11 +10,11 @@ from typing import Any, Protocol
 
 from ..protocol.events import Event
 from ..protocol.masking import Mask
-from ..protocol.records import Failure, InCell, Names, Output, Record
+from ..protocol.records import Failure, InCell, Names, Output, Record, Resumed
 from .flood_limit import FloodLimit
 
 _LONGEST_TEXT = 32_000
-_ABOUT_THE_SESSION = (InCell, Names, Failure)
+_ABOUT_THE_SESSION = (InCell, Names, Failure, Resumed)
 
 
 class Lines(Protocol):

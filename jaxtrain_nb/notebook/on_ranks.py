@@ -44,7 +44,7 @@ class Redirect:
         name = config.resolve(given).session or _own_name(given)
         self.given = {**given, "session": name}
         ranks = session_ranks.find(name)
-        if ranks and ranks.has_ended:
+        if ranks and ranks.is_gone:
             ranks.is_used = False  # The first cell says so, and starts new ranks.
         elif ranks:
             ranks.check(given)

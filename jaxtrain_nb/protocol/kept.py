@@ -12,3 +12,7 @@ PULLED_FILE_BYTES = 1_000_000_000
 RESCUED = "rescued"
 # A rank's answer to a question about its variables, as JSON.
 ANSWER = "answer"
+# What a rank of a paused session leaves for the rank that follows it: its variables and its files.
+PAUSED = "paused"
+# Before the path of a file, where a session lists it among its variables.
+FILE_STAMP = "file:"

@@ -230,6 +230,10 @@ class Names(Record):
     afresh: bool = False
 
 
+class Resumed(Record):
+    """In a session's stream: this rank has taken up what the paused session before it had left."""
+
+
 class Touched(Record):
     """The variables that a session's cell assigned, or may have changed."""
 

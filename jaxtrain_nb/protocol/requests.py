@@ -8,6 +8,7 @@ from dataclasses import field
 from pathlib import Path
 
 from .files import write_whole
+from .records import Blob
 from .typed import Tagged
 
 # A named pipe in an inbox. A byte in it wakes the supervisor, which otherwise looks ten times a second.
@@ -74,11 +75,13 @@ class RunCell(Request):
     Attributes:
         cell: The id of the job that gets its records.
         time: When it was sent, by the notebook's clock.
-        task: "run" a bundle; or "variables", "pull", "complete", "debug" or "restart".
+        task: "run" a bundle; or "variables", "pull", "complete", "debug", "restart" or "resume".
         folder: The bundle, if the ranks see the notebook's disk; else it is a zip file, the blob `digest`.
         names: What to pull, or the text to complete.
         rank: Whose values or frame.
         result: Whether to keep what the cell returns.
+        parts: To resume, each node's blob. It is in `folder`, or was put, unless its way is "storage".
+        saved_by: The id of the session that left the parts.
     """
 
     cell: str
@@ -95,6 +98,14 @@ class RunCell(Request):
     independent: bool = False
     timeout: float | None = None
     stall_timeout: float | None = None
+    parts: list[Blob] = field(default_factory=list)
+    saved_by: str = ""
+
+
+class GiveWay(Request):
+    """Others want a session's nodes. If it has long been idle, and all fits `room` bytes, it pauses."""
+
+    room: int | None = None
 
 
 class Interrupt(Request):

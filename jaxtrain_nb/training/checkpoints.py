@@ -64,6 +64,8 @@ def save(
     run = runs.at(storage)
     run.raise_failure()
     run.check_shared("jt.save")
+    if runs.job:
+        runs.job.saving.set()
     stopping = runs.stop_point.count_call()
     if step % every and not stopping:
         return

@@ -1,5 +1,6 @@
 """How the training helpers reach the job that they run in."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class JobContext:
         on_preemption: Called on every rank at about the same time, off the main thread, when any
             rank gets SIGTERM. With none registered the ranks are stopped at once; otherwise they
             have the grace period in which to raise `Preempted`.
+        saving: Set once the job, or a session's present cell, has called `jt.save`.
         warned: The warnings that `warn` has written.
     """
 
@@ -36,6 +38,7 @@ class JobContext:
     set_busy: Callable[[str | None], None] = lambda reason: None
     on_return: list[Callable[[], None]] = field(default_factory=list)
     on_preemption: list[Callable[[], None]] = field(default_factory=list)
+    saving: threading.Event = field(default_factory=threading.Event)
     warned: set[str] = field(default_factory=set)
 
 

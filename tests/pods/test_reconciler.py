@@ -149,7 +149,7 @@ class Play:
     def admission(self, workload):
         return Admission()
 
-    def show_failure(self):
+    def paused_part(self, rank):
         assert self.verdict != "succeeded"
 
 

@@ -75,7 +75,7 @@ def test_what_cannot_be_kept_is_named_and_no_older_value_stands_in(kernel, ready
     ready("mesh = jt.mesh(rows=-1); place = jax.NamedSharding(mesh, jax.P('rows')); mine = [rank]")
     ready("jax.set_mesh(jax.sharding.Mesh(mesh.devices, 'data'));")
     assert "`numbers` (generator) cannot be saved" in ready("fail_on(1) or float(total(x))", fails=True).text
-    assert "It was lost when a cell ended unevenly" in ready("numbers", fails=True).error
+    assert "It was lost when the session got new processes" in ready("numbers", fails=True).error
     assert ready.value(
         "shared is twin, shared['x'] is x, mine == [jax.process_index()], os.environ['A']"
     ) == (

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from ...node.hosts.pod.plan import ROOT
 from ...options import tpus
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
@@ -12,6 +13,8 @@ from ...protocol.wording import plural
 
 _CHIPS_ON_A_HOST = 4
 _JAX = {"cpu": "jax", "gpu": "jax[cuda12]", "tpu": "jax[tpu]"}
+# A pod's command replaces it, yet NVIDIA's images need it to run on a driver older than their CUDA.
+_NVIDIA_ENTRY_POINT = "/opt/nvidia/nvidia_entrypoint.sh"
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,9 @@ class Devices:
 
 def devices(options: Options) -> Devices:
     if options.gpu:
-        return Devices("nvidia.com/gpu", options.gpu)
+        return Devices(
+            "nvidia.com/gpu", options.gpu, variables={"JAXTRAIN_POD_ENTRY_POINT": _NVIDIA_ENTRY_POINT}
+        )
     if not (options.tpu and options.topology):
         # JAX starts an image's CUDA plugin before it reads JAX_PLATFORMS. With no GPU, the plugin's check
         # of its libraries prints a traceback from cuInit.
@@ -58,7 +63,8 @@ def devices(options: Options) -> Devices:
         "cloud.google.com/gke-tpu-accelerator": name,
         "cloud.google.com/gke-tpu-topology": options.topology,
     }
-    variables = {"JAX_PLATFORMS": "tpu,cpu", "ENABLE_PJRT_COMPATIBILITY": "true"}
+    # GKE mounts the usual folder for libtpu's logs so that only root may write there.
+    variables = {"JAX_PLATFORMS": "tpu,cpu", "ENABLE_PJRT_COMPATIBILITY": "true", "TPU_LOG_DIR": ROOT}
     return Devices("google.com/tpu", chips // options.nodes, selector, variables)
 
 

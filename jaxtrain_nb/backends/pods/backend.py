@@ -23,7 +23,7 @@ from .chunked_bundle import ChunkedBundle, payload, runner
 from .cluster import ApiError, Cluster, Json, Right
 from .manifests import QUEUE_LABEL, Workload
 from .pipe import PodPipe
-from .watching import idle_pods, kueue
+from .watching import kueue
 from .watching.pod_history import PodHistory
 from .workloads import WorkloadKind, Workloads, annotation, records_of
 
@@ -76,6 +76,9 @@ class PodBackend(Backend):
     def pool_name(self, launch: Launch) -> str | None:
         """The name for new warm pods, if the job is to start some."""
         return None
+
+    def remember_pool(self, name: str, launch: Launch, template: Workload) -> None:
+        """So that later jobs can find the warm pods that this one has started."""
 
     @property
     def location(self) -> dict[str, str]:
@@ -157,7 +160,7 @@ class PodBackend(Backend):
             raise SubmitError(f"A session's cells reach the pods by exec. {self.cluster.forbidden(lacking)}")
         archive = None if pool else chunked.in_manifest()
         order = routes.order_for(launch, chunked, in_manifest=bool(archive), may_exec=not lacking)
-        name, template = pool or record.id, self.adapt(template)
+        name, unadapted, template = pool or record.id, template, self.adapt(template)
         plan = PodPlan(
             options.nodes,
             hosts=self.kind.hosts.format(name=name, rank="{rank}"),
@@ -171,7 +174,8 @@ class PodBackend(Backend):
             session=session,
             first_wait=max(order.keep_warm, _LEAST_FIRST_WAIT) if template.queue else None,
         )
-        PodHistory(name, bool(pool), submitted=True, server=self.cluster.server).save(journal)
+        history = PodHistory(name, bool(pool), submitted=True, server=self.cluster.server)
+        replace(history, has_storage="storage" in order.leaves_by).save(journal)
         for warning in self.warnings(template):
             journal.note(records.Warning(warning))
         try:
@@ -183,8 +187,10 @@ class PodBackend(Backend):
             if order.arrives_by == "exec":
                 journal.store("delivery", {"order": order, "pieces": chunked.pieces})
                 transfers.start(journal, "deliver")
-            if pool and template.queue:
-                idle_pods.guard(self.cluster, pool)
+            if pool:
+                self.remember_pool(pool, launch, unadapted)
+            if (pool or session) and template.queue:
+                transfers.start(journal, "guard")
         except BaseException:
             with suppress(BackendError):
                 self.workloads.remove(name)

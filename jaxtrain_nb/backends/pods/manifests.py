@@ -24,9 +24,11 @@ EXIT_RULES = [
     {"action": action, "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": [code]}}
     for action, code in (("FailJob", EXIT_WHOLE_JOB), ("FailIndex", EXIT_THIS_RANK))
 ]
+GRACE = "terminationGracePeriodSeconds"
 _SAVING_MARGIN = 10
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-# Unpacks the runner from the arguments and starts it. Any Python 3 can run this far.
+# Unpacks the runner from the arguments and starts it, through the image's entry point if it has that.
+# Any Python 3 can run this far.
 _BOOT = """\
 import base64, io, os, sys, zipfile
 root, refusal = sys.argv[1], int(sys.argv[2])
@@ -34,7 +36,10 @@ if sys.version_info < (3, 11):
     print("The image has Python %s, and 3.11 or later is needed." % sys.version.split()[0])
     sys.exit(refusal)
 zipfile.ZipFile(io.BytesIO(base64.b64decode("".join(sys.argv[3:])))).extractall(root)
-os.execv(sys.executable, [sys.executable, "-u", root + "/runtime", "hosts.pod.first_process"])
+command = [sys.executable, "-u", root + "/runtime", "hosts.pod.first_process"]
+entry = os.environ.pop("JAXTRAIN_POD_ENTRY_POINT", "")
+command[:0] = [entry] * os.access(entry, os.X_OK)
+os.execv(command[0], command)
 """
 
 
@@ -159,9 +164,13 @@ def pod_settings(workload: Workload) -> Json:
         tolerations=tolerations,
         affinity=_one_slice(workload.name) if workload.spans_a_slice else None,
         securityContext=security,
-        terminationGracePeriodSeconds=round(options.grace) + _SAVING_MARGIN,
+        terminationGracePeriodSeconds=grace_period(options),
         volumes=list({name: {"name": name, **source} for name, _, source in _volumes(options)}.values()),
     )
+
+
+def grace_period(options: Options) -> int:
+    return round(options.grace) + _SAVING_MARGIN
 
 
 def _one_slice(name: str) -> Json:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from ...history.journal import BACKEND_SOURCE, Journal
-from ...node.blob_storage import BlobStorage
+from ...node.rank.blob_storage import BlobStorage
 from ...protocol import blobs
 from ...protocol.errors import BackendError, JobFailed
 from ...protocol.events import decode

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from ...history.record import JobRecord
-from ...node.blob_storage import BlobStorage
+from ...node.rank.blob_storage import BlobStorage
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ...protocol.requests import Run
@@ -24,7 +24,8 @@ def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exe
     # A result in a shared folder holds no pod, and any machine can read it. A bucket may be closed
     # to the notebook, and so is the second choice.
     exec_first = may_exec and not (shared and "://" not in str(options.storage))
-    ways = ["exec"] * exec_first + ["storage"] * bool(options.storage) + ["exec"] * may_exec
+    lasting = bool(options.storage) and not unshared_storage(options)
+    ways = ["exec"] * exec_first + ["storage"] * lasting + ["exec"] * may_exec
     return Run(
         launch.record.id,
         chunked.files,

@@ -1,10 +1,18 @@
 """What a Kubeflow training runtime means for a job. Pure functions of the runtime's manifest."""
 
+import copy
+import hashlib
+import json
+
+from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from . import manifests, patches
 from .cluster import Json
+from .workloads import MANAGED
 
 _ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
+# Only a ceiling: the pods count --retries themselves.
+_MOST_REPLACEMENTS = 100
 
 
 def _job_set(runtime: Json) -> Json:
@@ -29,6 +37,31 @@ def reads_exit_codes(runtime: Json) -> bool:
     return all(rule in actions for rule in manifests.EXIT_RULES) and not _job_set(runtime).get(
         "failurePolicy"
     )
+
+
+def with_failure_policy(runtime: Json, grace: int | None) -> Json | None:
+    """A copy for the namespace that `reads_exit_codes`. None if the runtime has a policy of its own.
+
+    A TrainJob cannot set one. The name follows from the content, so that jobs can share it.
+    """
+    if _job_set(runtime).get("failurePolicy") or "podFailurePolicy" in _job(runtime)["spec"]:
+        return None
+    made: Json = {"kind": "TrainingRuntime", "spec": copy.deepcopy(runtime["spec"])}
+    job = _job(made)["spec"]
+    job.pop("backoffLimit", None)
+    job |= {"backoffLimitPerIndex": _MOST_REPLACEMENTS, "podReplacementPolicy": "Failed"}
+    job["podFailurePolicy"] = {"rules": manifests.EXIT_RULES}
+    job["template"]["spec"]["restartPolicy"] = "Never"
+    seconds = job["template"]["spec"].get(manifests.GRACE, manifests.grace_period(Options()))
+    job["template"]["spec"][manifests.GRACE] = seconds if grace is None else grace
+    digest = hashlib.sha256(json.dumps(made["spec"], sort_keys=True).encode()).hexdigest()[:8]
+    name, labels = runtime["metadata"]["name"], runtime["metadata"].get("labels", {})
+    labels = {key: value for key, value in labels.items() if key.startswith("trainer.kubeflow.org/")}
+    return made | {"metadata": {"name": f"{name[:40]}-jaxtrain-{digest}", "labels": labels | MANAGED}}
+
+
+def is_copy(runtime: Json) -> bool:
+    return bool(MANAGED.items() <= runtime["metadata"].get("labels", {}).items())
 
 
 def check(runtime: Json) -> None:

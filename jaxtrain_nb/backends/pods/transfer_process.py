@@ -1,7 +1,8 @@
-"""A process of its own for what must not wait on the kernel: the bundle, large blobs, the last status."""
+"""A process of its own for what must not wait on the kernel: the bundle, large blobs, a queue's wishes."""
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ...history.journal import Journal
@@ -10,14 +11,16 @@ from ...protocol.files import locked
 from ...protocol.requests import Release, Run
 from ...protocol.typed import from_json
 from .. import reopen_backend
-from . import exec_client, transfers
+from . import exec_client, queue_guard, transfers
 from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError
 from .pipe import PodPipe
+from .watching.pod_history import PodEntry
 from .watching.watcher import Watcher
-from .workloads import JOB_SET_STATUS, condition
+from .workloads import condition
 
 _FAILING_SECONDS = 300.0
+_PODS_AT_ONCE = 8
 
 
 def deliver(pipe: PodPipe) -> None:
@@ -54,8 +57,10 @@ def deliver(pipe: PodPipe) -> None:
 
 
 def collect(pipe: PodPipe) -> None:
+    """From several pods at once, since those that are being stopped have little time."""
     deadline = time.monotonic() + _FAILING_SECONDS
-    for entry in sorted(pipe.history().current.values(), key=lambda each: each.rank):
+
+    def collect_from(entry: PodEntry) -> None:
         held = [blob for blob in (entry.verdict.outputs if entry.verdict else ()) if blob.way == "exec"]
         while held:
             try:
@@ -69,27 +74,16 @@ def collect(pipe: PodPipe) -> None:
                 with suppress(ApiError), pipe.converse(entry.name) as pod:  # It may end before it answers.
                     pod.send(Release())
 
+    with ThreadPoolExecutor(_PODS_AT_ONCE) as pool:
+        list(pool.map(collect_from, sorted(pipe.history().current.values(), key=lambda each: each.rank)))
 
-def show_failure(pipe: PodPipe) -> None:
-    """Correct a TrainJob that reads Complete only because its pods may not fail.
 
-    Trainer clears a Failed condition that anyone else sets on a TrainJob, and copies that of its JobSet.
-    A JobSet that fails deletes the pods that still run, with their logs, so this waits for the end.
-    """
-    workloads, name, deadline = pipe.workloads, pipe.history().workload, time.monotonic() + _FAILING_SECONDS
-    while not condition(workload := workloads.find(name), "Complete"):
-        if not workload or condition(workload, "Failed") or time.monotonic() > deadline:
-            return
-        time.sleep(0.5)
-    failed = {
-        "type": "Failed",
-        "status": "True",
-        "reason": "FailedJobs",
-        "message": "The job's code failed, or was cancelled. The pods' logs have the cause.",
-        "lastTransitionTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-    }
-    path = workloads.cluster.path("jobsets", name, "status", api=f"{JOB_SET_STATUS.group}/v1alpha2")
-    workloads.cluster.send("PATCH", path, {"status": {"conditions": [failed], "terminalState": "Failed"}})
+def guard(pipe: PodPipe) -> None:
+    name = pipe.history().workload
+    with locked(lock := transfers.guard_lock(name), wait=False) as ours:
+        if ours:
+            queue_guard.guard(pipe.workloads, name, pipe.journal)
+            lock.unlink()
 
 
 def main() -> None:
@@ -105,8 +99,8 @@ def main() -> None:
                     if ours:
                         deliver(pipe)
                 return
-            if errand == "show-failure":
-                show_failure(pipe)
+            if errand == "guard":
+                guard(pipe)
                 return
             collect(pipe)
             if errand == "collect-and-delete":

@@ -8,9 +8,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from ...history.journal import Journal
-from ...node.blob_storage import BlobStorage
+from ...history.journal import Journal, private_folder
 from ...node.hosts.pod.outputs import receipt_name
+from ...node.rank.blob_storage import BlobStorage
 from ...protocol.files import locked
 from ...protocol.records import Blob
 from ...protocol.typed import from_json
@@ -19,7 +19,7 @@ _START = f"import sys; sys.path.append(sys.argv.pop(1)); import {__package__}.tr
 
 
 def start(journal: Journal, errand: str) -> None:
-    """`errand` is deliver, collect, collect-and-delete or show-failure."""
+    """`errand` is deliver, collect, collect-and-delete or guard."""
     package_parent = Path(__file__).parents[3]
     with open(journal.folder / "transfer.log", "ab") as log:
         process = subprocess.Popen(
@@ -46,10 +46,17 @@ def at_work(journal: Journal) -> bool:
         return not free
 
 
-def receipt(journal: Journal, rank: int) -> Blob | None:
-    """What a rank that succeeded left in `--storage` about its result, if that can be read from here."""
+def guard_lock(workload: str) -> Path:
+    """Held by the process that runs `queue_guard` for it."""
+    return private_folder("pools") / f"{workload}.guard"
+
+
+def receipt(journal: Journal, rank: int, paused: bool = False) -> Blob | None:
+    """What a rank that succeeded, or `paused`, says of its blob in `--storage`, if that can be read here."""
     if journal.record.storage:
         with suppress(OSError, ValueError, TypeError):
-            storage = BlobStorage(journal.record.storage, journal.record.id)
+            storage = (BlobStorage.of_pause if paused else BlobStorage)(
+                journal.record.storage, journal.record.id
+            )
             return from_json(Blob, json.loads(b"".join(storage.get(receipt_name(rank)))))
     return None

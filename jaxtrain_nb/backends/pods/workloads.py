@@ -2,17 +2,17 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from ...history.record import JobRecord
 from ...node.hosts.pod.plan import CONTAINER, ROOT
-from .cluster import METADATA_ONLY, ApiError, Cluster, Json, Right
+from .cluster import METADATA_ONLY, ApiError, Cluster, Json
 
 MANAGED = {"app.kubernetes.io/managed-by": "jaxtrain-nb"}
 RECORD_PREFIX = "jaxtrain/job."
 RANK_KEY = "batch.kubernetes.io/job-completion-index"
-JOB_SET_STATUS = Right("patch", "jobsets/status", "jobset.x-k8s.io")
+PATCH_MANAGER = "jaxtrain-nb.local/pods"
 KEPT_SECONDS = 7 * 24 * 3600
 # How long after its grace period a deleted pod is given up, as on a node that is gone.
 _OVERDUE = 30.0
@@ -92,6 +92,15 @@ def condition(thing: Json | None, *types: str, status: str = "True") -> Json | N
     return next((each for each in conditions if each["type"] in types and each["status"] == status), None)
 
 
+def tolerations_of(workload: Json) -> list[Json]:
+    """Those that a TrainJob gives its pods, by our own patch."""
+    for patch in workload["spec"].get("runtimePatches", ()):
+        if patch["manager"] == PATCH_MANAGER:
+            (job,) = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+            return list(job["template"]["spec"]["template"]["spec"].get("tolerations", ()))
+    return []
+
+
 def moment(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
 
@@ -111,6 +120,7 @@ class Pod:
     status: Json
     has_sidecar: bool = False
     foreign: bool = False
+    tolerations: list[Json] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, pod: Json) -> "Pod":
@@ -125,6 +135,7 @@ class Pod:
             pod.get("status", {}),
             len(pod["spec"]["containers"]) > 1,
             not any(ROOT in each.get("command", ()) for each in pod["spec"]["containers"]),
+            pod["spec"].get("tolerations", []),
         )
 
     @property

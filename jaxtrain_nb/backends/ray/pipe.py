@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ...history.journal import Journal
-from ...node.blob_storage import BlobStorage
 from ...node.hosts.ray import pieces, ray_job
+from ...node.rank.blob_storage import BlobStorage
 from ...protocol.blobs import chunks
 from ...protocol.errors import BackendError
 from ...protocol.records import Blob

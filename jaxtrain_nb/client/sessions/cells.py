@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ...backends import session_pauses
 from ...capture import Capture
+from ...capture.header import Header
 from ...capture.holdings import Holdings
 from ...history import sources
 from ...history.journal import Journal, Reader
@@ -14,6 +16,7 @@ from ...protocol.errors import SubmitError
 from .. import submission, trackers, turns
 from ..job import Job
 from . import ranks as session_ranks
+from . import starting
 
 
 def submit(
@@ -28,10 +31,10 @@ def submit(
     if options.datasets:
         raise SubmitError("--dataset is for Ray Train's own workers, and a session has none. Leave it out.")
     ranks, notices = session_ranks.find(options.session), []
-    if ranks and ranks.has_ended and not ranks.is_used:
+    if ranks and ranks.is_gone and not ranks.is_used:
         ranks = None
     if ranks:
-        turns.check_alive(ranks.feed)
+        turns.check_alive(ranks.feed, may_be_paused=True)
         ranks.check(given)
     holdings = ranks.holdings if ranks else Holdings()
     sent_before = dict(holdings.surroundings)
@@ -41,15 +44,21 @@ def submit(
         return submission.plan(capture, options, given, session=options.session if ranks else None)
     targets = trackers.prepare(options.track)
     if not ranks:
-        ranks, notice = session_ranks.start(options.session, capture, options, given)
+        ranks, notice = starting.start(options.session, capture, options, given)
         ranks.holdings.surroundings = holdings.surroundings
         said = [event.data for event in Reader(ranks.feed.journal).read()]
         notices = [
             *filter(None, [notice]),
             *(each.message for each in said if isinstance(each, records.Warning)),
         ]
-    elif late := sorted({*capture.header.env, *capture.header.unknown} - set(ranks.stored.get("env", ()))):
-        notices = [f"The session's JAX has started, so setting {', '.join(late)} now has no effect."]
+    else:
+        if late := sorted({*capture.header.env, *capture.header.unknown} - set(ranks.stored.get("env", ()))):
+            notices = [f"The session's JAX has started, so setting {', '.join(late)} now has no effect."]
+        if ranks.pause:
+            ranks, notice = starting.resume(ranks, given, replace(capture, header=Header()))
+            notices += filter(None, [notice])
+        elif ranks.feed.state.has_resumed:
+            session_pauses.drop_inherited(ranks.feed.journal)
     ranks.is_used = True
     capture = capture.with_settings(jax_config=_new_jax_config(ranks.holdings, options))
 

@@ -3,6 +3,7 @@
 import fcntl
 import ipaddress
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -133,6 +134,8 @@ def _check_world(settings: Settings) -> list[str]:
     except (RuntimeError, AssertionError) as error:
         if wanted == "cpu":
             raise
+        if re.search(r"/dev/\S+.*(Permission denied|Operation not permitted)", str(error)):
+            advice = f"User {os.getuid()} may not use the devices. In a pod, try `--run-as-user 0`."
         raise SetupError(
             f"asked for a {wanted.upper()}, and JAX could not start one: {error}\n{advice}"
         ) from None

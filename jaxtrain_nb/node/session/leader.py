@@ -1,4 +1,7 @@
-"""The leader of a session: once the ranks have gathered, it is idle or runs a cell, until it has ended."""
+"""The leader of a session: once the ranks have gathered, it is idle or runs a cell, until it has ended.
+
+A session that must leave its nodes pauses: it ends, and its ranks leave what they hold for the next one.
+"""
 
 import base64
 from collections import deque
@@ -8,7 +11,7 @@ from dataclasses import replace
 
 from ...protocol import blobs
 from ...protocol.records import Failure, Stack, Status
-from ...protocol.requests import Interrupt, Request, RunCell
+from ...protocol.requests import GiveWay, Interrupt, Request, RunCell
 from ...protocol.settings import Settings
 from ...protocol.typed import Tagged
 from ...protocol.wording import duration_text
@@ -17,6 +20,9 @@ from ..leader import Leader, Running, World
 from ..stalls import StallWatch
 from . import messages as say
 from .turn import Turn
+
+# The share of its --keep-warm for which a session must have been idle, before it gives way to others.
+_IDLE_SHARE = 1 / 6
 
 
 class SessionLeader(Leader):
@@ -39,6 +45,10 @@ class SessionLeader(Leader):
         self._spent = False
         # While workers are being replaced, the ranks whose new one is prepared.
         self._renewed: set[int] | None = None
+        self._evicted = False
+        self._offer: GiveWay | None = None
+        # While it is pausing, the ranks that have answered.
+        self._packed: dict[int, say.Packed] | None = None
 
     def hear(self, rank: int, message: Tagged) -> None:
         if self.verdict:
@@ -53,6 +63,16 @@ class SessionLeader(Leader):
                 self._world.send(rank, say.Piece(base64.b64encode(self._read(message)).decode()))
             case messages.Prepared() if self._renewed is not None:
                 self._renewed.add(rank)
+            case messages.Signalled() if self._running:
+                self._evicted = True
+                super().hear(rank, message)
+            case messages.Finished():  # After SIGTERM, the cell has saved a checkpoint, or never will.
+                if self._turn:
+                    self._turn.interrupt(self._world.monotonic())
+            case GiveWay():
+                self._consider(message)
+            case say.Packed() if self._packed is not None:
+                self._packed[rank] = message
             case _:
                 super().hear(rank, message)
         self._advance()
@@ -113,7 +133,27 @@ class SessionLeader(Leader):
             self._queue = deque(each for each in self._queue if each.cell != cell)
             self._broadcast(say.CellOver(cell, Status.CANCELLED))
 
+    def _consider(self, offer: GiveWay) -> None:
+        """Once for each spell of idleness, since saving may be much work."""
+        idle = self._running and not (self._turn or self._queue or self._offer or self._evicted)
+        if idle and self._world.monotonic() > self._since + (self._settings.session or 0) * _IDLE_SHARE:
+            self._offer, self._packed = offer, {}
+            self._broadcast(say.Pack())
+
+    def _conclude_pause(self, packed: list[say.Packed]) -> None:
+        """A session that may stay loses nothing by pausing."""
+        room = self._offer.room if self._offer else None
+        fits = room is None or sum(each.size or 0 for each in packed) <= room
+        if self._evicted:
+            self._fail()
+        elif fits and not self._queue and all(each.whole for each in packed):
+            self._end(Status.CANCELLED, "it was idle, and gave its quota to a job that was waiting")
+        else:
+            self._packed = None
+            self._broadcast(say.Stay())
+
     def _go_idle(self) -> None:
+        self._offer = None
         self._turn, self._cell, self._probe, self._since = None, None, None, self._world.monotonic()
 
     def _advance(self) -> None:
@@ -124,9 +164,20 @@ class SessionLeader(Leader):
             self._spent |= self._turn.spent
             if self._cell.task == "restart" and self._turn.spent:  # It ends once the new workers are up.
                 self._queue.appendleft(self._cell)
-            else:
+            elif not self._evicted or self._turn.over.status is not Status.CANCELLED:
+                # A cell that the eviction stopped ends with the session, whose cause says more.
                 self._broadcast(self._turn.over)
             self._go_idle()
+        if self._evicted and not self._turn and self._packed is None:
+            if self._renewed is not None or any(each.task in ("restart", "resume") for each in self._queue):
+                self._fail()  # What the workers hold is not the session's state.
+                return
+            self._packed = {}
+            self._broadcast(say.Pack())
+        if self._packed is not None and len(self._packed) == self._settings.nodes:
+            self._conclude_pause([*self._packed.values()])
+        if self._packed is not None:
+            return
         if self._renewed is not None:
             if len(self._renewed) < self._settings.nodes:
                 return

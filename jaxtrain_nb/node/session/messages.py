@@ -58,6 +58,13 @@ class Raised(Message):
     failure: Failure
 
 
+class Packed(Message):
+    """After `Pack`. With no `size`, it failed. `whole` if no variable was left out."""
+
+    size: int | None = None
+    whole: bool = False
+
+
 class Want(Message):
     """A piece of a blob that rank 0 has received."""
 
@@ -115,6 +122,14 @@ class Renew(Message):
     """Start a new worker, which takes up what the old one saved unless it is `fresh`."""
 
     fresh: bool
+
+
+class Pack(Message):
+    """The session is to pause, so write the blob that the next one takes up."""
+
+
+class Stay(Message):
+    """It does not pause after all."""
 
 
 class CellOver(AboutCell):

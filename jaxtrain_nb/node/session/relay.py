@@ -42,6 +42,7 @@ class CellRelay:
     """
     Attributes:
         spent: Whether the worker is about to be replaced, so that its death is no news.
+        left: The blobs that the rank leaves, should the session end now.
     """
 
     def __init__(
@@ -60,9 +61,12 @@ class CellRelay:
         # While a bundle is being fetched, the orders that wait for it.
         self._held: list[Tagged] = []
         self.spent = False
+        self.left: list[records.Blob] = []
 
     def begin(self, cell: RunCell, worker: Worker) -> None:
         worker.end_lines()
+        if cell.parts and not cell.folder and (part := cell.parts[self._placement.rank]).way != "storage":
+            cell = replace(cell, digest=part.digest, size=part.size or 0)
         self._cell = cell
         self._writer.cell = writer = self._writer_for(cell.cell)
         writer.limit = FloodLimit(limit_for(self._settings.nodes, self._placement.workdir))
@@ -88,6 +92,11 @@ class CellRelay:
                 self.spent, self._ready = False, None
                 if order.fresh:
                     self._placement.output(kept.RESCUED).unlink(missing_ok=True)
+            case say.Pack():
+                worker.send(order)
+            case say.Stay():
+                self.left = []
+                self._placement.output(kept.PAUSED).unlink(missing_ok=True)
             case say.AboutCell() if self._held:
                 self._held.append(order)
             case say.AboutCell():
@@ -107,6 +116,9 @@ class CellRelay:
                     self._writer.cell.emit(message.failure)
             case say.Settled(saved=True):
                 self.spent = True
+                self._tell(message)
+            case say.Packed():
+                self.left = [records.Blob(kept.PAUSED, message.size)] * (message.size is not None)
                 self._tell(message)
             case say.AboutCell():
                 self._tell(message)
@@ -160,8 +172,8 @@ class CellRelay:
             worker.end_lines()
             writer, self._writer.cell = self._writer.cell, None
             writer.release()
-            if self._cell.digest:
-                self._received.path(self._cell.digest).unlink(missing_ok=True)
+            for digest in filter(None, [self._cell.digest, *(part.digest for part in self._cell.parts)]):
+                self._received.path(digest).unlink(missing_ok=True)
             self._cell = None
         else:
             writer = self._writer_for(over.cell)

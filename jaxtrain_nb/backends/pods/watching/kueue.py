@@ -1,11 +1,12 @@
 """Why Kueue has not admitted a job, from the Workload that it keeps for each."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..cluster import ApiError, Cluster, Json
 from ..manifests import QUEUE_LABEL
-from ..workloads import condition
+from ..workloads import Pod, condition
 from .reasons import Wait, brief
 
 GROUP = "kueue.x-k8s.io"
@@ -99,4 +100,21 @@ def why_suspended(workload: Json, admission: Admission, has_run: bool) -> Wait:
         return Wait(f"{queued}, until Kueue admits the job.{said}", queued=True)
     return Wait(
         f"The queue {queue} cannot admit the job: {problem}.{said}", queued=True, hopeless=not has_run
+    )
+
+
+def lost_tolerations(pod: Pod, wanted: Iterable[Json]) -> list[Json]:
+    """Those that keep a TrainJob's pod from a node, since an older Kueue put a flavor's in their place."""
+    unplaced = pod.condition("PodScheduled", "False") or {}
+    has = [each.get("key") for each in pod.tolerations]
+    return [each for each in wanted if each.get("key") not in has and "taint" in unplaced.get("message", "")]
+
+
+def why_untolerated(lost: list[Json]) -> Wait:
+    keys = ", ".join(each.get("key", "every taint") for each in lost)
+    return Wait(
+        f"The nodes that would do are tainted, and Kueue has replaced the job's tolerations ({keys}) with "
+        "its flavor's. Use `--backend kubernetes`, or ask the administrator to update Kueue, or to add them "
+        "to the flavor.",
+        queued=True,
     )

@@ -50,6 +50,8 @@ class PodHistory(Stored):
         forgiven: The attempts up to the last suspension, which `--retries` does not count.
         doomed: Whether a loss has left the job no way to succeed.
         abandoned: Whether it is a session that was suspended, and so must not be resumed.
+        collecting: Whether the variables of a session that is pausing are being fetched.
+        has_storage: Whether its `--storage` outlives the pods.
     """
 
     workload: str
@@ -64,6 +66,8 @@ class PodHistory(Stored):
     doomed: bool = False
     waiting: str | None = None
     abandoned: bool = False
+    collecting: bool = False
+    has_storage: bool = False
 
     @property
     def cohort(self) -> int:

@@ -57,14 +57,17 @@ class Surroundings(Protocol):
     def make_room(self) -> str:
         """Stop this user's idle warm pods. Returns a remark on what else of theirs is in the way."""
 
-    def show_failure(self) -> None:
-        """Have a workload whose pods all exit with 0 read as failed."""
+    def add_tolerations(self, pod: Pod, lacking: list[Json]) -> bool:
+        """Returns whether this user may."""
 
     def delivery_wait(self, first: Pod, history: PodHistory) -> reasons.Wait | None:
         """What there is to say about the bundle, while rank 0 lacks it."""
 
     def has_receipt(self) -> bool:
         """Whether `--storage` shows that the job succeeded."""
+
+    def paused_part(self, rank: int) -> records.Blob | None:
+        """What `--storage` shows that a session's pod has saved there."""
 
     def collect(self, then_delete: bool) -> None:
         """Fetch the blobs that pods are holding."""
@@ -86,11 +89,9 @@ class Reconciler:
         workload, pods, stop, seen = sight.workload, sight.pods, sight.stop, {**sight.departed, **sight.pods}
         recorder = Recorder(self._journal, history, workload, pods, stopping=bool(stop) or workload is None)
         recorder.note_suspension(lambda: kueue.why_evicted(self._around.admission(workload or {}).entry))
-        if history.abandoned:
+        if history.abandoned and workload and not self._deleted:
             with suppress(BackendError):
                 self._delete()
-            self._end(Status.CANCELLED if stop else Status.FAILED)
-            return
         recorder.enrol(seen.values())
         known = history.current if self._journal.record.lease else history.pods
         readable = {uid: pod for uid, pod in pods.items() if pod.started and uid in known}
@@ -115,8 +116,25 @@ class Reconciler:
             if wait.crowded and history.submitted and (remark := self._around.make_room()):
                 wait = replace(wait, reason=f"{wait.reason} {remark}")
             recorder.note_waiting(wait)
-        if not recorder.suspended or history.verdicts or history.doomed:
+        if (not recorder.suspended or history.verdicts or history.doomed) and not self._is_pausing():
             self._conclude()
+
+    def _is_pausing(self) -> bool:
+        """A session ends only once its pods have saved its variables, and those are safe."""
+        history, pods = self._history, self._sight.pods
+        if not self._journal.record.lease or self._sight.stop:
+            return False
+        complete = len(history.verdicts) == self._journal.record.nodes
+        if complete and history.submitted and self._pods_hold_blobs() and not history.collecting:
+            history.collecting = True
+            history.save(self._journal)
+            self._around.collect(then_delete=False)
+        saving = not complete and any(entry.signalled for entry in history.current.values())
+        running = (pods[uid] for uid in history.current if uid in pods and not pods[uid].over)
+        return (saving or history.collecting) and any(pod.running for pod in running)
+
+    def _pods_hold_blobs(self) -> bool:
+        return any(blob.way == "exec" for each in self._history.verdicts.values() for blob in each.outputs)
 
     def _superseded(self) -> bool:
         workload, created = self._sight.workload, self._journal.record.created
@@ -132,6 +150,11 @@ class Reconciler:
 
     def _why_waiting(self) -> reasons.Wait:
         live = [pod for uid, pod in self._sight.pods.items() if uid in self._history.current and not pod.over]
+        wanted = (self._sight.workload or {}).get("spec", {}).get("tolerations", ())
+        for pod in live:
+            lacking = kueue.lost_tolerations(pod, wanted)
+            if lacking and not self._around.add_tolerations(pod, lacking):
+                return kueue.why_untolerated(lacking)
         wait = reasons.why_waiting(live, self._journal.record.nodes, self._sight.warnings)
         first = next((pod for pod in live if pod.rank == 0 and pod.running), None)
         sending = first and self._around.delivery_wait(first, self._history)
@@ -172,8 +195,6 @@ class Reconciler:
         if ((unheard or unexplained) and patient) or (failed and self._was_interrupted()):
             return
         self._tidy_up(workload)
-        if self._kind.restarts and history.submitted and status is not Status.SUCCEEDED and not self._deleted:
-            self._around.show_failure()
         self._end(Status.CANCELLED if stop and status is Status.FAILED else status)
 
     def _someone_unheard(self) -> bool:
@@ -187,6 +208,8 @@ class Reconciler:
 
     def _was_interrupted(self) -> bool:
         """Whether the workload turns out to have been suspended or deleted, which the next look handles."""
+        if self._history.abandoned:
+            return False
         now, before = self._around.workload_now(), self._sight.workload
         refused = self._history.doomed and not self._history.current and before and before["spec"]["suspend"]
         return now is None or bool(now and now["spec"]["suspend"] and not refused)
@@ -209,8 +232,10 @@ class Reconciler:
         }
         stranded = len(sound) < self._journal.record.nodes if self._kind.restarts else not history.verdicts
         sidecar = not history.pool and any(pod.has_sidecar for pod in pods.values())
-        unwanted = sidecar or (stranded and not self._superseded())
-        if any(blob.way == "exec" for verdict in history.verdicts.values() for blob in verdict.outputs):
+        # Once admitted again, a suspended session's pods would be empty.
+        held_back = bool(self._journal.record.lease) and workload.get("spec", {}).get("suspend", False)
+        unwanted = sidecar or held_back or (stranded and not self._superseded())
+        if self._pods_hold_blobs() and not history.collecting:
             history.save(self._journal)
             self._around.collect(then_delete=unwanted)
         elif unwanted:
@@ -226,6 +251,11 @@ class Reconciler:
         reason = next(filter(None, (verdict.reason for verdict in verdicts)), None) or reason
         at = max((verdict.time for verdict in verdicts), default=self._sight.now)
         self._history.save(self._journal)
+        record = self._journal.record
+        for rank in sorted({*range(record.nodes)} - {*self._history.verdicts}) if record.lease else ():
+            if not (part := self._around.paused_part(rank)):
+                break
+            self._journal.note(part, rank, max(self._history.highest, 1))
         ending = records.Ended(status, None if status is Status.SUCCEEDED else reason, at)
         self._journal.note(ending, attempt=max(self._history.highest, 1))
         self.ended = True

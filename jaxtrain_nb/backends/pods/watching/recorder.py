@@ -31,7 +31,11 @@ class Recorder:
         stopping: bool,
     ) -> None:
         self._journal, self._history = journal, history
-        self._workload, self._pods, self._stopping = workload, pods, stopping
+        self._workload, self._pods, self._is_stopped = workload, pods, stopping
+
+    @property
+    def _stopping(self) -> bool:
+        return self._is_stopped or self._history.abandoned
 
     @property
     def suspended(self) -> bool:
@@ -40,10 +44,11 @@ class Recorder:
     def note_suspension(self, why: Callable[[], str] = str) -> None:
         """Close the cohort if the workload has been suspended since it began, even if it has resumed.
 
+        A session is given up instead: its pods are pausing, and new ones would be empty.
         `why` gives the queue's reason, if there is one.
         """
         history, workload = self._history, self._workload
-        if not workload or not history.current:
+        if not workload or not history.current or history.abandoned:
             return
         generation = workload["metadata"]["generation"]
         changed = generation - (history.generation or generation)
@@ -58,11 +63,13 @@ class Recorder:
             return
         if history.highest > history.forgiven:
             stopped = f"was suspended{f' ({said})' if (said := why()) else ''}, which stopped its pods"
-            message = f"The job {stopped}. It starts again when it is resumed."
             if self._journal.record.lease:
-                message, history.abandoned = f"The session {stopped}. Its variables went with them.", True
+                self._journal.note(Failure("suspended", f"The session {stopped}."), attempt=history.highest)
+                history.abandoned = history.doomed = True
+                return
+            message = f"The job {stopped}. It starts again when it is resumed."
             self._journal.note(Failure("suspended", message), attempt=history.highest)
-            for rank in range(0 if history.abandoned else self._journal.record.nodes):
+            for rank in range(self._journal.record.nodes):
                 self._journal.note(Phase("pending"), rank, history.highest + 1)
         history.offsets.append(history.highest)
         history.forgiven, history.doomed, history.generation = history.highest, False, None

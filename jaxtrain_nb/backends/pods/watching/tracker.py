@@ -3,15 +3,14 @@
 import queue
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
 from ....history.journal import Journal
 from ....protocol.errors import BackendError
-from ....protocol.records import Warning
+from ....protocol.records import Blob, Warning
 from .. import transfers
-from ..cluster import Cluster
+from ..cluster import ApiError, Cluster
 from ..exec_client import Conversations
-from ..workloads import JOB_SET_STATUS, Json, Pod, WorkloadKind
+from ..workloads import Json, Pod, WorkloadKind
 from . import idle_pods, kueue, reasons
 from .log_reader import Batch, LogReader
 from .pod_history import PodHistory
@@ -41,6 +40,7 @@ class Tracker:
         self._sending_since = time.monotonic() if fresh else -STOP_PATIENCE
         self._admission, self._admission_due = kueue.Admission(), 0.0
         self._in_the_way, self._room_due = "", 0.0
+        self._may_patch_pods = True
         self.watcher.start()
 
     def sync(self) -> None:
@@ -133,10 +133,14 @@ class Tracker:
             self._in_the_way = f"Your open sessions hold pods too: {', '.join(sessions)}." * bool(sessions)
         return self._in_the_way
 
-    def show_failure(self) -> None:
-        with suppress(BackendError):
-            if not self._cluster.lacking(JOB_SET_STATUS):
-                transfers.start(self._journal, "show-failure")
+    def add_tolerations(self, pod: Pod, lacking: list[Json]) -> bool:
+        if self._may_patch_pods:
+            try:
+                change = {"spec": {"tolerations": [*pod.tolerations, *lacking]}}
+                self._cluster.send("PATCH", self._cluster.path("pods", pod.name), change)
+            except ApiError as error:
+                self._may_patch_pods = error.status != 403
+        return self._may_patch_pods
 
     def delivery_wait(self, first: Pod, history: PodHistory) -> reasons.Wait | None:
         if not transfers.must_deliver(self._journal, first.uid):
@@ -150,6 +154,9 @@ class Tracker:
 
     def has_receipt(self) -> bool:
         return transfers.receipt(self._journal, 0) is not None
+
+    def paused_part(self, rank: int) -> Blob | None:
+        return transfers.receipt(self._journal, rank, paused=True)
 
     def collect(self, then_delete: bool) -> None:
         transfers.start(self._journal, "collect-and-delete" if then_delete else "collect")

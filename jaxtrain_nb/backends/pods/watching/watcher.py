@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..cluster import ApiError, Cluster, Json, lines_of
-from ..workloads import Pod, WorkloadKind
+from ..workloads import Pod, WorkloadKind, tolerations_of
 
 # The server ends each watch after this long, so one that is quiet for longer is dead.
 WATCH_SECONDS = 20
@@ -22,7 +22,8 @@ class Watcher:
     Attributes:
         pods: By uid; those that exist now.
         departed: The last that was seen of those that no longer do.
-        workload: Its metadata, status and `suspend`. Empty if this user may not read it; None if it is gone.
+        workload: Its metadata and status; of its spec, `suspend` and a TrainJob's `tolerations`. Empty if
+            this user may not read it, and None if it is gone.
         warnings: The Warning events about it or its pods, while `wants_warnings` is set.
         on_close: Called when it is closed.
     """
@@ -117,7 +118,8 @@ class Watcher:
         if change == "DELETED" or found["metadata"].get("deletionTimestamp"):
             self.workload = None
         elif not self.workload or found["metadata"]["generation"] >= self.workload["metadata"]["generation"]:
-            self.workload = {**found, "spec": {"suspend": found["spec"].get("suspend", False)}}
+            spec = {"suspend": found["spec"].get("suspend", False), "tolerations": tolerations_of(found)}
+            self.workload = {**found, "spec": spec}
         self.announce()
 
     def _list_pods(self) -> str:

@@ -26,6 +26,8 @@ from .pod_job import PodJob, patience, verdict_in
 
 _EXIT_TERMINATED = 128 + signal.SIGTERM
 _HEARTBEAT = 10.0
+# How long a paused session's pod waits for its variables to be fetched. Others want its node.
+_PAUSE_PATIENCE = 600.0
 _SPARE_BYTES = 2 << 30
 
 
@@ -58,19 +60,27 @@ class _FirstProcess:
             self._run_job(plan.order)
         else:
             self._run_orders(done)
-        deadline = time.monotonic() + patience()
-        while any(pod.jobs.glob("*/held")) and time.monotonic() < deadline:
+        deadline = time.monotonic() + (_PAUSE_PATIENCE if plan.session else patience())
+        while self._holds_a_blob() and time.monotonic() < deadline:
             self._idle(0.1)
         self._exit()
+
+    def _holds_a_blob(self) -> bool:
+        return any(self._pod.jobs.glob("*/held"))
+
+    def _is_pausing(self) -> bool:
+        """Then the rest of the grace period is for the notebook to fetch the variables in."""
+        return self._plan.session and self._holds_a_blob()
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
         with suppress(OSError):
             write_whole(self._pod.presence, [replace(self._presence, leaving=True).encode()])
-        if not self._supervisor:
+        if self._supervisor:
+            with suppress(ProcessLookupError):
+                os.kill(self._supervisor, signal.SIGTERM)
+        elif not self._is_pausing():
             self._exit()
-        with suppress(ProcessLookupError):
-            os.kill(self._supervisor, signal.SIGTERM)
 
     def _run_job(self, order: Run) -> Placement | None:
         folder, placement, self._verdict = self._pod.jobs / order.job, None, None
@@ -87,7 +97,7 @@ class _FirstProcess:
                 next_to_end([self._supervisor])
                 self._supervisor = None
         self._verdict, self._heartbeat = verdict_in(folder), time.monotonic()
-        if self._terminated or not self._verdict:
+        if (self._terminated and not self._is_pausing()) or not self._verdict:
             self._exit()
         return placement
 

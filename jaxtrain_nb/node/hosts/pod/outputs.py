@@ -4,11 +4,11 @@ import base64
 from dataclasses import replace
 from pathlib import Path
 
-from ....protocol import blobs
+from ....protocol import blobs, kept
 from ....protocol.records import Blob, Result, Warning
 from ....protocol.requests import Run
 from ....protocol.typed import to_json
-from ...blob_storage import BlobStorage
+from ...rank.blob_storage import BlobStorage
 from ...writer import RecordWriter
 from .plan import SMALL_RESULT, PodFolder
 
@@ -18,7 +18,7 @@ _RECORD_BYTES = 45_000
 
 
 def receipt_name(rank: int) -> str:
-    """The file in storage that says that a rank has succeeded, and describes its result."""
+    """The file in storage that says that a rank has succeeded or paused, and describes its blob."""
     return f"rank-{rank}"
 
 
@@ -29,10 +29,31 @@ def publish(pod: PodFolder, names: list[str], order: Run, writer: RecordWriter) 
     room = SMALL_RESULT if writer.rank == 0 else min(SMALL_RESULT, LARGEST_IN_LOG // nodes)
     sent = []
     for name in sorted(names, key=lambda each: each != "result"):
+        if name == kept.PAUSED:
+            sent.append(_send_paused(folder / name, order, writer, pod.cache))
+            continue
         size = (folder / name).stat().st_size
         sent.append(_send(folder / name, size <= room, order, writer, pod.cache))
         room -= size * (size <= room)
     return sent
+
+
+def _send_paused(path: Path, order: Run, writer: RecordWriter, cache: Path) -> Blob:
+    """Never by the log, which goes with the pod. From storage, the next pods take it themselves."""
+    blob = blobs.describe(blobs.read_file(path), path.name)
+    if order.storage and "storage" in order.leaves_by:
+        try:
+            storage, stored = (
+                BlobStorage.of_pause(order.storage, order.job, cache),
+                replace(blob, way="storage"),
+            )
+            storage.put(str(blob.digest), blobs.read_file(path))
+            storage.put(receipt_name(writer.rank), [to_json(stored)])
+            return stored
+        except OSError as error:
+            writer.emit(Warning(f"A rank's variables could not be written to --storage: {error}."))
+    path.with_name("held").touch()
+    return replace(blob, way="exec")
 
 
 def _send(path: Path, small: bool, order: Run, writer: RecordWriter, cache: Path) -> Blob:

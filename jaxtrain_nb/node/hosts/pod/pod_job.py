@@ -24,7 +24,7 @@ from ....protocol.settings import Placement, Settings, may_retry
 from ....protocol.wording import duration_text
 from ... import bundles
 from ...allocation import fork
-from ...blob_storage import BlobStorage
+from ...rank.blob_storage import BlobStorage
 from ...rank.tracebacks import SetupError
 from ...supervisor import Supervisor
 from ...writer import RecordWriter

@@ -28,9 +28,9 @@ from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
 from ....protocol.wording import size_text
 from ....training import reporting
-from ...blob_storage import BlobStorage
 from ...leader_server import listen
 from ...rank import run
+from ...rank.blob_storage import BlobStorage
 from ...rank.tracebacks import RUNTIME, SetupError
 from . import ray_job
 from .actor_supervisor import Assignment

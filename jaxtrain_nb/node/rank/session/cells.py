@@ -13,6 +13,7 @@ from typing import Any
 import jax
 
 from ....protocol import blobs, kept, records
+from ....protocol.errors import JaxtrainError
 from ....protocol.requests import RunCell
 from ....protocol.typed import Tagged
 from ....shipping import program, results
@@ -24,13 +25,15 @@ from .. import children, display, finalizers
 from ..changes import Changes
 from ..execution import Execution, Outcome
 from ..tracebacks import SetupError
-from . import arrivals, inspecting, rescue
+from . import arrivals, inspecting, pausing, rescue
 from .brakes import Brakes, Halted
 from .devices import Devices
 from .shell import Shell
 from .variables import Variables
 
 _MOST_NAMED = 10
+_RENEWED = "A cell ended while ranks waited for each other, so the session gets new processes."
+_RESUMED = "The session has moved to new ranks."
 
 
 @dataclass
@@ -52,6 +55,11 @@ class Cells(Execution):
         self._turn: _Turn | None = None
         self._error: BaseException | None = None
         self._has_begun = False
+        self._shell = Shell(self._variables.namespace, self._placement, self._emit)
+        placement, far = self._placement, self._settings.keep_files
+        self._files = Path(placement.cwd) if far else placement.output("files")
+        self._rescued = placement.output(kept.RESCUED)
+        self._resumed: pausing.Contents | None = None
 
     @property
     def thread(self) -> int | None:
@@ -70,6 +78,8 @@ class Cells(Execution):
                     _aside(self._debug, order)
                 else:
                     self._turns.put(self._turn)
+            case say.Pack():
+                _aside(self._pack)
             case say.Settle() if turn:
                 turn.brakes.close()
                 _aside(self._settle, turn, order)
@@ -86,7 +96,7 @@ class Cells(Execution):
         return super().stack()
 
     def preempt(self) -> bool:
-        return self.thread is not None and super().preempt()
+        return self.thread is not None and self._context.saving.is_set() and super().preempt()
 
     def halt(self, final: bool) -> None:
         self.flush()
@@ -94,9 +104,8 @@ class Cells(Execution):
 
     def _run(self, port: int, own_process: bool) -> Outcome:
         self._set_up(port)
-        self._start, self._devices = rescue.Start(), Devices()
-        shell = Shell(self._variables.namespace, Path(self._placement.cache), self._emit)
-        vars(builtins)["__shell__"] = shell
+        self._start, self._devices = rescue.Start(self._files), Devices()
+        vars(builtins)["__shell__"] = self._shell
         while True:
             turn = self._turns.get()
             self._at_work.set()
@@ -106,21 +115,29 @@ class Cells(Execution):
     def _begin(self) -> None:
         """In the first cell's turn, so that it gets any warning."""
         self._has_begun = True
-        saved = self._placement.output(kept.RESCUED)
-        if saved.exists():
-            notes, lost, known = rescue.restore(saved, self._variables.namespace, self._placement.rank)
-            self._variables.take_over(notes, lost)
-            self._warn_of(
-                {name: why for name, why in self._variables.lost.items() if name in lost.keys() - known}
-            )
+        variables, resumed = self._variables, self._resumed
+        if self._rescued.exists():
+            rank = self._placement.rank
+            notes, lost, known = rescue.restore(self._rescued, variables.namespace, rank, self._files)
+            variables.take_over(notes, lost)
+            news = lost.keys() if resumed else lost.keys() - known
+            untold = {name: why for name, why in variables.lost.items() if name in news}
+            self._warn_of(untold, _RESUMED if resumed else _RENEWED)
         else:
             self._emit(records.Names(afresh=True))
+        if resumed:
+            variables.forget_files(resumed.left_out)
+            if resumed.left_out:
+                self._emit(records.Warning(f"{_RESUMED} {resumed.why_left_out}"))
+            self._emit(records.Resumed())
         self._start_checks()
 
     def _take(self, turn: _Turn) -> None:
         cell, brakes = turn.cell, turn.brakes
         self._busy = "starting"
-        if not self._has_begun:
+        if cell.task == "resume":
+            self._resume(cell)
+        elif not self._has_begun:
             self._begin()
         self._start.note_mesh()
         outcome, failure = "done", None
@@ -132,7 +149,7 @@ class Cells(Execution):
                 self._answer(cell)
         except context.Preempted:
             self._emit(messages.Finished(preempted=True))
-            return
+            outcome = "stopped"
         except BaseException as error:
             turn.loaded.set()
             stopped = isinstance(error, Halted | KeyboardInterrupt) and brakes.has_stopped_it
@@ -161,7 +178,7 @@ class Cells(Execution):
 
     def _on_error(self, cell: RunCell, error: BaseException) -> records.Failure:
         if isinstance(error, NameError) and (why := self._variables.lost.get(error.name or "")):
-            error.add_note(f"It was lost when a cell ended unevenly: {why}")
+            error.add_note(f"It was lost when the session got new processes: {why}")
         failure = self._describe(error)
         if cell.task == "run":
             self._error = error
@@ -173,7 +190,7 @@ class Cells(Execution):
     def _run_cell(self, turn: _Turn) -> None:
         cell, placement, self._error = turn.cell, self._placement, None
         self._prepare_helpers(cell)
-        files = Path(placement.cwd) if self._settings.keep_files else placement.output("files")
+        files = self._files
         with arrivals.bundle_of(cell, placement) as bundle:
             try:
                 manifest = program.read_manifest(bundle)
@@ -210,6 +227,7 @@ class Cells(Execution):
         self._reporter = reporting.Reporter(self._on_record)
         reporting.activate(self._reporter)
         self._context.warned.clear()
+        self._context.saving.clear()
         sharding.recount(cell.cell)
         if self._watch:
             self._watch.independent = self._settings.independent or cell.independent
@@ -257,7 +275,7 @@ class Cells(Execution):
         try:
             self._go_back(turn, order)
             if order.donor is not None:
-                self._save(order.donor)
+                self._warn_of(self._save(order.donor), _RENEWED)
         except Exception as error:
             self._emit(records.Failure("rescue", f"could not keep its variables after an error: {error!r}"))
         else:
@@ -280,21 +298,43 @@ class Cells(Execution):
             self._changes.end(cleanly=False)
             self._variables.note_effects(turn.manifest, turn.cell.time, completed=False)
 
-    def _save(self, donor: int) -> None:
-        variables, path = self._variables, self._placement.output(kept.RESCUED)
+    def _save(self, donor: int) -> dict[str, str]:
+        """Returns why each variable is lost that the notebook cannot send again."""
+        variables = self._variables
         notes = variables.notes()
-        lost = rescue.save(variables.all(), variables.namespace, self._start, path, donor=donor, **notes)
-        self._warn_of({name: why for name, why in lost.items() if name not in notes["same"]})
+        notes["is_donor"] = donor == self._placement.rank
+        lost = rescue.save(variables.all(), variables.namespace, self._start, self._rescued, **notes)
+        return {name: why for name, why in lost.items() if name not in notes["same"]}
 
-    def _warn_of(self, lost: dict[str, str]) -> None:
+    def _pack(self) -> None:
+        """The main thread is idle, or its variables are saved already."""
+        unsaved, path = self._has_begun and not self._rescued.exists(), self._placement.output(kept.PAUSED)
+        try:
+            lost = self._save(donor=0) if unsaved else {}
+            contents = pausing.pack(path, self._rescued, self._files, self._shell.installs)
+            answer = say.Packed(path.stat().st_size, whole=not (lost or contents.left_out))
+        except Exception as error:
+            self._emit(records.Warning(f"A rank could not save its variables to pause: {error!r}"))
+            answer = say.Packed()
+        if unsaved:
+            self._rescued.unlink(missing_ok=True)
+        self._emit(answer)
+
+    def _resume(self, cell: RunCell) -> None:
+        """The variables wait for the next turn. An error ends the session, so no cell runs without them."""
+        try:
+            self._resumed = pausing.unpack(cell, self._settings, self._placement, self._files)
+            for wanted in self._resumed.installs:
+                self._shell.install(wanted)
+        except (OSError, JaxtrainError) as error:
+            raise SetupError(f"could not take up what the paused session had left: {error}") from None
+
+    def _warn_of(self, lost: dict[str, str], lead: str) -> None:
         if lost:
             reasons = list(lost.values())[:_MOST_NAMED]
             reasons += [f"So were {', '.join(list(lost)[_MOST_NAMED:])}."] * (len(lost) > _MOST_NAMED)
             self._emit(
-                records.Warning(
-                    "A cell ended while ranks waited for each other, so the session gets new processes. "
-                    f"It has kept all its variables but these: {' '.join(reasons)}"
-                )
+                records.Warning(f"{lead} It has kept all its variables but these: {' '.join(reasons)}")
             )
 
     def _debug(self, cell: RunCell) -> None:
@@ -310,7 +350,7 @@ class Cells(Execution):
         variables = self._variables
         if cell.task.startswith("pull"):
             self._pull(cell)
-        elif cell.task != "nothing":
+        elif cell.task not in ("nothing", "resume"):
             found = (
                 inspecting.describe(variables.all())
                 if cell.task == "variables"

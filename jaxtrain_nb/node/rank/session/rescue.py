@@ -10,6 +10,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +32,16 @@ _PIECE_BYTES = 16 << 20
 _UNFINISHED = "was being computed when the cell stopped, or had been donated"
 _GENERATORS = ("random", "numpy.random", "torch")
 _SURROUNDINGS, _ACTIVE_MESH = "<surroundings>", "<active mesh>"
+# Stands for the folder of the session's files, which is elsewhere after a pause. No path can hold it.
+_HOME = "\0"
 
 
 class Start:
     """What a process had before any cell ran, so that only their doing is carried over."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: Path) -> None:
         self._environment, self._config = dict(os.environ), dict(jax.config.values)
+        self._home, self._path = str(home), list(sys.path)
         self._active_mesh: Any = None
 
     def note_mesh(self) -> None:
@@ -50,17 +54,27 @@ class Start:
         config = {k: v for k, v in jax.config.values.items() if is_plain(v) and self._config.get(k, v) != v}
         states = generators.states(name for name in _GENERATORS if name in sys.modules)
         both = meshes.current_mesh(), self._active_mesh
-        return Call(_surround, environment, config, os.getcwd(), sys.path, states, both)
+        cwd = os.getcwd().replace(self._home, _HOME)
+        path = [(n, str(p).replace(self._home, _HOME)) for n, p in enumerate(sys.path) if p not in self._path]
+        return Call(_surround, environment, config, cwd, path, states, both)
 
 
 def _surround(
-    environment: dict[str, str], config: dict[str, Any], cwd: str, path: list[str], states: Any, both: Any
+    environment: dict[str, str],
+    config: dict[str, Any],
+    cwd: str,
+    path: list[tuple[int, str]],
+    states: Any,
+    both: Any,
 ) -> None:
+    home = str(_loader().rescue.home)
     os.environ.update(environment)
     for name, value in config.items():
         jax.config.update(name, value)
-    os.chdir(cwd)
-    sys.path[:] = path
+    with suppress(FileNotFoundError):  # It was on another node.
+        os.chdir(cwd.replace(_HOME, home))
+    for place, folder in path:
+        sys.path.insert(place, folder.replace(_HOME, home))
     generators.restore(states)
     default, active = both
     if default in placements.remakes:
@@ -181,8 +195,8 @@ class _Loader(unpacking.Unpacker):
 
 
 class _Rescue:
-    def __init__(self, file: results.ResultFile, main: dict[str, Any]) -> None:
-        self._file, self._main = file, main
+    def __init__(self, file: results.ResultFile, main: dict[str, Any], home: Path) -> None:
+        self._file, self._main, self.home = file, main, home
         self.objects: dict[str, tuple[Any, ...]] = {}
         self.borrowed: dict[tuple[str, str], Any] = {}
         self.lost: dict[str, str] = {}
@@ -237,16 +251,18 @@ def _broadcast(data: Any, is_donor: bool) -> None:
         piece[:] = multihost_utils.broadcast_one_to_all(padded, is_donor)[: len(piece)]
 
 
-def restore(path: Path, main: dict[str, Any], rank: int) -> tuple[dict[str, Any], dict[str, str], set[str]]:
+def restore(
+    path: Path, main: dict[str, Any], rank: int, home: Path
+) -> tuple[dict[str, Any], dict[str, str], set[str]]:
     """Every rank calls this. Gives the notes, why each variable is lost, and those that were known to be."""
     file = results.ResultFile(path, rank)
-    notes, rescue = file.index["notes"], _Rescue(file, main)
+    notes, rescue = file.index["notes"], _Rescue(file, main, home)
     own = [
         [name, *need] for name, entry in file.index["variables"].items() for need in entry["needs"].items()
     ]
     replies = gather(_PURPOSE, [own, file.index["lost"]])
     needs = sorted(map(list, {tuple(need) for theirs, _ in replies for need in theirs}))
-    if is_donor := rank == notes["donor"]:
+    if is_donor := notes["is_donor"]:
         rescue.load()
     if needs:
         rescue.lend(needs, is_donor)
@@ -263,9 +279,14 @@ def restore(path: Path, main: dict[str, Any], rank: int) -> tuple[dict[str, Any]
     return notes, lost, set(known)
 
 
-def _borrowed(path: str) -> Any:
+def _loader() -> _Loader:
     loader = unpacking.current.get()
     assert isinstance(loader, _Loader)
+    return loader
+
+
+def _borrowed(path: str) -> Any:
+    loader = _loader()
     if (loader.name, path) not in loader.rescue.borrowed:
         raise unpacking.Missing(f"`{loader.name}{path}` {_UNFINISHED}")
     return loader.rescue.borrowed[loader.name, path]

@@ -1,6 +1,7 @@
 """`!command` and the few magics that run on a rank, where there may be no IPython."""
 
 import inspect
+import json
 import os
 import re
 import shlex
@@ -18,6 +19,8 @@ from typing import Any
 import jax
 
 from ....protocol.records import Phase, Record
+from ....protocol.settings import Placement
+from ....protocol.typed import to_json
 from ....protocol.wording import plural
 from ....training import context
 from ....training.agreement import gather
@@ -30,8 +33,27 @@ _TIMEIT_SECONDS, _TIMEIT_RUNS = 0.2, 7
 class Shell:
     """A cell's IPython syntax is rewritten into calls of this."""
 
-    def __init__(self, namespace: dict[str, Any], cache: Path, emit: Callable[[Record], None]) -> None:
-        self._namespace, self._cache, self._emit = namespace, cache, emit
+    def __init__(
+        self, namespace: dict[str, Any], placement: Placement, emit: Callable[[Record], None]
+    ) -> None:
+        self._namespace, self._cache, self._emit = namespace, Path(placement.cache), emit
+        self._installs = placement.output("installs.json")
+
+    @property
+    def installs(self) -> list[list[str]]:
+        """The requirements of each `%pip install` so far, in this worker or an earlier one."""
+        return json.loads(self._installs.read_bytes()) if self._installs.exists() else []
+
+    def install(self, wanted: list[str]) -> None:
+        base = Path(installer.further_environment(wanted, self._cache, self._emit)).parents[1]
+        self._emit(Phase("running"))
+        packages = sysconfig.get_path("purelib", "venv", vars={"base": str(base)})
+        if packages not in sys.path:
+            sys.path.insert(0, packages)
+            site.addsitedir(packages)
+            self._installs.write_bytes(to_json([*self.installs, wanted]))
+        os.environ["PATH"] = os.pathsep.join([str(base / "bin"), os.environ.get("PATH", "")])
+        invalidate_caches()
 
     def system(self, command: str) -> None:
         self._namespace["_exit_code"] = subprocess.run(self._expanded(command), shell=True).returncode
@@ -101,14 +123,7 @@ class Shell:
         wanted = [word for word in words if word not in ("-q", "--quiet", "-U", "--upgrade")]
         if not wanted or any(word.startswith("-") for word in wanted):
             raise ValueError("On the ranks, %pip install takes requirements, and no option but -q and -U.")
-        base = Path(installer.further_environment(wanted, self._cache, self._emit)).parents[1]
-        self._emit(Phase("running"))
-        packages = sysconfig.get_path("purelib", "venv", vars={"base": str(base)})
-        if packages not in sys.path:
-            sys.path.insert(0, packages)
-            site.addsitedir(packages)
-        os.environ["PATH"] = os.pathsep.join([str(base / "bin"), os.environ.get("PATH", "")])
-        invalidate_caches()
+        self.install(wanted)
 
     def _env(self, line: str) -> str | None:
         name, *value = re.split(r"\s*[= ]\s*", line.strip(), maxsplit=1)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ....protocol import records
+from ....protocol import kept, records
 from ....shipping import arrays, program
 from ....shipping.blob_maps import BlobMaps
 from ....shipping.changes import parts
@@ -135,6 +135,11 @@ class Variables:
         for name in set(notes["same"]) - set(same):  # Here the notebook's is no older.
             del self._stamps[name], self.lost[name]
             self._emit(records.Names(gone=[name]))
+
+    def forget_files(self, paths: Iterable[str]) -> None:
+        """Those of them that came from the notebook are then sent again."""
+        if gone := [name for path in paths if self._stamps.pop(name := kept.FILE_STAMP + path, None)]:
+            self._emit(records.Names(gone=gone))
 
 
 class _Origins:

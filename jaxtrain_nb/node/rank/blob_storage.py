@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ..protocol.blobs import read_file
-from ..protocol.files import write_whole
-from ..training.places import Bucket
-from .rank import installer
-from .rank.tracebacks import SetupError
+from ...protocol.blobs import read_file
+from ...protocol.files import write_whole
+from ...training.places import Bucket
+from . import installer
+from .tracebacks import SetupError
 
 _SUBFOLDER = ".jaxtrain"
 _CHUNKS_IN_AN_OBJECT = 32
@@ -32,6 +32,11 @@ class BlobStorage:
         self._storage, self._inside, self._cache = storage, f"{_SUBFOLDER}/{job}", cache
         self.place = f"{storage.rstrip('/')}/{_SUBFOLDER}/{job}"
         self._folder = None if "://" in storage else Path(self.place)
+
+    @classmethod
+    def of_pause(cls, storage: str, session: str, cache: str | Path | None = None) -> "BlobStorage":
+        """What a paused session has left. It outlives that session's other blobs."""
+        return cls(storage, f"{session}-paused", cache)
 
     def put(self, digest: str, parts: Iterable[bytes]) -> None:
         if self._folder:

@@ -1,0 +1,123 @@
+"""What a paused session has left, on its way to the ranks that resume it.
+
+A session that must leave its nodes ends, with one blob for each rank. The next session of that name
+inherits them, and keeps them until its ranks have taken them up.
+"""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..history.journal import Journal
+from ..history.numbering import node_of
+from ..history.state import JobState
+from ..node.rank.blob_storage import BlobStorage
+from ..protocol import blobs, kept
+from ..protocol.files import write_whole
+from ..protocol.records import Blob, Status
+from ..protocol.requests import RunCell
+from ..protocol.typed import Stored
+from .base import Pipe, fetched
+
+# In a session's journal: the description of a pause, and its parts by digest, unless they are in storage.
+INHERITED = "inherited"
+
+
+@dataclass(frozen=True)
+class Pause(Stored):
+    """`session` is the id of the one that paused. `parts` are by rank."""
+
+    session: str
+    parts: list[Blob]
+
+
+def find(state: JobState, journal: Journal) -> Pause | None:
+    """What the next cell would go on from, if the session has ended with its variables saved."""
+    on_purpose = journal.load("closed") or (state.status is Status.CANCELLED and not state.end_reason)
+    if on_purpose or not state.status.finished:
+        return None
+    pause = _inherited(journal)
+    if pause and (pause.session == journal.record.id or _is_undelivered(journal)):
+        return pause
+    left = [rank.blobs.get(kept.PAUSED) for rank in state.ranks]
+    # A pod that held its part for the notebook has ended by now.
+    parts = [part for part in left if part and (part.way != "exec" or fetched(journal, 0, part))]
+    if len(parts) == len(left):
+        return Pause(journal.record.id, parts)
+    return None if state.has_resumed else pause
+
+
+def bring_home(pause: Pause, pipe: Pipe) -> None:
+    """Afterwards the ended session's `INHERITED` has all that the next one needs of it."""
+    journal, before = pipe.journal, _inherited(pipe.journal)
+    if before == pause:
+        return
+    folder, parts = blobs.BlobFolder(journal.folder / INHERITED), []
+    for rank, part in enumerate(pause.parts):
+        if part.way != "storage":
+            path = pipe.fetch(node_of(journal, rank), part)
+            part = part if part.digest else blobs.describe(blobs.read_file(path))
+            with suppress(FileExistsError):
+                folder.path(part.digest).hardlink_to(path)
+        parts.append(part)
+    write_whole(_description(journal), [replace(pause, parts=parts).encode()])
+    if before:
+        _clear_storage(journal, before.session)
+
+
+def request_for(journal: Journal) -> RunCell | None:
+    """The turn that must come before any cell, in a session that has inherited."""
+    if not (pause := _inherited(journal)):
+        return None
+    folder = str(journal.folder / INHERITED)
+    name, now = f"{journal.record.id}-resume", journal.record.created
+    return RunCell(name, now, "resume", folder, parts=pause.parts, saved_by=pause.session)
+
+
+def send_parts(request: RunCell, pipe: Pipe) -> RunCell:
+    """For ranks that do not see the notebook's disk. Returns the request as they are to get it."""
+    folder, ranks = blobs.BlobFolder(Path(str(request.folder))), range(len(request.parts))
+    for part in request.parts:
+        if part.way != "storage":
+            pipe.put(part, blobs.read_file(folder.path(part.digest)))
+    by_node = sorted(ranks, key=lambda rank: node_of(pipe.journal, rank))
+    return replace(request, folder=None, parts=[request.parts[rank] for rank in by_node])
+
+
+def drop_inherited(journal: Journal) -> None:
+    if pause := _inherited(journal):
+        _clear_storage(journal, pause.session)
+        shutil.rmtree(journal.folder / INHERITED, ignore_errors=True)
+
+
+def drop(state: JobState, journal: Journal) -> None:
+    """Free the room of all that an ended session has inherited, or has left."""
+    drop_inherited(journal)
+    for rank in state.ranks:
+        if (part := rank.blobs.get(kept.PAUSED)) and (path := fetched(journal, rank.rank, part)):
+            path.unlink()
+    if any(kept.PAUSED in rank.blobs for rank in state.ranks):
+        _clear_storage(journal, journal.record.id)
+
+
+def _clear_storage(journal: Journal, session: str) -> None:
+    if journal.record.storage:
+        with suppress(OSError):
+            BlobStorage.of_pause(journal.record.storage, session).remove()
+
+
+def _is_undelivered(journal: Journal) -> bool:
+    """Ranks that never got the inheritance have saved nothing of it."""
+    waiting = (RunCell.decode(path.read_bytes()) for path in journal.folder.glob("outbox/[!.]*"))
+    return any(request.parts for request in waiting)
+
+
+def _description(journal: Journal) -> Path:
+    return journal.folder / INHERITED / "pause.json"
+
+
+def _inherited(journal: Journal) -> Pause | None:
+    with suppress(FileNotFoundError):
+        return Pause.decode(_description(journal).read_bytes(), f"Session {journal.record.name}'s pause")
+    return None

@@ -1,0 +1,114 @@
+"""Starts a session's ranks: empty, or with what the paused session of that name has left."""
+
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...backends import session_cells, session_pauses
+from ...capture import Capture, capture_call
+from ...capture.holdings import Holdings
+from ...history.journal import Journal, private_folder
+from ...options import config
+from ...options.definitions import Options
+from ...protocol.errors import BackendError, SubmitError
+from ...protocol.files import locked
+from ...protocol.records import Names
+from .. import submission
+from .ranks import OF_THE_RANKS, Ranks, find
+
+DEFAULT_LEASE = 1800.0
+
+
+def start(name: str, capture: Capture, options: Options, given: Collection[str]) -> tuple[Ranks, str]:
+    """Start it, unless another notebook just has. The text says what became of an earlier one, if any."""
+    if options.retries and "retries" in given:
+        raise SubmitError(
+            "--retries starts ranks afresh, and a session would lose its variables. Leave it out."
+        )
+    with locked(private_folder("cache") / "sessions.lock"):
+        notice, old = "", find(name)
+        if old and not old.has_ended:
+            return old, notice
+        if old:
+            notice = f"These are new, empty ranks. The earlier session {name} has ended: {_why_ended(old)}"
+            session_pauses.drop(old.feed.state, old.feed.journal)
+        return _replace(old, name, capture, options, given), notice
+
+
+def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = None) -> tuple[Ranks, str]:
+    """Start the same ranks again, unless another notebook just has. `capture` is that of their first cell."""
+    record = paused.feed.journal.record
+    paused.check(given)
+    options = config.resolve(paused.options_again({k: v for k, v in given.items() if k != "session"}))
+    capture = capture or capture_call(int, include=options.include)
+    capture = replace(capture, versions=capture.versions | record.versions)
+    with locked(private_folder("cache") / "sessions.lock"):
+        old = find(record.name) or paused
+        if not (pause := old.pause):
+            return old, ""
+        try:
+            session_pauses.bring_home(pause, old.feed.pipe)
+        except (BackendError, OSError) as error:
+            raise SubmitError(
+                f"Session {record.name} is paused, but its variables cannot be had now. {error}\n"
+                f"Try again, or start empty ranks with `jt.session({record.name!r}).restart()`."
+            ) from None
+        notice = f"Session {record.name} was paused, and goes on in new ranks. The cause: {_why_ended(old)}"
+        ranks = _replace(old, record.name, capture, options, ())
+        _pass_on(old.holdings, ranks)
+    return ranks, notice
+
+
+def _why_ended(old: Ranks) -> str:
+    return session_cells.why_ended(old.feed.state, old.feed.journal).partition("\n")[0]
+
+
+def _replace(
+    old: Ranks | None, name: str, capture: Capture, options: Options, given: Collection[str]
+) -> Ranks:
+    own = {key: getattr(options, key) for key in OF_THE_RANKS}
+    ranks_options = replace(Options(**own), name=name, retries=0, keep_warm=None, dataset={})
+    ignored = [key for key in given if key in OF_THE_RANKS and key != "keep_warm"]
+    empty = capture.emptied(name, keep_files=bool(options.pip))
+    with _set_aside(old) as heirlooms:
+        job = submission.start(empty, ranks_options, ignored, lease=options.keep_warm or DEFAULT_LEASE)
+        journal = job.feed.journal
+        for folder in heirlooms:
+            folder.rename(journal.folder / folder.name)
+    if request := session_pauses.request_for(journal):
+        session_cells.post(journal, request)
+    ranks = find(name)
+    assert ranks
+    ranks.options, ranks.is_used = replace(submission.with_header(capture, options), retries=0), True
+    return ranks
+
+
+@contextmanager
+def _set_aside(old: Ranks | None) -> Iterator[list[Path]]:
+    """Free an ended session's name, and give the folders that outlive it. After an error, it is back."""
+    if not old:
+        yield []
+        return
+    old.feed.leave_backend()
+    folder = old.feed.journal.folder
+    aside = folder.rename(folder.with_name(f".ended-{old.feed.journal.record.id}"))
+    try:
+        yield [each for name in ("checkpoints", session_pauses.INHERITED) if (each := aside / name).exists()]
+    except BaseException:
+        if not Journal.open(folder):
+            aside.rename(folder)
+        raise
+    shutil.rmtree(aside, ignore_errors=True)
+
+
+def _pass_on(holdings: Holdings, ranks: Ranks) -> None:
+    """Any notebook must know what the new ranks will have, even while they wait in a queue."""
+    journal = ranks.feed.journal
+    for rank in range(journal.record.nodes):
+        journal.note(Names(afresh=True), rank, source="inherited")
+    journal.note(Names(holdings.stamps, sorted(holdings.own), uses=sorted(holdings.uses)), source="inherited")
+    ranks.feed.refresh(patience=0)
+    ranks.holdings.surroundings = holdings.surroundings

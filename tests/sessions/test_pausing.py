@@ -1,0 +1,174 @@
+"""A session that must leave its nodes pauses, and its next cell goes on in new ranks."""
+
+import os
+import signal
+import time
+from dataclasses import replace
+
+import pytest
+
+import jaxtrain_nb as jt
+from jaxtrain_nb.node import messages
+from jaxtrain_nb.node.session import messages as say
+from jaxtrain_nb.node.session.leader import SessionLeader
+from jaxtrain_nb.protocol.requests import GiveWay, RunCell
+from jaxtrain_nb.protocol.settings import Settings
+
+from ..waiting import wait_until
+
+START = """
+import helper
+x, mine = jt.shard(np.arange(8.0)), [jax.process_index()]
+total = jax.jit(lambda v: v.sum())
+scale *= 2
+thing = helper.Thing(5)
+lines = (n for n in range(3))
+"""
+LOOP = """
+w, steps = jt.shard(np.zeros(2)), 0
+update = jax.jit(lambda w, x: w + x.sum(), donate_argnums=0)
+while True:
+    w = update(w, x)
+    steps += 1
+    SAVE
+    if steps == 5:
+        print("five steps", float(w.sum()))
+"""
+
+
+def terminate(name, rank=1):
+    os.kill(jt.attach(name).state().ranks[rank].pid, signal.SIGTERM)
+
+
+def stop_during(kernel, cell):
+    request = kernel.start(f"%%jaxtrain --session {kernel.session}\n{cell}")
+    kernel.finish(request, until_text="five steps")
+    terminate(kernel.session)
+    return kernel.finish(request)
+
+
+def test_a_cell_that_is_stopped_by_sigterm_keeps_its_progress(kernel, ranks):
+    kernel.run("open('helper.py', 'w').write('class Thing:\\n def __init__(self, n): self.n = n'); scale = 3")
+    kernel.run("import helper")
+    ranks(START)
+    error = stop_during(kernel, LOOP.replace("SAVE", "pass")).error
+    assert "was paused before this cell had ended" in error
+    assert "Rank 1 was told to stop by SIGTERM" in error
+    assert kernel.value("handle.status") == "paused"
+
+    said = ranks("steps, float(w.sum())").text
+    assert "was paused, and goes on in new ranks" in said
+    assert "`lines` (generator) cannot be saved" in said
+    (steps, weight), other = kernel.value("(_job.result(0), _job.result(1))")
+    assert (steps, weight) == other
+    assert steps >= 5
+    assert weight == 2 * 28 * steps
+    assert ranks.value("float(total(x)), scale, thing.n, mine == [jax.process_index()]") == (28, 6, 5, True)
+
+
+def test_a_cell_with_checkpoints_saves_one_first_and_a_later_one_is_not_waited_for(kernel, ranks):
+    ranks("x = jt.shard(np.arange(8.0))")
+    stop_during(kernel, LOOP.replace("SAVE", "jt.save(steps, w, every=10**9)"))
+    assert ranks.value("jt.restore(w)[0] == steps")
+    assert "was paused" in stop_during(kernel, LOOP.replace("SAVE", "pass")).error
+    assert ranks.value("float(w.sum()) == 2 * 28 * steps")
+
+
+def test_a_pause_outlasts_an_uneven_error_a_failed_start_and_the_kernel(kernel, ranks):
+    ranks("x = jt.shard(np.arange(8.0))")
+    ranks("kept = 7\n1 / (1 - jax.process_index()) and float(x.sum())", fails=True)
+    terminate(kernel.session, rank=0)
+    here = jt.session(kernel.session)
+    wait_until(lambda: here.status == "paused")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXTRAIN_STORAGE", "s3://user:secret@bucket")
+        with pytest.raises(jt.SubmitError, match="credentials"):
+            here.variables()
+    with pytest.raises(jt.SubmitError, match="is paused, and cannot change to --nodes 3"):
+        jt.session(kernel.session, nodes=3)
+    assert here.variables()["x"]["bytes"] == [16, 16]
+    assert ranks.value("kept, float(x.sum())") == (7, 28)
+
+    # What it has taken up never comes back in place of newer values that were lost.
+    os.kill(jt.attach(kernel.session).state().ranks[0].pid, signal.SIGKILL)
+    wait_until(lambda: here.status == "failed")
+    assert "its variables are gone" in ranks("kept", fails=True).error
+
+
+def keep(value):
+    globals()["held"] = value()
+
+
+def held_back():
+    return globals()["held"]
+
+
+def test_a_session_gives_way_unless_that_would_cost_a_variable():
+    def offer():
+        ranks = jt.attach(session.name)
+        ranks.feed.pipe.send(GiveWay())
+        return ranks.feed.journal.rank_folder(0)
+
+    with jt.session("gives-way", keep_warm="12s", nodes=1) as session:
+        session.submit(keep, (lambda: (n for n in range(3)),)).wait()
+        time.sleep(2.1)
+        folder = offer()
+        session.submit(keep, (lambda: sum(held_back()),)).wait()
+        assert not (folder / "paused").exists()
+        wait_until(lambda: offer() and session.status == "paused")
+        job = session.submit(held_back)
+        assert job.result() == 3
+        assert "gave its quota to a job that was waiting" in job.state().warnings[0]
+        terminate(session.name, rank=0)
+        wait_until(lambda: session.status == "paused")
+    with pytest.raises(jt.SubmitError, match="its variables are gone: it was closed"):
+        session.variables()
+    assert not (folder / "paused").exists()
+    assert not (folder.parents[1] / "inherited").exists()
+
+
+class World:
+    now = 0.0
+
+    def __init__(self):
+        self.sent = []
+
+    def send(self, rank, order):
+        self.sent += [type(order)] * (rank == 0)
+
+    def monotonic(self):
+        return self.now
+
+    time = coordinator_port = monotonic
+
+
+WHOLE = say.Packed(50, whole=True)
+
+
+@pytest.mark.parametrize(
+    ("idle", "meanwhile", "second", "orders"),
+    [
+        (101, None, WHOLE, [say.Pack, messages.End]),
+        (99, None, WHOLE, []),
+        (101, None, say.Packed(51, whole=True), [say.Pack, say.Stay]),
+        (101, None, say.Packed(50), [say.Pack, say.Stay]),
+        (101, None, say.Packed(), [say.Pack, say.Stay]),
+        (101, messages.Signed.of(RunCell("new", 0), ""), WHOLE, [say.Pack, say.Stay, messages.Signed]),
+        (101, messages.Signalled(attempt=1), say.Packed(51), [say.Pack, messages.Preempt, messages.End]),
+    ],
+    ids=["pauses", "just used", "too large", "a variable is lost", "no disk", "a cell comes", "evicted"],
+)
+def test_what_the_leader_makes_of_an_offer(idle, meanwhile, second, orders):
+    world = World()
+    leader = SessionLeader(world, Settings("", nodes=2, session=600), None, lambda due: None)
+    for rank in range(2):
+        leader.join(messages.Hello("", rank, attempt=1))
+        leader.hear(rank, messages.Prepared(attempt=1))
+    world.now, world.sent = idle, []
+    leader.hear(0, GiveWay(room=100))
+    leader.hear(0, WHOLE)
+    if meanwhile:
+        leader.hear(0, replace(meanwhile, attempt=1))
+    leader.hear(1, second)
+    leader.hear(0, GiveWay(room=100))  # It is not made to save again and again.
+    assert world.sent == orders
