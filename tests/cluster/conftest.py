@@ -98,7 +98,7 @@ def crds(site, shared):
 
 @pytest.fixture(scope="session")
 def trainer(site, crds):
-    """Kubeflow Trainer: the cluster's own if it has one, else the stand-in. The member may list runtimes."""
+    """Kubeflow Trainer: the cluster's own if it has one, else the stand-in. Its users may list runtimes."""
     name = site.namespace
     rules = [
         {"apiGroups": ["trainer.kubeflow.org"], "resources": ["clustertrainingruntimes"], "verbs": ["list"]}
@@ -107,7 +107,9 @@ def trainer(site, crds):
     binding = {
         "metadata": {"name": name},
         "roleRef": {"kind": "ClusterRole", "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": site.member, "namespace": name}],
+        "subjects": [
+            {"kind": "ServiceAccount", "name": each, "namespace": name} for each in (site.member, site.copier)
+        ],
     }
     site.create_outside(f"/apis/{RBAC}/clusterrolebindings", binding)
     if not crds:

@@ -1,7 +1,8 @@
 """A stand-in for Kueue 0.19, which is not packaged. Its quota is a number of pods for each queue.
 
 It keeps a Workload for each Job and TrainJob that names a queue, with the conditions and messages that
-Kueue gives, and owns their `suspend`.
+Kueue gives, and owns their `suspend`. A queue named in `tolerating` has a flavor with a toleration, which
+replaces a TrainJob's.
 """
 
 import threading
@@ -11,11 +12,15 @@ from functools import lru_cache
 from jaxtrain_nb.backends.pods.cluster import METADATA_ONLY, ApiError
 from jaxtrain_nb.backends.pods.workloads import condition
 
+from ..waiting import wait_until
 from .trainer import API as TRAINER
 
 GROUP = "kueue.x-k8s.io"
 API = f"{GROUP}/v1beta2"
 _UNASSIGNED = "couldn't assign flavors to pod set main: "
+_POD = {"spec": {"tolerations": [{"key": "flavor", "operator": "Exists"}]}}
+_JOBS = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": _POD}}}]}
+_FLAVOR = {"manager": f"{GROUP}/manager", "trainingRuntimeSpec": {"template": {"spec": _JOBS}}}
 
 
 def without(value, field):
@@ -32,8 +37,8 @@ def pods_and_requests(job):
 
 
 class Queues:
-    def __init__(self, cluster, quotas):
-        self._cluster, self._quotas = cluster, quotas
+    def __init__(self, cluster, quotas, tolerating=()):
+        self._cluster, self._quotas, self._tolerating = cluster, quotas, tolerating
         self._read = lru_cache(32)(lambda path, version: cluster.get(path))  # A job is most of a megabyte.
         self._stopped, self._lock = threading.Event(), threading.Lock()
         self._admitted, self._evicted, self._held, self._inactive, self._written = set(), {}, set(), set(), {}
@@ -61,6 +66,18 @@ class Queues:
 
     def release(self, name):
         self._held.discard(name)
+
+    def admit_a_colleague(self, queue):
+        """Wait until the queue has room for a job that nothing of ours watches."""
+        pod = {"restartPolicy": "Never", "containers": [{"name": "other", "image": "localhost/absent:1"}]}
+        body = {
+            "metadata": {"generateName": "colleague-", "labels": {f"{GROUP}/queue-name": queue}},
+            "spec": {"suspend": True, "template": {"spec": pod}},
+        }
+        jobs = self._cluster.path("jobs", api="batch/v1")
+        path = f"{jobs}/{self._cluster.create(jobs, body)['metadata']['name']}"
+        wait_until(lambda: not self._cluster.get(path)["spec"]["suspend"])
+        self._cluster.delete(path)
 
     def _run(self):
         while not self._stopped.wait(0.3):
@@ -92,6 +109,8 @@ class Queues:
                     spec["runtimePatches"] = without(
                         job["spec"]["runtimePatches"], "terminationGracePeriodSeconds"
                     )
+                    if queue in self._tolerating and _FLAVOR not in spec["runtimePatches"]:
+                        spec["runtimePatches"].append(_FLAVOR)
                 self._cluster.send("PATCH", f"{path}/{name}", {"spec": spec})
 
     def _refusal(self, name, queue, pods, requests, free):

@@ -23,6 +23,7 @@ from importlib.metadata import version
 names = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "ml-dtypes"
 print(*(f"{name}=={version(name)}" for name in names))')
 export K8S_IMAGE_PYTHON K8S_IMAGE_PIP K8S_UV=$PWD/.venv/bin/uv
+scripts/bucket-emulators.sh
 [[ $1 != --install ]] || exec "$cluster" install
 
 if ! "$cluster" exec true 2>/dev/null; then

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -153,3 +154,34 @@ def speak_and_fail():
 
 def patched():
     return os.getuid(), os.environ["PATCHED"]
+
+
+def begin_counting():
+    import jax
+
+    mine = np.random.default_rng(rank()).bytes(6_000_000)
+    held = vars(sys.modules["__main__"])  # The session's variables
+    held.update(x=jt.shard(np.arange(8.0)), total=jax.jit(lambda v: v.sum()), mine=mine, sums=[])
+    Path("notes.txt").write_text(f"of rank {rank()}")
+    print("from a cell")
+
+
+def go_on_counting():
+    held = vars(sys.modules["__main__"])
+    while True:
+        held["sums"].append(float(held["total"](held["x"])))
+        if len(held["sums"]) % 10 == 3:
+            print("counting")
+        time.sleep(0.05)
+
+
+def what_was_kept():
+    held = vars(sys.modules["__main__"])
+    mine = held["mine"] == np.random.default_rng(rank()).bytes(6_000_000)
+    return float(held["total"](held["x"])), mine, Path("notes.txt").read_text(), held["sums"]
+
+
+def save_and_echo(array, size):
+    start, state = jt.restore({"count": np.zeros(())})
+    jt.save(start + 1, {"count": state["count"] + 7})
+    return echo(array, size)

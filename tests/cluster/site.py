@@ -15,6 +15,8 @@ from ..waiting import wait_until
 RBAC = "rbac.authorization.k8s.io/v1"
 TRAINER = "trainer.kubeflow.org/v1alpha1"
 SHIPPED_RULES = yaml.safe_load((ROOT / "deploy" / "role.yaml").read_text())["rules"]
+# Kubeflow's own user role lacks this one, so most users run on a runtime as it is. So does a site's member.
+COPYING = {"apiGroups": ["trainer.kubeflow.org"], "resources": ["trainingruntimes"], "verbs": ["create"]}
 RANK = "batch.kubernetes.io/job-completion-index"
 
 
@@ -34,7 +36,8 @@ class Site:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.create_outside("/api/v1/namespaces", {"metadata": {"name": self.namespace, "labels": labels}})
         wait_until(lambda: self.admin.find(self.admin.path("serviceaccounts", "default")))
-        self.member = self.user(SHIPPED_RULES)
+        self.member = self.user([each for each in SHIPPED_RULES if each != COPYING])
+        self.copier = self.user(SHIPPED_RULES)
 
     def close(self):
         for path in self._outside:

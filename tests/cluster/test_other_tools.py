@@ -4,7 +4,9 @@ import pytest
 import yaml
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.backends import open_backend
 from jaxtrain_nb.backends.pods.workloads import condition
+from jaxtrain_nb.options.definitions import Options
 
 from ..manual import ROOT
 from ..waiting import wait_until
@@ -35,7 +37,7 @@ def jobs(site, start, trainer, tmp_path_factory):
     patch = tmp_path_factory.mktemp("patch") / "pod.yaml"
     patch.write_text(PATCH.replace("IMAGE", site.image))
     return {
-        "jax-distributed": start(programs.speak_and_fail, backend="kubeflow"),
+        "jax-distributed": start(programs.speak_and_fail, backend="kubeflow", context=site.copier),
         "shipped": start(programs.speak_and_fail, backend="kubeflow", runtime="shipped"),
         "patched": start(programs.patched, pod_patch=patch),
     }
@@ -64,6 +66,21 @@ def test_a_failed_train_job_reads_failed_and_its_log_reads_as_text(site, jobs, r
     assert text[text.index(said[0]) :][:3] == said
     assert '    raise ValueError("no good")' in text
     assert text[-1] == "[jaxtrain] The job's outcome: failed."
+
+
+def test_a_runtimes_copy_is_shared_and_hidden_and_doctor_tells_those_who_may_not_make_one(site, start, jobs):
+    again = start(programs.rank, backend="kubeflow", context=site.copier, memory="900Ti")
+    first, second = (
+        site.admin.get(site.workload(j))["spec"]["runtimeRef"] for j in (jobs["jax-distributed"], again)
+    )
+    assert first == second
+    assert (first["kind"], first["name"].startswith("jax-distributed-jaxtrain-")) == ("TrainingRuntime", True)
+    member, copier = (
+        open_backend(Options(**site.options("kubeflow", u))) for u in (site.member, site.copier)
+    )
+    assert first["name"] not in [each["name"] for each in copier.runtimes()]
+    assert "a TrainJob that failed reads Complete" in member.check()[-1][1]
+    assert "Complete" not in str(copier.check())
 
 
 def test_a_patch_reaches_the_pod_and_its_sidecar_ends_with_the_job(site, jobs):

@@ -1,17 +1,16 @@
-"""Jobs, warm pods and sessions in Kueue's queues. Each test has a queue of its own."""
+"""Jobs and warm pods in Kueue's queues. Each test has a queue of its own."""
 
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends.pods.watching import idle_pods
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
 from .kueue import Queues
-from .site import workload_of
+from .site import SHIPPED_RULES, rule, workload_of
 from .test_waiting import BACKENDS, wait_for_reason
 
-QUOTAS = dict.fromkeys(["small", "train", "warm", "session"], 1)
+QUOTAS = dict.fromkeys(["small", "train", "warm"], 1) | {"flavored": 2}
 DEAD_ENDS = {
     "no queue": ({"queue": "typo"}, "Check --queue and --namespace. (LocalQueue typo doesn't exist)"),
     "too large": ({"queue": "small", "nodes": 2}, "more than its whole quota. Lower --nodes"),
@@ -22,8 +21,7 @@ DEAD_ENDS = {
 
 @pytest.fixture(scope="module")
 def queues(site, trainer, kueue_crd):
-    with Queues(site.admin, QUOTAS) as made, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(idle_pods, "PACE", 0.5)
+    with Queues(site.admin, QUOTAS, tolerating=["flavored"]) as made:
         yield made
 
 
@@ -44,6 +42,7 @@ def test_a_train_job_starts_once_it_is_admitted_and_says_why_it_waits_again(site
     job = start(programs.sleep, backend="kubeflow", queue="train", grace=100)
     wait_for_line(job, "asleep")
     assert "get the runtime's 30 s to save" in job.state().warnings[0]
+    copied = start(programs.rank, backend="kubeflow", context=site.copier, queue="train", grace=100)
     queues.preempt(job.record.id)
     wait_for_reason(
         job, "Queued in train again", "Preempted to accommodate", "until other jobs free its quota"
@@ -54,6 +53,9 @@ def test_a_train_job_starts_once_it_is_admitted_and_says_why_it_waits_again(site
     job.cancel()
     assert job.status == "cancelled"
     wait_until(lambda: not site.leftovers(job.record.id))
+    assert copied.result() == 0
+    assert "grace period" not in str(copied.state().warnings)
+    assert site.pods(copied)[0]["spec"]["terminationGracePeriodSeconds"] == 110
 
 
 def test_warm_pods_run_their_job_again_after_a_preemption_and_give_way_when_idle(site, start, queues, volume):
@@ -71,36 +73,26 @@ def test_warm_pods_run_their_job_again_after_a_preemption_and_give_way_when_idle
     (folder / "preempted").touch()
     assert (job.result(), job.state().attempt) == (1, 2)
 
-    # Nothing of ours watches this one, as if it were a colleague's.
-    pod = {"restartPolicy": "Never", "containers": [{"name": "other", "image": "localhost/absent:1"}]}
-    body = {
-        "metadata": {"name": "colleague", "labels": {"kueue.x-k8s.io/queue-name": "warm"}},
-        "spec": {"suspend": True, "template": {"spec": pod}},
-    }
-    path = site.admin.path("jobs", api="batch/v1")
-    site.admin.create(path, body)
-    wait_until(lambda: not site.admin.get(f"{path}/colleague")["spec"]["suspend"])
+    queues.admit_a_colleague("warm")
     assert not site.holds_compute(job)
-    site.admin.delete(f"{path}/colleague")
 
 
-def test_a_preempted_session_ends_with_the_cause_and_is_not_started_again(site, queues):
-    session = jt.session("preempted", queue="session", **site.options("kubernetes"))
-    assert session.submit(programs.speak).result() == 0
-    ranks = jt.attach("preempted")
-    assert "from a cell" in site.log(site.pod(ranks, 0)).splitlines()
-    waiting = jt.submit(programs.rank, queue="session", **site.options("kubernetes"))
-    wait_for_reason(waiting, "until other jobs free its quota", "sessions hold pods too: preempted.")
-    waiting.delete()
-
-    cell = session.submit(programs.sleep)
-    wait_for_line(cell, "asleep")
-    queues.preempt(ranks.record.id)
-    with pytest.raises(
-        jt.JobFailed, match=r"has ended: The session was suspended \(Preempted to accommodate"
-    ):
-        cell.wait(120)
-    wait_until(lambda: not site.leftovers(ranks.record.id))
+def test_tolerations_that_kueue_replaced_are_put_back_or_named(site, start, queues, own_cluster):
+    """The tainted node is only a record, so a pod is placed there but never starts."""
+    name = f"{site.namespace}-tainted"
+    spec = {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}
+    site.create_outside("/api/v1/nodes", {"metadata": {"name": name, "labels": {"pool": name}}, "spec": spec})
+    ready = {"allocatable": {"pods": "9"}, "conditions": [{"type": "Ready", "status": "True"}]}
+    site.admin.send("PATCH", f"/api/v1/nodes/{name}/status", {"status": ready})
+    options = {"backend": "kubeflow", "queue": "flavored", "node_selector": {"pool": name}}
+    options["toleration"] = ["reserved", "node.kubernetes.io/not-ready"]
+    patcher = site.user([*SHIPPED_RULES, rule("", "pods", "patch")])
+    told, mended = (start(programs.rank, context=user, **options) for user in (site.member, patcher))
+    try:
+        wait_for_reason(told, "Kueue has replaced the job's tolerations (reserved", "--backend kubernetes")
+        wait_until(lambda: [pod["spec"].get("nodeName") for pod in site.pods(mended)] == [name])
+    finally:
+        site.admin.delete(f"/api/v1/nodes/{name}")
 
 
 def test_idle_pods_make_room_for_their_owners_next_job(site, start):

@@ -105,7 +105,7 @@ class StandIn:
         self._job_sets = cluster.path("jobsets", api=JOBSET_API)
         self._stopped = threading.Event()
         self._made = {}
-        self._finished = set()
+        self._begun, self._finished = set(), set()
         self._suspended = {}
         self._conditions = {}
         self._lock = threading.Lock()
@@ -158,8 +158,14 @@ class StandIn:
             self._cluster.create(self._cluster.path("services"), service)
             self._cluster.create(self._jobs, job)
         elif fixed_part(children(train_job, self._made[name][0])[1]) == self._made[name][1]:
-            self._cluster.send("PATCH", f"{self._jobs}/{name}-node-0", {"spec": {"suspend": suspend}})
+            pod = children(train_job, self._made[name][0])[1]["spec"]["template"]["spec"]
+            job = f"{self._jobs}/{name}-node-0"
+            if not suspend and name not in self._begun and "tolerations" in pod:
+                placement = {"template": {"spec": {"tolerations": pod["tolerations"]}}}
+                self._cluster.send("PATCH", job, {"spec": placement})
+            self._cluster.send("PATCH", job, {"spec": {"suspend": suspend}})
         self._suspended[name] = suspend
+        self._begun |= set() if suspend else {name}
         if suspend or before:
             self._set_condition(name, "Suspended", suspend, "Suspended" if suspend else "Resumed")
 

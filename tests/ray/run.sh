@@ -21,13 +21,7 @@ fi
 "${install[@]}" --python .venv-ray/bin/python -r - <<< "$pins"
 
 tests/hosts/with-hosts.sh --install
-# Emulators of buckets, and the wheels that a node without TensorStore installs.
-[ -x .venv-buckets/bin/python ] || .venv/bin/uv venv --quiet --python .venv/bin/python .venv-buckets
-.venv/bin/uv pip install --quiet --python .venv-buckets/bin/python 'moto[s3]==5.2.*' flask flask-cors \
-    gcp-storage-emulator==2026.7.19
-[ -d .venv-buckets/wheels ] ||
-    .venv/bin/python -m pip download --quiet --disable-pip-version-check --dest .venv-buckets/wheels \
-        --constraint constraints.txt tensorstore
+scripts/bucket-emulators.sh
 
 export JAXTRAIN_TEST_RAY_BIN=$PWD/.venv-ray/bin JAXTRAIN_TEST_RAY_AUTH=token
 export JAXTRAIN_TEST_RAY_LOGS=${JAXTRAIN_TEST_RAY_LOGS:-$PWD/build/ray-logs}

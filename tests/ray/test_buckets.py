@@ -13,17 +13,14 @@ from jaxtrain_nb.backends.runtime import runtime_folder
 from jaxtrain_nb.node.rank.blob_storage import BlobStorage
 from jaxtrain_nb.training.places import Bucket
 
-from ..manual import ROOT
+from ..buckets import BUCKET, TOOLS, emulators
 from ..training.programs import train
-from .buckets import BUCKET, emulators
-
-TOOLS = ROOT / ".venv-buckets"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def variables(address, tmp_path_factory):
     folder = tmp_path_factory.mktemp("buckets")
-    with emulators(TOOLS / "bin", folder) as found, pytest.MonkeyPatch.context() as patch:
+    with emulators(folder) as found, pytest.MonkeyPatch.context() as patch:
         for name, value in found.items():
             patch.setenv(name, value)
         yield found

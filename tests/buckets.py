@@ -1,4 +1,4 @@
-"""Emulators of S3 and Google Cloud Storage on loopback, with made-up credentials."""
+"""Emulators of S3 and Google Cloud Storage in a private network, with made-up credentials."""
 
 import json
 import socket
@@ -7,9 +7,11 @@ import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..waiting import wait_until
+from .manual import ROOT
+from .waiting import wait_until
 
 BUCKET = "runs"
+TOOLS = ROOT / ".venv-buckets"  # From scripts/bucket-emulators.sh
 # The real service gives each download this header, and TensorStore needs it. The emulator leaves it out.
 _GCS = """
 import sys, zlib
@@ -37,15 +39,16 @@ def _create(request):
 
 
 @contextmanager
-def emulators(programs: Path, folder: Path):
+def emulators(folder: Path, host="127.0.0.1"):
     """Gives the variables that lead every client to them. Each has one empty bucket."""
-    assert len(Path("/proc/net/route").read_text().splitlines()) <= 1, "this network is not private"
-    s3, gcs = _free_port(), _free_port()
+    routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
+    assert all(route[0] == "cni0" and int(route[1], 16) for route in routes), "this network is not private"
+    s3, gcs, programs = _free_port(), _free_port(), TOOLS / "bin"
     commands = [
-        [programs / "moto_server", "-H", "127.0.0.1", "-p", str(s3)],
-        [programs / "python", "-c", _GCS, "start", "-H", "127.0.0.1", "--port", str(gcs), "--in-memory"],
+        [programs / "moto_server", "-H", host, "-p", str(s3)],
+        [programs / "python", "-c", _GCS, "start", "-H", host, "--port", str(gcs), "--in-memory"],
     ]
-    s3, gcs = f"http://127.0.0.1:{s3}", f"http://127.0.0.1:{gcs}"
+    s3, gcs = f"http://{host}:{s3}", f"http://{host}:{gcs}"
     with ExitStack() as running:
         log = running.enter_context(open(folder / "emulators.log", "wb"))
         for command in commands:
