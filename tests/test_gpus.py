@@ -6,6 +6,9 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.local import gpus
+from jaxtrain_nb.node.rank import connection
+from jaxtrain_nb.node.rank.tracebacks import SetupError
+from jaxtrain_nb.protocol.settings import Settings
 
 
 @pytest.fixture
@@ -87,3 +90,12 @@ def test_local_tpus_are_for_one_rank_which_keeps_the_cpu():
     assert [gpus.checked_platforms(1, each) for each in ("tpu", "tpu,cpu", "")] == ["tpu,cpu", "tpu,cpu", ""]
     with pytest.raises(jt.SubmitError, match="Use --nodes 1"):
         jt.submit(print, nodes=2, env={"JAX_PLATFORMS": "tpu,cpu"})
+
+
+def test_devices_that_the_user_may_not_open_are_not_blamed_on_packages(monkeypatch):
+    def refuse():
+        raise RuntimeError("TPU initialization failed: open(/dev/vfio/0): Permission denied")
+
+    monkeypatch.setattr("jax.local_devices", refuse)
+    with pytest.raises(SetupError, match=r"may not use the devices\. In a pod, try `--run-as-user 0`"):
+        connection._check_world(Settings("", platform="tpu"))

@@ -17,18 +17,21 @@ from ..serving import serving
 
 @pytest.fixture
 def api(use_kubeconfig, monkeypatch):
-    """It serves `paths`, adds `labels` to what it admits, and notes in `posted` where that was sent."""
+    """It serves `paths`, adds `labels` to what it admits, and notes in `posted` where that was sent.
+
+    It first refuses one TrainJob with each of `refusals`.
+    """
     runtime = yaml.safe_load((ROOT / "deploy/runtime.yaml").read_text())
     trainer = "/apis/trainer.kubeflow.org/v1alpha1"
     paths = {
         f"{trainer}/namespaces/default/trainingruntimes": {"items": [runtime]},
         f"{trainer}/clustertrainingruntimes": {"items": []},
     }
-    state = SimpleNamespace(paths=paths, labels={}, posted=[])
+    state = SimpleNamespace(paths=paths, labels={}, posted=[], refusals=[], runtime=runtime)
 
     class Handler(BaseHTTPRequestHandler):
-        def answer(self, body):
-            self.send_response(200 if body else 404)
+        def answer(self, body, status=200):
+            self.send_response(status if body else 404)
             self.end_headers()
             self.wfile.write(json.dumps(body or {}).encode())
 
@@ -37,6 +40,9 @@ def api(use_kubeconfig, monkeypatch):
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if state.refusals and body["kind"] == "TrainJob":
+                self.answer({"message": state.refusals.pop()}, 403)
+                return
             body["metadata"]["labels"] = {**state.labels, **body["metadata"]["labels"]}
             state.posted.append(self.path)
             self.answer(body)
@@ -75,3 +81,20 @@ def test_a_train_job_in_a_default_queue_leaves_out_the_field_that_kueue_drops(ap
     assert "terminationGracePeriodSeconds" not in manifest
     assert "they get the runtime's 40 s" in warning
     assert ["dryRun=All" in path for path in api.posted] == [True, True]
+
+
+def test_a_runtime_is_copied_unless_it_has_a_failure_policy_and_the_webhook_may_lag(api):
+    assert '"name": "jaxtrain"' in adapted(kubeflow)[0]
+    assert not api.posted
+
+    del api.runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["podFailurePolicy"]
+    api.refusals += [
+        "not found: specified trainingRuntime must be created before the TrainJob is created"
+    ] * 2
+    backend = kubeflow.connect(Options())
+    backend.create(backend.adapt(Workload("job", Options(), "image", [], {})))
+    assert [path.partition("?")[0].rpartition("/")[2] for path in api.posted] == [
+        "trainingruntimes",
+        "trainjobs",
+    ]
+    assert not api.refusals

@@ -1,7 +1,11 @@
 """What a dry run prints, and what is refused before any request. No cluster is needed."""
 
+import base64
+import io
 import re
+import subprocess
 import sys
+import zipfile
 
 import pytest
 import yaml
@@ -10,6 +14,7 @@ from hypothesis import strategies as st
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.kubeflow import TRAIN_JOB
+from jaxtrain_nb.backends.pods import accelerators
 from jaxtrain_nb.backends.pods.accelerators import default_image
 from jaxtrain_nb.backends.pods.manifests import Workload, pod_settings
 from jaxtrain_nb.history.record import new_id
@@ -48,6 +53,24 @@ def test_a_train_job_keeps_its_runtimes_image_except_on_tpus():
 def test_only_a_cpu_pod_skips_the_cuda_check_of_its_image(gpu, skipped):
     variables = manifests("kubeflow", gpu=gpu)[0]["spec"]["trainer"]["env"]
     assert ({"name": "JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "value": "1"} in variables) == skipped
+
+
+@pytest.mark.parametrize(
+    ("gpu", "has_one", "through"), [(1, True, True), (1, False, False), (0, True, False)]
+)
+def test_a_gpu_pod_starts_through_nvidias_entry_point(tmp_path, monkeypatch, gpu, has_one, through):
+    entry = tmp_path / "entry.sh"
+    if has_one:
+        entry.write_text('#!/bin/sh\nexport COMPAT=on\nexec "$@"\n')
+        entry.chmod(0o755)
+    monkeypatch.setattr(accelerators, "_NVIDIA_ENTRY_POINT", str(entry))
+    (container,) = pod_of(gpu=gpu)["containers"]
+    with zipfile.ZipFile(runner := io.BytesIO(), "w") as packed:
+        packed.writestr("runtime/__main__.py", "import os; print('COMPAT' in os.environ)")
+    _, *boot, _, refusal = container["command"]
+    command = [sys.executable, *boot, tmp_path, refusal, base64.b64encode(runner.getvalue())]
+    variables = {each["name"]: each["value"] for each in container["env"] if "ENTRY" in each["name"]}
+    assert subprocess.check_output(command, env=variables, text=True) == f"{through}\n"
 
 
 def test_a_gpu_pod():

@@ -1,6 +1,7 @@
 """The reconciling of pods, with a made-up cluster whose logs and watches run apart."""
 
 import random
+import time
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from jaxtrain_nb.backends.pods.workloads import Pod
 from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.history.state import JobState
 from jaxtrain_nb.protocol.events import Event
-from jaxtrain_nb.protocol.records import Ended, Failure, Phase, Status, Verdict
+from jaxtrain_nb.protocol.records import Blob, Ended, Failure, Phase, Status, Verdict
 
 
 class Memory:
@@ -41,8 +42,9 @@ def container(**state):
 class Play:
     """The cluster, with the ranks and their leader, and the reconciler's surroundings."""
 
-    def __init__(self, kind, nodes, retries):
-        self.journal = Memory(JobRecord("job", "job", "kubernetes", nodes, 0, retries))
+    def __init__(self, kind, nodes, retries, lease=None):
+        self.journal = Memory(JobRecord("job", "job", "kubernetes", nodes, 0, retries, lease=lease))
+        self.collections = 0
         self.history, self.reconciler = History("job", submitted=True), Reconciler(self.journal, kind, self)
         self.workload = {"metadata": {"generation": 1}, "spec": {"suspend": False}}
         self.pods, self.departed, self.stop, self.now = {}, {}, None, 0.0
@@ -150,7 +152,10 @@ class Play:
         return Admission()
 
     def paused_part(self, rank):
-        assert self.verdict != "succeeded"
+        return None
+
+    def collect(self, then_delete):
+        self.collections += 1
 
 
 def test_a_suspension_that_is_over_before_it_is_seen_costs_no_attempt():
@@ -165,6 +170,50 @@ def test_a_suspension_that_is_over_before_it_is_seen_costs_no_attempt():
         play.look()
     assert [note.cause for note in play.journal.notes if isinstance(note, Failure)] == ["suspended"]
     assert play.journal.notes[-1].status == "succeeded"
+
+
+def preempted_session(**surroundings):
+    play = Play(JOB, nodes=2, retries=0, lease=600)
+    vars(play).update(surroundings)
+    for rank in (0, 0, 1, 1):
+        play.start(rank)
+    play.look()
+    play.workload = {"metadata": {"generation": 2}, "spec": {"suspend": True}}
+    return play
+
+
+def blobs_of(play):
+    state = JobState(play.journal.record)
+    for event in play.journal.events:
+        state.apply(event)
+    return state.status, [rank.blobs.get("paused") for rank in state.ranks]
+
+
+def test_a_preempted_session_ends_only_once_its_slowest_pod_has_been_fetched_from():
+    play, held = preempted_session(), Blob("paused", 1, "ab", "exec")
+    play.delete = lambda: setattr(play, "workload", None)
+    play.pods = {uid: replace(pod, deleted_at=time.time() + 600) for uid, pod in play.pods.items()}
+    play.look()
+    assert play.workload is None
+    for pod in play.live():
+        assert play.collections == 0
+        play.say(pod, Verdict(Status.FAILED, blobs=[held]))
+        for _ in range(3):
+            play.look(20)
+    assert (play.collections, play.reconciler.ended) == (1, False)
+    for pod in play.live():
+        play.remove(pod)
+    play.look()
+    assert blobs_of(play) == ("failed", [held, held])
+
+
+def test_what_a_session_saved_to_storage_unseen_is_found():
+    stored = Blob("paused", 1, "ab", "storage")
+    play = preempted_session(paused_part=lambda rank: stored)
+    for pod in play.live():
+        play.remove(pod)
+    play.look()
+    assert blobs_of(play) == ("failed", [stored, stored])
 
 
 def test_any_order_of_start_failure_loss_suspension_and_cancel_ends_in_one_outcome():
