@@ -12,6 +12,8 @@ from . import kueue
 from .site import RBAC, TRAINER, Site
 from .trainer import JOBSET_API, StandIn
 
+# Like a test module, it then travels function by function, and not with the whole `tests` package.
+pytest.register_assert_rewrite("tests.cluster.programs")
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 

@@ -1,4 +1,4 @@
-"""The contract, for a user with the shipped Role but for `site.COPYING`, in a namespace that enforces `restricted`."""
+"""The contract, for a site's member, in a namespace that enforces `restricted`."""
 
 import pytest
 

@@ -65,7 +65,7 @@ def test_the_doctor_names_what_is_lacking(site, trainer, least):
     def check(backend, context):
         return open_backend(Options(**site.options(backend, context))).check()
 
-    assert [ok for ok, _ in check("kubeflow", site.member)] == [True, True]
+    assert [ok for ok, _ in check("kubeflow", site.copier)] == [True, True]
     findings = check("kubernetes", least["kubeflow"])
     assert "create jobs.batch, create services" in next(text for ok, text in findings if not ok)
     assert any(ok and "pods/exec" in text for ok, text in findings)
