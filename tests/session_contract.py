@@ -91,6 +91,13 @@ class SessionContract:
         assert steps >= 5
         assert weight == 2 * 28 * steps
 
+    @pytest.mark.nightly
+    def test_sigterm_pauses_the_session(self, session, notebook):
+        cell = "if jax.process_index() == 1:\n    os.kill(os.getpid(), 15)\nwhile True:\n    float(total(x))"
+        assert "was paused before this cell had ended" in session(cell, fails=True).error
+        session("float(total(x)), scale, float(big.sum())")
+        assert notebook.value("(_job.result(0), _job.result(1))") == ((28, 3, 400_000),) * 2
+
     def test_a_breakpoint_prompts_under_the_cell(self, notebook):
         cell = notebook.run(
             "%%jaxtrain\nmine = 100 + jax.process_index()\nbreakpoint()\nmine",

@@ -13,9 +13,8 @@ from ..history.journal import Journal
 from ..node.hosts.pod.plan import CONTAINER, EXIT_WHOLE_JOB
 from ..options.definitions import Options
 from ..protocol import records
-from ..protocol.files import is_locked
 from .base import Launch
-from .pods import exec_client, manifests, patches, routes, transfers
+from .pods import exec_client, manifests, patches, routes
 from .pods.backend import PodBackend
 from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
@@ -159,8 +158,6 @@ class KubernetesBackend(PodBackend):
         PodHistory(pool.name, pool=True, submitted=True, server=self.cluster.server).save(journal)
         jobs = [*pool.jobs, record.id]
         replace(pool, keep_warm=order.keep_warm, job=record.name, jobs=jobs[-_JOBS_LISTED_FOR_A_POOL:]).save()
-        if launch.options.queue and not is_locked(transfers.guard_lock(pool.name)):
-            transfers.start(journal, "guard")  # The last one went with a restart of the machine.
         unlisted = {RECORD_PREFIX + job: None for job in jobs[:-_JOBS_LISTED_FOR_A_POOL]}
         with suppress(ApiError):
             self.workloads.annotate(pool.name, {**annotation(record), **unlisted})

@@ -50,20 +50,20 @@ def find(state: JobState, journal: Journal) -> Pause | None:
 
 def bring_home(pause: Pause, pipe: Pipe) -> None:
     """Afterwards the ended session's `INHERITED` has all that the next one needs of it."""
-    journal, before = pipe.journal, _inherited(pipe.journal)
-    if before == pause:
+    journal, parts, paths = pipe.journal, [], {}
+    if _inherited(journal) == pause:
         return
-    folder, parts = blobs.BlobFolder(journal.folder / INHERITED), []
     for rank, part in enumerate(pause.parts):
         if part.way != "storage":
             path = pipe.fetch(node_of(journal, rank), part)
             part = part if part.digest else blobs.describe(blobs.read_file(path))
-            with suppress(FileExistsError):
-                folder.path(part.digest).hardlink_to(path)
+            paths[part.digest] = path
         parts.append(part)
+    drop_inherited(journal)
+    folder = blobs.BlobFolder(journal.folder / INHERITED)
     write_whole(_description(journal), [replace(pause, parts=parts).encode()])
-    if before:
-        _clear_storage(journal, before.session)
+    for digest, path in paths.items():
+        path.replace(folder.path(digest))
 
 
 def request_for(journal: Journal) -> RunCell | None:

@@ -181,6 +181,8 @@ class Feed:
         shutil.rmtree(self.journal.bundle, ignore_errors=True)
         with self.lock:
             self._outcome = _summarise(self.state)
+            if self.journal.record.lease and session_pauses.find(self.state, self.journal):
+                self._outcome["paused"] = True
         try:
             self.journal.store("outcome", self._outcome)
         except OSError as error:

@@ -39,6 +39,8 @@ def rows(options: Mapping[str, Any]) -> list[Row]:
 def row(job: Job) -> Row:
     """`problem` says why the status may be out of date."""
     summary = job.feed.summary()
+    if summary.pop("paused", False) and not job.feed.journal.load("closed"):
+        summary["status"] = "paused"
     return {**facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
 
 
@@ -58,8 +60,9 @@ def unreadable(job: Job, error: Exception) -> Row:
 
 
 def ours_that_ended(options: Mapping[str, Any], before: float) -> list[str]:
-    """Jobs that were only found on a cluster may be someone else's, and are left out."""
-    ended = [each["name"] for each in rows(options) if each["ended"] and each["ended"] < before]
+    """Not a paused session, nor a job that was only found on a cluster and may be someone else's."""
+    old = (each for each in rows(options) if each["ended"] and each["ended"] < before)
+    ended = [each["name"] for each in old if each["status"] != "paused"]
     return [name for name in ended if (journal := Journal.find(name)) and journal.load("known-as") is None]
 
 

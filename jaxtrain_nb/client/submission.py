@@ -5,7 +5,8 @@ import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -58,14 +59,18 @@ def start(
     given: Collection[str],
     attached: bool = False,
     lease: float | None = None,
+    furnish: Callable[[Journal], AbstractContextManager[object]] = nullcontext,
 ) -> Job:
-    """Start a job, or with a `lease`, a session. `given` are the options that the user wrote on this call."""
+    """Start a job, or with a `lease`, a session. `given` are the options that the user wrote on this call.
+
+    The job is submitted within `furnish`, which may add to its folder before anyone else can use that.
+    """
     options = with_header(capture, options)
     backend = open_backend(options)
     record = replace(record_for(capture, options, backend), lease=lease)
     targets = trackers.prepare(options.track)
     try:
-        with Journal.create(record) as journal:
+        with Journal.create(record) as journal, furnish(journal):
             sources.store(journal, capture, options.env)
             if record.storage is None and backend.shares_disk:
                 journal.amend(storage=str(journal.folder / "checkpoints"))

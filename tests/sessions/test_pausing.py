@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.client import listing
 from jaxtrain_nb.node import messages
 from jaxtrain_nb.node.session import messages as say
 from jaxtrain_nb.node.session.leader import SessionLeader
@@ -55,6 +56,8 @@ def test_a_cell_that_is_stopped_by_sigterm_keeps_its_progress(kernel, ranks):
     assert "was paused before this cell had ended" in error
     assert "Rank 1 was told to stop by SIGTERM" in error
     assert kernel.value("handle.status") == "paused"
+    assert [row["status"] for row in listing.rows({}) if row["name"] == kernel.session] == ["paused"]
+    assert kernel.session not in listing.ours_that_ended({}, time.time())
 
     said = ranks("steps, float(w.sum())").text
     assert "was paused, and goes on in new ranks" in said
@@ -81,8 +84,8 @@ def test_a_pause_outlasts_an_uneven_error_a_failed_start_and_the_kernel(kernel, 
     here = jt.session(kernel.session)
     wait_until(lambda: here.status == "paused")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAXTRAIN_STORAGE", "s3://user:secret@bucket")
-        with pytest.raises(jt.SubmitError, match="credentials"):
+        patch.setenv("JAXTRAIN_GPU", "99")
+        with pytest.raises(jt.SubmitError, match="GPU"):
             here.variables()
     with pytest.raises(jt.SubmitError, match="is paused, and cannot change to --nodes 3"):
         jt.session(kernel.session, nodes=3)

@@ -45,7 +45,7 @@ def guard(workloads: Workloads, name: str, first: Journal) -> None:
                 elif pool:
                     return
             answered = time.monotonic()
-        except JaxtrainError as error:
+        except (JaxtrainError, OSError) as error:
             _log.info("The pods of %s could not be looked at: %s", name, error)
             time.sleep(idle_pods.PACE)
         time.sleep(_PACE)

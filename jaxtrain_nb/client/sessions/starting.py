@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from .. import submission
 from .ranks import OF_THE_RANKS, Ranks, find
 
 DEFAULT_LEASE = 1800.0
+_HEIRLOOMS = ("checkpoints", session_pauses.INHERITED)
 
 
 def start(name: str, capture: Capture, options: Options, given: Collection[str]) -> tuple[Ranks, str]:
@@ -58,7 +60,8 @@ def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = No
             ) from None
         notice = f"Session {record.name} was paused, and goes on in new ranks. The cause: {_why_ended(old)}"
         ranks = _replace(old, record.name, capture, options, ())
-        _pass_on(old.holdings, ranks)
+        ranks.feed.refresh(patience=0)
+        ranks.holdings.surroundings = old.holdings.surroundings
     return ranks, notice
 
 
@@ -73,13 +76,11 @@ def _replace(
     ranks_options = replace(Options(**own), name=name, retries=0, keep_warm=None, dataset={})
     ignored = [key for key in given if key in OF_THE_RANKS and key != "keep_warm"]
     empty = capture.emptied(name, keep_files=bool(options.pip))
-    with _set_aside(old) as heirlooms:
-        job = submission.start(empty, ranks_options, ignored, lease=options.keep_warm or DEFAULT_LEASE)
-        journal = job.feed.journal
-        for folder in heirlooms:
-            folder.rename(journal.folder / folder.name)
-    if request := session_pauses.request_for(journal):
-        session_cells.post(journal, request)
+    with _set_aside(old) as aside:
+        furnish = partial(_inheriting, aside, old.holdings if old else Holdings())
+        submission.start(
+            empty, ranks_options, ignored, lease=options.keep_warm or DEFAULT_LEASE, furnish=furnish
+        )
     ranks = find(name)
     assert ranks
     ranks.options, ranks.is_used = replace(submission.with_header(capture, options), retries=0), True
@@ -87,16 +88,16 @@ def _replace(
 
 
 @contextmanager
-def _set_aside(old: Ranks | None) -> Iterator[list[Path]]:
-    """Free an ended session's name, and give the folders that outlive it. After an error, it is back."""
+def _set_aside(old: Ranks | None) -> Iterator[Path | None]:
+    """Free an ended session's name, and give its folder. It is removed, or after an error put back."""
     if not old:
-        yield []
+        yield None
         return
     old.feed.leave_backend()
     folder = old.feed.journal.folder
     aside = folder.rename(folder.with_name(f".ended-{old.feed.journal.record.id}"))
     try:
-        yield [each for name in ("checkpoints", session_pauses.INHERITED) if (each := aside / name).exists()]
+        yield aside
     except BaseException:
         if not Journal.open(folder):
             aside.rename(folder)
@@ -104,11 +105,22 @@ def _set_aside(old: Ranks | None) -> Iterator[list[Path]]:
     shutil.rmtree(aside, ignore_errors=True)
 
 
-def _pass_on(holdings: Holdings, ranks: Ranks) -> None:
-    """Any notebook must know what the new ranks will have, even while they wait in a queue."""
-    journal = ranks.feed.journal
-    for rank in range(journal.record.nodes):
-        journal.note(Names(afresh=True), rank, source="inherited")
-    journal.note(Names(holdings.stamps, sorted(holdings.own), uses=sorted(holdings.uses)), source="inherited")
-    ranks.feed.refresh(patience=0)
-    ranks.holdings.surroundings = holdings.surroundings
+@contextmanager
+def _inheriting(old: Path | None, holdings: Holdings, journal: Journal) -> Iterator[None]:
+    """Move what outlives a session into the next one's folder, and back if that does not start."""
+    moved = [old / name for name in _HEIRLOOMS if (old / name).exists()] if old else []
+    for folder in moved:
+        folder.rename(journal.folder / folder.name)
+    try:
+        if request := session_pauses.request_for(journal):
+            session_cells.post(journal, request)
+            # Any notebook must know what the new ranks will have, even while they wait in a queue.
+            for rank in range(journal.record.nodes):
+                journal.note(Names(afresh=True), rank, source=session_pauses.INHERITED)
+            names = Names(holdings.stamps, sorted(holdings.own), uses=sorted(holdings.uses))
+            journal.note(names, source=session_pauses.INHERITED)
+        yield
+    except BaseException:
+        for folder in moved:
+            (journal.folder / folder.name).rename(folder)
+        raise

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from ....history.journal import Journal
 from ....protocol.errors import BackendError
+from ....protocol.files import is_locked
 from ....protocol.records import Blob, Warning
 from .. import transfers
 from ..cluster import ApiError, Cluster
 from ..exec_client import Conversations
-from ..workloads import Json, Pod, WorkloadKind
+from ..workloads import Json, Pod, WorkloadKind, moment
 from . import idle_pods, kueue, reasons
 from .log_reader import Batch, LogReader
 from .pod_history import PodHistory
@@ -42,6 +43,15 @@ class Tracker:
         self._in_the_way, self._room_due = "", 0.0
         self._may_patch_pods = True
         self.watcher.start()
+        self._revive_guard(history)
+
+    def _revive_guard(self, history: PodHistory) -> None:
+        """The one that was started with the pods may have gone with a restart of this machine."""
+        workload = self.watcher.workload or {}
+        if history.submitted and (history.pool or self._journal.record.lease) and kueue.queue_of(workload):
+            is_due = time.time() > moment(workload["metadata"]["creationTimestamp"]) + _CLOCK_SKEW
+            if is_due and not is_locked(transfers.guard_lock(history.workload)):
+                transfers.start(self._journal, "guard")
 
     def sync(self) -> None:
         watcher = self.watcher
