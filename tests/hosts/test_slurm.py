@@ -4,6 +4,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import jax
 import numpy as np
 import pytest
 
@@ -163,6 +164,20 @@ def test_a_preempted_job_saves_and_resumes(site, start):
         pass
     start_again_now(site, job)
     resumed_without_loss(job, "Ranks 0, 1 were preempted by Slurm")
+
+
+def test_a_preempted_session_goes_on_in_a_new_allocation(site, options):
+    def count():
+        globals()["counted"] = globals().get("counted", 0) + 1 + jax.process_index()
+        return globals()["counted"]
+
+    with jt.session("makes-room", nodes=2, **options) as session:
+        session.submit(count).wait()
+        with all_nodes_taken(site, "--partition=urgent"):
+            wait_until(lambda: session.status == "paused")
+        job = session.submit(count)
+        assert (job.result(0), job.result(1)) == (2, 4)
+        assert "preempted by Slurm" in job.state().warnings[0]
 
 
 @pytest.mark.nightly
