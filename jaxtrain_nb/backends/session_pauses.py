@@ -38,7 +38,7 @@ def find(state: JobState, journal: Journal) -> Pause | None:
     if on_purpose or not state.status.finished:
         return None
     pause = _inherited(journal)
-    if pause and (pause.session == journal.record.id or _is_undelivered(journal)):
+    if pause and pause.session == journal.record.id:
         return pause
     left = [rank.blobs.get(kept.PAUSED) for rank in state.ranks]
     # A pod that held its part for the notebook has ended by now.
@@ -105,12 +105,6 @@ def _clear_storage(journal: Journal, session: str) -> None:
     if journal.record.storage:
         with suppress(OSError):
             BlobStorage.of_pause(journal.record.storage, session).remove()
-
-
-def _is_undelivered(journal: Journal) -> bool:
-    """Ranks that never got the inheritance have saved nothing of it."""
-    waiting = (RunCell.decode(path.read_bytes()) for path in journal.folder.glob("outbox/[!.]*"))
-    return any(request.parts for request in waiting)
 
 
 def _description(journal: Journal) -> Path:

@@ -127,6 +127,7 @@ class Session:
     def _ranks(self) -> session_ranks.Ranks:
         if not (ranks := session_ranks.find(self.name)):
             raise JobNotFound(f"There is no session named {self.name}. Its first cell starts it.")
+        ranks.await_leaving()
         return self._resume(ranks) if ranks.pause else ranks
 
     def _resume(self, paused: session_ranks.Ranks) -> session_ranks.Ranks:

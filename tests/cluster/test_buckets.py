@@ -6,8 +6,10 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.training.places import Bucket
 
 from ..buckets import BUCKET, emulators
+from ..waiting import wait_until
 from . import programs
 from .site import rule
+from .test_pausing import kept_by
 from .test_transfer import READING, check_echo, noise
 
 
@@ -34,3 +36,17 @@ def test_bundles_results_and_checkpoints_go_through_a_bucket(site, start, variab
         job.delete()
         assert not Bucket(job.record.storage).files(".jaxtrain")
     assert jt.load_checkpoint(f"s3://{BUCKET}/pods") == (1, {"count": 7})
+
+
+@pytest.mark.nightly
+def test_a_suspended_session_waits_in_a_bucket(site, variables):
+    storage = f"gs://{BUCKET}/paused"
+    with jt.session(
+        "in-a-bucket", nodes=2, storage=storage, env=variables, **site.options("kubernetes")
+    ) as session:
+        session.submit(programs.begin_counting).wait()
+        site.suspend(jt.attach(session.name), True)
+        wait_until(lambda: session.status == "paused")
+        assert Bucket(storage).files(".jaxtrain")
+        assert "was suspended" in kept_by(session, nodes=2)[1]
+    assert not Bucket(storage).files(".jaxtrain")

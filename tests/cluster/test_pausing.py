@@ -9,6 +9,7 @@ import pytest
 import jaxtrain_nb as jt
 
 from ..manual import ROOT
+from ..ray.programs import REVERSING
 from ..waiting import wait_for_line, wait_until
 from . import programs
 from .kueue import Queues
@@ -80,3 +81,21 @@ def test_variables_wait_in_storage_when_a_pod_is_evicted(site, storage, volume):
         assert [*volume[0].rglob(f"{ranks.record.id}-paused/*")]
         assert "its pod was deleted" in kept_by(session, nodes=2)[1]
     assert not [*volume[0].rglob(f"{ranks.record.id}-paused")]
+
+
+@pytest.mark.nightly
+def test_each_part_goes_to_the_node_that_has_its_index_now(site, volume):
+    """The next TPU slice may order its hosts in another way."""
+    folder, claim = volume
+    plugin = folder / "plugins/jax_plugins/reversing.py"
+    plugin.parent.mkdir(parents=True)
+    plugin.write_text(REVERSING)
+    options = {"volume": [claim], "env": {"PYTHONPATH": str(plugin.parents[1])}, **site.options("kubernetes")}
+    with jt.session("reordered", nodes=2, **options) as session:
+        session.submit(programs.begin_counting).wait()
+        for _ in range(2):
+            plugin.unlink() if plugin.exists() else plugin.write_text(REVERSING)
+            site.suspend(jt.attach(session.name), True)
+            wait_until(lambda: session.status == "paused")
+            job = session.submit(programs.what_was_kept)
+            assert [job.result(rank)[::2] for rank in (0, 1)] == [(28, "of rank 1"), (28, "of rank 0")]

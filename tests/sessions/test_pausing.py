@@ -15,8 +15,13 @@ from jaxtrain_nb.node.session.leader import SessionLeader
 from jaxtrain_nb.protocol.requests import GiveWay, RunCell
 from jaxtrain_nb.protocol.settings import Settings
 
+from ..cluster.wheels import write_wheel
 from ..waiting import wait_until
 
+HELPER = """
+open("helper.py", "w").write("class Thing:\\n def __init__(self, n): self.n = n")
+import helper
+"""
 START = """
 import helper
 x, mine = jt.shard(np.arange(8.0)), [jax.process_index()]
@@ -49,8 +54,7 @@ def stop_during(kernel, cell):
 
 
 def test_a_cell_that_is_stopped_by_sigterm_keeps_its_progress(kernel, ranks):
-    kernel.run("open('helper.py', 'w').write('class Thing:\\n def __init__(self, n): self.n = n'); scale = 3")
-    kernel.run("import helper")
+    kernel.run(f"{HELPER}scale = 3")
     ranks(START)
     error = stop_during(kernel, LOOP.replace("SAVE", "pass")).error
     assert "was paused before this cell had ended" in error
@@ -77,7 +81,18 @@ def test_a_cell_with_checkpoints_saves_one_first_and_a_later_one_is_not_waited_f
     assert ranks.value("float(w.sum()) == 2 * 28 * steps")
 
 
-def test_a_pause_outlasts_an_uneven_error_a_failed_start_and_the_kernel(kernel, ranks):
+def test_installs_are_repeated_and_files_come_along_if_they_fit(kernel, ranks, tmp_path):
+    kernel.run(HELPER)
+    ranks(f"%pip install -q {write_wheel(tmp_path)}")
+    ranks("import tinylib; home = os.path.dirname(helper.__file__)")
+    ranks("open(home + '/small', 'w').write('text'); open(home + '/large', 'w').truncate(65_000_000)")
+    terminate(kernel.session)
+    wait_until(lambda: jt.session(kernel.session).status == "paused")
+    assert "takes 64.0 MB of files along, so these are gone: large." in ranks("1").text
+    assert ranks.value("tinylib.ANSWER, open(home + '/small').read()") == (42, "text")
+
+
+def test_a_pause_outlasts_an_uneven_error_a_failed_start_another_sigterm_and_the_kernel(kernel, ranks):
     ranks("x = jt.shard(np.arange(8.0))")
     ranks("kept = 7\n1 / (1 - jax.process_index()) and float(x.sum())", fails=True)
     terminate(kernel.session, rank=0)
@@ -89,6 +104,10 @@ def test_a_pause_outlasts_an_uneven_error_a_failed_start_and_the_kernel(kernel, 
             here.variables()
     with pytest.raises(jt.SubmitError, match="is paused, and cannot change to --nodes 3"):
         jt.session(kernel.session, nodes=3)
+    jt.session(kernel.session, nodes=2)
+    wait_until(lambda: all(rank.pid for rank in jt.attach(kernel.session).state().ranks))
+    terminate(kernel.session)  # The new ranks have not been sent anything yet.
+    wait_until(lambda: jt.attach(kernel.session).state().failures)
     assert here.variables()["x"]["bytes"] == [16, 16]
     assert ranks.value("kept, float(x.sum())") == (7, 28)
 
@@ -145,6 +164,23 @@ class World:
     time = coordinator_port = monotonic
 
 
+def started(world):
+    leader = SessionLeader(world, Settings("", nodes=2, session=600), None, lambda due: None)
+    for rank in range(2):
+        leader.join(messages.Hello("", rank, attempt=1))
+        leader.hear(rank, messages.Prepared(attempt=1))
+    return leader
+
+
+@pytest.mark.parametrize("cause", [GiveWay(), messages.Signalled(attempt=1)])
+def test_ranks_that_have_had_no_turn_leave_nothing_in_place_of_what_they_were_to_inherit(cause):
+    leader = started(world := World())
+    world.now = 101
+    leader.hear(0, cause)
+    assert world.sent[-1] is messages.End
+    assert say.Pack not in world.sent
+
+
 WHOLE = say.Packed(50, whole=True)
 
 
@@ -162,11 +198,11 @@ WHOLE = say.Packed(50, whole=True)
     ids=["pauses", "just used", "too large", "a variable is lost", "no disk", "a cell comes", "evicted"],
 )
 def test_what_the_leader_makes_of_an_offer(idle, meanwhile, second, orders):
-    world = World()
-    leader = SessionLeader(world, Settings("", nodes=2, session=600), None, lambda due: None)
+    leader = started(world := World())
+    leader.hear(0, messages.Signed.of(RunCell("first", 0), ""))
     for rank in range(2):
-        leader.join(messages.Hello("", rank, attempt=1))
-        leader.hear(rank, messages.Prepared(attempt=1))
+        leader.hear(rank, say.Returned("first", "done"))
+        leader.hear(rank, say.Rested("first"))
     world.now, world.sent = idle, []
     leader.hear(0, GiveWay(room=100))
     leader.hear(0, WHOLE)

@@ -31,6 +31,8 @@ def submit(
     if options.datasets:
         raise SubmitError("--dataset is for Ray Train's own workers, and a session has none. Leave it out.")
     ranks, notices = session_ranks.find(options.session), []
+    if ranks:
+        ranks.await_leaving()
     if ranks and ranks.is_gone and not ranks.is_used:
         ranks = None
     if ranks:

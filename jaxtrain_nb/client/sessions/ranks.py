@@ -8,9 +8,12 @@ from typing import Any
 from ...backends import session_pauses
 from ...capture.holdings import Holdings
 from ...history.journal import Journal
+from ...history.state import JobState
 from ...options import config, option_line
 from ...options.definitions import DEFINITIONS, Options, flag_of
+from ...protocol import kept
 from ...protocol.errors import SubmitError
+from ...protocol.records import Status
 from ..feed import Feed, session_feed
 
 # Each cell has its own. All others belong to the ranks.
@@ -33,6 +36,12 @@ class Ranks:
     @property
     def has_ended(self) -> bool:
         return self.feed.refresh().status.finished
+
+    def await_leaving(self) -> None:
+        """Ranks that are on their way out take no more turns, so wait to see what they leave."""
+        while not (state := self.feed.refresh()).status.finished and _is_leaving(state):
+            self.feed.check()
+            self.feed.wait(0.1)
 
     @property
     def pause(self) -> session_pauses.Pause | None:
@@ -83,6 +92,12 @@ class Ranks:
                 f"Session {name} is {now}, and cannot change to {', '.join(sorted(conflicts))}. Leave that "
                 f"out, choose another --session, or end this one with `jt.session({name!r}).close()`."
             )
+
+
+def _is_leaving(state: JobState) -> bool:
+    suspended = state.started is not None and state.status is Status.QUEUED
+    failing = any(failure.attempt == state.attempt for failure in state.failures)
+    return suspended or failing or any(kept.PAUSED in rank.blobs for rank in state.ranks)
 
 
 _in_use: dict[Path, Ranks] = {}

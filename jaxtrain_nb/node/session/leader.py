@@ -23,6 +23,7 @@ from .turn import Turn
 
 # The share of its --keep-warm for which a session must have been idle, before it gives way to others.
 _IDLE_SHARE = 1 / 6
+_GAVE_WAY = "it was idle, and gave its quota to a job that was waiting"
 
 
 class SessionLeader(Leader):
@@ -45,6 +46,8 @@ class SessionLeader(Leader):
         self._spent = False
         # While workers are being replaced, the ranks whose new one is prepared.
         self._renewed: set[int] | None = None
+        # Before its first turn it leaves nothing, which could pass for a newer state than it has inherited.
+        self._is_empty = True
         self._evicted = False
         self._offer: GiveWay | None = None
         # While it is pausing, the ranks that have answered.
@@ -138,7 +141,10 @@ class SessionLeader(Leader):
         idle = self._running and not (self._turn or self._queue or self._offer or self._evicted)
         if idle and self._world.monotonic() > self._since + (self._settings.session or 0) * _IDLE_SHARE:
             self._offer, self._packed = offer, {}
-            self._broadcast(say.Pack())
+            if self._is_empty:
+                self._end(Status.CANCELLED, _GAVE_WAY)
+            else:
+                self._broadcast(say.Pack())
 
     def _conclude_pause(self, packed: list[say.Packed]) -> None:
         """A session that may stay loses nothing by pausing."""
@@ -147,7 +153,7 @@ class SessionLeader(Leader):
         if self._evicted:
             self._fail()
         elif fits and not self._queue and all(each.whole for each in packed):
-            self._end(Status.CANCELLED, "it was idle, and gave its quota to a job that was waiting")
+            self._end(Status.CANCELLED, _GAVE_WAY)
         else:
             self._packed = None
             self._broadcast(say.Stay())
@@ -169,7 +175,7 @@ class SessionLeader(Leader):
                 self._broadcast(self._turn.over)
             self._go_idle()
         if self._evicted and not self._turn and self._packed is None:
-            if self._renewed is not None or any(each.task in ("restart", "resume") for each in self._queue):
+            if self._is_empty or self._renewed is not None or any(c.task == "restart" for c in self._queue):
                 self._fail()  # What the workers hold is not the session's state.
                 return
             self._packed = {}
@@ -197,7 +203,7 @@ class SessionLeader(Leader):
             self._wake(max(due - now, 0))
 
     def _begin(self, running: Running, cell: RunCell) -> None:
-        self._cell, self._since = cell, self._world.monotonic()
+        self._cell, self._since, self._is_empty = cell, self._world.monotonic(), False
         running.watch = StallWatch(self._since, cell.stall_timeout)
         self._turn = Turn(
             cell.cell, self._settings.nodes, self._settings.grace, self._since, self._world.send
