@@ -155,12 +155,12 @@ class KubeflowBackend(PodBackend):
         return [*super().warnings(workload), *[cut_short] * bool(workload.queue and wanted)]
 
     def create(self, workload: Workload) -> None:
-        is_new = workload.runtime and training_runtimes.is_copy(workload.runtime)
-        self._submit(self.manifests(workload)[0], patience=_CACHE_LAG if is_new else 0)
+        self._submit(self.manifests(workload)[0], _CACHE_LAG if workload.runtime else 0)
         with suppress(ApiError):
             self._expire()
 
     def _submit(self, job: Json, patience: float) -> None:
+        """`patience` is for a runtime that is known to exist, but may be too new for the webhook."""
         try:
             self._create(job)
         except ApiError as error:

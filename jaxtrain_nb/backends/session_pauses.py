@@ -87,24 +87,24 @@ def send_parts(request: RunCell, pipe: Pipe) -> RunCell:
 
 def drop_inherited(journal: Journal) -> None:
     if pause := _inherited(journal):
-        _clear_storage(journal, pause.session)
+        _clear_storage(journal, pause)
         shutil.rmtree(journal.folder / INHERITED, ignore_errors=True)
 
 
 def drop(state: JobState, journal: Journal) -> None:
     """Free the room of all that an ended session has inherited, or has left."""
     drop_inherited(journal)
-    for rank in state.ranks:
-        if (part := rank.blobs.get(kept.PAUSED)) and (path := fetched(journal, rank.rank, part)):
+    left = {rank.rank: rank.blobs[kept.PAUSED] for rank in state.ranks if kept.PAUSED in rank.blobs}
+    for rank, part in left.items():
+        if path := fetched(journal, rank, part):
             path.unlink()
-    if any(kept.PAUSED in rank.blobs for rank in state.ranks):
-        _clear_storage(journal, journal.record.id)
+    _clear_storage(journal, Pause(journal.record.id, [*left.values()]))
 
 
-def _clear_storage(journal: Journal, session: str) -> None:
-    if journal.record.storage:
+def _clear_storage(journal: Journal, pause: Pause) -> None:
+    if journal.record.storage and any(part.way == "storage" for part in pause.parts):
         with suppress(OSError):
-            BlobStorage.of_pause(journal.record.storage, session).remove()
+            BlobStorage.of_pause(journal.record.storage, pause.session).remove()
 
 
 def _description(journal: Journal) -> Path:

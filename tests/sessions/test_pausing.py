@@ -117,6 +117,18 @@ def test_a_pause_outlasts_an_uneven_error_a_failed_start_another_sigterm_and_the
     assert "its variables are gone" in ranks("kept", fails=True).error
 
 
+def test_a_damaged_pause_runs_no_cell_on_empty_ranks():
+    with jt.session("damaged", nodes=1) as session:
+        session.submit(keep, (int,)).wait()
+        terminate(session.name, rank=0)
+        wait_until(lambda: session.status == "paused")
+        (jt.attach(session.name).feed.journal.rank_folder(0) / "paused").write_bytes(b"spoilt")
+        with pytest.raises(jt.JobFailed, match=r"could not take up what the paused session.*`restart\(\)`"):
+            session.submit(held_back).wait()
+        session.restart()
+        assert not session.variables()
+
+
 def keep(value):
     globals()["held"] = value()
 

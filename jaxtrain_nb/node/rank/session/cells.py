@@ -7,13 +7,11 @@ import queue
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from ....protocol import blobs, kept, records
-from ....protocol.errors import JaxtrainError
 from ....protocol.requests import RunCell
 from ....protocol.typed import Tagged
 from ....shipping import program, results
@@ -25,15 +23,12 @@ from .. import children, display, finalizers
 from ..changes import Changes
 from ..execution import Execution, Outcome
 from ..tracebacks import SetupError
-from . import arrivals, inspecting, pausing, rescue
+from . import arrivals, inspecting
 from .brakes import Brakes, Halted
+from .carrying import Carrier
 from .devices import Devices
 from .shell import Shell
 from .variables import Variables
-
-_MOST_NAMED = 10
-_RENEWED = "A cell ended while ranks waited for each other, so the session gets new processes."
-_RESUMED = "The session has moved to new ranks."
 
 
 @dataclass
@@ -54,12 +49,8 @@ class Cells(Execution):
         self._turns: queue.SimpleQueue[_Turn] = queue.SimpleQueue()
         self._turn: _Turn | None = None
         self._error: BaseException | None = None
-        self._has_begun = False
         self._shell = Shell(self._variables.namespace, self._placement, self._emit)
-        placement, far = self._placement, self._settings.keep_files
-        self._files = Path(placement.cwd) if far else placement.output("files")
-        self._rescued = placement.output(kept.RESCUED)
-        self._resumed: pausing.Contents | None = None
+        self._carrier = Carrier(self._settings, self._placement, self._variables, self._shell, self._emit)
 
     @property
     def thread(self) -> int | None:
@@ -79,7 +70,7 @@ class Cells(Execution):
                 else:
                     self._turns.put(self._turn)
             case say.Pack():
-                _aside(self._pack)
+                _aside(lambda: self._emit(self._carrier.pack()))
             case say.Settle() if turn:
                 turn.brakes.close()
                 _aside(self._settle, turn, order)
@@ -104,7 +95,7 @@ class Cells(Execution):
 
     def _run(self, port: int, own_process: bool) -> Outcome:
         self._set_up(port)
-        self._start, self._devices = rescue.Start(self._files), Devices()
+        self._devices = Devices()
         vars(builtins)["__shell__"] = self._shell
         while True:
             turn = self._turns.get()
@@ -112,34 +103,15 @@ class Cells(Execution):
             self._take(turn)
             self._at_work.clear()
 
-    def _begin(self) -> None:
-        """In the first cell's turn, so that it gets any warning."""
-        self._has_begun = True
-        variables, resumed = self._variables, self._resumed
-        if self._rescued.exists():
-            rank = self._placement.rank
-            notes, lost, known = rescue.restore(self._rescued, variables.namespace, rank, self._files)
-            variables.take_over(notes, lost)
-            news = lost.keys() if resumed else lost.keys() - known
-            untold = {name: why for name, why in variables.lost.items() if name in news}
-            self._warn_of(untold, _RESUMED if resumed else _RENEWED)
-        else:
-            self._emit(records.Names(afresh=True))
-        if resumed:
-            variables.forget_files(resumed.left_out)
-            if resumed.left_out:
-                self._emit(records.Warning(f"{_RESUMED} {resumed.why_left_out}"))
-            self._emit(records.Resumed())
-        self._start_checks()
-
     def _take(self, turn: _Turn) -> None:
         cell, brakes = turn.cell, turn.brakes
         self._busy = "starting"
         if cell.task == "resume":
-            self._resume(cell)
-        elif not self._has_begun:
-            self._begin()
-        self._start.note_mesh()
+            self._carrier.unpack(cell)
+        elif not self._carrier.start:  # In a cell's turn, so that it gets any warning.
+            self._carrier.take_up()
+            self._start_checks()
+        self._carrier.note_mesh()
         outcome, failure = "done", None
         try:
             if cell.task == "run":
@@ -156,7 +128,7 @@ class Cells(Execution):
             outcome = "stopped" if stopped else "raised"
             if not stopped and not brakes.is_closed:
                 failure = self._on_error(cell, error)
-        self._start.note_mesh()
+        self._carrier.note_mesh()
         turn.code_ended.set()
         if not brakes.is_closed:
             self._rest(
@@ -190,7 +162,7 @@ class Cells(Execution):
     def _run_cell(self, turn: _Turn) -> None:
         cell, placement, self._error = turn.cell, self._placement, None
         self._prepare_helpers(cell)
-        files = self._files
+        files = self._carrier.files
         with arrivals.bundle_of(cell, placement) as bundle:
             try:
                 manifest = program.read_manifest(bundle)
@@ -275,7 +247,7 @@ class Cells(Execution):
         try:
             self._go_back(turn, order)
             if order.donor is not None:
-                self._warn_of(self._save(order.donor), _RENEWED)
+                self._carrier.save(order.donor)
         except Exception as error:
             self._emit(records.Failure("rescue", f"could not keep its variables after an error: {error!r}"))
         else:
@@ -297,45 +269,6 @@ class Cells(Execution):
                 display.show_figures()
             self._changes.end(cleanly=False)
             self._variables.note_effects(turn.manifest, turn.cell.time, completed=False)
-
-    def _save(self, donor: int) -> dict[str, str]:
-        """Returns why each variable is lost that the notebook cannot send again."""
-        variables = self._variables
-        notes = variables.notes()
-        notes["is_donor"] = donor == self._placement.rank
-        lost = rescue.save(variables.all(), variables.namespace, self._start, self._rescued, **notes)
-        return {name: why for name, why in lost.items() if name not in notes["same"]}
-
-    def _pack(self) -> None:
-        """The main thread is idle, or its variables are saved already."""
-        unsaved, path = self._has_begun and not self._rescued.exists(), self._placement.output(kept.PAUSED)
-        try:
-            lost = self._save(donor=0) if unsaved else {}
-            contents = pausing.pack(path, self._rescued, self._files, self._shell.installs)
-            answer = say.Packed(path.stat().st_size, whole=not (lost or contents.left_out))
-        except Exception as error:
-            self._emit(records.Warning(f"A rank could not save its variables to pause: {error!r}"))
-            answer = say.Packed()
-        if unsaved:
-            self._rescued.unlink(missing_ok=True)
-        self._emit(answer)
-
-    def _resume(self, cell: RunCell) -> None:
-        """The variables wait for the next turn. An error ends the session, so no cell runs without them."""
-        try:
-            self._resumed = pausing.unpack(cell, self._settings, self._placement, self._files)
-            for wanted in self._resumed.installs:
-                self._shell.install(wanted)
-        except (OSError, JaxtrainError) as error:
-            raise SetupError(f"could not take up what the paused session had left: {error}") from None
-
-    def _warn_of(self, lost: dict[str, str], lead: str) -> None:
-        if lost:
-            reasons = list(lost.values())[:_MOST_NAMED]
-            reasons += [f"So were {', '.join(list(lost)[_MOST_NAMED:])}."] * (len(lost) > _MOST_NAMED)
-            self._emit(
-                records.Warning(f"{lead} It has kept all its variables but these: {' '.join(reasons)}")
-            )
 
     def _debug(self, cell: RunCell) -> None:
         self._emit(records.Phase("running"))

@@ -74,7 +74,8 @@ def _surround(
     with suppress(FileNotFoundError):  # It was on another node.
         os.chdir(cwd.replace(_HOME, home))
     for place, folder in path:
-        sys.path.insert(place, folder.replace(_HOME, home))
+        if (folder := folder.replace(_HOME, home)) not in sys.path:
+            sys.path.insert(place, folder)
     generators.restore(states)
     default, active = both
     if default in placements.remakes:
