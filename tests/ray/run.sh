@@ -3,6 +3,7 @@
 #
 # Runs the suite against a real Ray with token authentication. Like a user's cluster, it has another
 # Python than the notebook, and lacks jaxtrain_nb: its environment is .venv-ray. Needs root.
+# With --install, it only sets up the environments.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 install=(.venv/bin/uv pip install --quiet)
@@ -22,6 +23,7 @@ fi
 
 tests/hosts/with-hosts.sh --install
 scripts/bucket-emulators.sh
+[[ ${1:-} != --install ]] || exit 0
 
 export JAXTRAIN_TEST_RAY_BIN=$PWD/.venv-ray/bin JAXTRAIN_TEST_RAY_AUTH=token
 export JAXTRAIN_TEST_RAY_LOGS=${JAXTRAIN_TEST_RAY_LOGS:-$PWD/build/ray-logs}
