@@ -24,6 +24,8 @@ class TestKubernetes(BackendContract, ReleasedJobs):
 
 
 class TestKubeflow(BackendContract):
+    nightly = ("test_a_script_is_swept_profiled_and_exported", "test_a_breakpoint_prompts_under_the_cell")
+
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site, trainer):

@@ -37,6 +37,12 @@ def started_early(start, storage, request):
 class TestRay(contract.BackendContract, ReleasedJobs):
     # Only Ray, as the parent, learns an actor's exit status.
     killed_rank_says = "died without warning"
+    nightly = (
+        "test_a_job_of_the_last_release_shows_its_stacks_and_is_cancelled",
+        "test_a_job_of_the_last_release_is_read",
+        "test_a_script_is_swept_profiled_and_exported",
+        "test_a_breakpoint_prompts_under_the_cell",
+    )
 
     @pytest.fixture
     def submit(self, start, started_early):
