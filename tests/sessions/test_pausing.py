@@ -16,6 +16,7 @@ from jaxtrain_nb.protocol.requests import GiveWay, RunCell
 from jaxtrain_nb.protocol.settings import Settings
 
 from ..cluster.wheels import write_wheel
+from ..session_contract import ENDLESS
 from ..waiting import wait_until
 
 HELPER = """
@@ -29,16 +30,6 @@ total = jax.jit(lambda v: v.sum())
 scale *= 2
 thing = helper.Thing(5)
 lines = (n for n in range(3))
-"""
-LOOP = """
-w, steps = jt.shard(np.zeros(2)), 0
-update = jax.jit(lambda w, x: w + x.sum(), donate_argnums=0)
-while True:
-    w = update(w, x)
-    steps += 1
-    SAVE
-    if steps == 5:
-        print("five steps", float(w.sum()))
 """
 
 
@@ -56,7 +47,7 @@ def stop_during(kernel, cell):
 def test_a_cell_that_is_stopped_by_sigterm_keeps_its_progress(kernel, ranks):
     kernel.run(f"{HELPER}scale = 3")
     ranks(START)
-    error = stop_during(kernel, LOOP.replace("SAVE", "pass")).error
+    error = stop_during(kernel, ENDLESS).error
     assert "was paused before this cell had ended" in error
     assert "Rank 1 was told to stop by SIGTERM" in error
     assert kernel.value("handle.status") == "paused"
@@ -75,9 +66,9 @@ def test_a_cell_that_is_stopped_by_sigterm_keeps_its_progress(kernel, ranks):
 
 def test_a_cell_with_checkpoints_saves_one_first_and_a_later_one_is_not_waited_for(kernel, ranks):
     ranks("x = jt.shard(np.arange(8.0))")
-    stop_during(kernel, LOOP.replace("SAVE", "jt.save(steps, w, every=10**9)"))
+    stop_during(kernel, f"{ENDLESS}    jt.save(steps, w, every=10**9)")
     assert ranks.value("jt.restore(w)[0] == steps")
-    assert "was paused" in stop_during(kernel, LOOP.replace("SAVE", "pass")).error
+    assert "was paused" in stop_during(kernel, ENDLESS).error
     assert ranks.value("float(w.sum()) == 2 * 28 * steps")
 
 

@@ -174,8 +174,8 @@ class PodBackend(Backend):
             session=session,
             first_wait=max(order.keep_warm, _LEAST_FIRST_WAIT) if template.queue else None,
         )
-        history = PodHistory(name, bool(pool), submitted=True, server=self.cluster.server)
-        replace(history, has_storage="storage" in order.leaves_by).save(journal)
+        server, has_storage = self.cluster.server, "storage" in order.leaves_by
+        PodHistory(name, bool(pool), submitted=True, server=server, has_storage=has_storage).save(journal)
         for warning in self.warnings(template):
             journal.note(records.Warning(warning))
         try:

@@ -72,7 +72,7 @@ class PodPipe(Pipe):
         for stale in [key for key, tracker in list(_trackers.items()) if not tracker.watcher.rest(0)]:
             _trackers.pop(stale, None)
         if self._key not in _trackers:
-            if (last := self.journal.last(BACKEND_SOURCE)) and last.kind == "ended":
+            if has_ended(self.journal):
                 return
             _trackers[self._key] = Tracker(self._cluster, self.workloads.kind, self.journal, self.history())
         _trackers[self._key].sync()
@@ -200,6 +200,11 @@ class PodPipe(Pipe):
         else:
             self.workloads.remove(history.workload)
         routes.clear_storage(self.journal.record)
+
+
+def has_ended(journal: Journal) -> bool:
+    """Whether the reconciler has concluded the job. That takes no fold of its records."""
+    return bool((last := journal.last(BACKEND_SOURCE)) and last.kind == "ended")
 
 
 def _names(entry: PodEntry, blob: Blob) -> bool:

@@ -8,11 +8,11 @@ import shutil
 import time
 
 from ...history.allocations import AllocationRecord, allocation_records
-from ...history.journal import BACKEND_SOURCE, Journal
+from ...history.journal import Journal
 from ...protocol.errors import JaxtrainError
 from ...protocol.requests import GiveWay
 from .cluster import Json
-from .pipe import PodPipe
+from .pipe import PodPipe, has_ended
 from .watching import idle_pods, kueue
 from .workloads import Workloads, condition
 
@@ -57,8 +57,7 @@ def _latest_job(pool: AllocationRecord) -> Journal | None:
 
 
 def _is_unfinished(journal: Journal) -> bool:
-    last = journal.last(BACKEND_SOURCE)
-    return journal.exists() and not (last and last.kind == "ended")
+    return journal.exists() and not has_ended(journal)
 
 
 def _make_way(

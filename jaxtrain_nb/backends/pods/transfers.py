@@ -11,7 +11,7 @@ from pathlib import Path
 from ...history.journal import Journal, private_folder
 from ...node.hosts.pod.outputs import receipt_name
 from ...node.rank.blob_storage import BlobStorage
-from ...protocol.files import locked
+from ...protocol.files import is_locked
 from ...protocol.records import Blob
 from ...protocol.typed import from_json
 
@@ -42,8 +42,7 @@ def must_deliver(journal: Journal, uid: str) -> bool:
 
 
 def at_work(journal: Journal) -> bool:
-    with locked(journal.folder / "delivering", wait=False) as free:
-        return not free
+    return is_locked(journal.folder / "delivering")
 
 
 def guard_lock(workload: str) -> Path:
@@ -55,8 +54,7 @@ def receipt(journal: Journal, rank: int, paused: bool = False) -> Blob | None:
     """What a rank that succeeded, or `paused`, says of its blob in `--storage`, if that can be read here."""
     if journal.record.storage:
         with suppress(OSError, ValueError, TypeError):
-            storage = (BlobStorage.of_pause if paused else BlobStorage)(
-                journal.record.storage, journal.record.id
-            )
+            open_storage = BlobStorage.of_pause if paused else BlobStorage
+            storage = open_storage(journal.record.storage, journal.record.id)
             return from_json(Blob, json.loads(b"".join(storage.get(receipt_name(rank)))))
     return None

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ def start(name: str, capture: Capture, options: Options, given: Collection[str])
         raise SubmitError(
             "--retries starts ranks afresh, and a session would lose its variables. Leave it out."
         )
-    with locked(private_folder("cache") / "sessions.lock"):
+    with _one_at_a_time():
         notice, old = "", find(name)
         if old and not old.has_ended:
             return old, notice
@@ -47,7 +47,7 @@ def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = No
     options = config.resolve(paused.options_again({k: v for k, v in given.items() if k != "session"}))
     capture = capture or capture_call(int, include=options.include)
     capture = replace(capture, versions=capture.versions | record.versions)
-    with locked(private_folder("cache") / "sessions.lock"):
+    with _one_at_a_time():
         old = find(record.name) or paused
         if not (pause := old.pause):
             return old, ""
@@ -63,6 +63,10 @@ def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = No
         ranks.feed.refresh(patience=0)
         ranks.holdings.surroundings = old.holdings.surroundings
     return ranks, notice
+
+
+def _one_at_a_time() -> AbstractContextManager[bool]:
+    return locked(private_folder("cache") / "sessions.lock")
 
 
 def _why_ended(old: Ranks) -> str:

@@ -116,20 +116,28 @@ class Reconciler:
             if wait.crowded and history.submitted and (remark := self._around.make_room()):
                 wait = replace(wait, reason=f"{wait.reason} {remark}")
             recorder.note_waiting(wait)
-        if (not recorder.suspended or history.verdicts or history.doomed) and not self._is_pausing():
-            self._conclude()
+        if recorder.suspended and not (history.verdicts or history.doomed):
+            return
+        if self._journal.record.lease and not stop:
+            self._collect_variables()
+            if self._is_pausing():
+                return
+        self._conclude()
+
+    def _collect_variables(self) -> None:
+        history = self._history
+        if self._all_heard() and history.submitted and self._pods_hold_blobs() and not history.collecting:
+            history.collecting = True
+            history.save(self._journal)
+            self._around.collect(then_delete=False)
+
+    def _all_heard(self) -> bool:
+        return len(self._history.verdicts) == self._journal.record.nodes
 
     def _is_pausing(self) -> bool:
         """A session ends only once its pods have saved its variables, and those are safe."""
         history, pods = self._history, self._sight.pods
-        if not self._journal.record.lease or self._sight.stop:
-            return False
-        complete = len(history.verdicts) == self._journal.record.nodes
-        if complete and history.submitted and self._pods_hold_blobs() and not history.collecting:
-            history.collecting = True
-            history.save(self._journal)
-            self._around.collect(then_delete=False)
-        saving = not complete and any(entry.signalled for entry in history.current.values())
+        saving = not self._all_heard() and any(entry.signalled for entry in history.current.values())
         running = (pods[uid] for uid in history.current if uid in pods and not pods[uid].over)
         return (saving or history.collecting) and any(pod.running for pod in running)
 
@@ -246,16 +254,20 @@ class Reconciler:
         self._around.delete()
         self._deleted = True
 
+    def _note_stored_parts(self) -> None:
+        """Those of pods whose verdict was never read. They are of use only if none is missing."""
+        for rank in sorted({*range(self._journal.record.nodes)} - {*self._history.verdicts}):
+            if not (part := self._around.paused_part(rank)):
+                return
+            self._journal.note(part, rank, max(self._history.highest, 1))
+
     def _end(self, status: Status, reason: str | None = None) -> None:
         verdicts = self._history.verdicts.values()
         reason = next(filter(None, (verdict.reason for verdict in verdicts)), None) or reason
         at = max((verdict.time for verdict in verdicts), default=self._sight.now)
         self._history.save(self._journal)
-        record = self._journal.record
-        for rank in sorted({*range(record.nodes)} - {*self._history.verdicts}) if record.lease else ():
-            if not (part := self._around.paused_part(rank)):
-                break
-            self._journal.note(part, rank, max(self._history.highest, 1))
+        if self._journal.record.lease:
+            self._note_stored_parts()
         ending = records.Ended(status, None if status is Status.SUCCEEDED else reason, at)
         self._journal.note(ending, attempt=max(self._history.highest, 1))
         self.ended = True

@@ -22,6 +22,8 @@ _CATCH_UP_PATIENCE = 30.0
 _QUIET_PACE = 0.5
 _CLOCK_SKEW = 60.0
 _QUEUE_PACE = 2.0
+# By then, the guard that was started with the pods holds its lock.
+_GUARD_START = 60.0
 
 
 class Tracker:
@@ -49,7 +51,7 @@ class Tracker:
         """The one that was started with the pods may have gone with a restart of this machine."""
         workload = self.watcher.workload or {}
         if history.submitted and (history.pool or self._journal.record.lease) and kueue.queue_of(workload):
-            is_due = time.time() > moment(workload["metadata"]["creationTimestamp"]) + _CLOCK_SKEW
+            is_due = time.time() > moment(workload["metadata"]["creationTimestamp"]) + _GUARD_START
             if is_due and not is_locked(transfers.guard_lock(history.workload)):
                 transfers.start(self._journal, "guard")
 

@@ -42,11 +42,8 @@ def _send_paused(path: Path, order: Run, writer: RecordWriter, cache: Path) -> B
     """Never by the log, which goes with the pod. From storage, the next pods take it themselves."""
     blob = blobs.describe(blobs.read_file(path), path.name)
     if order.storage and "storage" in order.leaves_by:
+        storage, stored = BlobStorage.of_pause(order.storage, order.job, cache), replace(blob, way="storage")
         try:
-            storage, stored = (
-                BlobStorage.of_pause(order.storage, order.job, cache),
-                replace(blob, way="storage"),
-            )
             storage.put(str(blob.digest), blobs.read_file(path))
             storage.put(receipt_name(writer.rank), [to_json(stored)])
             return stored
