@@ -14,6 +14,7 @@ from typing import Any
 from ..backends import open_backend
 from ..backends.base import Backend, Launch
 from ..capture import Capture
+from ..capture.header import COMPUTED_NAME
 from ..history import sources
 from ..history.journal import Journal
 from ..history.record import PIPE_VERSION, JobRecord, new_id
@@ -123,13 +124,20 @@ def with_header(capture: Capture, options: Options) -> Options:
 def _warnings(capture: Capture, options: Options, given: Collection[str]) -> list[str]:
     flags = [flag_of(name) for name in given if not options.has_effect(name)]
     ignored = [f"The {options.backend} backend ignores {', '.join(flags)}."] if flags else []
-    late = [
-        f"Line {line} sets {name} too late to count, since JAX starts before the cell does. "
-        f"Add `--env {name}=VALUE`."
-        for name, line in capture.header.unknown.items()
-        if name not in options.env
-    ]
+    late = [_too_late(name, line) for name, line in capture.header.unknown.items() if name not in options.env]
     return [*ignored, *late, *capture.warnings]
+
+
+def _too_late(name: str, line: int) -> str:
+    if name == COMPUTED_NAME:
+        return (
+            f"Line {line} sets {name}. If that is a setting of JAX or XLA, it comes too late to count, "
+            "since JAX starts before the cell does. Add `--env NAME=VALUE` for it."
+        )
+    return (
+        f"Line {line} sets {name} too late to count, since JAX starts before the cell does, and only running "
+        f"the cell would tell the value. Add `--env {name}=VALUE`."
+    )
 
 
 def record_for(capture: Capture, options: Options, backend: Backend) -> JobRecord:
