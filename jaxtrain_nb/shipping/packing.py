@@ -229,7 +229,7 @@ class Packer(pickle.Pickler):
         if kind is types.FunctionType or issubclass(kind, type):
             if name := references.name_of(obj):
                 self.note_module(name[0])
-                if name[1] == obj.__qualname__:
+                if name == (obj.__module__, obj.__qualname__):
                     return NotImplemented
                 return references.resolve, name
             if kind is not types.FunctionType:

@@ -1,8 +1,12 @@
 """Which things the other side can import for itself, and which must be sent."""
 
+import functools
 import importlib
 import sys
-from types import BuiltinFunctionType, MethodType, ModuleType
+import types
+from collections.abc import Iterator
+from importlib.machinery import ExtensionFileLoader
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 # Stored results name what they use by its module. Where a release had it elsewhere, this finds it.
@@ -42,6 +46,11 @@ def lookup(module: Any, qualname: str) -> Any:
 
 def name_of(obj: Any) -> tuple[str, str] | None:
     """The module and name under which a function, class or other callable can be imported."""
+    return _declared_name(obj) or _name_in_extension(obj)
+
+
+def _declared_name(obj: Any) -> tuple[str, str] | None:
+    """The name that an object gives for itself, if that leads to it."""
     module_name = getattr(obj, "__module__", None)
     module = sys.modules.get(module_name) if isinstance(module_name, str) else None
     if module is None or not is_importable(module):
@@ -53,12 +62,68 @@ def name_of(obj: Any) -> tuple[str, str] | None:
     return None
 
 
+def _name_in_extension(obj: Any) -> tuple[str, str] | None:
+    """The name of a native class or function whose `__module__` is wrong, as PyO3's `builtins` is."""
+    if type(obj) in (FunctionType, MethodType) or getattr(obj, "__module__", None) == "__main__":
+        return None
+    name = getattr(obj, "__name__", None)
+    # Cython modules import such classes as `NoneType`, and are not their home.
+    if not isinstance(name, str) or vars(types).get(name) is obj:
+        return None
+    for module, prefix, namespace in _extension_namespaces(len(sys.modules)):
+        if namespace.get(name) is obj:
+            return _most_public(obj, module, prefix + name)
+    return None
+
+
+def _most_public(obj: Any, module: str, qualname: str) -> tuple[str, str]:
+    """The outermost package that exports it. Another version of the library is likeliest to have that."""
+    parts = module.split(".")
+    for count in range(1, len(parts)):
+        package = ".".join(parts[:count])
+        if lookup(sys.modules.get(package), qualname) is obj:
+            return package, qualname
+    return module, qualname
+
+
+@functools.lru_cache(maxsize=1)
+def _extension_namespaces(module_count: int) -> list[tuple[str, str, dict[str, Any]]]:
+    """The module, the dotted prefix and the contents of each. An import changes the count, so drops this."""
+    found = []
+    for name, module in sys.modules.copy().items():
+        # Asking a lazy module for anything would import it.
+        spec = vars(module).get("__spec__") if type(module) is ModuleType else None
+        if (
+            isinstance(getattr(spec, "loader", None), ExtensionFileLoader)
+            and getattr(spec, "name", "") == name
+        ):
+            found += [(name, prefix, vars(each)) for prefix, each in _with_submodules(module, "", set())]
+    return found
+
+
+def _with_submodules(module: ModuleType, prefix: str, seen: set[int]) -> Iterator[tuple[str, ModuleType]]:
+    """An extension module and those that it has made, which may be reachable only as its attributes."""
+    seen.add(id(module))
+    yield prefix, module
+    for name, value in list(vars(module).items()):
+        is_made = type(value) is ModuleType and not vars(value).get("__spec__")
+        if is_made and id(value) not in seen and value.__name__ != "__main__":
+            yield from _with_submodules(value, f"{prefix}{name}.", seen)
+
+
 def exported_name(obj: Any) -> tuple[str, str] | None:
     """The name of a library's callable object, such as `jax.nn.relu`."""
     try:
-        return None if isinstance(obj, BuiltinFunctionType) else name_of(obj)
+        return None if _pickle_can_name(obj) else name_of(obj)
     except Exception:  # its own __getattr__ may raise anything
         return None
+
+
+def _pickle_can_name(obj: Any) -> bool:
+    """Whether it is an ordinary built-in function. Those of pybind11 look like methods to pickle."""
+    if not isinstance(obj, BuiltinFunctionType) or not isinstance(obj.__self__, ModuleType | None):
+        return False
+    return _declared_name(obj) is not None
 
 
 def is_imported(obj: Any) -> bool:
