@@ -3,7 +3,6 @@
 import filecmp
 import importlib
 import shutil
-import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from ....protocol.records import Blob
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement
 from ..tracebacks import SetupError
+from . import reloading
 
 
 @contextmanager
@@ -37,21 +37,26 @@ def bundle_of(cell: RunCell, placement: Placement) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def take_files(bundle: Path, home: Path) -> None:
+def take_files(bundle: Path, home: Path) -> reloading.Reloaded:
     """Put them where the session's files are. A module that has been edited is loaded again."""
-    edited = set()
+    arrived = {}
     for file in [path for path in (bundle / "files").rglob("*") if path.is_file()]:
         target = home / file.relative_to(bundle / "files")
         if not target.exists() or not filecmp.cmp(file, target, shallow=False):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(target, blobs.read_file(file))
-            shutil.copymode(file, target)
-            edited.add(str(target))
-    if edited:
-        importlib.invalidate_caches()
-        for module in list(sys.modules.values()):
-            names = getattr(module, "__dict__", {})
-            if names.get("__file__") in edited and names.get("__spec__"):
-                # Python's cached bytecode would miss an edit within the same second.
-                Path(names.get("__cached__") or bundle / "none").unlink(missing_ok=True)
-                importlib.reload(module)
+            arrived[target] = file
+    if not arrived:
+        return reloading.Reloaded()
+    edited = arrived.keys() & reloading.modules_in(home)
+    earlier_texts = {target: target.read_bytes() if target.exists() else b"" for target in edited}
+    for target, file in arrived.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(target, blobs.read_file(file))
+        shutil.copymode(file, target)
+    importlib.invalidate_caches()
+    try:
+        return reloading.reload(earlier_texts, home) if edited else reloading.Reloaded()
+    except BaseException:
+        # Otherwise the next cell would find the files unchanged, and run the old code.
+        for target, text in earlier_texts.items():
+            write_whole(target, [text])
+        raise

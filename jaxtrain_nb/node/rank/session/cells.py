@@ -166,7 +166,8 @@ class Cells(Execution):
         with arrivals.bundle_of(cell, placement) as bundle:
             try:
                 manifest = program.read_manifest(bundle)
-                arrivals.take_files(bundle, files)
+                for warning in arrivals.take_files(bundle, files).warnings:
+                    self._emit(records.Warning(warning))
                 for name, value in manifest["jax_config"].items():
                     jax.config.update(name, value)
                 loaded = self._variables.receive(
