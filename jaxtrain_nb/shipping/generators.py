@@ -1,6 +1,7 @@
 """The global random generators of Python, NumPy and PyTorch, and their states as JSON."""
 
 import importlib
+import inspect
 import random
 import sys
 from collections.abc import Iterable
@@ -32,11 +33,13 @@ def _state(name: str, module: Any) -> Any:
 
 
 def restore(saved: dict[str, Any]) -> None:
+    """Put back what `states` gave. That is not a seeding, so it goes past the wrappers that count those."""
     for name, state in saved.items():
         module = importlib.import_module(name)
         if name == "random":
-            module.setstate((state[0], tuple(state[1]), state[2]))
+            inspect.unwrap(module.setstate)((state[0], tuple(state[1]), state[2]))
         elif name == "torch":
-            module.set_rng_state(module.tensor(list(bytes.fromhex(state)), dtype=module.uint8))
+            words = module.tensor(list(bytes.fromhex(state)), dtype=module.uint8)
+            inspect.unwrap(module.set_rng_state)(words)
         else:
-            module.set_state(tuple(state))
+            inspect.unwrap(module.set_state)(tuple(state))
