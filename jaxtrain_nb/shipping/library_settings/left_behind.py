@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 _MAX_NAMED = 4
 _MLFLOW_CREDENTIALS = (
     "The credentials and the query in MLflow's tracking URI stay behind, so pass the whole URI with "
-    "`--env MLFLOW_TRACKING_URI` if the job needs them."
+    "`--env MLFLOW_TRACKING_URI=...` if the job needs them."
 )
 
 
