@@ -7,7 +7,7 @@ ARGS ?=
 # uv compiles nothing as it installs. Without cached bytecode, every process would compile JAX again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-nightly test-newest bench constraints setup
+.PHONY: docs frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-differential test-nightly test-newest bench constraints setup
 
 demo: .venv/.gallery
 	@mkdir -p build
@@ -47,6 +47,10 @@ format: .venv/.dev
 test-browser test-cluster test-hosts test-ray test-install: test-%: .venv/.dev
 	tests/$*/run.sh $(ARGS)
 
+# As in: make test-differential ARGS="--first 2000 --count 500 --workers 4"
+test-differential: .venv/.dev
+	$(BIN)/python -m tests.variables.differential $(ARGS)
+
 test-nightly: .venv/.dev
 	$(MAKE) --keep-going test test-cluster test-hosts test-ray test-install ARGS="-m nightly $(ARGS)"
 
@@ -55,7 +59,7 @@ test-newest: $(BIN)/uv .venv/.dev
 
 docs: .venv/.docs
 	rm -rf build/manual && mkdir -p build/manual
-	cp -r --parents README.md CONTRIBUTING.md LICENSE docs deploy notebooks/*.ipynb tests/tutorials/with_*.py build/manual
+	cp -r --parents README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs deploy notebooks/*.ipynb tests/tutorials/with_*.py build/manual
 	$(BIN)/mkdocs build --quiet
 	@echo "The site is in build/site."
 

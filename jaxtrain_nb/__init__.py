@@ -107,7 +107,9 @@ def load_ipython_extension(shell: Any) -> None:
     """Register `%%jaxtrain` and `%jaxtrain`."""
     from .notebook import completion, warming
     from .notebook.magics import JaxtrainMagics
+    from .shipping import library_settings
 
+    library_settings.watch_seeds()
     shell.register_magics(JaxtrainMagics)
     completion.register(shell)
     _register_display(shell)

@@ -21,6 +21,9 @@ def settings(tmp_path, monkeypatch):
     ("line", "expected"),
     [
         ("--nodes=4 --timeout 1h30m --detach", {"nodes": 4, "timeout": 5400, "detach": True}),
+        ("--pull a,b --nodes 2", {"pull": ("a", "b"), "nodes": 2}),
+        ("--pull a, b ,c", {"pull": ("a", "b", "c")}),
+        ("--pull --nodes 2", {"pull": True, "nodes": 2}),
         ("--keep_warm 90 --no-detach", {"keep_warm": 90, "detach": False}),
         (
             "--arg lr=1e-3 --arg tag=a=b --arg 'shape=(1, 2)'",

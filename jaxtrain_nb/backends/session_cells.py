@@ -109,12 +109,20 @@ class CellPipe(Pipe):
         return self._live.pipe.get(rank, replace(blob, name=name))
 
     def wait(self, seconds: float) -> None:
-        """A short cell is looked at often."""
-        soon = min(seconds, 0.0005 + (time.monotonic() - self._active_at) / 20)
+        """Until the session has written more. Asking for sizes takes less from the ranks than reading."""
         if self._session and not self._session.backend.shares_disk:
             self._session.pipe.wait(seconds)
-        else:
-            time.sleep(soon)
+            return
+        until = time.monotonic() + seconds
+        while True:
+            time.sleep(min(seconds, 0.0003 + (time.monotonic() - self._active_at) / 20))
+            if time.monotonic() >= until or not self._session or self._has_news(self._session):
+                return
+
+    def _has_news(self, session: Session) -> bool:
+        with suppress(FileNotFoundError), os.scandir(session.journal.streams) as streams:
+            return any(each.stat().st_size > self._offsets.get(each.name, 0) for each in streams)
+        return True
 
     def read(self, attempt: int) -> None:
         session = self._session

@@ -4,6 +4,7 @@ A session that must leave its nodes ends, with one blob for each rank. The next 
 inherits them, and keeps them until its ranks have taken them up.
 """
 
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -60,10 +61,12 @@ def bring_home(pause: Pause, pipe: Pipe) -> None:
             paths[part.digest] = path
         parts.append(part)
     drop_inherited(journal)
+    shutil.rmtree(journal.folder / INHERITED, ignore_errors=True)  # What an interrupted try has left.
     folder = blobs.BlobFolder(journal.folder / INHERITED)
-    write_whole(_description(journal), [replace(pause, parts=parts).encode()])
+    # The description comes last, and until it is there the parts stay where the next try finds them.
     for digest, path in paths.items():
-        path.replace(folder.path(digest))
+        os.link(path, folder.path(digest))
+    write_whole(_description(journal), [replace(pause, parts=parts).encode()])
 
 
 def request_for(journal: Journal) -> RunCell | None:
@@ -71,8 +74,7 @@ def request_for(journal: Journal) -> RunCell | None:
     if not (pause := _inherited(journal)):
         return None
     folder = str(journal.folder / INHERITED)
-    name, now = f"{journal.record.id}-resume", journal.record.created
-    return RunCell(name, now, "resume", folder, parts=pause.parts, saved_by=pause.session)
+    return RunCell(f"{journal.record.id}-resume", "resume", folder, parts=pause.parts, saved_by=pause.session)
 
 
 def send_parts(request: RunCell, pipe: Pipe) -> RunCell:

@@ -1,7 +1,4 @@
-"""The files of large arrays. One that the last job had too is linked, and not written again.
-
-NumPy cannot say whether an array has been written to, so it is compared with its file, byte for byte.
-"""
+"""Digests of NumPy arrays, and the files of large ones. A file that the last job had too is linked."""
 
 import atexit
 import os
@@ -16,21 +13,47 @@ from typing import Any
 from ..options import config
 from ..shipping import arrays
 
-_STEP = 1 << 19
+# A larger array is read in pieces of this size, on several threads.
+_PIECE_BYTES = 32 << 20
+_MOST_THREADS = 8
 _lock = threading.Lock()
-_kept: dict[tuple[Any, Any, Any, Any], Path] = {}
+_kept: dict[bytes, Path] = {}
 
 
-def write(files: Mapping[Path, Any], keep: bool) -> None:
-    """Store each array in its file. With `keep`, links to them take the place of the last call's."""
+def digest(array: Any) -> bytes:
+    """Of all of an array's bytes, in the order of its memory. NumPy cannot say if it has changed."""
+    import xxhash
+
+    stored = arrays.in_memory_order(array)
+    if stored.nbytes <= _PIECE_BYTES or not stored.flags.c_contiguous or getattr(stored, "mode", None):
+        whole = xxhash.xxh3_128()
+        for chunk in arrays.chunks(stored):
+            whole.update(chunk)
+            arrays.release_pages(stored)
+        return whole.digest()
+    data = stored.reshape(-1).view("uint8").data
+    pieces = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        return xxhash.xxh3_128_digest(b"".join(pool.map(xxhash.xxh3_128_digest, pieces)))
+
+
+def write(files: Mapping[Path, Any], digests: Mapping[Any, bytes], keep: bool) -> None:
+    """Store each array in its file. With `keep`, links to them take the place of the last call's.
+
+    `digests` has those that are known already, by `arrays.place_of`.
+    """
     with _lock:
         before, now = dict(_kept), {}
         for path, array in files.items():
-            key = (array.ctypes.data, array.shape, array.strides, array.dtype)
-            if not (key in before and _is_in(before[key], array) and _link(before[key], path)):
+            key = (digests.get(arrays.place_of(array)) or digest(array)) if keep else b""
+            if not (key in before and _link(before[key], path)):
                 with path.open("wb") as file:
                     arrays.write_blob(file, array)
-            if keep and _link(path, kept := _own_folder(config.home()) / os.urandom(8).hex()):
+            if (
+                keep
+                and key not in now
+                and _link(path, kept := _own_folder(config.home()) / os.urandom(8).hex())
+            ):
                 now[key] = kept
         forget()
         _kept.update(now)
@@ -60,21 +83,3 @@ def _own_folder(home: Path) -> Path:
         folder.mkdir(parents=True)
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
-
-
-def _is_in(path: Path, array: Any) -> bool:
-    if not array.flags.c_contiguous or getattr(array, "mode", None):
-        return False
-    data = array.reshape(-1).view("uint8")
-
-    def matches(part: range) -> bool:
-        buffer = bytearray(_STEP)
-        for start in part:
-            size = os.preadv(file.fileno(), [buffer], start)
-            if (buffer if size == _STEP else buffer[:size]) != data[start : start + _STEP].data:
-                return False
-        return True
-
-    with suppress(OSError), path.open("rb") as file, ThreadPoolExecutor(2) as pool:
-        return all(pool.map(matches, [range(first, len(data), 2 * _STEP) for first in (0, _STEP)]))
-    return False

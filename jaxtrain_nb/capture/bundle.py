@@ -3,14 +3,16 @@
 import contextlib
 import json
 import shutil
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..protocol.errors import SubmitError
+from ..protocol.requests import LinkNews
 from ..shipping import arrays, program
 from . import array_files
 from .header import Header
+from .tracking.sent import Sent
 
 # A worker keeps a descriptor open for each blob file, so smaller arrays share one.
 _OWN_FILE_BYTES = 16 << 20
@@ -46,10 +48,9 @@ class Capture:
     source: str = field(default="", repr=False)
     sweep: str | None = None
     jax_config: dict[str, Any] | None = None
-
-    def with_settings(self, **settings: Any) -> "Capture":
-        """With further entries in its manifest."""
-        return replace(self, _manifest=self._manifest | settings)
+    # For a cell that is a job, what it was sent; for a session's, what goes with its request.
+    delivery: Sent | LinkNews | None = field(default=None, repr=False)
+    _digests: dict[Any, bytes] = field(default_factory=dict, repr=False)
 
     def emptied(self, name: str, keep_files: bool) -> "Capture":
         """What a session starts with: no program, but the libraries of its first."""
@@ -58,6 +59,8 @@ class Capture:
 
     def write(self, directory: Path, may_rerun: bool = False) -> None:
         """Fill an existing, empty bundle directory. `may_rerun` if the next may have the same arrays."""
+        if isinstance(self.delivery, Sent):
+            self.delivery.keep()
         (directory / "files").mkdir(exist_ok=True)
         for name, origin in self._files.items():
             target = directory / "files" / name
@@ -80,7 +83,7 @@ class Capture:
                     large[directory / "blobs" / str(number)] = blob
                     places.append((str(number), 0, blob.nbytes))
         if large:
-            array_files.write(large, keep=may_rerun)
+            array_files.write(large, self._digests, keep=may_rerun)
         (directory / program.VALUES).write_bytes(self._pickle)
         manifest = {
             "format": program.FORMAT,

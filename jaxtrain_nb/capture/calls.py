@@ -13,7 +13,9 @@ from . import describing
 from . import trials as sweeping
 from .bundle import Capture
 from .gathering import Gathering
-from .holdings import Holdings, Outgoing
+from .outgoing import Outgoing
+from .session_outgoing import SessionOutgoing
+from .tracking.link import Link
 
 
 def capture_call(
@@ -24,12 +26,12 @@ def capture_call(
     include: Sequence[str] = (),
     extras: Mapping[str, Callable[..., Any] | str] = MappingProxyType({}),
     trials: sweeping.Trials = (),
-    holdings: Holdings | None = None,
+    link_to: Callable[[dict[str, Any]], Link] | None = None,
 ) -> Capture:
     """Capture `fn(*args, **kwargs)`, with what it uses. Raises `SubmitError`.
 
-    `extras` holds further functions, or their names, that the worker can ask for by key. `holdings`
-    are those of the session that is to run it.
+    `extras` holds further functions, or their names, that the worker can ask for by key. `link_to`
+    gives a namespace's link to the session that is to run it.
     """
     kwargs = {} if kwargs is None else kwargs
     if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
@@ -60,9 +62,12 @@ def capture_call(
             )
         values.append((f"extra:{key}", getattr(function, "__name__", key), function))
 
-    outgoing = Outgoing(holdings, main, after_code=True) if holdings else None
-    gathering = Gathering(main, shell, values=values, outgoing=outgoing)
-    gathering.check_helpers(())
+    outgoing = (
+        SessionOutgoing(link_to(main), shell, None) if link_to else Outgoing(main, shell, may_pull=False)
+    )
+    gathering = Gathering(main, shell, outgoing, values=values)
+    if not link_to:
+        gathering.check_helpers(())
     return gathering.finish(
         name, shown[0], include, trials=sweeping.described(trials, shown, [[]] * len(calls))
     )

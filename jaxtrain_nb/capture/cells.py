@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -14,9 +14,11 @@ from ..shipping.sources import Source
 from . import describing, header, ipython_syntax
 from . import trials as sweeping
 from .bundle import Capture
-from .gathering import Gathering, is_builtin
-from .holdings import Holdings, Outgoing
-from .names import Def, Flow, bound_by, guarded_names
+from .gathering import Gathering
+from .names import Def, Flow, bound_by, deleted_by, guarded_names, is_builtin
+from .outgoing import Outgoing
+from .session_outgoing import SessionOutgoing
+from .tracking.link import Link
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _READS_ARGV = {"argv", "parse_args", "parse_known_args", "FLAGS", "click", "typer", "tyro", "fire"}
@@ -32,41 +34,54 @@ def capture_cell(
     include: Sequence[str] = (),
     extras: Mapping[str, str] = _NOTHING,
     trials: sweeping.Trials = (),
-    holdings: Holdings | None = None,
+    link_to: Callable[[dict[str, Any]], Link] | None = None,
     plain: bool = False,
 ) -> Capture:
     """Capture the body of a `%%jaxtrain` cell, with what it uses from `shell`'s notebook.
 
     `arguments` go to the entry function as keywords. `extras` names further functions, of the cell
-    or the notebook, that the worker can ask for by key. `holdings` are those of the session that is to
-    run it. A `plain` cell has no magic line, and a `def` at its end is not called. Raises `SubmitError`.
+    or the notebook, that the worker can ask for by key. `link_to` gives a namespace's link to the
+    session that is to run it. A `plain` cell has no magic line, and a `def` at its end is not called.
+    Raises `SubmitError`.
     """
     notebook = shell.user_global_ns
+    link = link_to(notebook) if link_to else None
     cell = Source(f"Cell {_execution_count(shell)}", "\n" * (not plain) + source)  # line 1 is the magic's own
     tree, flags = _parse(cell, shell.compile.flags & sources.LAZY_ANNOTATIONS)
-    if not tree.body and not entry and not holdings:
+    if not tree.body and not entry and not link:
         raise SubmitError("The cell is empty. Put the code to run under the %%jaxtrain line.")
     flow = Flow(tree, flags)
     last = tree.body[-1] if tree.body and not plain else None
     # A session's cell may well end in a function for the next cell to call.
-    if entry is None and isinstance(last, Def) and (not holdings or arguments or not _needs_arguments(last)):
+    if entry is None and isinstance(last, Def) and (not link or arguments or not _needs_arguments(last)):
         entry = last.name
     in_commands = ipython_syntax.names_in_commands(source) - flow.needs.keys()
     needs = dict.fromkeys(in_commands, flow.bound_at_end) | flow.needs
     for option, name in [("--entry", entry), *((f"`{key}`", name) for key, name in extras.items())]:
         if name is not None:
-            if not (holdings and name in holdings.stamps):
+            if not (link and name in link.holdings.variables):
                 _check_function(option, name, flow, notebook)
             if name not in flow.bound_at_end:
                 needs.setdefault(name, flow.bound_at_end)
 
     values = [(f"kwarg:{key}", key, value) for key, value in arguments.items() if entry]
     values += sweeping.values_of(trials if entry else ())
-    optional = (flow.binds - flow.required) | in_commands
-    outgoing = Outgoing(holdings, notebook, after_code=False) if holdings else None
-    gathering = Gathering(notebook, shell, cell, needs, values, flow.bound_at_end, optional, outgoing)
-    gathering.packer.attributes.update(n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute))
-    if not holdings:
+    # The ranks can only delete what they have.
+    deleted = {name for name in deleted_by(tree) if name not in flow.required}
+    needs |= dict.fromkeys(deleted, frozenset[str]())
+    gathering = Gathering(
+        notebook,
+        shell,
+        SessionOutgoing(link, shell, cell) if link else Outgoing(notebook, shell, may_pull=True),
+        cell,
+        needs,
+        values,
+        binds=flow.binds,
+        bound_at_end=flow.bound_at_end,
+        optional=(flow.binds - flow.required) | in_commands | deleted,
+        attributes=[node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)],
+    )
+    if not link:
         _check_names(cell, flow, gathering)
     calls = [{**arguments, **trial} for trial in trials or [{}]]
     argv: list[list[str]] = [[]] * len(calls)
@@ -76,13 +91,16 @@ def capture_cell(
             _check_typed(signature, call)
         shown = [describing.bind(entry, signature, (), call, "`--arg {}=VALUE`") for call in calls]
     else:
-        if not holdings:
+        if not link:
             _check_something_runs(flow, gathering)
         argv = [_command_line(cell, tree, call, "--sweep" if trials else "--arg") for call in calls]
         shown = [{key: describing.show(key, value) for key, value in call.items()} for call in calls]
     defined = [name for name in extras.values() if name in flow.binds]
     program = {
-        "assigns": sorted(flow.binds),
+        "surely_assigns": sorted(flow.bound_at_end - set(deleted_by(tree))),
+        "surely_deletes": [
+            name for node in tree.body if isinstance(node, ast.Delete) for name in deleted_by(node)
+        ],
         "cell": cell.name,
         "entry": entry,
         "lazy": bool(flags),

@@ -81,6 +81,8 @@ class Files:
         self.installed: set[str] = set()
         self._seen: set[str] = set()
         self._packages: set[Path] = set()
+        # The file of each module that travels as text, and what that imports.
+        self._code: dict[str, tuple[Path, tuple[str, ...]]] = {}
         self._homes: dict[str, Path | None] = {}
         self._entries = list(dict.fromkeys([*map(os.path.abspath, sys.path), str(root)]))
 
@@ -99,6 +101,24 @@ class Files:
                 queue.extend(self._add_module(home, name))
             elif top not in ("jaxtrain_nb", "__main__", "__future__", "builtins"):
                 self.installed.add(name)
+
+    def reached_by(self, names: Iterable[str]) -> set[Path]:
+        """The files that importing these may run. Other parts of their packages only travel along."""
+        queue, seen, found = list(names), set[str](), set[Path]()
+        while queue:
+            name = queue.pop()
+            if name not in seen:
+                seen.add(name)
+                queue += [name.rpartition(".")[0]]
+                if name in self._code:
+                    file, imports = self._code[name]
+                    found.add(file)
+                    queue += imports
+        return found
+
+    def is_users(self, module: str) -> bool:
+        """Whether a module travels as a file."""
+        return self._home(module.partition(".")[0]) is not None
 
     def _home(self, top: str) -> Path | None:
         """The folder from which a top-level module is imported, if that is one of the user's own."""
@@ -171,7 +191,10 @@ class Files:
             return ()
         status = file.stat()
         package = ".".join(file.relative_to(home).parts[:-1])
-        return _imports_of(file, package, (status.st_mtime_ns, status.st_size))
+        imports = _imports_of(file, package, (status.st_mtime_ns, status.st_size))
+        module = package if file.stem == "__init__" else f"{package}.{file.stem}".lstrip(".")
+        self._code[module] = file, imports
+        return imports
 
     def include(self, patterns: Sequence[str]) -> None:
         """Add files, folders and globs, at their paths relative to the working folder."""

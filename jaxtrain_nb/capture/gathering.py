@@ -9,38 +9,25 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 from ..protocol.errors import SubmitError
-from ..shipping import arrays, generators, log_settings, placements, sources
-from ..shipping.packing import CannotPack, Packer
-from ..shipping.recipes import Call
-from . import describing, libraries, module_state, seeding, source_text
+from ..shipping import arrays, library_settings, log_settings, placements, program, references, sources
+from ..shipping.packing import CannotPack
+from ..shipping.sync import graph, kinds, memory
+from ..shipping.sync.delivery import StartOver
+from ..shipping.sync.states import Node
+from ..shipping.sync.table import Table
+from . import describing, libraries, source_text
 from .bundle import Capture, Item
 from .files import Files, imports_in
-from .holdings import Outgoing
-from .names import bound_by
+from .names import bound_by, is_builtin
+from .outgoing import Outgoing
 
-# A worker has these although Python's `builtins` may not.
-PROVIDED = {
-    "display",
-    "__shell__",
-    "exit",
-    "quit",
-    "__file__",
-    "__builtins__",
-    "__annotations__",
-    "__conditional_annotations__",
-}
 _SAVING_IMPORTS = {"jaxtrain_nb.training.checkpoints", "jaxtrain_nb.save", "jaxtrain_nb.restore"}
 _SAVING_CALL = re.compile(r"\b(jt|jaxtrain_nb)\.(save|restore)\(")
-
-
-def is_builtin(name: str) -> bool:
-    return name in PROVIDED or (hasattr(builtins, name) and name not in ("get_ipython", "__IPYTHON__"))
 
 
 @dataclass
@@ -49,56 +36,153 @@ class Gathering:
 
     main: dict[str, Any]
     shell: Any
+    outgoing: Outgoing
     cell: sources.Source | None = None
     # The globals that the program reads, each with the names that it has bound itself by then.
     needs: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # Values that are not globals: their key in `Program`, a name for people, and the value.
     values: Sequence[tuple[str, str, Any]] = ()
+    # The names that the program may bind, and those that it is sure to.
+    binds: Collection[str] = ()
     bound_at_end: frozenset[str] = frozenset()
     # Globals that the program may well bind before reading. If one cannot travel, it stays.
     optional: Collection[str] = ()
-    # For a session, whose ranks may have newer values than the notebook.
-    outgoing: Outgoing | None = None
+    # Further modules that the program imports, and attribute names that it mentions.
+    modules: Collection[str] = ()
+    attributes: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        if self.outgoing:
-            extra = self.outgoing.wanted_anyway() - self.needs.keys() - self.bound_at_end
-            self.needs, self.optional = (
-                dict.fromkeys(extra, self.bound_at_end) | {**self.needs},
-                {*self.optional, *extra},
-            )
-        left_out: set[str] = set()
-        self._guessed: set[str] = set()
+        self._optional = set(self.optional)
+        # Why each name, or change, stays behind.
+        self.left_out: dict[str, str] = {}
+        self._aliases: dict[int, tuple[str, str]] = {}
         while True:
             try:
-                self._pack(left_out)
+                with Table.at_work():
+                    self._pack()
                 return
+            except StartOver:
+                continue
             except CannotPack as error:
-                if error.label not in {*self.optional, *self._guessed} or error.label in left_out:
-                    raise SubmitError(f"{error} {_advice(error.culprit)}") from None
-                left_out.add(error.label)
+                self._do_without(error)
 
-    def _pack(self, left_out: set[str]) -> None:
-        packer = self.packer = Packer(self.main, sources.Finder(self.shell))
-        if self.outgoing:
-            self.outgoing.prepare(packer)
+    def _do_without(self, error: CannotPack) -> None:
+        value = self.main.get(error.label)
+        if id(value) not in self._aliases and (name := _name_in_a_module(value)):
+            self._aliases[id(value)] = name
+        elif error.label in self._optional and error.label not in self.left_out:
+            self.left_out[error.label] = str(error)
+        else:
+            raise SubmitError(f"{error} {_advice(error.culprit)}") from None
+
+    def _pack(self) -> None:
+        packer = self.packer = self.outgoing.new_packer()
+        packer.modules.update(self.modules)
+        packer.attributes.update(self.attributes)
+        packer.modules.update(module for module, _ in self._aliases.values())
+        packer.imported_as = self._aliases
         self._order: list[tuple[str | None, str]] = []
         self._items: list[Item] = []
+        self._warnings: list[str] = []
         if self.cell:
             packer.use_source(self.cell, None)
         for name, bound in sorted(self.needs.items(), key=lambda need: len(need[1])):
-            packer.skip = bound | left_out
-            packer.want(self.main, name)
-            self._pack_pending()
-        packer.skip = self.bound_at_end | left_out
+            packer.skip = bound.union(self.left_out)
+            self._pack_globals([name])
+        packer.skip = self.bound_at_end.union(self.left_out)
         for key, name, value in self.values:
+            packer.scan.visit_value(value, "")
+            packer.check_views()
             self._record(key, name, value, packer.pack(name, value))
-            self._pack_pending()
+            self._pack_globals([])
         while packer.reads & {"globals", "eval"} and (names := self._named_in_text() - packer.reads):
-            self._guessed |= names
-            for name in sorted(names):
-                packer.want(self.main, name)
-            self._pack_pending()
+            self._optional |= names
+            self._pack_globals(sorted(names))
+        self._needed = set(packer.reads)
+        packer.skip = frozenset(self.left_out)
+        script = self.main.get("__file__") if self.shell is None else None
+        self._files = Files(_root(script))
+        while self._pack_surroundings():
+            pass
+
+    def _pack_surroundings(self) -> bool:
+        """Returns whether there was anything, which may in turn need further variables and modules."""
+        packer, count = self.packer, len(self._order)
+        files, modules = self._files, self._imported() | {*self.outgoing.earlier_modules()}
+        files.add_modules(modules)
+        self.outgoing.follow_modules([files.files[path] for path in files.modules], files.reached_by(modules))
+        further = self.outgoing.also_wanted(packer, {*self.needs, *self.binds})
+        self._optional.update(name for name in further if name not in self._needed)
+        packer.check_views()
+        self._pack_globals(further)
+        for node in packer.table.imported:
+            if not packer.table.is_known(node):
+                packer.define(node)
+                packer.note_module(node.home)
+        packer.link_holders()
+        self._pack_changes()
+        return len(self._order) > count
+
+    def _imported(self) -> set[str]:
+        manifest = self.packer.manifest()
+        modules = {*self.packer.modules, *manifest["submodules"]}
+        for filename, text in manifest["sources"].items():
+            tree = sources.parse(sources.Source(filename, text))
+            modules.update(imports_in(tree, self.main.get("__package__") or ""))
+        return modules
+
+    def _pack_changes(self) -> None:
+        """The entries that have changed in objects which the ranks have, or import."""
+        packer, table = self.packer, self.packer.table
+        changed = [
+            node for node in self.outgoing.changed() if node in table.due or node not in packer.updated
+        ]
+        names: dict[Node, list[str]] = {}
+        for name, nodes in graph.by_variable(changed).items():
+            for node in nodes:
+                names.setdefault(node, []).append(name)
+        by_label: dict[str, list[Node]] = {}
+        for node in changed:
+            if node.kind is kinds.IMPORTED:
+                self._pack_attributes(node)
+            else:
+                found = sorted(
+                    names.get(node, [node.home]), key=lambda name: (name not in self._needed, name)
+                )
+                by_label.setdefault(found[0], []).append(node)
+        for label, nodes in sorted(by_label.items()):
+            if label in self.left_out:
+                self._warnings.append(
+                    f"The ranks do not get what the notebook has changed in `{label}`: {self.left_out[label]}"
+                )
+                continue
+            if label not in self._needed:
+                self._optional.add(label)
+            self._pack_change(
+                label,
+                self.main.get(label),
+                [packer.change_of(node, names.get(node, ())) for node in nodes[::-1]],
+            )
+
+    def _pack_attributes(self, node: Node) -> None:
+        """Those of a module, or of a class in one, each on its own."""
+        owner, table = node.obj, self.packer.table
+        for key in list(table.to_send(node)):
+            label = kinds.label_of(owner, key)
+            if type(key) is not str or label in self.left_out:
+                table.note_agreed(node, [key])
+            else:
+                self._optional.add(label)
+                self._pack_change(label, vars(owner).get(key), [self.packer.change_of(node, (), [key])])
+            if label in self.left_out:
+                self._warnings.append(
+                    f"The job has {label} as its file makes it, and not as the notebook has it: "
+                    f"{self.left_out[label]}"
+                )
+
+    def _pack_change(self, label: str, value: Any, changes: list[Any]) -> None:
+        self._record(program.CHANGES, label, value, self.packer.pack(label, value, lambda _: changes))
+        self._pack_globals([])
 
     def _named_in_text(self) -> set[str]:
         """The globals that code may look up by name, as in `globals()[MODEL]` with `MODEL = "CNN"`."""
@@ -108,22 +192,27 @@ class Gathering:
             texts += [*(function.__defaults__ or ()), *(k for code in codes for k in code.co_consts)]
         nodes = ast.walk(sources.parse(self.cell)) if self.cell else ()
         texts += [node.value for node in nodes if isinstance(node, ast.Constant)]
-        short = " ".join(text for text in texts if type(text) is str and len(text) <= 200)
-        return set(re.findall(r"\w+", short)) & set(self.main) - {"In", "Out"}
+        names = {name for text in texts if type(text) is str and len(text) <= 200 for name in _names_in(text)}
+        return names & set(self.main) - {"In", "Out"}
 
-    def _pack_pending(self) -> None:
+    def _pack_globals(self, names: Iterable[str]) -> None:
+        """These, and all that are waiting because code which has been packed reads them."""
+        for name in names:
+            self.packer.want(self.main, name)
         for namespace, name in self.packer.pending():
+            self.packer.home = name
             self._record(None, name, namespace[name], self.packer.pack_global(namespace, name))
 
     def _record(self, key: str | None, name: str, value: Any, size: int) -> None:
         self._order.append((key, name))
         kind = describing.kind_of(value)
-        if key is not None or not any(item.name == name and item.kind == kind for item in self._items):
+        is_argument = key not in (None, program.CHANGES)
+        if is_argument or not any(item.name == name and item.kind == kind for item in self._items):
             self._items.append(Item(name, kind, 0 if kind == "import" else size))
 
     def check_helpers(self, bound: Collection[str]) -> None:
         """Refuse a function that is sure to meet an undefined name whenever it is called."""
-        for function in () if self.outgoing else self.packer.functions:
+        for function in self.packer.functions:
             if function.__globals__ is self.main and "." not in function.__code__.co_qualname:
                 for name in _read_unconditionally(function):
                     if name == "get_ipython" and self.shell:
@@ -149,87 +238,80 @@ class Gathering:
         )
         return SubmitError(f"{where} uses `{name}`, which is not defined.{hint or advice}")
 
-    def finish(self, name: str, arguments: dict[str, str], include: Sequence[str], **program: Any) -> Capture:
-        """Add the files and the versions. `program` holds the manifest's entries for `Program`."""
+    def finish(self, name: str, arguments: dict[str, str], include: Sequence[str], **entries: Any) -> Capture:
+        """Add the files and the versions. `entries` are the manifest's for `Program`."""
+        packer, outgoing, files = self.packer, self.outgoing, self._files
         script = self.main.get("__file__") if self.shell is None else None
-        files = Files(_root(script))
-        package = self.main.get("__package__") or None
-        seen: set[str] = set()
-        warnings: list[str] = []
-        quiet = bool(self.outgoing and self.outgoing.is_quiet)
-        while True:  # A module's state may hold code that imports further modules.
-            manifest = self.packer.manifest()
-            modules = {*self.packer.modules, *manifest["submodules"]}
-            for filename, text in manifest["sources"].items():
-                modules.update(imports_in(sources.parse(sources.Source(filename, text)), package or ""))
-            files.add_modules(modules)
-            origins = [files.files[path] for path in files.modules - seen]
-            seen |= files.modules
-            if quiet or not (patches := module_state.patches(origins, self.shell, self.main)):
-                break
-            warnings += filter(None, map(self._pack_patch, patches))
+        manifest, modules = packer.manifest(), self._imported()
         if modules & _SAVING_IMPORTS or any(map(_SAVING_CALL.search, manifest["sources"].values())):
             files.add_modules(["orbax.checkpoint"])  # It is slow to import, and so worth having ready.
         files.include([include] if isinstance(include, str) else include)
-        if self.outgoing:
-            files.files = self.outgoing.unsent(files.files)
+        unsent = outgoing.unsent_files(files.files, modules, packer)
         versions, providers = libraries.identify(files.installed)
+        used = {module.partition(".")[0] for module in files.installed}
         items = [
             Item(path, "module" if path in files.modules else "file", origin.stat().st_size)
-            for path, origin in sorted(files.files.items())
+            for path, origin in sorted(unsent.items())
         ]
         manifest |= {"cell": None, "entry": None, "lazy": False, "extras": {}, "defined": [], "argv": []}
-        mentioned = {*program.pop("assigns", ()), *self.packer.reads, *self.packer.writes}
-        manifest |= program
+        manifest |= entries
         manifest |= {
             "values": self._order,
-            "known": sorted(mentioned & set(self.main)),
+            "known": sorted({*self.binds, *packer.reads, *packer.writes} & set(self.main)),
             "path": files.path,
-            "file": Path(script or "cell.py").name if "__file__" in self.packer.reads else None,
-            "package": package,
+            "file": Path(script or "cell.py").name if "__file__" in packer.reads else None,
+            "package": self.main.get("__package__") or None,
             "providers": providers,
-            "generators": {} if quiet else generators.states(seeding.seeded(self.shell, files.installed)),
+            "settings": outgoing.settings(used, packer),
             # With a handler in place, the job's own `basicConfig` would do nothing.
-            "logging": log_settings.describe("basicConfig" not in self.packer.attributes | self.packer.reads),
+            "logging": log_settings.describe("basicConfig" not in packer.attributes | packer.reads),
+            "left_out": {name: why for name, why in self.left_out.items() if name in self.main},
         }
-        if outgoing := self.outgoing:
-            manifest |= outgoing.manifest(self.packer, self.cell, files.files, self.bound_at_end)
-            if not quiet:
-                seeded_at = seeding.last_seeding_cell(self.shell)
-                seeds = outgoing.if_new("seeds", (manifest["generators"], seeded_at), ({}, None))
-                manifest["generators"] = seeds[0]
-            manifest["logging"] = outgoing.if_new("logging", manifest["logging"], None)
-        imports = sorted(_real_modules(files.installed))
-        # Not `getbuffer`: Python 3.12.1 crashes if it collects one in a cycle. This is no copy either.
-        stream = self.packer.stream.getvalue()
+        source = source_text.compose(manifest, packer, self._items, unsent, versions)
+        digests = _known_digests(packer.defined)
+        with Table.at_work():
+            delivery = outgoing.finish(packer, manifest, self.binds)
         return Capture(
             name,
             self._items + items,
             arguments,
-            imports,
+            sorted(_real_modules(files.installed)),
             versions,
             manifest,
-            stream,
-            self.packer.blobs,
-            files.files,
-            tuple(warnings),
-            source=source_text.compose(manifest, self.packer, self._items, files.files, versions),
+            # Not `getbuffer`: Python 3.12.1 crashes if it collects one in a cycle. This is no copy either.
+            packer.stream.getvalue(),
+            packer.blobs,
+            unsent,
+            (*dict.fromkeys(self._warnings), *library_settings.staying_behind(used)),
+            source=source,
+            delivery=delivery,
+            _digests=digests,
         )
 
-    def _pack_patch(self, patch: module_state.Patch) -> str | None:
-        """Returns a warning if it cannot travel. That is tried apart, since a failure spoils the stream."""
-        trial = Packer(self.main, self.packer.finder)
-        try:
-            trial.pack(patch.label, patch.value)
-            for namespace, name in trial.pending():
-                trial.pack_global(namespace, name)
-        except CannotPack as error:
-            return f"The job has {patch.label} as its file makes it, and not as the notebook has it: {error}"
-        self.packer.skip = frozenset()
-        size = self.packer.pack(patch.label, patch.value, partial(Call, setattr, patch.owner, patch.name))
-        self._record(None, patch.label, patch.value, size)
-        self._pack_pending()
-        return None
+
+def _known_digests(nodes: Iterable[Node]) -> dict[Any, bytes]:
+    """Those that the scan has taken of large arrays, by the arrays' places in memory."""
+    large = (
+        node for node in nodes if node.is_heavy and node.kind is memory.ARRAY and len(node.state or ()) == 2
+    )
+    return {arrays.place_of(arrays.in_memory_order(node.obj)): node.state[1] for node in large if node.state}
+
+
+def _name_in_a_module(value: Any) -> tuple[str, str] | None:
+    """Where the ranks' own import gives an object that cannot travel, such as one that holds a lock."""
+    files = Files(Path.cwd())
+    modules = [each for each in list(sys.modules.values()) if references.is_importable(each)]
+    names = (references.alias_of(value, module) for module in modules if value is not None)
+    return next((name for name in names if name and files.is_users(name[0])), None)
+
+
+def _names_in(text: str) -> list[str]:
+    """The variables of a text that is a Python expression. Any other only happens to hold words."""
+    try:
+        tree = ast.parse(text.strip(), mode="eval")
+    except (SyntaxError, ValueError):
+        return []
+    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
 
 
 def _root(script: str | None) -> Path:

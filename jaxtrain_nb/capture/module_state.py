@@ -1,4 +1,4 @@
-"""What the notebook has changed in the user's own modules, which a worker imports afresh.
+"""What the notebook had changed in one of the user's own modules before that first crossed.
 
 Only what has surely been changed travels. The rest is left to the import, since a module's top level may
 compute something else on each rank, or load a data set.
@@ -19,8 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..shipping import references, sources
-from ..shipping.changes import parts
+from ..shipping import parts, references, sources
 from . import past_cells
 from .names import Def, bound_by
 
@@ -31,48 +30,35 @@ _CHANGING_METHODS = {
 _MOST_SEARCHED = 2000
 
 
-@dataclass(frozen=True)
-class Patch:
-    """An attribute of a module, or of a class in one, and its value in the notebook."""
-
-    owner: Any
-    name: str
-    value: Any
-
-    @property
-    def label(self) -> str:
-        is_class = isinstance(self.owner, type)
-        owner = f"{self.owner.__module__}.{self.owner.__qualname__}" if is_class else self.owner.__name__
-        return f"{owner}.{self.name}"
-
-
-def patches(files: Iterable[Path], shell: Any, notebook: dict[str, Any]) -> list[Patch]:
-    """Those of the modules that the notebook has imported from these files."""
+def modules_from(files: Iterable[Path]) -> list[types.ModuleType]:
+    """Those that the notebook has imported from these files."""
     wanted = {str(file) for file in files}
-    modules = [
+    return [
         module
         for module in (list(sys.modules.values()) if wanted else ())
         if type(module) is types.ModuleType and vars(module).get("__file__") in wanted
         if references.is_importable(module)
     ]
-    if not modules:
-        return []
+
+
+def changed_attributes(
+    module: types.ModuleType, shell: Any, notebook: dict[str, Any]
+) -> Iterator[tuple[Any, list[str]]]:
+    """The module and each of its classes, with the attributes that are not as an import would give them."""
     assigned, touched = _changed_by_cells(shell, notebook)
-    found = []
-    for module in modules:
-        classes = [
-            v for v in vars(module).values() if isinstance(v, type) and v.__module__ == module.__name__
-        ]
-        for owner in [module, *dict.fromkeys(classes)]:
-            for name, value in _own_attributes(owner):
-                if (
-                    (owner is module and _differs_from_source(module, name, value))
-                    or (id(owner), name) in assigned
-                    or (id(value) in touched and not parts.is_shared_by_name(value))
-                    or _holds_notebooks_code(value, notebook)
-                ):
-                    found.append(Patch(owner, name, value))
-    return found
+    classes = [v for v in vars(module).values() if isinstance(v, type) and v.__module__ == module.__name__]
+    for owner in [module, *dict.fromkeys(classes)]:
+        yield (
+            owner,
+            [
+                name
+                for name, value in _own_attributes(owner)
+                if (owner is module and _differs_from_source(module, name, value))
+                or (id(owner), name) in assigned
+                or (id(value) in touched and not parts.is_shared_by_name(value))
+                or _holds_notebooks_code(value, notebook)
+            ],
+        )
 
 
 def _own_attributes(owner: Any) -> Iterator[tuple[str, Any]]:

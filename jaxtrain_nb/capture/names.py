@@ -1,6 +1,7 @@
 """Which names a cell takes from the notebook, worked out by following its statements in order."""
 
 import ast
+import builtins
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,6 +9,21 @@ from ..shipping import functions, sources
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+# A worker has these although Python's `builtins` may not.
+_PROVIDED = {
+    "display",
+    "__shell__",
+    "exit",
+    "quit",
+    "__file__",
+    "__builtins__",
+    "__annotations__",
+    "__conditional_annotations__",
+}
+
+
+def is_builtin(name: str) -> bool:
+    return name in _PROVIDED or (hasattr(builtins, name) and name not in ("get_ipython", "__IPYTHON__"))
 
 
 def bound_by(node: ast.AST) -> Iterator[str]:
@@ -28,6 +44,17 @@ def bound_by(node: ast.AST) -> Iterator[str]:
     for child in ast.iter_child_nodes(node):
         if not (isinstance(node, ast.comprehension) and child is node.target):
             yield from bound_by(child)
+
+
+def deleted_by(node: ast.AST) -> Iterator[str]:
+    """The names that code may unbind in its own scope."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del):
+        yield node.id
+    elif isinstance(node, ast.ExceptHandler) and node.name:
+        yield node.name
+    if not isinstance(node, Def | ast.ClassDef | ast.Lambda):
+        for child in ast.iter_child_nodes(node):
+            yield from deleted_by(child)
 
 
 def guarded_names(tree: ast.AST) -> set[str]:

@@ -18,6 +18,7 @@ from . import trials as sweeping
 from .bundle import Capture, Item
 from .files import imports_in
 from .gathering import Gathering
+from .outgoing import Outgoing
 
 _SETTINGS = (*source_text.SETTINGS_FILES, ".json")
 _SETTINGS_FOLDERS = ("conf", "config", "configs", "cfg")
@@ -48,14 +49,20 @@ def capture_script(
             modules.update(
                 name.rpartition(".")[0] for name in _TARGET.findall(file.read_text("utf-8", "replace"))
             )
-    gathering = Gathering({"__file__": str(path)}, None, values=[("function", path.stem, run_script)])
-    gathering.packer.modules.update(filter(None, modules))
-    # With no handler in place, the script's own `basicConfig` takes effect, as under `python`.
-    gathering.packer.attributes.add("basicConfig")
     dashes = "" if "hydra" in modules else "--"
     lines = [[*argv, *(f"{dashes}{name}={value}" for name, value in each.items())] for each in trials]
     sys.path.insert(0, str(path.parent))
     try:
+        namespace = {"__file__": str(path)}
+        gathering = Gathering(
+            namespace,
+            None,
+            Outgoing(namespace, None, may_pull=False),
+            values=[("function", path.stem, run_script)],
+            modules=list(filter(None, modules)),
+            # With no handler in place, the script's own `basicConfig` takes effect, as under `python`.
+            attributes=["basicConfig"],
+        )
         capture = gathering.finish(
             path.stem,
             _arguments(argv),

@@ -159,7 +159,7 @@ class Job:
             JobFailed: The job kept nothing, or one of `names` cannot come back.
             ValueError: Neither the job nor the notebook has one of `names`.
         """
-        from . import pulling
+        from .pulls import pulling
 
         self._check_rank(rank)
         for name in names:

@@ -7,14 +7,15 @@ from typing import Any
 
 from ..backends import session_pauses
 from ..capture import capture_call
+from ..capture.tracking import turn_counter
 from ..history import changes
 from ..options import config
 from ..options.definitions import checked
 from ..protocol.errors import JobFailed, JobNotFound, SubmitError
-from ..protocol.wording import plural, size_text, table
-from . import api, pulling, turns
+from ..protocol.wording import name_variables, plural, size_text, table
+from . import api, session_ranks, turns
 from .job import Job
-from .sessions import ranks as session_ranks
+from .pulls import pulling
 from .sessions import starting
 
 
@@ -81,14 +82,37 @@ class Session:
             raise ValueError(f"Session {self.name} has no rank {rank!r}.")
         if not all(isinstance(name, str) for name in names):
             raise TypeError('session.pull takes names, as in session.pull("model").')
-        if not names:
-            turns.answers(ranks.feed, "variables")  # Cells that are waiting may add some.
-        pulled = pulling.from_session(ranks.feed, names or ranks.holdings.variables, rank, named=bool(names))
+        pulled = pulling.pull_session(ranks, "named" if names else "all", names, rank)
         if names and pulled.problems:
             raise JobFailed("\n".join(pulled.problems.values()))
-        for problem in changes.abridged(list(pulled.problems.values()), 20):
+        for problem in [*pulled.cautions, *changes.abridged(list(pulled.problems.values()), 20)]:
             print(problem, file=sys.stderr)
         return pulled.names
+
+    def revert(self, *names: str) -> None:
+        """Give the ranks back the values that the notebook's assignments of these names last replaced.
+
+        The notebook's own variables stay as they are, until a pull.
+
+        Raises:
+            ValueError: No value of one of `names` is kept: the ranks had not changed it, or it was pulled.
+        """
+        if not names or not all(isinstance(name, str) for name in names):
+            raise TypeError('session.revert takes names, as in session.revert("model").')
+        ranks = self._ranks
+        link = ranks.link_to(pulling.notebook())
+        link.assignments.look()
+        news = link.news(link.new_delivery(), turn_counter.advance())
+        reverted = {
+            name
+            for each in turns.answers(ranks.feed, "revert", names=list(names), link=news)
+            for name in each
+        }
+        if missing := set(names) - reverted:
+            raise ValueError(
+                f"Session {self.name} keeps no earlier value of {name_variables(missing)}. It keeps one "
+                "when a cell brings an assignment that replaces a value which nobody had pulled."
+            )
 
     def restart(self) -> None:
         """Forget every variable, and go on in new processes. A session that has ended is started again."""
@@ -97,6 +121,7 @@ class Session:
             with turns.task(ranks.feed, "restart"):
                 ranks.feed.refresh()
             session_pauses.drop_inherited(ranks.feed.journal)
+            session_ranks.drop_links(self.name)
             return
         self._start(ranks.options_again(self._options) if ranks else self._options)
 
@@ -107,6 +132,7 @@ class Session:
             ranks.is_used = True
             Job(ranks.feed).cancel()
             session_pauses.drop(ranks.feed.state, ranks.feed.journal)
+        session_ranks.drop_links(self.name)
 
     def __enter__(self) -> "Session":
         return self
@@ -138,6 +164,7 @@ class Session:
 
     def _start(self, given: Mapping[str, Any]) -> str:
         options = replace(config.resolve(given), session=self.name)
+        session_ranks.drop_links(self.name)
         return starting.start(self.name, capture_call(int, include=options.include), options, given)[1]
 
 

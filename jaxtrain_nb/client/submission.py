@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection
@@ -25,23 +24,12 @@ from ..protocol.errors import SubmitError
 from ..protocol.masking import without_credentials
 from ..protocol.settings import Settings
 from ..protocol.wording import size_text, table
+from ..shipping import library_settings
 from . import storage_claims, trackers
 from .feed import Feed
 from .job import Job
 
 _MOST_ITEMS = 100
-# JAX options that change what a program computes, with their defaults. They travel if changed.
-JAX_DEFAULTS = {
-    "jax_debug_infs": False,
-    "jax_debug_nans": False,
-    "jax_default_matmul_precision": None,
-    "jax_default_prng_impl": "threefry2x32",
-    "jax_disable_jit": False,
-    "jax_enable_x64": False,
-    "jax_numpy_dtype_promotion": "standard",
-    "jax_numpy_rank_promotion": "allow",
-    "jax_threefry_partitionable": True,
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -192,7 +180,8 @@ def _launch(
         imports=capture.imports,
         versions=capture.versions,
         jax_config=changed_jax_config(options) if capture.jax_config is None else capture.jax_config,
-        pull=options.pull,
+        pull=bool(options.pull),
+        pull_names=list(options.pull) if isinstance(options.pull, tuple) else [],
         independent=options.independent,
         keep_files=not backend.shares_disk,
     )
@@ -205,13 +194,7 @@ def _launch(
 
 
 def changed_jax_config(options: Options) -> dict[str, Any]:
-    if "jax" not in sys.modules:
-        return {}
-    values = sys.modules["jax"].config.values
-    now = {name: values.get(name, default) for name, default in JAX_DEFAULTS.items()}
-    now = {name: getattr(value, "value", value) for name, value in now.items()}
-    return {
-        name: value
-        for name, value in now.items()
-        if value != JAX_DEFAULTS[name] and name.upper() not in options.env
-    }
+    """The JAX options that the notebook has changed, unless `--env` sets them."""
+    settings = library_settings.read()
+    changed = {name.removeprefix("jax:"): settings[name] for name in settings if name.startswith("jax:")}
+    return {name: value for name, value in changed.items() if name.upper() not in options.env}

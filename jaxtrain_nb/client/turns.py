@@ -10,7 +10,7 @@ from typing import Any
 from ..backends import session_cells, session_pauses
 from ..history import failures
 from ..history.journal import Journal
-from ..history.record import JobRecord, new_id
+from ..history.record import PIPE_VERSION, JobRecord, new_id
 from ..protocol import kept
 from ..protocol.errors import BackendError, JaxtrainError, JobFailed, SubmitError
 from ..protocol.records import Status
@@ -20,6 +20,12 @@ from .feed import Feed
 
 def check_alive(session: Feed, may_be_paused: bool = False) -> None:
     state, name = session.refresh(), session.journal.record.name
+    if session.journal.record.pipe != PIPE_VERSION and not state.status.finished:
+        raise SubmitError(
+            f"Session {name} was started by another version of jaxtrain-nb, whose ranks cannot take this "
+            f"one's cells. Pull what you need with that version, or end it with "
+            f"`jt.session({name!r}).close()`."
+        )
     if session_pauses.find(state, session.journal):
         if not may_be_paused:
             raise SubmitError(
@@ -48,9 +54,7 @@ def begin(session: Feed, record: JobRecord, fill: Callable[[Journal], None], **r
         with Journal.create(record) as journal:
             fill(journal)
             folder = str(journal.bundle) if journal.bundle.exists() else None
-            session_cells.enqueue(
-                journal, session, RunCell(record.id, record.created, folder=folder, **request)
-            )
+            session_cells.enqueue(journal, session, RunCell(record.id, folder=folder, **request))
     except OSError as error:
         raise SubmitError(f"The cell could not be set up: {error}.") from error
     feed = Feed(journal, session.backend)

@@ -32,6 +32,11 @@ def ended_in_step(state: JobState) -> bool:
     return state.status is Status.SUCCEEDED or any(len(each.ranks) == len(state.ranks) for each in last)
 
 
+def differing(state: JobState) -> list[str]:
+    """The changed variables in which the ranks differed when a failure stopped them."""
+    return kept.differing([rank.changed.digests for rank in state.ranks if rank.changed])
+
+
 def left_behind(state: JobState, rank: int) -> dict[str, str]:
     """Why each changed variable was not kept, and what to do about it."""
     most = size_text(kept.VALUE_BYTES)

@@ -9,7 +9,7 @@ from ..capture.describing import value_of
 from ..protocol.typed import Stored
 
 # How this release's nodes take requests and give blobs. Those of version 1 take empty files.
-PIPE_VERSION = 2
+PIPE_VERSION = 3
 
 
 def slug(name: str) -> str:

@@ -1,6 +1,5 @@
 """`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
 
-import time
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -63,10 +62,6 @@ class JaxtrainMagics(Magics):
         super().__init__(shell)
         self._redirect: Redirect | None = None
         self._last_cell: Job | None = None
-        # When the running cell began, and whether it is all ours, and so runs no code in the notebook.
-        self._began, self._is_ours = 0.0, False
-        shell.events.register("pre_run_cell", self._before_cell)
-        shell.events.register("post_run_cell", self._after_cell)
 
     @no_var_expand
     @line_cell_magic
@@ -84,7 +79,6 @@ class JaxtrainMagics(Magics):
         shell: Any = self.shell
         request = getattr(shell, "parent_header", None) or {}
         if self._redirect and request.get("content", {}).get("store_history", True):
-            self._is_ours = True
             return self._run_cell(self._redirect.given, cell, plain=True)
         with self._redirect.paused() if self._redirect else nullcontext():
             shell.run_cell(cell).raise_error()
@@ -95,17 +89,6 @@ class JaxtrainMagics(Magics):
         assert self.shell
         variables: dict[str, Any] = self.shell.user_ns
         return variables
-
-    def _before_cell(self, info: Any) -> None:
-        self._began, self._is_ours = time.time(), (info.raw_cell or "").lstrip().startswith("%%jaxtrain")
-
-    def _after_cell(self, result: Any) -> None:
-        if self._began and result and result.info and not self._is_ours:
-            from ..capture.assignments import Assignments
-
-            shell: Any = self.shell
-            python = shell.history_manager.input_hist_parsed[-1] if result.info.store_history else ""
-            Assignments.of(shell.user_global_ns).after_cell(python, self._began, result.success)
 
     def _expanded(self, line: str) -> str:
         """IPython's own expansion, which would silently leave the whole line as it is on any error."""
@@ -196,19 +179,17 @@ class JaxtrainMagics(Magics):
     def _for_the_ranks(self, cell: str) -> str:
         """A session's cell as Python, once the magics that stay in the kernel have run."""
         from ..capture import ipython_syntax
-        from ..capture.assignments import Assignments
 
         shell: Any = self.shell
         python, for_kernel = ipython_syntax.split(cell)
         exec(for_kernel, shell.user_global_ns)
-        Assignments.of(shell.user_global_ns).round += bool(for_kernel) or not self._is_ours
         return python
 
     def _follow(self, job: "Job", options: "Options", plain: bool) -> object:
         from ..views.ending import Ending
         from . import showing
 
-        ending, value = Ending(raises=True, pulls=options.pull), None
+        ending, value = Ending(raises=True, pulls=bool(options.pull)), None
         try:
             self._namespace[options.out] = job
             if options.detach:
@@ -244,12 +225,13 @@ class JaxtrainMagics(Magics):
     def _pull(self, job: "Job", options: "Options") -> None:
         if not options.pull:
             return
-        from ..client import pulling
+        from ..client.pulls import pulling
         from ..views import changes
 
         try:
-            lines = changes.summary(pulling.pull(job.feed, (), 0))
-        except JaxtrainError as error:
+            names = () if options.pull is True else options.pull
+            lines = changes.summary(pulling.pull(job.feed, names, 0))
+        except (JaxtrainError, ValueError) as error:
             if job.status == "succeeded":
                 raise
             lines = [str(error)]  # The job's own error follows, and matters more.

@@ -12,10 +12,9 @@ from IPython.display import Image, display
 
 from ..backends.session_cells import PLACE
 from ..capture.ipython_syntax import CELL_MAGICS
-from ..client import turns
+from ..client import session_ranks, turns
 from ..client.feed import Feed
 from ..client.job import Job
-from ..client.sessions import ranks as session_ranks
 from ..history.journal import Journal
 from ..history.record import new_id
 from ..options import config

@@ -94,7 +94,13 @@ class Options:
         values.pairs(values.argument),
     )
     detach: bool = _flag("Return at once; the job outlives the kernel.")
-    pull: bool = _flag("Set in the notebook what the cell assigned or changed, also after an error.")
+    pull: bool | tuple[str, ...] = _option(
+        "[NAME,...]",
+        "Set in the notebook what the cell assigned or changed, or only these names, also after an error.",
+        values.flag_or_names,
+        False,
+        shape="flag",
+    )
     session: str | None = _option(
         "NAME", "Run on this session's ranks, which keep their variables.", values.job_name
     )

@@ -21,6 +21,9 @@ def parse(line: str | Iterable[str]) -> dict[str, Any]:
     given: dict[str, Any] = {}
     previous = ""
     for word in words:
+        if not word.startswith("-") and _continues_pull(previous, given.get("pull"), word):
+            given["pull"] = word if given["pull"] is True else given["pull"] + word
+            continue
         if not word.startswith("-"):
             raise SubmitError(_stray(word, previous))
         spelled, equals, attached = word.partition("=")
@@ -44,6 +47,13 @@ def parse(line: str | Iterable[str]) -> dict[str, Any]:
         elif value != "None":
             given.setdefault(name, []).append(value)
     return checked(given)
+
+
+def _continues_pull(option: str, so_far: Any, word: str) -> bool:
+    """Whether a word is among the names of `--pull`. People also write a space after each comma."""
+    if option != "pull" or so_far is False:
+        return False
+    return so_far is True or so_far.endswith(",") or word.startswith(",")
 
 
 def _stray(word: Word, previous: str) -> str:
@@ -76,7 +86,7 @@ def render(options: Mapping[str, Any]) -> str:
         if value is None or (definition.shape != "pairs" and value == getattr(defaults, name)):
             continue
         if definition.shape == "flag":
-            words.append(flag_of(name))
+            words += [flag_of(name)] if value is True else [flag_of(name), ",".join(value)]
             continue
         for item in texts(name, value):
             words += [flag_of(name), shlex.quote(item)]

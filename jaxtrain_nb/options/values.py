@@ -10,6 +10,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from keyword import iskeyword
 from typing import Any
@@ -48,6 +49,17 @@ def flag(value: Any) -> bool:
     if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
         raise ValueError("true or false")
     return word in ("1", "true", "yes", "on")
+
+
+def flag_or_names(value: Any) -> bool | tuple[str, ...]:
+    """True or false; or names, from a list or from text such as `model,optimizer`."""
+    with suppress(ValueError):
+        return flag(value)
+    try:
+        names = [name for each in several()(value) for name in each.replace(",", " ").split()]
+        return tuple(dict.fromkeys(map(identifier, names))) or False
+    except ValueError:
+        raise ValueError("true, false, or names of variables such as model,optimizer") from None
 
 
 def count(least: int, most: float = math.inf) -> Converter:

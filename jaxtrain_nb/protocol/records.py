@@ -158,10 +158,14 @@ class Result(Record):
 
 
 class Changed(Record):
-    """A rank has kept its changes. `names` are those of them that the notebook had variables for."""
+    """A rank has kept its changes. `names` are those of them that the notebook had variables for.
+
+    After a failure, `digests` has one for each changed variable, by which ranks are compared.
+    """
 
     names: list[str] = field(default_factory=list)
     from_cell: bool = True
+    digests: dict[str, list[str]] = field(default_factory=dict)
 
 
 class LeftBehind(Record):
@@ -217,10 +221,16 @@ class Names(Record):
     """In a session's stream, news of the variables that a rank has.
 
     Attributes:
-        stamps: For each, when the last cell was sent that gave it a value or may have changed it.
-        own: Those of them that the ranks have assigned, as opposed to received.
-        uses: Globals that the session's functions read.
+        turns: For each name, the turn that last gave it a value, or `deleted` it.
+        gone: Names that the rank has lost, and that the notebook may send again.
+        uses: Globals that the session's functions read or assign.
+        groups: Names that a cell has used together, so that one may lead to another's objects.
+        links: The notebooks that the rank shares objects with.
+        received: Their deliveries that it has applied.
+        released: For each of them, the numbers that the rank has given up, as runs.
+        lost_files: Files that a pause has left behind.
         afresh: Whether all earlier news is void.
+        stamps: In format 1, the rank's names and files with times. `own` were those it had assigned.
     """
 
     stamps: dict[str, float] = field(default_factory=dict)
@@ -228,6 +238,13 @@ class Names(Record):
     gone: list[str] = field(default_factory=list)
     uses: list[str] = field(default_factory=list)
     afresh: bool = False
+    turns: dict[str, int] = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
+    groups: list[list[str]] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    received: list[str] = field(default_factory=list)
+    released: dict[str, list[list[int]]] = field(default_factory=dict)
+    lost_files: list[str] = field(default_factory=list)
 
 
 class Resumed(Record):
@@ -235,9 +252,10 @@ class Resumed(Record):
 
 
 class Touched(Record):
-    """The variables that a session's cell assigned, or may have changed."""
+    """The variables that a session's cell assigned or deleted, and the others that it `mentions`."""
 
     names: list[str]
+    mentions: list[str] = field(default_factory=list)
 
 
 class Gap(Record):

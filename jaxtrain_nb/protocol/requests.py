@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .files import write_whole
@@ -69,15 +69,52 @@ class Attending(ForWorkers):
     """Somebody is still at the debugger's prompt."""
 
 
+@dataclass(frozen=True)
+class LinkNews:
+    """A notebook's position, which goes with each of its turns.
+
+    Attributes:
+        link: The notebook's id in the session.
+        delivery: What the ranks confirm once they have taken this turn's values.
+        turn: Later than those of all cells that were sent before.
+        received: The pulls that the notebook has applied.
+        released: The numbers of the objects that it has given up, as runs.
+    """
+
+    link: str
+    delivery: str
+    turn: int
+    received: list[str]
+    released: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Pull:
+    """What is wanted of a session's variables, besides the `names` of the request.
+
+    Attributes:
+        choice: "named" for just those, even if the notebook has them; "all"; or "cell" for those and
+            what a cell that `mentions` these may have changed.
+        group: The names by which the objects came that such a cell could reach.
+        again: The numbers of objects to send whole, as runs, since the notebook has them otherwise.
+        from_another_rank: Whether the notebook's last pull was.
+    """
+
+    choice: str
+    mentions: list[str] = field(default_factory=list)
+    group: list[str] = field(default_factory=list)
+    again: list[list[int]] = field(default_factory=list)
+    from_another_rank: bool = False
+
+
 class RunCell(Request):
     """A turn on a session's ranks.
 
     Attributes:
         cell: The id of the job that gets its records.
-        time: When it was sent, by the notebook's clock.
-        task: "run" a bundle; or "variables", "pull", "complete", "debug", "restart" or "resume".
+        task: "run" a bundle; or "variables", "pull", "revert", "complete", "debug", "restart" or "resume".
         folder: The bundle, if the ranks see the notebook's disk; else it is a zip file, the blob `digest`.
-        names: What to pull, or the text to complete.
+        names: What to pull or revert, or the text to complete.
         rank: Whose values or frame.
         result: Whether to keep what the cell returns.
         parts: To resume, each node's blob. It is in `folder`, or was put, unless its way is "storage".
@@ -85,7 +122,6 @@ class RunCell(Request):
     """
 
     cell: str
-    time: float
     task: str = "run"
     folder: str | None = None
     digest: str | None = None
@@ -100,6 +136,8 @@ class RunCell(Request):
     stall_timeout: float | None = None
     parts: list[Blob] = field(default_factory=list)
     saved_by: str = ""
+    link: LinkNews | None = None
+    pull: Pull | None = None
 
 
 class GiveWay(Request):

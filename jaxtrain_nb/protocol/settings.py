@@ -31,7 +31,7 @@ class Settings(Stored):
         imports: The installed modules that the program imports.
         versions: The notebook's Python and libraries.
         jax_config: JAX options that the notebook has changed.
-        pull: Whether all that the cell changes is wanted back, whatever its size.
+        pull: Whether all that the cell changes is wanted back, whatever its size; or only `pull_names`.
         independent: Whether the ranks are meant to work apart.
         keep_files: Whether the files that the job writes are lost unless it keeps them.
         session: If the job is a session, which runs cells, how long it may idle.
@@ -53,6 +53,7 @@ class Settings(Stored):
     versions: dict[str, str] = field(default_factory=dict)
     jax_config: dict[str, Any] = field(default_factory=dict)
     pull: bool = False
+    pull_names: list[str] = field(default_factory=list)
     independent: bool = False
     keep_files: bool = False
     session: float | None = None

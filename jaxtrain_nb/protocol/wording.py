@@ -16,6 +16,14 @@ def name_ranks(ranks: Iterable[int]) -> str:
     return f"{'rank' if len(ordered) == 1 else 'ranks'} {', '.join(parts)}"
 
 
+def name_variables(names: Iterable[str], most: int = 12) -> str:
+    """Such as "`a`, `b` and `c`"."""
+    quoted = [f"`{name}`" for name in sorted(names)]
+    if len(quoted) > most:
+        quoted[most - 1 :] = [f"{len(quoted) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 

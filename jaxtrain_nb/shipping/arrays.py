@@ -1,8 +1,11 @@
 """NumPy and JAX arrays. Large ones stay out of the pickle, and are written from where they lie."""
 
 import contextlib
+import hashlib
 import mmap
+import pickle
 import sys
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
@@ -32,20 +35,64 @@ def is_jax(obj: Any) -> bool:
     return type(obj).__name__ in ("ArrayImpl", "PRNGKeyArray") and type(obj).__module__.startswith("jax")
 
 
+def is_ndarray(obj: Any) -> bool:
+    """Whether this is a NumPy array of any kind, such as a masked one."""
+    np = sys.modules.get("numpy")
+    return np is not None and issubclass(type(obj), np.ndarray)
+
+
+def is_object_array(obj: Any) -> bool:
+    np = sys.modules.get("numpy")
+    return np is not None and type(obj) is np.ndarray and obj.dtype == object
+
+
+def is_ref(obj: Any) -> bool:
+    return type(obj).__name__ == "Ref" and type(obj).__module__.startswith("jax")
+
+
+def form_of(array: Any) -> tuple[Any, ...]:
+    """All about an array but its elements, as a tuple of atoms."""
+    return str(array.dtype), getattr(array, "weak_type", False), *array.shape
+
+
+def memory_order(array: Any) -> tuple[int, ...] | None:
+    """A NumPy array's axes from the slowest to the fastest; or None if its memory has gaps or repeats."""
+    if array.flags.c_contiguous:
+        return tuple(range(array.ndim))
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return order if array.transpose(order).flags.c_contiguous else None
+
+
+def in_memory_order(array: Any) -> Any:
+    order = memory_order(array)
+    return array if order is None or array.flags.c_contiguous else array.transpose(order)
+
+
+def place_of(array: Any) -> tuple[Any, ...]:
+    """Two living NumPy arrays have the same place if they are the same bytes of memory."""
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
 def reduce_numpy(packer: "Packer", array: Any) -> Reduction:
-    transposed = array.flags.f_contiguous and not array.flags.c_contiguous
-    stored = array.T if transposed else array
+    order, stored = memory_order(array), in_memory_order(array)
     data = bytearray(stored.tobytes()) if array.nbytes < _INLINE_BYTES else packer.add_blob(stored)
     if array.dtype.type.__module__ != "numpy":
         packer.note_module(array.dtype.type.__module__)
-    return _numpy_array, (data, array.dtype, stored.shape, transposed)
+    return _laid_out_array, (data, array.dtype, array.shape, None if order is None else array.strides)
 
 
-def _numpy_array(data: bytearray | int, dtype: Any, shape: tuple[int, ...], transposed: bool) -> Any:
+def _laid_out_array(data: bytearray | int, dtype: Any, shape: tuple[int, ...], strides: Any) -> Any:
     import numpy as np
 
     buffer = unpacking.current.get().blob(data) if isinstance(data, int) else data
-    array = np.ndarray(shape, dtype, buffer)
+    # Wrapped, or the array would count as a view of the bytes that were read.
+    wrapped: Any = pickle.PickleBuffer(buffer) if is_ndarray(buffer) else buffer
+    return np.ndarray(shape, dtype, wrapped, strides=strides if all(shape) else None)
+
+
+def _numpy_array(data: bytearray | int, dtype: Any, shape: tuple[int, ...], transposed: bool) -> Any:
+    """Stored results name this."""
+    array = _laid_out_array(data, dtype, shape, None)
     return array.T if transposed else array
 
 
@@ -74,10 +121,22 @@ def on_device(host: Any, weak: bool) -> Any:
     import jax
 
     # No device is named, so the array is uncommitted and can join a computation on any mesh.
-    if weak and host.ndim == 0:
-        return jax.numpy.asarray(host.item())
-    array = jax.device_put(host)
-    return jax_private.weakly_typed(array) if weak else array
+    with _keeping_width(host.dtype):
+        if weak and host.ndim == 0 and jax.numpy.result_type(type(host.item())) == host.dtype:
+            return jax.numpy.asarray(host.item())
+        array = jax.device_put(host)
+        return jax_private.weakly_typed(array) if weak else array
+
+
+def _keeping_width(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """An array that was made with 64 bits keeps them, whatever the setting is here and now."""
+    import jax
+
+    if dtype.itemsize <= (8 if dtype.kind == "c" else 4):
+        return contextlib.nullcontext()
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+    context: contextlib.AbstractContextManager[Any] = home.enable_x64(True)
+    return context
 
 
 def _key_array(data: Any, impl: str) -> Any:
@@ -112,6 +171,50 @@ def without_key_type(array: Any) -> Any:
     return jax.random.key_data(array) if type(array).__name__ == "PRNGKeyArray" else array
 
 
+def on_host(array: Any) -> Any:
+    """An array that this process holds whole, or a key's data, as NumPy."""
+    if not is_jax(array):
+        return array
+    data = without_key_type(array)
+    return to_host(data if data.is_fully_addressable else data.addressable_data(0))
+
+
+def is_sharded(array: Any) -> bool:
+    """Whether this is a JAX array of which other processes hold parts that this one does not."""
+    if not is_jax(array) or array.is_deleted() or array.is_fully_addressable:
+        return False
+    return not (array.is_fully_replicated and array.addressable_shards)
+
+
+def is_on_host(array: Any) -> bool:
+    """Whether a JAX array can be read whole now, with no wait and no copy from a device."""
+    if not is_ready(array) or not array.is_fully_replicated or not array.sharding.addressable_devices:
+        return False
+    return all(device.platform == "cpu" for device in array.sharding.addressable_devices)
+
+
+def is_ready(array: Any, deadline: float = 0.0) -> bool:
+    """Whether a JAX array can be read by then. One that waits for a rank that has failed never can."""
+    try:
+        while not array.is_deleted():
+            if (data := without_key_type(array)).is_ready():
+                data.block_until_ready()
+                return True
+            if time.monotonic() >= deadline:
+                break
+            time.sleep(0.002)
+    except RuntimeError:  # Its computation has failed.
+        return False
+    return False
+
+
+def sha256(array: Any) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks(array):
+        digest.update(chunk)
+    return digest.digest()
+
+
 def same_bytes(first: Any, second: Any) -> bool:
     """Whether two NumPy arrays are alike bit for bit. It stops at the first chunk that differs."""
     if (first.shape, first.dtype) != (second.shape, second.dtype):
@@ -137,10 +240,14 @@ def write_blob(file: IO[bytes], array: Any, write: Callable[[Any], object] | Non
     offset = file.tell()
     for chunk in chunks(array):
         (write or file.write)(chunk)
-        if getattr(array, "mode", None) in ("r", "r+", "w+"):
-            # Let go of a memmap's pages. In mode "c" they may hold the only copy of a change.
-            array._mmap.madvise(mmap.MADV_DONTNEED)
+        release_pages(array)
     return offset, array.nbytes
+
+
+def release_pages(array: Any) -> None:
+    """Let go of a memmap's pages. In mode "c" they may hold the only copy of a change."""
+    if getattr(array, "mode", None) in ("r", "r+", "w+"):
+        array._mmap.madvise(mmap.MADV_DONTNEED)
 
 
 def chunks(array: Any) -> Iterator[Any]:

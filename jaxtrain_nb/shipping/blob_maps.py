@@ -7,57 +7,59 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from . import arrays
+
 _log = logging.getLogger(__name__)
 _STEP = 4 << 20
 # Bits of an entry in Linux's /proc/self/pagemap.
 _PRESENT, _SWAPPED, _FILE_PAGE = 1 << 63, 1 << 62, 1 << 61
 
 
+class _Mapping(mmap.mmap):
+    """One file. It stays open for as long as its arrays live, since a session outlives its bundles."""
+
+    descriptor: int
+    address: int
+
+    def is_intact(self, start: int, stop: int) -> bool:
+        """Whether a range still equals the file. Pages that were never written to are not read."""
+        first_page = start // mmap.PAGESIZE
+        written = _written_pages(self.address + first_page * mmap.PAGESIZE, stop - first_page * mmap.PAGESIZE)
+        for low in range(start, stop, _STEP) if written.any() else ():
+            high = min(low + _STEP, stop)
+            pages = written[low // mmap.PAGESIZE - first_page : (high - 1) // mmap.PAGESIZE + 1 - first_page]
+            if pages.any() and os.pread(self.descriptor, high - low, low) != self[low:high]:
+                return False
+        return True
+
+
 class BlobMaps:
+    """`places` has each blob's file in `folder`, and its offset and size there."""
+
     def __init__(self, folder: Path, places: list[tuple[str, int, int]]) -> None:
         self._folder, self._places = folder, places
-        # Each file's mapping, and its address in memory.
-        self._maps: dict[str, tuple[mmap.mmap, int]] = {}
-        self._written: dict[str, Any] = {}
-        # Kept open, since a session outlives the bundles that it has loaded.
-        self._files: dict[str, int] = {}
+        self._mappings: dict[str, _Mapping] = {}
 
     def read(self, index: int) -> memoryview:
         import numpy as np
 
         name, offset, size = self._places[index]
-        if name not in self._maps:
-            self._files[name] = os.open(self._folder / name, os.O_RDONLY)
-            weakref.finalize(self, os.close, self._files[name])
-            mapping = mmap.mmap(self._files[name], 0, access=mmap.ACCESS_COPY)
-            self._maps[name] = mapping, np.frombuffer(mapping, np.uint8).ctypes.data
-        return memoryview(self._maps[name][0])[offset : offset + size]
+        if name not in self._mappings:
+            descriptor = os.open(self._folder / name, os.O_RDONLY)
+            self._mappings[name] = mapping = _Mapping(descriptor, 0, access=mmap.ACCESS_COPY)
+            mapping.descriptor, mapping.address = descriptor, np.frombuffer(mapping, np.uint8).ctypes.data
+            weakref.finalize(mapping, os.close, descriptor)
+        return memoryview(self._mappings[name])[offset : offset + size]
 
-    def span_of(self, array: Any) -> tuple[str, int, int] | None:
-        """The file, and the range of it, that a NumPy array lies in."""
-        reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-        low = array.ctypes.data + sum(min(reach, 0) for reach in reaches)
-        high = array.ctypes.data + sum(max(reach, 0) for reach in reaches) + array.itemsize
-        for name, (mapping, address) in self._maps.items():
-            if address <= low <= high <= address + len(mapping):
-                return name, low - address, high - address
-        return None
 
-    def look_again(self) -> None:
-        """More code has run."""
-        self._written.clear()
-
-    def is_intact(self, name: str, start: int, stop: int) -> bool:
-        """Whether a range still equals its file, once the job has run. Pages never written are not read."""
-        mapping, address = self._maps[name]
-        if name not in self._written:
-            self._written[name] = _written_pages(address, len(mapping))
-        for low in range(start, stop, _STEP):
-            high = min(low + _STEP, stop)
-            written = self._written[name][low // mmap.PAGESIZE : (high - 1) // mmap.PAGESIZE + 1].any()
-            if written and os.pread(self._files[name], high - low, low) != mapping[low:high]:
-                return False
-        return True
+def digest(array: Any) -> bytes:
+    """A mark of a NumPy array's contents on a rank. One that is as it arrived is not read."""
+    mapping = array.base
+    if type(mapping) is _Mapping:
+        start = array.ctypes.data - mapping.address
+        if mapping.is_intact(start, start + array.nbytes):
+            return b"as it arrived at %d" % start
+    return arrays.sha256(array)
 
 
 def _written_pages(address: int, size: int) -> Any:

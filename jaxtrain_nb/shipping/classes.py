@@ -66,10 +66,29 @@ def reduce_class(packer: "Packer", cls: type) -> Reduction:
     options = vars(cls).get("__dataclass_params__")
     options = options and {name: getattr(options, name) for name in _DATACLASS_OPTIONS}
     state = [
+        # An attribute may hold an instance, which is loaded before the class is filled.
+        Call(
+            _set_hooks,
+            cls,
+            {name: attributes[name] for name in _LOADING_HOOKS if _is_ours(attributes.get(name))},
+        ),
         Call(_fill_class, cls, attributes, contents, options, _pytree_functions(cls)),
         Later(lambda: packer.close_class(cls)),
     ]
     return _make_class, (*identity, make, arguments), state, None, None, unpacking.discard
+
+
+def own_attributes(cls: type) -> dict[str, Any]:
+    """What the user's code has set on a class, without the records that Python and libraries keep there."""
+    is_plain_class = type(cls) in (type, abc.ABCMeta)
+    found = {}
+    for name, value in vars(cls).items():
+        if name in _AUTOMATIC or isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType):
+            continue
+        is_record = name.startswith("__" if is_plain_class else ("_", "model_"))
+        if not is_record or _is_ours(value):
+            found[name] = value
+    return found
 
 
 def runs_code_on_load(cls: type) -> bool:
@@ -196,8 +215,6 @@ def _make_class(token: str, qualname: str, digest: str | None, make: Any, argume
     cls = unpacker.classes.get(token)
     if cls is None:
         cls = _by_token.get(token) or (_redefined(qualname, digest) if unpacker.homeward else None)
-        if cls is not None and qualname in unpacker.updated:
-            unpacker.unfinished.add(id(cls))
     if cls is None:
         cls = make(*arguments)
         cls.__qualname__ = qualname
@@ -261,6 +278,11 @@ def _empty_class(name: str, bases: tuple[Any, ...], metaclass: type, body: dict[
 
     with _without_our_hooks(bases):
         return types.new_class(name, bases, {"metaclass": metaclass}, fill)
+
+
+def _set_hooks(cls: type, hooks: dict[str, Any]) -> None:
+    for name, hook in hooks.items() if id(cls) in unpacking.current.get().unfinished else ():
+        setattr(cls, name, hook)
 
 
 def _fill_class(cls: type, attributes: dict[str, Any], contents: Any, options: Any, pytree: Any) -> None:

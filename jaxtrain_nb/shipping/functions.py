@@ -71,8 +71,10 @@ def cell_contents(packer: "Packer", cells: Iterable[CellType]) -> list[tuple[Any
     """What `fill_cells` needs. Cells start empty because their contents may lead back to their owner."""
     contents = []
     for cell in cells:
-        with contextlib.suppress(ValueError):  # an empty cell
-            contents.append((packer.cell(cell), cell.cell_contents))
+        stand_in = packer.cell(cell)
+        if stand_in is not cell:  # The other side has it, with its contents.
+            with contextlib.suppress(ValueError):  # an empty cell
+                contents.append((stand_in, cell.cell_contents))
     return contents
 
 

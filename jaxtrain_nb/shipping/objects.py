@@ -2,6 +2,7 @@
 
 import copyreg
 import functools
+import gc
 import io
 import os
 import sys
@@ -14,6 +15,8 @@ from . import arrays, keras_models, references
 from .recipes import Reduction, Refusal
 
 _LRU_CACHE = type(functools.cache(len))
+_LIST_ITERATORS: tuple[type, ...] = (type(iter([])), type(reversed([])))
+_DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 
 
 def reduce_object(obj: Any) -> Any:
@@ -21,10 +24,16 @@ def reduce_object(obj: Any) -> Any:
     kind: Any = type(obj)
     if kind.__name__ == "PjitFunction":
         return arrays.reduce_jitted(obj) or NotImplemented
-    if kind.__name__ == "Ref" and kind.__module__.startswith("jax"):
+    if arrays.is_ref(obj):
         return arrays.new_ref, (obj[...],)
     if keras_models.is_keras(obj):
         return keras_models.reduce_keras(obj)
+    if is_block_manager(obj):
+        return _reduce_blocks(obj)
+    if kind in _DICT_VIEWS or kind is types.MappingProxyType:
+        return _reduce_view(obj)
+    if kind in _LIST_ITERATORS and len(reduction := obj.__reduce__()) == 3:
+        return *reduction, None, None, _set_position
     if kind is _LRU_CACHE:
         return _cached, (obj.__wrapped__, obj.cache_parameters())
     if kind is functools.cached_property:
@@ -49,6 +58,37 @@ def reduce_object(obj: Any) -> Any:
     if _needs_care(kind):
         return _reduce_without_hooks(obj)
     return NotImplemented
+
+
+def is_block_manager(obj: Any) -> bool:
+    """Whether this holds the columns of a pandas frame or series."""
+    return type(obj).__name__.endswith("BlockManager") and type(obj).__module__.startswith("pandas.")
+
+
+def _reduce_blocks(manager: Any) -> Any:
+    """Frames share their arrays until one is written to. Pickle would keep the sharing and lose the rule."""
+    copy = manager.copy(deep=False)
+    for block in copy.blocks:
+        if not arrays.is_ndarray(block.values):
+            block.values = block.values.copy()
+    return copy.__reduce_ex__(5)
+
+
+def _reduce_view(view: Any) -> Reduction:
+    """`table.keys()` and the like go on following their dict."""
+    (mapping,) = gc.get_referents(view)
+    if type(view) is types.MappingProxyType:
+        return types.MappingProxyType, (mapping,)
+    return getattr(dict, _DICT_VIEWS[type(view)]), (mapping,)
+
+
+def _set_position(iterator: Any, position: int) -> None:
+    """An iterator stops at its list's end, but the list may be still to be filled, or to grow again."""
+    items = iterator.__reduce__()[1][0]
+    length = list.__len__(items)
+    list.extend(items, [None] * (position + 1 - length))
+    iterator.__setstate__(position)
+    list.__delitem__(items, slice(length, None))
 
 
 def _cached(function: Any, options: dict[str, Any]) -> Any:
@@ -103,7 +143,7 @@ def _reduce_without_hooks(obj: Any) -> Reduction:
     make, arguments, state, items, pairs = obj.__reduce_ex__(5)
     if _new_needs_arguments(kind):
         make, arguments = _blank, (kind,)
-    return make, arguments, state, items, pairs, None if hasattr(kind, "__setstate__") else _set_state
+    return make, arguments, state, items, pairs, None if hasattr(kind, "__setstate__") else set_plain_state
 
 
 def _blank(kind: Any, *arguments: Any) -> Any:
@@ -118,7 +158,7 @@ def _own_namespace(kind: type) -> Any:
     return obj
 
 
-def _set_state(obj: Any, state: Any) -> None:
+def set_plain_state(obj: Any, state: Any) -> None:
     attributes, slots = state if type(state) is tuple else (state, {})
     if attributes:
         object.__getattribute__(obj, "__dict__").update(attributes)

@@ -26,7 +26,6 @@ from . import (
 )
 from .recipes import Call, Later, Refusal, is_plain
 
-_HEAP_TYPE = 1 << 9
 # A namespace's own names, which the other side sets for itself.
 _MODULE_NAMES = {"__name__", "__builtins__", "__doc__", "__spec__", "__loader__", "__package__"}
 
@@ -60,13 +59,13 @@ class Packer(pickle.Pickler):
         self.main = main
         self.finder = finder
         self.blobs: list[Any] = []
+        self._blob_places: dict[Any, int] = {}
         # Modules that the receiver will import, and attribute names that the packed code mentions.
         self.modules: set[str] = set()
         self.attributes: set[str] = set()
         # Names in `main` to leave behind, and those that a session's ranks have.
         self.skip: frozenset[str] = frozenset()
         self.is_held: Callable[[str], bool] = lambda name: False
-        self.held_objects: dict[int, str] = {}
         # The names that packed code reads, and assigns.
         self.reads: set[str] = set()
         self.writes: set[str] = set()
@@ -114,7 +113,8 @@ class Packer(pickle.Pickler):
             name: sources.trim(source, self._lines[name]) if name in self._lines else source.text
             for name, source in self._sources.items()
         }
-        return {"sources": texts, "submodules": self.submodules()}
+        origins = {name: sources.origin_of(source) for name, source in self._sources.items()}
+        return {"sources": texts, "origins": origins, "submodules": self.submodules()}
 
     def submodules(self) -> list[str]:
         """Modules that the code may reach as attributes, as `a.b` after an earlier `import a.b`."""
@@ -192,7 +192,7 @@ class Packer(pickle.Pickler):
     def namespace(self, namespace: dict[str, Any]) -> Call:
         return self._stand_ins.setdefault(id(namespace), (namespace, Call(unpacking.new_namespace)))[1]
 
-    def cell(self, cell: types.CellType) -> Call:
+    def cell(self, cell: types.CellType) -> Any:
         return self._stand_ins.setdefault(id(cell), (cell, Call(functions.new_cell)))[1]
 
     def use_source(self, source: sources.Source, line: int | None) -> str:
@@ -208,8 +208,12 @@ class Packer(pickle.Pickler):
         return name
 
     def add_blob(self, array: Any) -> int:
-        self.blobs.append(array)
-        return len(self.blobs) - 1
+        """One that is here already is stored once: a changed array may go both whole and as a change."""
+        place = arrays.place_of(array)
+        if not (self.homeward and place in self._blob_places):
+            self._blob_places[place] = len(self.blobs)
+            self.blobs.append(array)
+        return self._blob_places[place]
 
     def on_host(self, data: Any, owner: Any) -> Any:
         """What stands for the JAX array `data`, which is `owner` or that key's contents."""
@@ -236,8 +240,6 @@ class Packer(pickle.Pickler):
                 return self._class(obj)
             return objects.reduce_dispatcher(obj) or functions.reduce_function(self, obj)
         self._latest = obj
-        if id(obj) in self.held_objects and self.is_held(self.held_objects[id(obj)]):
-            return references.resolve, ("__main__", self.held_objects[id(obj)])
         if id(obj) in self.aliases:
             return references.resolve, self.aliases[id(obj)]
         if arrays.is_numpy(obj):
@@ -258,7 +260,7 @@ class Packer(pickle.Pickler):
         if type(cls) in copyreg.dispatch_table:  # type: ignore[attr-defined]
             return NotImplemented
         module = sys.modules.get(cls.__module__)
-        if not cls.__flags__ & _HEAP_TYPE:
+        if not cls.__flags__ & references.HEAP_TYPE:
             name = references.alias_of(cls, types)
             return (references.resolve, name) if name else NotImplemented
         if module and references.is_importable(module):

@@ -9,14 +9,19 @@ import sys
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from . import generators, log_settings, sources, unpacking
-from .blob_maps import BlobMaps
+from . import blob_maps, generators, library_settings, log_settings, parts, sources, unpacking
+from .sync.delivery import Change
+from .sync.merging import Arrivals, Merge, usable
+from .sync.table import Table
 
-FORMAT = 1
+# A sweep of format 1 may still be waiting. Its bundle has no `delivery`, and has `generators`.
+FORMAT = 2
 MANIFEST = "bundle.json"
 VALUES = "values.pickle"
+# Among a manifest's `values`, the key of changes to objects that the rank has, or imports.
+CHANGES = "changes"
 Rewrite = Callable[[ast.stmt], ast.stmt]
 
 
@@ -24,18 +29,38 @@ class LoadError(Exception):
     """Something in the bundle cannot be rebuilt on this worker. The message says what, and why."""
 
 
+class _BundleUnpacker(unpacking.Unpacker):
+    def __init__(
+        self, stream: IO[bytes], manifest: dict[str, Any], table: Table, blob: Callable[[int], Any]
+    ) -> None:
+        super().__init__(stream, manifest, table.namespace, blob)
+        self._table = table
+
+    def follow(self, reference: Any) -> Any:
+        if type(reference) is not int:
+            return reference
+        if (obj := usable(self._table, reference)) is None:
+            raise unpacking.Missing(
+                "it holds an object that the ranks have dropped since the cell was sent. Run the cell again."
+            )
+        return obj
+
+
 class Program:
-    """A loaded cell or call."""
+    """A loaded cell or call.
+
+    Attributes:
+        merge: Has adopted the bundle's objects, and is yet to apply its `changes`.
+    """
 
     def __init__(
-        self, manifest: dict[str, Any], main: dict[str, Any], values: dict[str, Any], maps: BlobMaps
+        self, manifest: dict[str, Any], values: dict[str, Any], merge: Merge, changes: list[Change]
     ) -> None:
-        self.namespace, self.maps = main, maps
+        self.table, self.merge, self.changes = merge.table, merge, changes
+        self.namespace = main = merge.table.namespace
         self.is_cell = bool(manifest["cell"])
         # The notebook's variables that the cell was sent, or may assign.
         self.notebook_names: set[str] = set(manifest["known"])
-        # The state of each global random generator that the notebook had seeded.
-        self.generators: dict[str, Any] = manifest["generators"]
         self.manifest = manifest
         self._main = main
         self._values = values
@@ -114,7 +139,24 @@ _loop: Any = None
 def load(bundle: Path) -> Program:
     """Make this process the notebook's stand-in. Call it once JAX is connected."""
     bundle = bundle.absolute()
-    return load_into(new_main(), bundle, read_manifest(bundle), bundle / "files")
+    main, manifest = new_main(), read_manifest(bundle)
+    try:
+        library_settings.watch_seeds()
+        library_settings.apply(manifest.get("settings", {}))
+    except Exception as error:
+        raise LoadError(_explain("the settings of the notebook's libraries", error, manifest)) from error
+    table = Table(vars(main), blob_maps.digest)
+    with Table.at_work():
+        loaded = load_into(main, bundle, manifest, bundle / "files", table)
+        try:
+            generators.restore(manifest.get("generators", {}))
+            loaded.merge.apply(loaded.changes)
+            loaded.merge.finish(parts.variables_in(table.namespace) if loaded.is_cell else ())
+        except Exception as error:
+            raise LoadError(
+                _explain("what the notebook has changed in its modules", error, manifest)
+            ) from error
+    return loaded
 
 
 def read_manifest(bundle: Path) -> dict[str, Any]:
@@ -122,7 +164,7 @@ def read_manifest(bundle: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((bundle / MANIFEST).read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise LoadError(f"The job's bundle cannot be read: {error}") from error
-    if manifest.get("format") != FORMAT:
+    if manifest.get("format") not in range(1, FORMAT + 1):
         raise LoadError(f"The bundle has format {manifest.get('format')}, but this worker reads {FORMAT}.")
     return manifest
 
@@ -140,6 +182,7 @@ def load_into(
     bundle: Path,
     manifest: dict[str, Any],
     files: Path,
+    table: Table,
     rewrite: Rewrite = lambda statement: statement,
 ) -> Program:
     """`files` is where the bundle's files are to be found. `rewrite` gives each statement as it is to run."""
@@ -153,22 +196,29 @@ def load_into(
     sys.argv = [manifest["file"] or manifest["name"], *manifest["argv"]]
 
     values: dict[str, Any] = {}
-    maps = BlobMaps(bundle / "blobs", manifest["blobs"])
+    maps = blob_maps.BlobMaps(bundle / "blobs", manifest["blobs"])
+    arrivals, merge = Arrivals(), Merge(table)
+    changes: list[Change] = []
     label = "the bundle"
     try:
         with (bundle / VALUES).open("rb") as stream:
-            unpacker = unpacking.Unpacker(stream, manifest, vars(main), maps.read)
-            unpacker.updated = {*manifest.get("assigned", ()), *manifest.get("changed_in_place", ())}
+            unpacker = _BundleUnpacker(stream, manifest, table, maps.read)
             for key, name in manifest["values"]:
                 label = f"`{name}`"
                 value = unpacker.load()
-                if key:
+                if key == CHANGES:
+                    changes += value
+                elif key:
                     values[key] = value
-        label = "the notebook's random generators"
-        generators.restore(manifest["generators"])
+            if "delivery" in manifest:
+                arrivals.add(unpacker.load())
+        label = "the notebook's objects"
+        sent = {name: vars(main)[name] for key, name in manifest["values"] if not key and name in vars(main)}
+        merge.adopt(arrivals, [values, changes, sent])
+        vars(main).update(sent)
         if manifest["logging"]:
             log_settings.apply(manifest["logging"])
-        program = Program(manifest, vars(main), values, maps)
+        program = Program(manifest, values, merge, changes)
         if manifest["cell"]:
             label = "the cell"
             program._compile(unpacker.sources[manifest["cell"]], rewrite)

@@ -14,7 +14,25 @@ MOVED = {
     "jaxtrain_nb.errors": "jaxtrain_nb.protocol.errors",
     "jaxtrain_nb.events": "jaxtrain_nb.protocol.records",
     "jaxtrain_nb.worker.display": "jaxtrain_nb.node.rank.display",
+    "jaxtrain_nb.shipping.changes.reading": "jaxtrain_nb.shipping.kernel_devices",
 }
+# The same for single functions.
+_OLD_RESCUE, _SESSION = "jaxtrain_nb.node.rank.session.rescue", "jaxtrain_nb.node.rank.session"
+RENAMED = {
+    ("jaxtrain_nb.shipping.objects", "_set_state"): ("jaxtrain_nb.shipping.objects", "set_plain_state"),
+    ("jaxtrain_nb.shipping.changes.reading", "assemble"): ("jaxtrain_nb.shipping.sync.pulls", "assemble"),
+    ("jaxtrain_nb.shipping.changes.reading", "bind_if_missing"): (
+        "jaxtrain_nb.shipping.unpacking",
+        "bind_if_missing",
+    ),
+    (_OLD_RESCUE, "_array"): (f"{_SESSION}.saving", "array_again"),
+    (_OLD_RESCUE, "_borrowed"): (f"{_SESSION}.saving", "borrowed"),
+    (_OLD_RESCUE, "_device"): (f"{_SESSION}.saving", "device_again"),
+    (_OLD_RESCUE, "_mesh"): (f"{_SESSION}.saving", "mesh_again"),
+    (_OLD_RESCUE, "_surround"): (f"{_SESSION}.surroundings", "surround"),
+}
+# The flag of a class that was made at run time, as opposed to one in native code.
+HEAP_TYPE = 1 << 9
 
 
 def is_importable(module: ModuleType | None) -> bool:
@@ -136,6 +154,14 @@ def is_imported(obj: Any) -> bool:
 def alias_of(obj: Any, module: ModuleType) -> tuple[str, str] | None:
     """Like `name_of`, for an object that a module holds under a name that is not its own."""
     return next(((module.__name__, name) for name, value in list(vars(module).items()) if value is obj), None)
+
+
+def resolve_if_possible(module: str, qualname: str) -> Any:
+    """A module, or with `qualname` something in it. None if the import fails, as the program's own would."""
+    try:
+        return resolve(module, qualname) if qualname else importlib.import_module(module)
+    except ImportError:
+        return None
 
 
 def resolve(module: str, qualname: str) -> Any:

@@ -5,6 +5,7 @@ import __future__
 import ast
 import functools
 import linecache
+import os
 import re
 import sys
 import warnings
@@ -27,6 +28,8 @@ class Source:
     text: str
     # IPython drops a cell's leading blank lines. `text` has them back, so code is this far off.
     offset: int = 0
+    # For a received text, see `origin_of`.
+    origin: str = ""
 
 
 # What this process has received, by code file name.
@@ -47,26 +50,35 @@ def unused_name(name: str, text: str, taken: dict[str, Source]) -> str:
     return candidate
 
 
-def register(name: str, text: str, merge: bool = False) -> Source:
+def origin_of(source: Source) -> str:
+    """What all trimmed parts of one text have in common, and no other text has, in any kernel."""
+    return source.origin or _new_origin(source)
+
+
+@functools.lru_cache(maxsize=4096)
+def _new_origin(source: Source) -> str:
+    return os.urandom(6).hex()
+
+
+def register(name: str, text: str, origin: str = "") -> Source:
     """Make a received text known to tracebacks, to `inspect` and to later packing.
 
-    With `merge`, other trimmed parts of the same text, which a session got earlier, keep its name.
+    It joins the other trimmed parts of its `origin`, which a session may have got earlier.
     """
-    if merge and name in received and (whole := _merged(received[name].text, text)):
-        text = whole
+    earlier = next((each for each in received.values() if origin and each.origin == origin), None)
+    if earlier:
+        name, text = earlier.name, _merged(earlier.text, text)
     else:
         name = unused_name(name, text, received)
-    received[name] = Source(name, text)
+    received[name] = Source(name, text, origin=origin)
     lines = [line.rstrip("\r\n") + "\n" for line in split_lines(text)]
     # An entry with no modification time survives `linecache.checkcache`.
     linecache.cache[name] = (len(text), None, lines, name)
     return received[name]
 
 
-def _merged(first: str, second: str) -> str | None:
-    pairs = list(zip_longest(split_lines(first), split_lines(second), fillvalue="\n"))
-    if any(a != b and "\n" not in (a, b) for a, b in pairs):
-        return None
+def _merged(first: str, second: str) -> str:
+    pairs = zip_longest(split_lines(first), split_lines(second), fillvalue="\n")
     return "".join(b if a == "\n" else a for a, b in pairs)
 
 

@@ -88,7 +88,8 @@ def find(cls: type, finder: sources.Finder, main: dict[str, Any]) -> Statement |
         except (SyntaxError, ValueError):
             continue
         for node in reversed(nodes):
-            if _describes(node, source, cls, methods[:1]) and _has_options_of(node, cls, namespace):
+            fits = _describes(node, source, cls, methods[:1]) and _has_options_of(node, cls, namespace)
+            if fits and (methods or _has_bases_of(node, cls, namespace)):
                 return Statement(source, node, namespace)
     return None
 
@@ -104,10 +105,30 @@ def _classes(node: ast.AST, prefix: str) -> Iterator[tuple[str, ast.ClassDef]]:
             yield from _classes(child, prefix)
 
 
+def _is_missing(method: str, cls: type) -> bool:
+    """A private method is stored under a longer name."""
+    return not any(name.endswith(method) for name in vars(cls))
+
+
+def _has_bases_of(node: ast.ClassDef, cls: type, namespace: dict[str, Any]) -> bool:
+    """By their names, since a base may have been defined anew since."""
+    names = [base.__name__ for base in cls.__mro__]
+    for base in node.bases:
+        first, _, rest = ast.unparse(base).partition(".")
+        found = references.lookup(namespace.get(first), rest) if rest else namespace.get(first)
+        if isinstance(found, type) and found.__name__ not in names:
+            return False
+    return True
+
+
 def _describes(node: ast.ClassDef, source: Source, cls: type, methods: list[FunctionType]) -> bool:
     for method in methods:
         inside = node.lineno <= method.__code__.co_firstlineno + source.offset <= (node.end_lineno or 0)
         return inside and sources.locate(method.__code__, source) is not None
+    if not node.bases and cls.__bases__ != (object,) and not getattr(node, "type_params", None):
+        return False
+    if any(isinstance(part, Def) and _is_missing(part.name, cls) for part in node.body):
+        return False
     names = {name for part in node.body if (name := target(part)) and not name.startswith("_")}
     annotated = {target(part) for part in node.body if isinstance(part, ast.AnnAssign)}
     annotations = set(inspect.get_annotations(cls))

@@ -31,7 +31,8 @@ class _Unpickler(pickle.Unpickler):
         return current.get().follow(reference)
 
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(references.MOVED.get(module, module), name)
+        module, name = references.RENAMED.get((module, name), (references.MOVED.get(module, module), name))
+        return super().find_class(module, name)
 
 
 class Unpacker:
@@ -50,15 +51,13 @@ class Unpacker:
         self.main = main
         self.blob = blob
         self.sources = {
-            name: sources.register(name, text, merge=not self.homeward and name != manifest.get("cell"))
+            name: sources.register(name, text, manifest.get("origins", {}).get(name, ""))
             for name, text in manifest["sources"].items()
         }
         self.submodules: list[str] = manifest["submodules"]
         # Classes made during this load, by token; and which of them still lack their attributes.
         self.classes: dict[str, type] = {}
         self.unfinished: set[int] = set()
-        # Names sent to a session. A class among them that the rank has already takes the sender's attributes.
-        self.updated: set[str] = set()
         self._unpickler = _Unpickler(stream)
 
     def follow(self, reference: Any) -> Any:
@@ -102,6 +101,10 @@ def main_module() -> ModuleType:
 
 def bind(namespace: dict[str, Any], name: str, value: Any) -> None:
     namespace[name] = value
+
+
+def bind_if_missing(namespace: dict[str, Any], name: str, value: Any) -> None:
+    namespace.setdefault(name, value)
 
 
 def discard(*_: Any) -> None:

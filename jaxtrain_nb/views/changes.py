@@ -7,7 +7,7 @@ from ..history import changes
 from ..history.state import JobState
 
 if TYPE_CHECKING:
-    from ..client.pulling import Pulled
+    from ..client.pulls.pulling import Pulled
 
 _MOST_NAMES = 12
 _MOST_REASONS = 4

@@ -196,9 +196,10 @@ MEMORY = """
     from jaxtrain_nb.capture import capture_call
     def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
     data = np.ones((50_000, 1000), "f4")
+    other = np.ones((50_000, 1000), "f4")
     mapped = np.memmap("sparse", "u1", "w+", shape=100_000_000)
     before = peak()
-    capture_call(len, [(data, data[::4, ::2], mapped)]).write(pathlib.Path())
+    capture_call(len, [(data, data[1:], other[::4, ::2], mapped)]).write(pathlib.Path())
     print((peak() - before) // 1024)
 """
 

@@ -144,8 +144,15 @@ def test_the_notebook_stays_until_it_pulls_and_then_is_as_after_a_plain_cell(run
     assert "Did you mean `trainer`?" in run("_job.pull('traner')", fails=True).error
     assert 'job.pull("model")' in run("_job.pull(trainer)", fails=True).error
     assert "cannot travel" in run("_job.pull('lock')", fails=True).error
-    cell = run("trainer.data = X + 1; _job.pull('trainer')", fails=True)
-    assert "`trainer.data`, which the job only read" in cell.error
+    run("trainer.data = other = X + 1; _job.pull('trainer'); assert trainer.data is other")
+
+
+def test_data_that_the_job_only_read_must_still_be_in_the_notebook(run):
+    run("data = np.arange(500_000.0)")
+    run("%%jaxtrain\nholder = {'data': data}")
+    run("data = data + 0; data[12_345] += 1")
+    assert "data of `data`, which the job only read" in run("_job.pull('holder')", fails=True).error
+    run("data = np.arange(500_000.0); _job.pull('holder'); assert holder['data'] is data")
 
 
 def test_a_value_over_the_limit_is_named_and_pull_lifts_the_limit(run, kernel):

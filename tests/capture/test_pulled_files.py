@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.client import file_copies, submission
+from jaxtrain_nb.client import submission
+from jaxtrain_nb.client.pulls import file_copies
 from jaxtrain_nb.protocol import kept
 
 

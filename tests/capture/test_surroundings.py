@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from jaxtrain_nb.capture import header, seeding
+from jaxtrain_nb.capture import header
 
 from .test_files import write
 
@@ -18,15 +18,6 @@ def unseeded():
     random.seed(), np.random.seed()
     yield
     random.seed(), np.random.seed()
-
-
-@pytest.mark.parametrize("draws", [0, 1, 5000])
-@pytest.mark.parametrize("seed", [None, 0, 2**100 + 7, "text"])
-def test_a_seed_is_told_from_the_systems_by_the_state_alone(seed, draws):
-    random.seed(seed)
-    for _ in range(draws):
-        random.random()
-    assert seeding.seeded(None, []) == ([] if seed is None else ["random"])
 
 
 def test_seeded_generators_carry_on_and_others_differ(notebook, worker):

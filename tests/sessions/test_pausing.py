@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.backends import session_pauses
 from jaxtrain_nb.client import listing
 from jaxtrain_nb.node import messages
 from jaxtrain_nb.node.session import messages as say
@@ -120,6 +121,20 @@ def test_a_damaged_pause_runs_no_cell_on_empty_ranks():
         assert not session.variables()
 
 
+def test_a_resume_that_is_interrupted_halfway_loses_nothing(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with jt.session("halfway", nodes=1) as session:
+        session.submit(keep, (int,)).wait()
+        terminate(session.name, rank=0)
+        wait_until(lambda: session.status == "paused")
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(session_pauses, "write_whole", interrupt)
+            session.submit(held_back)
+        assert session.submit(held_back).result() == 0
+
+
 def keep(value):
     globals()["held"] = value()
 
@@ -195,14 +210,14 @@ WHOLE = say.Packed(50, whole=True)
         (101, None, say.Packed(51, whole=True), [say.Pack, say.Stay]),
         (101, None, say.Packed(50), [say.Pack, say.Stay]),
         (101, None, say.Packed(), [say.Pack, say.Stay]),
-        (101, messages.Signed.of(RunCell("new", 0), ""), WHOLE, [say.Pack, say.Stay, messages.Signed]),
+        (101, messages.Signed.of(RunCell("new"), ""), WHOLE, [say.Pack, say.Stay, messages.Signed]),
         (101, messages.Signalled(attempt=1), say.Packed(51), [say.Pack, messages.Preempt, messages.End]),
     ],
     ids=["pauses", "just used", "too large", "a variable is lost", "no disk", "a cell comes", "evicted"],
 )
 def test_what_the_leader_makes_of_an_offer(idle, meanwhile, second, orders):
     leader = started(world := World())
-    leader.hear(0, messages.Signed.of(RunCell("first", 0), ""))
+    leader.hear(0, messages.Signed.of(RunCell("first"), ""))
     for rank in range(2):
         leader.hear(rank, say.Returned("first", "done"))
         leader.hear(rank, say.Rested("first"))

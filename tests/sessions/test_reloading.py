@@ -54,7 +54,6 @@ def test_a_function_that_is_exported_again_or_imported_elsewhere(kernel, ranks, 
     assert ranks.value("pkg.f is pkg.ops.f is f")
 
 
-@pytest.mark.xfail(strict=True, reason="a cell sends no files for a function that the ranks hold already")
 def test_a_function_that_the_notebook_imported_by_name(kernel, ranks, files):
     files({"named.py": "def by_name(): return 1"})
     kernel.run("from named import by_name")

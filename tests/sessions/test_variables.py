@@ -3,6 +3,7 @@
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.client import turns
 
 from ..kernel import Kernel
 
@@ -45,12 +46,15 @@ def test_only_what_changed_is_sent_again_and_compiled_functions_stay(kernel, ran
     assert kernel.value("sum(item['size_bytes'] for item in _job.record.inventory)") < 1000
 
 
-def test_a_change_in_place_on_both_sides_keeps_the_ranks_and_says_so(kernel, ranks):
+def test_changes_in_place_on_both_sides_merge_or_else_are_named(kernel, ranks):
     kernel.run("state = alias = {'w': [0]}")
     ranks("state['w'].append(1)")
     kernel.run("state['note'] = 'looked at'")
-    assert "`state` has been changed both on the ranks and" in ranks("len(state)").text
-    assert ranks.value("state") == {"w": [0, 1]}
+    assert "Warning" not in ranks("len(state)").text
+    assert ranks.value("state") == {"w": [0, 1], "note": "looked at"}
+    kernel.run("state['w'].append(5)")
+    assert "The notebook has changed `state` in place, but the ranks" in ranks("len(state)").text
+    assert ranks.value("state['w']") == [0, 1]
     assert kernel.value("(handle.pull('state'), alias['w'], alias is state)") == (["state"], [0, 1], True)
     kernel.run("state['w'].append(2)")
     assert ranks.value("state['w']") == [0, 1, 2]
@@ -134,6 +138,15 @@ def test_restart_forgets_and_a_closed_session_says_so(kernel, ranks):
         assert "These are new, empty ranks" in cell.text
     kernel.run("handle.close(); handle.restart()")
     assert jt.attach(kernel.value("hung.name")).status == "cancelled"
+
+
+def test_a_session_of_another_release_takes_no_cell_and_can_be_closed(monkeypatch):
+    with jt.session("elder", nodes=1) as session:
+        session.submit(int).wait()
+        monkeypatch.setattr(turns, "PIPE_VERSION", turns.PIPE_VERSION + 1)
+        with pytest.raises(jt.SubmitError, match="started by another version"):
+            session.submit(int)
+    assert jt.attach("elder").status.finished
 
 
 def test_a_jobs_name_is_not_taken_for_a_session():

@@ -7,15 +7,15 @@ from typing import Any
 from ...backends import session_pauses
 from ...capture import Capture
 from ...capture.header import Header
-from ...capture.holdings import Holdings
+from ...capture.tracking.holdings import Holdings
+from ...capture.tracking.link import Link
 from ...history import sources
 from ...history.journal import Journal, Reader
 from ...options.definitions import Options
 from ...protocol import records
 from ...protocol.errors import SubmitError
-from .. import submission, trackers, turns
+from .. import session_ranks, submission, trackers, turns
 from ..job import Job
-from . import ranks as session_ranks
 from . import starting
 
 
@@ -26,7 +26,7 @@ def submit(
     attached: bool = False,
     result: bool = True,
 ) -> Job | submission.DryRun:
-    """`capturing` takes the session's `holdings`. Without `result`, what the cell returns is not kept."""
+    """`capturing` takes `link_to`. Without `result`, what the cell returns is not kept."""
     assert options.session
     if options.datasets:
         raise SubmitError("--dataset is for Ray Train's own workers, and a session has none. Leave it out.")
@@ -38,16 +38,26 @@ def submit(
     if ranks:
         turns.check_alive(ranks.feed, may_be_paused=True)
         ranks.check(given)
-    holdings = ranks.holdings if ranks else Holdings()
-    sent_before = dict(holdings.surroundings)
-    capture = capturing(holdings=holdings)
+    if not ranks:
+        session_ranks.drop_links(options.session)
+    links: list[Link] = []
+
+    def link_to(namespace: dict[str, Any]) -> Link:
+        link = (
+            ranks.link_to(namespace)
+            if ranks
+            else session_ranks.link_to(str(options.session), namespace, Holdings())
+        )
+        link.environment = ranks.stored.get("env", ()) if ranks else options.env
+        links.append(link)
+        return link
+
+    capture = capturing(link_to=link_to)
     if options.dry_run:
-        holdings.surroundings = sent_before
         return submission.plan(capture, options, given, session=options.session if ranks else None)
     targets = trackers.prepare(options.track)
     if not ranks:
         ranks, notice = starting.start(options.session, capture, options, given)
-        ranks.holdings.surroundings = holdings.surroundings
         said = [event.data for event in Reader(ranks.feed.journal).read()]
         notices = [
             *filter(None, [notice]),
@@ -62,11 +72,13 @@ def submit(
         elif ranks.feed.state.has_resumed:
             session_pauses.drop_inherited(ranks.feed.journal)
     ranks.is_used = True
-    capture = capture.with_settings(jax_config=_new_jax_config(ranks.holdings, options))
+    (link,) = links
+    notices += [warning for warning in capture.warnings if warning not in link.warned]
+    link.warned.update(capture.warnings)
 
     def fill(journal: Journal) -> None:
         sources.store(journal, capture, (ranks.options or options).env)
-        for notice in (*notices, *capture.warnings):
+        for notice in notices:
             journal.note(records.Warning(notice))
         journal.bundle.mkdir()
         capture.write(journal.bundle)
@@ -75,6 +87,7 @@ def submit(
         ranks.feed,
         replace(submission.record_for(capture, options, ranks.feed.backend), retries=0),
         fill,
+        link=capture.delivery,
         result=result,
         pdb=options.pdb,
         attended=attached,
@@ -82,15 +95,8 @@ def submit(
         timeout=options.timeout,
         stall_timeout=options.stall_timeout,
     )
+    link.unfinished.append(lambda: feed.journal.exists() and not feed.refresh().status.finished)
     if not attached:
         feed.follow_in_background()
     trackers.follow(feed, targets)
     return Job(feed)
-
-
-def _new_jax_config(holdings: Holdings, options: Options) -> dict[str, Any]:
-    """The options that the notebook has set, or set back, since its last cell."""
-    before, now = holdings.surroundings.get("jax", {}), submission.changed_jax_config(options)
-    holdings.surroundings["jax"] = now
-    back = {name: submission.JAX_DEFAULTS[name] for name in before.keys() - now.keys()}
-    return back | {name: value for name, value in now.items() if name not in before or before[name] != value}

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...backends import session_cells, session_pauses
 from ...capture import Capture, capture_call
-from ...capture.holdings import Holdings
+from ...capture.tracking.holdings import Holdings
 from ...history.journal import Journal, private_folder
 from ...options import config
 from ...options.definitions import Options
@@ -18,7 +18,7 @@ from ...protocol.errors import BackendError, SubmitError
 from ...protocol.files import locked
 from ...protocol.records import Names
 from .. import submission
-from .ranks import OF_THE_RANKS, Ranks, find
+from ..session_ranks import OF_THE_RANKS, Ranks, find
 
 DEFAULT_LEASE = 1800.0
 _HEIRLOOMS = ("checkpoints", session_pauses.INHERITED)
@@ -61,7 +61,6 @@ def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = No
         notice = f"Session {record.name} was paused, and goes on in new ranks. The cause: {_why_ended(old)}"
         ranks = _replace(old, record.name, capture, options, ())
         ranks.feed.refresh(patience=0)
-        ranks.holdings.surroundings = old.holdings.surroundings
     return ranks, notice
 
 
@@ -121,8 +120,7 @@ def _inheriting(old: Path | None, holdings: Holdings, journal: Journal) -> Itera
             # Any notebook must know what the new ranks will have, even while they wait in a queue.
             for rank in range(journal.record.nodes):
                 journal.note(Names(afresh=True), rank, source=session_pauses.INHERITED)
-            names = Names(holdings.stamps, sorted(holdings.own), uses=sorted(holdings.uses))
-            journal.note(names, source=session_pauses.INHERITED)
+            journal.note(holdings.as_news(), source=session_pauses.INHERITED)
         yield
     except BaseException:
         for folder in moved:

@@ -21,7 +21,7 @@ HEAVY = (
 _OWN = (
     "shipping.program",
     "shipping.results",
-    "shipping.changes.writing",
+    "shipping.sync.pulls",
     "node.rank.checks.watch",
     "node.rank.children",
     "node.rank.session.cells",

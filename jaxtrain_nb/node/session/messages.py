@@ -1,5 +1,7 @@
 """What a session's workers, supervisors and leader say to each other about a cell."""
 
+from dataclasses import field
+
 from ...protocol.records import Failure, Status
 from ..messages import Message
 
@@ -49,7 +51,10 @@ class Stray(AboutCell):
 
 
 class Settled(AboutCell):
+    """After `Settle`. If that said to compare, `digests` are those of the variables in reach."""
+
     saved: bool = False
+    digests: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Raised(Message):
@@ -108,10 +113,12 @@ class Settle(AboutCell):
     Attributes:
         ticks: How far to go back, if the ranks stopped at different places.
         donor: If set, the workers are to be replaced: save the variables. That rank's arrays are sound.
+        compare: Whether the ranks may have stopped at different places, so that their variables may differ.
     """
 
     ticks: int | None = None
     donor: int | None = None
+    compare: bool = False
 
 
 class Retire(AboutCell):
@@ -133,7 +140,8 @@ class Stay(Message):
 
 
 class CellOver(AboutCell):
-    """`failure` is one that only the leader saw."""
+    """`failure` is one that only the leader saw. The ranks now differ in the `differing` variables."""
 
     status: Status
     failure: Failure | None = None
+    differing: list[str] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """A supervisor's part in a session: it fetches each cell's bundle, and keeps each cell's records apart."""
 
 import base64
+import shutil
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from ...protocol import blobs, kept, records
 from ...protocol.requests import RunCell
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
+from ...protocol.wording import name_variables
 from .. import messages
 from ..flood_limit import FloodLimit, limit_for
 from ..writer import RecordWriter
@@ -20,6 +22,10 @@ from . import messages as say
 _INLINE_BYTES = 24_000
 # The notebook fetches all but very large results at once. This many files wait for it, or for a request.
 _KEPT_FILES = 8
+_DIFFERING = (
+    "The ranks stopped at different places, and now differ in {names}. Assign what should be the same "
+    "again before you use it."
+)
 
 
 class Worker(Protocol):
@@ -92,6 +98,7 @@ class CellRelay:
                 self.spent, self._ready = False, None
                 if order.fresh:
                     self._placement.output(kept.RESCUED).unlink(missing_ok=True)
+                    shutil.rmtree(self._placement.output(kept.REPLACED), ignore_errors=True)
             case say.Pack():
                 worker.send(order)
             case say.Stay():
@@ -179,4 +186,6 @@ class CellRelay:
             writer = self._writer_for(over.cell)
         if over.failure and writer.rank == 0:
             writer.emit_about(None, over.failure)
+        if over.differing and writer.rank == 0:
+            writer.emit(records.Warning(_DIFFERING.format(names=name_variables(over.differing))))
         writer.emit(records.Ended(over.status))

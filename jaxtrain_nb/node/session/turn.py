@@ -7,6 +7,7 @@ ended and its devices have finished. Otherwise the variables are saved for new w
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ...protocol import kept
 from ...protocol.records import Failure, Status
 from ...protocol.wording import name_ranks
 from . import messages as say
@@ -61,7 +62,7 @@ class Turn:
         self._returned: dict[int, say.Returned] = {}
         self._rested: list[int] = []
         self._strays: set[int] = set()
-        self._settled: set[int] | None = None
+        self._settled: dict[int, dict[str, list[str]]] | None = None
         self._alignment: _Alignment | None = None
         self._aligned = False
         self._began = now
@@ -99,9 +100,10 @@ class Turn:
     def hear(self, rank: int, message: say.AboutCell, now: float) -> None:
         if self._settled is not None:
             if isinstance(message, say.Settled):
-                self._settled.add(rank)
-                if self._settled == self._ranks:
-                    self.over = say.CellOver(self.cell, self._status, self._failure)
+                self._settled[rank] = message.digests
+                if self._settled.keys() == self._ranks:
+                    differing = kept.differing(list(self._settled.values()))
+                    self.over = say.CellOver(self.cell, self._status, self._failure, differing)
             return
         match message:
             case say.AtGate():
@@ -224,10 +226,13 @@ class Turn:
         raised = [ticks for rank, ticks in unfinished.items() if self._returned[rank].outcome == "raised"]
         ticks = None if self._aligned else min(raised or unfinished.values(), default=None)
         donor = min(self._rested, key=lambda rank: self._returned[rank].ticks, default=0)
-        self._begin_settling(say.Settle(self.cell, ticks, donor if spent else None), spent)
+        # An error that all ranks met at one statement, or an interrupt that aligned them, leaves them alike.
+        is_even = self._aligned or (len(raised) == len(self._ranks) and len(set(raised)) == 1)
+        compare = not is_even and len(self._ranks) > 1
+        self._begin_settling(say.Settle(self.cell, ticks, donor if spent else None, compare), spent)
 
     def _begin_settling(self, order: say.AboutCell, spent: bool) -> None:
-        self._settled, self._alignment, self.spent = set(), None, spent
+        self._settled, self._alignment, self.spent = {}, None, spent
         self._gate_at = self._stop_at = self._give_up_at = float("inf")
         self._tell(self._ranks, order)
 

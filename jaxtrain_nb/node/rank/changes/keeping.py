@@ -1,18 +1,20 @@
 """When a rank looks at what has changed, how much of it is kept, and what it tells the notebook."""
 
-import io
 import logging
 import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ....protocol import kept, records
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
-from ....shipping import generators, references
+from ....shipping import library_settings, references
+from ....shipping.sync import comparing, garbage, pulls
+from ....shipping.sync.settings import SharedSettings
+from ....shipping.sync.table import Table
 from ... import messages
 from .. import connection
 from ..tracebacks import SetupError
@@ -21,15 +23,12 @@ from .clashes import Clashes, is_scratch
 from .pausing import Pause
 
 if TYPE_CHECKING:
-    from ....shipping.changes.baseline import Baseline
-    from ....shipping.changes.writing import Allowance
     from ....shipping.program import Program
 
 _log = logging.getLogger(__name__)
 _MOST_NAMES = 300
 _FILES_IN_A_RECORD = 100
 _RELEASE_INTERVAL = 1.0
-_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 
 
 class Changes:
@@ -44,15 +43,13 @@ class Changes:
         self._lock = threading.Lock()
         self._over = threading.Event()
         self._program: Program | None = None
-        self._baseline: Baseline | None = None
+        self._library_settings: SharedSettings | None = None
         self._pause: Pause | None = None
         self._clashes: Clashes | None = None
         self._before: dict[str, files.Stamp] | None = None
 
     def begin(self, program: "Program", cell: str = "") -> None:
         """The program is loaded, and none of it has run. Of a session's `cell`, only files are followed."""
-        from ....shipping.changes.baseline import Baseline
-
         settings, placement = self._settings, self._placement
         self._thread, self._folder = threading.get_ident(), Path(placement.cwd).resolve()
         ours = (placement.workdir, placement.cache, placement.bundle, settings.storage)
@@ -69,10 +66,8 @@ class Changes:
             if program.is_cell and not cell:
                 with _logged("What the cell changes is not followed"):
                     self._pause = Pause(program.namespace)
-                    self._baseline = Baseline(
-                        program.namespace, variables_in(program.namespace), program.maps
-                    )
-                    threading.Thread(target=self._release, name="jaxtrain-baseline", daemon=True).start()
+                    self._library_settings = SharedSettings(library_settings.read())
+                    threading.Thread(target=self._release, name="jaxtrain-garbage", daemon=True).start()
             self._program = program
         if (program.is_cell and not cell) or settings.keep_files:
             # Only enough to begin: a worker whose threads cannot run must not hold up a failure.
@@ -89,53 +84,74 @@ class Changes:
                 self._emit(messages.Keeping(100 if self._settings.pull else 20))
                 with _logged("What the cell changed was not kept"):
                     self._keep_variables(program, cleanly)
-            self._baseline = None
+            if program and self._library_settings:
+                program.table.close()
             before_files()
             if program and self._before is not None:
                 with _logged("The job's files were not kept"):
                     self._keep_files(self._before, cleanly)
 
     def _release(self) -> None:
+        """Let go of what the cell drops, such as the first weights."""
         pause = _RELEASE_INTERVAL
         while not self._over.wait(pause):
             with self._lock:
-                if self._baseline:
-                    self._baseline.release()
+                if self._program:
+                    garbage.collect(thorough=True)
             pause *= 2
 
-    def _allowance(self, cleanly: bool, pull: bool) -> "Allowance":
-        from ....shipping.changes.writing import Allowance
-
-        most = math.inf if pull else kept.VALUE_BYTES
+    def _allowance(self, cleanly: bool, pull: bool) -> pulls.Allowance:
+        names = self._settings.pull_names if pull else []
+        most = math.inf if pull and not names else kept.VALUE_BYTES
         failed_here = not cleanly and threading.get_ident() == self._thread
         # Most often the other ranks hold what rank 0 does, so they share one allowance.
         leads = connection.rank() == 0 or failed_here
         own = most if leads else kept.VALUE_BYTES / (self._settings.nodes - 1)
         # After a failure, work that waits for the failed rank never ends.
         patience = (600 if pull else 60) if cleanly else (2 if pull else 0.1)
-        return Allowance(own, most, patience)
+        return pulls.Allowance(own, most, patience, names, leads)
 
     def _keep_variables(self, program: "Program", cleanly: bool) -> None:
-        from ....shipping.changes.writing import Writer
-
         if not program.is_cell and not self._settings.session:
             self._emit(records.Changed(from_cell=False))
-        if not self._baseline or not self._pause:
+        if not self._library_settings or not self._pause:
             return
-        pull = self._settings.pull
-        self._pause.stop(1 if pull else 0.02)
-        variables = variables_in(program.namespace)
-        states = generators.states(program.generators)
-        drawn = {name: state for name, state in states.items() if state != program.generators[name]}
+        self._pause.stop(1 if self._settings.pull else 0.02)
+        with Table.at_work():
+            outcome = self._write(program, self._library_settings, cleanly)
+        known, namespace = program.notebook_names, program.namespace
+        for name in sorted(outcome.left, key=lambda name: name not in known)[:_MOST_NAMES]:
+            why = "size" if name in outcome.too_large else "unfinished" if name in outcome.unfinished else ""
+            self._emit(records.LeftBehind(name, outcome.left[name][:600], why))
+        # An import that the notebook has made too is no news.
+        news = [name for name in outcome.changed if not references.is_imported(namespace.get(name))]
+        digests = {}
+        if not cleanly and self._settings.nodes > 1:
+            stored = [name for name in news if name not in outcome.too_large][:_MOST_NAMES]
+            digests = comparing.digests(namespace, stored, may_compute=False)
+        self._emit(records.Changed([name for name in news if name in known][:_MOST_NAMES], digests=digests))
+
+    def _write(self, program: "Program", settings: SharedSettings, cleanly: bool) -> pulls.Outcome:
+        """If the backend refuses all that --pull asks for, the small values still go."""
+        delivery = program.manifest.get("delivery", {})
+        changed_settings = settings.changes("", pulls.is_pulled_setting)
+        if threading.get_ident() != self._thread:  # Only the generators are the same for all threads.
+            changed_settings = {
+                name: each for name, each in changed_settings.items() if name.endswith(":generator")
+            }
+        deleted = program.manifest.get("surely_deletes", ()) if cleanly else ()
         problem = None
-        for wanted in dict.fromkeys(
-            [pull, False]
-        ):  # If the backend refuses it all, the small values still go.
-            writer = Writer(program.namespace, self._baseline, self._allowance(cleanly, wanted))
-            writer.collect(variables, program.notebook_names)
+        for pull in dict.fromkeys([self._settings.pull, False]):
+            writer = pulls.everything_changed(
+                program.table,
+                self._allowance(cleanly, pull),
+                delivery,
+                program.notebook_names,
+                deleted,
+            )
             outputs = map(self._placement.output, (kept.VALUES, kept.SHARDS))
             try:
-                for path in writer.write(*outputs, generators=drawn):
+                for path in writer.write(*outputs, settings=changed_settings, delivery=delivery):
                     self._keep(path.name)
                 break
             except (SetupError, OSError) as error:
@@ -146,12 +162,7 @@ class Changes:
         if problem:
             outcome.left |= {name: f"`{name}` {problem}." for name in outcome.too_large}
             outcome.too_large.clear()
-        # An import that the notebook has made too is no news.
-        news = [name for name in outcome.changed if not references.is_imported(variables[name])]
-        for name in sorted(outcome.left, key=lambda name: name not in program.notebook_names)[:_MOST_NAMES]:
-            why = "size" if name in outcome.too_large else "unfinished" if name in outcome.unfinished else ""
-            self._emit(records.LeftBehind(name, outcome.left[name][:600], why))
-        self._emit(records.Changed([name for name in news if name in program.notebook_names][:_MOST_NAMES]))
+        return outcome
 
     def _keep_files(self, before: dict[str, files.Stamp], cleanly: bool) -> None:
         assert self._clashes
@@ -175,16 +186,6 @@ class Changes:
         if cleanly and self._settings.nodes > 1:  # Otherwise the coordinator may be gone.
             for name in sorted(name for name in written if not is_scratch(Path(name))):
                 self._clashes.claim(name, seen_opening=False)
-
-
-def variables_in(namespace: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in dict(namespace).items()
-        if isinstance(name, str) and name.isidentifier() and name != "_" and not name.startswith("__")
-        # What `with open(...) as file` leaves behind is of no use to anyone.
-        if not (type(value) in _FILES and value.closed)
-    }
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from ...session import messages as say
 from ..tracebacks import SetupError
 from . import pausing, rescue
 from .shell import Shell
+from .surroundings import Surroundings
 from .variables import Variables
 
 _MOST_NAMED = 10
@@ -39,31 +40,30 @@ class Carrier:
         self._rescued = placement.output(kept.RESCUED)
         self._resumed: pausing.Contents | None = None
         self.files = Path(placement.cwd) if settings.keep_files else placement.output("files")
-        self.start: rescue.Start | None = None
+        self.start: Surroundings | None = None
 
     def take_up(self) -> None:
         """What the last worker has saved, if anything. Every rank calls this."""
-        variables, resumed, self.start = self._variables, self._resumed, rescue.Start(self.files)
+        variables, resumed, self.start = self._variables, self._resumed, Surroundings(self.files)
         for wanted in resumed.installs if resumed else ():
             self._shell.install(wanted)
         if self._rescued.exists():
             rank = self._placement.rank
-            notes, lost, known = rescue.restore(self._rescued, variables.namespace, rank, self.files)
-            variables.take_over(notes, lost)
+            lost, known = rescue.restore(self._rescued, variables, rank, self.files)
             news = lost.keys() if resumed else lost.keys() - known
             untold = {name: why for name, why in variables.lost.items() if name in news}
             self._warn_of(untold, _RESUMED if resumed else _RENEWED)
         else:
             self._emit(records.Names(afresh=True))
         if resumed:
-            variables.forget_files(resumed.left_out)
             if resumed.left_out:
+                self._emit(records.Names(lost_files=resumed.left_out))
                 self._emit(records.Warning(f"{_RESUMED} {resumed.why_left_out}"))
             self._emit(records.Resumed())
 
-    def note_mesh(self) -> None:
+    def look_around(self) -> None:
         if self.start:
-            self.start.note_mesh()
+            self.start.look()
 
     def save(self, donor: int) -> None:
         self._warn_of(self._save(donor), _RENEWED)
@@ -74,7 +74,7 @@ class Carrier:
         installs = self._resumed.installs if self._resumed and not self.start else self._shell.installs
         try:
             lost = self._save(donor=0) if unsaved else {}
-            contents = pausing.pack(path, self._rescued, self.files, installs)
+            contents = pausing.pack(path, self._placement, self.files, installs)
             return say.Packed(path.stat().st_size, whole=not (lost or contents.left_out))
         except Exception as error:
             self._emit(records.Warning(f"A rank could not save its variables to pause: {error!r}"))
@@ -95,12 +95,8 @@ class Carrier:
 
     def _save(self, donor: int) -> dict[str, str]:
         """Returns why each variable is lost that the notebook cannot send again."""
-        variables = self._variables
-        notes = variables.notes()
-        notes["is_donor"] = donor == self._placement.rank
         assert self.start
-        lost = rescue.save(variables.all(), variables.namespace, self.start, self._rescued, **notes)
-        return {name: why for name, why in lost.items() if name not in notes["same"]}
+        return rescue.save(self._variables, self.start, self._rescued, is_donor=donor == self._placement.rank)
 
     def _warn_of(self, lost: dict[str, str], lead: str) -> None:
         if lost:

@@ -2,7 +2,6 @@
 
 import builtins
 import json
-import math
 import queue
 import threading
 from collections.abc import Callable
@@ -12,10 +11,9 @@ from typing import Any
 import jax
 
 from ....protocol import blobs, kept, records
-from ....protocol.requests import RunCell
+from ....protocol.requests import LinkNews, RunCell
 from ....protocol.typed import Tagged
-from ....shipping import program, results
-from ....shipping.changes.writing import Allowance, Writer
+from ....shipping import library_settings, program, results
 from ....training import context, reporting, sharding
 from ... import messages
 from ...session import messages as say
@@ -23,7 +21,7 @@ from .. import children, display, finalizers
 from ..changes import Changes
 from ..execution import Execution, Outcome
 from ..tracebacks import SetupError
-from . import arrivals, inspecting
+from . import arrivals, inspecting, pulling
 from .brakes import Brakes, Halted
 from .carrying import Carrier
 from .devices import Devices
@@ -41,11 +39,16 @@ class _Turn:
     loaded: threading.Event = field(default_factory=threading.Event)
     code_ended: threading.Event = field(default_factory=threading.Event)
 
+    @property
+    def news(self) -> LinkNews:
+        assert self.cell.link
+        return self.cell.link
+
 
 class Cells(Execution):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._variables = Variables(self._emit)
+        self._variables = Variables(self._emit, self._placement.output(kept.REPLACED))
         self._turns: queue.SimpleQueue[_Turn] = queue.SimpleQueue()
         self._turn: _Turn | None = None
         self._error: BaseException | None = None
@@ -96,6 +99,7 @@ class Cells(Execution):
     def _run(self, port: int, own_process: bool) -> Outcome:
         self._set_up(port)
         self._devices = Devices()
+        library_settings.watch_seeds()
         vars(builtins)["__shell__"] = self._shell
         while True:
             turn = self._turns.get()
@@ -111,7 +115,7 @@ class Cells(Execution):
         elif not self._carrier.start:  # In a cell's turn, so that it gets any warning.
             self._carrier.take_up()
             self._start_checks()
-        self._carrier.note_mesh()
+        self._carrier.look_around()
         outcome, failure = "done", None
         try:
             if cell.task == "run":
@@ -128,7 +132,7 @@ class Cells(Execution):
             outcome = "stopped" if stopped else "raised"
             if not stopped and not brakes.is_closed:
                 failure = self._on_error(cell, error)
-        self._carrier.note_mesh()
+        self._carrier.look_around()
         turn.code_ended.set()
         if not brakes.is_closed:
             self._rest(
@@ -168,14 +172,12 @@ class Cells(Execution):
                 manifest = program.read_manifest(bundle)
                 for warning in arrivals.take_files(bundle, files).warnings:
                     self._emit(records.Warning(warning))
-                for name, value in manifest["jax_config"].items():
-                    jax.config.update(name, value)
                 loaded = self._variables.receive(
-                    lambda: program.load_into(
-                        self._variables.main, bundle, manifest, files, turn.brakes.rewrite
+                    lambda table: program.load_into(
+                        self._variables.main, bundle, manifest, files, table, turn.brakes.rewrite
                     ),
                     manifest,
-                    cell.time,
+                    turn.news,
                 )
             except program.LoadError as error:
                 raise SetupError(f"could not load the cell: {error}") from error.__cause__
@@ -185,15 +187,9 @@ class Cells(Execution):
         turn.loaded.set()
         self._emit(records.Phase("running"))
         self._busy = None
-        if manifest["assigned"]:
-            _aside(self._release, turn)
+        self._carrier.look_around()
+        _aside(self._variables.collect_garbage, turn.code_ended)
         self._finish(turn, turn.brakes.run(lambda: _to_its_end(loaded), self._devices))
-
-    def _release(self, turn: _Turn) -> None:
-        pause = 1.0
-        while not turn.code_ended.wait(pause):
-            self._variables.release()
-            pause *= 2
 
     def _prepare_helpers(self, cell: RunCell) -> None:
         self._context.on_return.remove(self._reporter.finish)
@@ -228,7 +224,7 @@ class Cells(Execution):
             self._watch.review()
         self._changes.end(cleanly=True)
         if manifest:
-            self._variables.note_effects(manifest, cell.time, completed=True)
+            self._variables.note_effects(manifest, turn.news, completed=True)
 
     def _keep_for(self, cell: RunCell) -> Callable[[str], None]:
         def keep(name: str) -> None:
@@ -247,29 +243,26 @@ class Cells(Execution):
         turn.loaded.wait()
         try:
             self._go_back(turn, order)
+            digests = {}
+            if order.compare and turn.manifest:
+                digests = self._variables.digests(turn.manifest, may_compute=order.donor is None)
             if order.donor is not None:
                 self._carrier.save(order.donor)
         except Exception as error:
             self._emit(records.Failure("rescue", f"could not keep its variables after an error: {error!r}"))
         else:
-            self._emit(say.Settled(order.cell, saved=order.donor is not None))
+            self._emit(say.Settled(order.cell, order.donor is not None, digests))
 
     def _go_back(self, turn: _Turn, order: say.Settle) -> None:
-        if order.ticks is not None and (doubtful := turn.brakes.undo.go_back(order.ticks)):
-            names = ", ".join(f"`{name}`" for name in sorted(doubtful))
-            self._emit(
-                records.Warning(
-                    f"The ranks stopped at different places, so these may differ between them: {names}. "
-                    "Assign them again before you use them."
-                )
-            )
+        if order.ticks is not None:
+            turn.brakes.undo.go_back(order.ticks)
         turn.brakes.undo.clear()
         if turn.manifest:
             self.flush()
             if order.donor is None:
                 display.show_figures()
             self._changes.end(cleanly=False)
-            self._variables.note_effects(turn.manifest, turn.cell.time, completed=False)
+            self._variables.note_effects(turn.manifest, turn.news, completed=False)
 
     def _debug(self, cell: RunCell) -> None:
         self._emit(records.Phase("running"))
@@ -282,8 +275,12 @@ class Cells(Execution):
 
     def _answer(self, cell: RunCell) -> None:
         variables = self._variables
-        if cell.task.startswith("pull"):
-            self._pull(cell)
+        if cell.task == "pull":
+            values, shards = map(self._placement.output, (kept.VALUES, kept.SHARDS))
+            for path in pulling.write(variables, cell, values, shards, self._emit):
+                self._keep_for(cell)(path.name)
+        elif cell.task == "revert":
+            self._revert(cell)
         elif cell.task not in ("nothing", "resume"):
             found = (
                 inspecting.describe(variables.all())
@@ -293,21 +290,13 @@ class Cells(Execution):
             self._placement.output(kept.ANSWER).write_text(json.dumps(found), encoding="utf-8")
             self._keep_for(cell)(kept.ANSWER)
 
-    def _pull(self, cell: RunCell) -> None:
-        variables, chosen = self._variables, jax.process_index() == (cell.rank or 0)
-        wanted = {name: value for name, value in variables.all().items() if name in cell.names}
-        origins = variables.origins(wanted if cell.task == "pull" else ())
-        writer = Writer(variables.namespace, origins, Allowance(math.inf if chosen else 0, math.inf, 60))
-        writer.collect(wanted, set())
-        for path in writer.write(*map(self._placement.output, (kept.VALUES, kept.SHARDS)), generators={}):
-            self._keep_for(cell)(path.name)
-        left = writer.outcome.left if chosen else {}
-        for name, why in (
-            left | {name: variables.lost[name] for name in variables.lost.keys() & cell.names}
-        ).items():
-            self._emit(records.LeftBehind(name, why[:600]))
-        variables.agree(set(writer.outcome.changed) - left.keys(), cell.time)
-        self._emit(records.Changed())
+    def _revert(self, cell: RunCell) -> None:
+        """A rank with nothing to go back to keeps what it has, since only others may have changed it."""
+        assert cell.link
+        found = [name for name in cell.names if name in self._variables.replaced]
+        self._variables.revert(found, cell.link)
+        self._placement.output(kept.ANSWER).write_text(json.dumps(found), encoding="utf-8")
+        self._keep_for(cell)(kept.ANSWER)
 
 
 def _to_its_end(loaded: program.Program) -> Any:

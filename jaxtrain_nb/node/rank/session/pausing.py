@@ -31,7 +31,7 @@ class Contents(Stored):
         return f"A rank takes {size_text(kept.FILE_BYTES)} of files along, so these are gone: {names}."
 
 
-def pack(path: Path, rescued: Path, home: Path, installs: list[list[str]]) -> Contents:
+def pack(path: Path, placement: Placement, home: Path, installs: list[list[str]]) -> Contents:
     """The smallest files come first, so that a data set costs neither the modules nor the grace period."""
     files = (file for file in home.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
     room, left_out = kept.FILE_BYTES, []
@@ -41,8 +41,10 @@ def pack(path: Path, rescued: Path, home: Path, installs: list[list[str]]) -> Co
                 packed.write(file, "files" / file.relative_to(home))
             else:
                 left_out.append(str(file.relative_to(home)))
-        if rescued.exists():
+        if (rescued := placement.output(kept.RESCUED)).exists():
             packed.write(rescued, kept.RESCUED)
+        for file in placement.output(kept.REPLACED).glob("*"):
+            packed.write(file, f"{kept.REPLACED}/{file.name}")
         contents = Contents(installs, left_out)
         packed.writestr(_CONTENTS, contents.encode())
     return contents
@@ -60,6 +62,7 @@ def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) 
     with arrivals.bundle_of(own, placement) as folder:
         contents = Contents.decode((folder / _CONTENTS).read_bytes(), "The paused session")
         arrivals.take_files(folder, home)
-        if (folder / kept.RESCUED).exists():
-            shutil.move(folder / kept.RESCUED, placement.output(kept.RESCUED))
+        for name in (kept.RESCUED, kept.REPLACED):
+            if (folder / name).exists():
+                shutil.move(folder / name, placement.output(name))
     return contents

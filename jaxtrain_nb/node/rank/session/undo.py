@@ -14,8 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ....shipping import arrays, paths
-from ....shipping.changes import marks, parts
+from ....shipping import arrays, parts, paths
 
 _TICK = "__tick__"
 # What may be held on to, beyond what the cell itself holds.
@@ -28,7 +27,7 @@ _Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 @dataclass(frozen=True)
 class _Site:
-    """A statement: the names that it may bind, and those whose values it may change in place.
+    """A statement: the names that it may bind, and those whose lists it may make longer.
 
     `targets` are the variables of the loops around it. One that is `whole` takes effect all at once.
     """
@@ -68,11 +67,10 @@ class UndoLog:
         self._log.clear()
         self._bytes = self.ticks = 0
 
-    def go_back(self, ticks: int) -> set[str]:
-        """To the start of that statement. Returns the names that could not be taken back."""
-        doubtful = set() if self.ticks >= ticks else self._all_names()
+    def go_back(self, ticks: int) -> None:
+        """To the start of that statement, as far as can be done. Comparing the ranks shows what is left."""
         if self.ticks - len(self._log) >= max(ticks, 1):
-            return self._all_names()
+            return
         while self._log and self.ticks >= ticks:
             site, values, lengths, _ = self._log.pop()
             went_past, self.ticks = self.ticks > ticks, self.ticks - 1
@@ -81,8 +79,8 @@ class UndoLog:
                 if now is old or not (went_past or site.whole or name in site.targets or not is_sound(now)):
                     continue
                 if old is _NOT_HELD or not is_sound(old):
-                    doubtful |= {name} if went_past and is_sound(now) else set()
-                elif old is _ABSENT:
+                    continue
+                if old is _ABSENT:
                     del self._namespace[name]
                 else:
                     self._namespace[name] = old
@@ -90,12 +88,6 @@ class UndoLog:
                 value = self._namespace.get(name)
                 if length >= 0 and type(value) is list and (went_past or site.whole):
                     del value[length:]
-                elif went_past and not _is_immutable(value):
-                    doubtful.add(name)
-        return doubtful & set(self._namespace)
-
-    def _all_names(self) -> set[str]:
-        return {name for site in self._sites for name in (*site.names, *site.changes)} & set(self._namespace)
 
     def _tick(self, site: _Site) -> None:
         if self.ticks >= self.limit:
@@ -153,16 +145,13 @@ class UndoLog:
 def _site(statement: ast.stmt, targets: tuple[str, ...]) -> _Site:
     changes = []
     for node in _own_nodes(statement):
-        changed: Any = None
+        grown: Any = None
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("append", "extend"):
-            changed = node.func
-        elif isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-            changed = node
+            grown = getattr(node.func, "value", None)
         elif isinstance(node, ast.AugAssign):
-            changed = node.target
-        while isinstance(changed, ast.Subscript | ast.Attribute):
-            changed = changed.value
-        changes += [changed.id] if isinstance(changed, ast.Name) else []
+            grown = node.target
+        if isinstance(grown, ast.Name):
+            changes.append(grown.id)
     names = tuple(dict.fromkeys([*_bound(statement), *targets]))
     return _Site(names, targets, tuple(dict.fromkeys(changes)), not isinstance(statement, _Block | ast.Match))
 
@@ -194,12 +183,7 @@ def _weight(value: Any) -> int | None:
     return size if size <= _MOST_BYTES // 2 else None
 
 
-def _is_immutable(value: Any) -> bool:
-    is_scalar = type(value).__module__ == "numpy" and not arrays.is_numpy(value)
-    return type(value) in (*parts.ATOMS, tuple) or arrays.is_jax(value) or is_scalar
-
-
 def is_sound(value: Any) -> bool:
     """Whether every JAX array in it can be read."""
     found = itertools.islice(paths.walk(value, into_code=False), _MOST_PARTS)
-    return all(marks.is_ready(part) for _, part in found if arrays.is_jax(part))
+    return all(arrays.is_ready(part) for _, part in found if arrays.is_jax(part))

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...backends import session_pauses
-from ...capture.holdings import Holdings
-from ...history.journal import Journal
-from ...history.state import JobState
-from ...options import config, option_line
-from ...options.definitions import DEFINITIONS, Options, flag_of
-from ...protocol import kept
-from ...protocol.errors import SubmitError
-from ...protocol.records import Status
-from ..feed import Feed, session_feed
+from ..backends import session_pauses
+from ..capture.tracking.holdings import Holdings
+from ..capture.tracking.link import Link
+from ..history.journal import Journal
+from ..history.state import JobState
+from ..options import config, option_line
+from ..options.definitions import DEFINITIONS, Options, flag_of
+from ..protocol import kept
+from ..protocol.errors import SubmitError
+from ..protocol.records import Status
+from .feed import Feed, session_feed
 
 # Each cell has its own. All others belong to the ranks.
 _OF_A_CELL = {
@@ -32,6 +34,14 @@ class Ranks:
     holdings: Holdings
     options: Options | None = None
     is_used: bool = False
+
+    def link_to(self, namespace: dict[str, Any]) -> Link:
+        """That namespace's link to these ranks, with all that they have said taken in."""
+        self.feed.refresh()
+        with self.feed.lock:
+            link = link_to(self.feed.journal.record.name, namespace, self.holdings)
+            link.catch_up(self.holdings, self.feed.journal.record.nodes)
+        return link
 
     @property
     def has_ended(self) -> bool:
@@ -52,7 +62,7 @@ class Ranks:
         """Whether it has ended, and its variables with it."""
         return self.has_ended and not self.pause
 
-    @property
+    @cached_property
     def stored(self) -> dict[str, Any]:
         """The ranks' options, with values that may be secret masked."""
         record = self.feed.journal.record
@@ -61,7 +71,7 @@ class Ranks:
 
     def options_again(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What starts the same ranks once more."""
-        stored, name = self.stored, self.feed.journal.record.name
+        stored, name = dict(self.stored), self.feed.journal.record.name
         if self.options:
             stored["env"] = self.options.env
         elif lacking := set(stored.pop("env", ())) - set(config.resolve(given).env):
@@ -101,6 +111,24 @@ def _is_leaving(state: JobState) -> bool:
 
 
 _in_use: dict[Path, Ranks] = {}
+# By the session's name, since they outlast a pause, and by the namespace.
+_links: dict[tuple[Path, str, int], Link] = {}
+
+
+def link_to(session: str, namespace: dict[str, Any], holdings: Holdings) -> Link:
+    """The link that these ranks know, or a new one."""
+    key = config.home(), session, id(namespace)
+    if key in _links and _links[key].is_forgotten(holdings):
+        _links.pop(key).table.close()
+    if key not in _links:
+        _links[key] = Link(namespace)
+    return _links[key]
+
+
+def drop_links(session: str) -> None:
+    """The session's variables are gone, so the notebook's objects need not be held for it."""
+    for key in [key for key in _links if key[:2] == (config.home(), session)]:
+        _links.pop(key).table.close()
 
 
 def find(name: str) -> Ranks | None:

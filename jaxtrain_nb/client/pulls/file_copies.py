@@ -6,12 +6,12 @@ import zlib
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..history.changes import Version
-from ..protocol import blobs, kept
-from ..protocol.errors import BackendError
-from ..protocol.files import drafting
-from ..protocol.wording import size_text
-from .feed import Feed
+from ...history.changes import Version
+from ...protocol import blobs, kept
+from ...protocol.errors import BackendError
+from ...protocol.files import drafting
+from ...protocol.wording import size_text
+from ..feed import Feed
 
 
 class NotCopied(Exception):

@@ -1,24 +1,32 @@
-"""The parts of a value, by steps that lead to the same place in the notebook and on a rank."""
+"""The items and attributes of Python objects, read without running any code of theirs."""
 
 import contextlib
 import enum
 import functools
 import gc
+import io
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from .. import references
+from . import references
 
+T = TypeVar("T")
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
 # How to get a part ("item", "index", "attribute" or "cell"), and its key.
 Step = tuple[str, Any]
-# A variable's name, and the steps from it.
-Address = tuple[str, tuple[Step, ...]]
 
 _OPEN_LAYOUTS = (object, dict, list, tuple, set, deque, OrderedDict, defaultdict, types.SimpleNamespace)
+# The flag of a class whose attributes cannot be set, which no `class` statement makes.
+_IMMUTABLE_TYPE = 1 << 8
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 _WRAPPERS = {functools.partial: ("func", "args", "keywords"), types.MethodType: ("__func__", "__self__")}
+
+
+def cached_by_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """For a fact about a class, which is asked for each of its instances."""
+    return functools.lru_cache(maxsize=4096)(function)
 
 
 def is_shared_by_name(obj: Any) -> bool:
@@ -29,11 +37,16 @@ def is_shared_by_name(obj: Any) -> bool:
     return callable(obj) and references.exported_name(obj) is not None
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def is_open(kind: Any) -> bool:
     """Whether all of an instance's state is in its items and attributes, and none in native code."""
-    news = (base for base in kind.__mro__ if isinstance(vars(base).get("__new__"), types.BuiltinFunctionType))
-    return next(news, None) in _OPEN_LAYOUTS
+    return next(filter(_is_native, kind.__mro__)) in _OPEN_LAYOUTS
+
+
+def _is_native(cls: type) -> bool:
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or isinstance(
+        vars(cls).get("__new__"), types.BuiltinFunctionType
+    )
 
 
 def has_parts(obj: Any) -> bool:
@@ -41,7 +54,7 @@ def has_parts(obj: Any) -> bool:
     return is_open(kind) or kind in _WRAPPERS or kind is types.FunctionType or kind.__name__ == "PjitFunction"
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def slots_of(kind: Any) -> dict[str, Any]:
     return {
         name: slot
@@ -54,11 +67,11 @@ def slots_of(kind: Any) -> dict[str, Any]:
 
 def dict_of(obj: Any) -> dict[str, Any]:
     """An object's own `__dict__`, past any hook of its class; an empty one if it has none."""
-    with contextlib.suppress(AttributeError, TypeError):
+    try:
         names: dict[str, Any] = object.__getattribute__(obj, "__dict__")
-        if names is not obj:
-            return names
-    return {}
+    except (AttributeError, TypeError):
+        return {}
+    return {} if names is obj else names
 
 
 def attributes_of(obj: Any) -> dict[str, Any]:
@@ -95,23 +108,15 @@ def _is_plain_key(key: Any) -> bool:
     return type(key) in ATOMS or (type(key) is tuple and all(map(_is_plain_key, key)))
 
 
-class Locator:
-    """Finds what a namespace holds at an address."""
-
-    def __init__(self, namespace: dict[str, Any]) -> None:
-        self._namespace = dict(namespace)
-        self._parts: dict[int, tuple[Any, dict[Step, Any]]] = {}
-
-    def find(self, address: Address) -> Any:
-        """None if nothing is there."""
-        obj = self._namespace.get(address[0])
-        for step in address[1]:
-            if id(obj) not in self._parts:
-                self._parts[id(obj)] = obj, {} if is_shared_by_name(obj) else dict(parts_of(obj))
-            obj = self._parts[id(obj)][1].get(step)
-        return obj
+def is_variable(name: Any) -> bool:
+    """Whether a key of a namespace is a name of the user's."""
+    return isinstance(name, str) and name.isidentifier() and name != "_" and not name.startswith("__")
 
 
-def address_text(address: Address) -> str:
-    steps = (f"[{key!r}]" if how in ("item", "index") else f".{key}" for how, key in address[1])
-    return address[0] + "".join(steps)
+def variables_in(namespace: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in dict(namespace).items()
+        # What `with open(...) as file` leaves behind is of no use to anyone.
+        if is_variable(name) and not (type(value) in _FILES and value.closed)
+    }

@@ -1,12 +1,13 @@
-"""Makes JAX arrays in the kernel without taking an accelerator."""
+"""Makes JAX arrays in the kernel without taking an accelerator. Stored pickles name these functions."""
 
 import contextlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...compat import jax_private
+from ..compat import jax_private
+from . import arrays
 
 _KEPT_ON_CPU = (
     "JAX had not started in this notebook, so it now runs on the CPU here and leaves accelerators to jobs. "
@@ -31,15 +32,36 @@ def start_on_cpu() -> None:
 
 
 @contextlib.contextmanager
-def on_cpu(wide: bool = False) -> Iterator[None]:
-    """Arrays made here are on the CPU but not committed to it. With `wide` they keep 64 bits."""
+def on_cpu() -> Iterator[None]:
+    """Arrays made here are on the CPU but not committed to it."""
     import jax
 
     start_on_cpu()
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(RuntimeError):  # The notebook has started JAX without the CPU.
             stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
-        if wide:
-            home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
-            stack.enter_context(home.enable_x64(True))
         yield
+
+
+def device_array(host: Any, weak: bool, key_implementation: str | None) -> Any:
+    import jax
+
+    with on_cpu():
+        array = arrays.on_device(host, weak)
+        return jax.random.wrap_key_data(array, impl=key_implementation) if key_implementation else array
+
+
+def new_ref(array: Any) -> Any:
+    import jax
+
+    with on_cpu():
+        return jax.new_ref(array)
+
+
+def remade_mesh(remake: Callable[[], Any], abstract: Any) -> Any:
+    """A mesh of `jt.mesh`, over the notebook's devices if its axes fit them."""
+    start_on_cpu()
+    try:
+        return remake()
+    except ValueError:
+        return abstract
