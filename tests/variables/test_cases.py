@@ -1,0 +1,132 @@
+"""Small notebooks whose cells on the ranks must see what plain Python would: values, sharing, settings."""
+
+import pytest
+
+from .conftest import names
+
+STUCK = """
+x = jt.shard(np.arange(8.0))
+# Enough work that JAX runs it behind Python's back.
+slow = jax.jit(lambda v: v.sum() + 0 * jnp.sin(jnp.ones((200, 200)) * v.sum() @ jnp.eye(200)).sum())
+add = jax.jit(lambda own, total: own + 0 * total)
+holder = SimpleNamespace(own=jnp.full(2, 100.0 + jax.process_index()))
+float(add(holder.own, slow(x).addressable_data(0))[0])
+"""
+FAIL_BEHIND_A_COLLECTIVE = """
+def step():
+    if jax.process_index() == 1:
+        raise ValueError("planted")
+    holder.own = add(holder.own, slow(x).addressable_data(0))
+    return float(holder.own[0])
+step()
+"""
+
+
+def test_a_number_that_gets_the_old_ones_address_is_sent(cells):
+    cells.plain("lr = float('0.1')")
+    assert cells.in_session("lr") == 0.1
+    cells.plain("for _ in range(2): lr = lr / 2")
+    assert cells.in_session("lr") == 0.025
+
+
+def test_a_class_attribute_is_seen_through_an_instance(cells):
+    cells.plain("class Cfg: lr = 1\ncfg = Cfg()")
+    assert cells.in_session("cfg.lr") == 1
+    cells.plain("Cfg.lr = 2")
+    assert cells.in_session("cfg.lr") == 2
+
+
+def test_an_object_that_arrives_under_a_second_name_stays_one(cells):
+    cells.plain("model = {'w': 0}; trainer = SimpleNamespace(model=model)")
+    cells.session("trainer.model['w'] = 1")
+    assert cells.in_session("model['w']") == 1
+
+
+def test_a_view_shares_its_bases_memory_in_a_job(cells):
+    cells.plain("flat = np.zeros(4); w = flat[:3]")
+    assert cells.in_job("flat += 1; float(w.sum())") == 3
+
+
+def test_the_clock_does_not_decide_which_assignment_is_later(cells):
+    cells.plain("rate = 1")
+    cells.session("rate = rate + 1")
+    cells.plain("_time = time.time; time.time = lambda: _time() - 120")
+    try:
+        cells.plain("rate = 3")
+        assert cells.in_session("rate") == 3
+    finally:
+        cells.plain("time.time = _time")
+
+
+def test_the_word_seed_does_not_rewind_a_generator(cells):
+    cells.plain("np.random.seed(0)")
+    first = cells.in_session("np.random.rand()")
+    cells.plain("width = 3  # try another seed later")
+    second = cells.in_session("np.random.rand()")
+    assert [first, second] == cells.value("np.random.RandomState(0).rand(2).tolist()")
+
+
+def test_a_cancelled_cell_does_not_swallow_a_setting(cells):
+    cells.session("while not os.path.exists('go'): time.sleep(0.02)", "--detach --out running")
+    cells.plain("jax.config.update('jax_enable_x64', True)")
+    try:
+        cells.session("jnp.ones(1)", "--detach --out queued")
+        cells.plain("queued.cancel(); open('go', 'w').close(); running.wait();")
+        assert cells.value("str(queued.status)") == "cancelled"
+        assert cells.in_session("str(jnp.ones(1).dtype)") == "float64"
+    finally:
+        cells.plain("open('go', 'w').close(); jax.config.update('jax_enable_x64', False)")
+
+
+@pytest.mark.parametrize("place", ["job", "session"])
+def test_an_object_imported_by_name_is_the_modules_own(cells, place):
+    module = f"settings_of_{place}"
+    source = "OPTIONS = {'lr': 1}\ndef rate():\n    return OPTIONS['lr']\n"
+    (cells.kernel.folder / f"{module}.py").write_text(source)
+    cells.plain(f"import {module} as settings\nfrom {module} import OPTIONS, rate")
+    on_ranks = cells.in_job if place == "job" else cells.in_session
+    assert on_ranks("OPTIONS['lr'] = 2\nrate(), OPTIONS is settings.OPTIONS") == (2, True)
+    cells.plain("_job.pull();")
+    assert cells.value("(rate(), OPTIONS is settings.OPTIONS)") == (2, True)
+
+
+def test_an_old_device_array_is_not_kept_alive(cells):
+    cells.plain("params = {'w': jnp.ones(1000)}\nstep = jax.jit(lambda p: {'w': p['w'] + 1})")
+    # The references lie in a library's module, where they are no variable of the session.
+    watch = "vars(weakref).setdefault('watched', []).append(weakref.ref(params['w']))"
+    cells.session(f"{watch}\nparams = step(params)")
+    cells.session(f"{watch}\nparams = step(params)", "--pull")
+    cells.session(f"{watch}\nparams['w'] = step(params)['w']")
+    waiting = """
+import gc
+for _ in range(30):
+    if any(each() is not None for each in weakref.watched):
+        gc.collect()
+        time.sleep(0.05)
+[each() is None for each in vars(weakref).pop('watched')]
+"""
+    assert cells.in_session(waiting) == [True, True, True]
+
+
+def test_ranks_that_differ_after_an_error_are_named(cells):
+    cells.plain("counts = [0]")
+    loop = """
+for i in range(10):
+    if i == 3 and jax.process_index() == 1:
+        time.sleep(0.3)  # Rank 0 runs ahead.
+        raise ValueError("planted")
+    counts[0] += 1
+"""
+    failed = cells.session(loop, fails=True)
+    after = cells.session("counts")
+    first, second = cells.results()
+    assert first == second or names(failed, "counts") or names(after, "counts")
+
+
+def test_a_rank_never_gets_another_ranks_own_array(cells):
+    cells.session(STUCK)
+    failed = cells.session(FAIL_BEHIND_A_COLLECTIVE, fails=True)
+    cells.session("try:\n    own = float(holder.own[0])\nexcept Exception:\n    own = None\nown")
+    first, second = cells.results()
+    assert first == 100 or (first is None and names(failed, "holder"))
+    assert second in (101, None)
