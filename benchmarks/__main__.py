@@ -11,6 +11,7 @@ from jaxtrain_nb.protocol.wording import table
 PARTS = (
     "edit_loop",
     "sessions",
+    "holdings",
     "ipyparallel_peer",
     "beside_ray",
     "on_kubernetes",
