@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol.errors import SubmitError
+from . import trust
 from .definitions import DEFINITIONS, Options, checked, flag_of
 from .option_line import texts
 from .words import split
@@ -83,10 +84,8 @@ def describe(given: Mapping[str, Any]) -> list[dict[str, str]]:
 
 def find_file() -> Path | None:
     """The nearest `jaxtrain.toml`: in this folder, above it, or in the user's config folder."""
-    import platformdirs
-
     here = Path.cwd()
-    folders = [here, *here.parents, platformdirs.user_config_path("jaxtrain")]
+    folders = [here, *here.parents, trust.config_folder()]
     return next((folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME)), None)
 
 
@@ -113,7 +112,7 @@ def profiles() -> dict[str, dict[str, Any]]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(trust.read_bytes(path).decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SubmitError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:
