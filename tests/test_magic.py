@@ -239,3 +239,9 @@ def test_a_slip_on_the_line_is_named_as_it_was_typed(kernel, line, says):
     cell = kernel.run(f"%%jaxtrain {line}\ndef train(n=0, flag=True):\n    return n", fails=True)
     assert says in cell.error
     assert "hunter2" not in cell.text + cell.error
+
+
+def test_the_signal_of_slurms_time_limit_does_not_hold_a_cell(kernel):
+    cell = "import os, signal\nfor step in range(3):\n    os.kill(os.getpid(), signal.SIGURG)\nstep"
+    kernel.run(f"%%jaxtrain --timeout 60s --out signalled\n{cell}")
+    assert kernel.value("signalled.result()") == 2

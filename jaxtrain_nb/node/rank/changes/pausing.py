@@ -9,7 +9,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-# Nothing else uses it, and by default it is ignored.
+# By default it is ignored. Slurm also sends it, to every process, ahead of a job's time limit.
 _SIGNAL = signal.SIGURG
 
 
@@ -20,6 +20,7 @@ class Pause:
         self._namespace, self._thread = namespace, threading.get_ident()
         self._possible = threading.current_thread() is threading.main_thread()
         self._stopped = threading.Event()
+        self._is_wanted = False
         if self._possible:
             signal.signal(_SIGNAL, self._arm)
 
@@ -31,10 +32,13 @@ class Pause:
         """For good. A cell that is in a long call stops when that returns, which may be never."""
         # It may be about to meet the error that a quicker rank has met, and should then stop at that.
         if not self._stopped.wait(patience) and self._possible:
+            self._is_wanted = True
             signal.pthread_kill(self._thread, _SIGNAL)
             self._stopped.wait(patience)
 
     def _arm(self, _: int, frame: FrameType | None) -> None:
+        if not self._is_wanted:
+            return
         sys.settrace(lambda *_: None)
         while frame:
             # A function's locals are not kept, but stopping in it is as good as an interrupt there.
