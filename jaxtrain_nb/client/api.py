@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, overload
 
@@ -102,12 +103,13 @@ def jobs(**options: Any) -> list[Job]:
     With `backend=`, only that backend's jobs are listed.
     """
     given = checked(options)
-    backend = open_backend(config.resolve(given))
+    resolved = config.resolve(given)
+    backend = open_backend(resolved)
     journals = {journal.record.id: journal for journal in Journal.all()}
     for record in backend.list():
-        if record.id not in journals:
-            with Journal.create(record) as journal:
-                journal.amend(location=backend.location)
+        # Others can write the record, so it has no say in which backend is opened, or with what options.
+        if record.id not in journals and record.backend == resolved.backend:
+            with Journal.create(replace(record, location=backend.location)) as journal:
                 journal.store("known-as", record.name)
                 journals[record.id] = journal
     matching = [journal for journal in journals.values() if _matches(journal, given)]

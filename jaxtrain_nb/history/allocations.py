@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 
 from ..options.config import home
+from ..protocol.errors import JaxtrainError
 from ..protocol.files import write_whole
 from ..protocol.typed import Stored
 from .journal import private_folder
@@ -44,6 +45,6 @@ def allocation_records() -> list[AllocationRecord]:
     for path in (home() / "pools").glob("*.json"):
         try:
             found.append(AllocationRecord.decode(path.read_bytes(), path))
-        except (OSError, ValueError, TypeError) as error:
+        except (JaxtrainError, OSError, ValueError, TypeError) as error:
             _log.info("%s was passed over: %s", path, error)
     return sorted(found, key=lambda record: -record.created)

@@ -9,7 +9,6 @@ import heapq
 import itertools
 import json
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -28,7 +27,7 @@ from ..protocol.files import DISK_FULL, locked, write_whole
 from ..protocol.records import Gap, Record
 from ..protocol.typed import to_json
 from .numbering import renumbered
-from .record import JobRecord, slug
+from .record import ID_PATTERN, JobRecord, slug
 
 BACKEND_SOURCE = "backend"
 _CHUNK = 1 << 16
@@ -50,6 +49,8 @@ class Journal:
     """One job's folder."""
 
     def __init__(self, folder: Path, record: JobRecord) -> None:
+        if not ID_PATTERN.fullmatch(record.id):
+            raise ValueError(f"{record.id!r} is not the id of a job")
         self.folder = folder
         self.record = record
         self.streams = folder / "events"
@@ -96,7 +97,7 @@ class Journal:
     @classmethod
     def with_id(cls, job_id: str) -> "Journal | None":
         """Unlike a name, an id never passes to another job."""
-        if re.fullmatch(r"[\w-]{1,80}", job_id):
+        if ID_PATTERN.fullmatch(job_id):
             for folder in cls.folders():
                 if os.path.exists(f"{folder}/{job_id}.lock"):
                     return cls.open(Path(folder))

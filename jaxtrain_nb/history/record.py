@@ -1,15 +1,24 @@
 """What is known about a job from the moment it is submitted."""
 
+import logging
 import re
 import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..capture.describing import value_of
+from ..protocol.errors import JaxtrainError
 from ..protocol.typed import Stored
 
 # How this release's nodes take requests and give blobs. Those of version 1 take empty files.
 PIPE_VERSION = 3
+# An id becomes part of paths, URLs and label selectors.
+ID_PATTERN = re.compile(r"\w[\w-]{0,79}", re.ASCII)
+_MOST_NODES = 1 << 16
+# In seconds. It is past any real time or lease, and can still be shown as a date.
+_LATEST = 1e11
+
+_log = logging.getLogger(__name__)
 
 
 def slug(name: str) -> str:
@@ -59,3 +68,44 @@ class JobRecord(Stored):
     @property
     def argument_values(self) -> dict[str, Any]:
         return {name: value_of(text) for name, text in self.arguments.items()}
+
+
+def read_shared(text: bytes | str, what: str) -> JobRecord | None:
+    """A record from a place that others write to, such as a cluster's annotations.
+
+    None if it is damaged, is of a later release, or holds what no release writes.
+    """
+    try:
+        record = JobRecord.decode(text, what)
+        _check(record)
+    except (JaxtrainError, ValueError, TypeError, RecursionError) as error:
+        _log.info("%s was passed over: %s", what, error)
+        return None
+    return record
+
+
+def _check(record: JobRecord) -> None:
+    texts = [*record.location.values(), *record.arguments.values(), *record.versions.values()]
+    is_valid = {
+        "id": ID_PATTERN.fullmatch(record.id),
+        "name": record.name.isprintable() and record.name.strip() and len(record.name) <= 200,
+        "nodes": 1 <= record.nodes <= _MOST_NODES,
+        "created": 0 <= record.created <= _LATEST,
+        "retries": record.retries >= 0,
+        "lease": 0 <= (record.lease or 0) <= _LATEST,
+        "storage": "\0" not in (record.storage or ""),
+        "session": record.session is None,  # A backend never holds the record of a cell.
+        "sweep": record.sweep is None or ID_PATTERN.fullmatch(record.sweep),
+        "location, arguments or versions": all(isinstance(text, str) for text in texts),
+        "inventory": all(map(_is_item, record.inventory)),
+    }
+    for name, valid in is_valid.items():
+        if not valid:
+            raise ValueError(f"its {name} is not valid")
+
+
+def _is_item(item: object) -> bool:
+    match item:
+        case {"name": str(), "kind": str(), "size_bytes": int(size)}:
+            return 0 <= size < 1 << 63
+    return False

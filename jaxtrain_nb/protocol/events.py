@@ -13,6 +13,8 @@ from .typed import check_format, from_json, to_json
 
 FORMAT = 1
 PREFIX = b'{"jaxtrain":'
+# A source gives its name to a file.
+_LONGEST_SOURCE = 200
 R = TypeVar("R", bound=Record, covariant=True)
 
 
@@ -56,8 +58,9 @@ def decode(line: bytes) -> Event[Any] | None:
         data = _record(said["kind"], said["data"])
         event = Event(said["source"], said["seq"], said["time"], said["rank"], said["attempt"], data)
         whole_numbers = type(event.seq) is type(event.attempt) is type(event.rank or 0) is int
-        return event if whole_numbers and type(event.time) in (int, float) else None
-    except (ValueError, KeyError, TypeError):
+        named = type(event.source) is str and len(event.source) <= _LONGEST_SOURCE
+        return event if named and whole_numbers and type(event.time) in (int, float) else None
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None
 
 

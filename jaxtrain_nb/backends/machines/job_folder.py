@@ -6,15 +6,14 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ...history.journal import Journal
-from ...history.record import JobRecord, slug
+from ...history.record import JobRecord, read_shared, slug
 from ...node.hosts.machine import layout, relay
 from ...options.definitions import Options
 from ...protocol.blobs import CHUNK
-from ...protocol.errors import JaxtrainError, SubmitError
+from ...protocol.errors import SubmitError
 from ...protocol.records import Blob
 from ...protocol.settings import Placement
 from ..base import Launch
@@ -96,11 +95,8 @@ def put(blob_folder: str, blobs: Iterable[tuple[Blob, Iterable[bytes], list[Host
 
 def records_on(host: Host, pattern: str) -> list[JobRecord]:
     """Of the jobs whose folders match."""
-    found = []
-    for text in call(host, "texts", f"{pattern}/{layout.RECORD}"):
-        with suppress(JaxtrainError, ValueError, TypeError):  # Half written, or by a later release.
-            found.append(JobRecord.decode(text, f"A job on {host}"))
-    return found
+    texts = call(host, "texts", f"{pattern}/{layout.RECORD}")
+    return [record for text in texts if (record := read_shared(text, f"A job on {host}"))]
 
 
 def variables(options: Options) -> dict[str, str]:

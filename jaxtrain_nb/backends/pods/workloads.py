@@ -1,11 +1,10 @@
 """The object that owns a job's pods, and what the notebook reads off it and off a pod."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from ...history.record import JobRecord
+from ...history.record import JobRecord, read_shared
 from ...node.hosts.pod.plan import CONTAINER, ROOT
 from .cluster import METADATA_ONLY, ApiError, Cluster, Json
 
@@ -82,8 +81,9 @@ def records_of(workload: Json) -> list[JobRecord]:
     found = []
     for key, text in workload["metadata"].get("annotations", {}).items():
         if key.startswith(RECORD_PREFIX):
-            with suppress(ValueError, TypeError):
-                found.append(JobRecord.decode(text, f"The annotation {key}"))
+            record = read_shared(text, f"The annotation {key}")
+            if record and key == RECORD_PREFIX + record.id:
+                found.append(record)
     return found
 
 

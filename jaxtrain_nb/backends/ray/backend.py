@@ -8,10 +8,10 @@ from typing import Any
 from packaging.version import Version
 
 from ...history.journal import Journal
-from ...history.record import JobRecord
+from ...history.record import JobRecord, read_shared
 from ...node.hosts.ray import ray_job
 from ...options.definitions import Options
-from ...protocol.errors import BackendError, JaxtrainError, SubmitError
+from ...protocol.errors import BackendError, SubmitError
 from ...protocol.masking import without_credentials
 from ...protocol.wording import plural
 from ..base import Backend, Launch
@@ -91,9 +91,9 @@ class RayBackend(Backend):
     def list(self) -> list[JobRecord]:
         records = []
         for job in self._dashboard.jobs():
-            with suppress(JaxtrainError, KeyError, ValueError, TypeError):  # Someone else's.
-                record = JobRecord.decode(job["metadata"][request.METADATA_KEY], "A Ray job")
-                if record.id == job["submission_id"]:
+            if text := (job.get("metadata") or {}).get(request.METADATA_KEY):
+                record = read_shared(text, "A Ray job")
+                if record and record.id == job["submission_id"]:
                     records.append(record)
         return records
 
