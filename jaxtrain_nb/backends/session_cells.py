@@ -119,6 +119,18 @@ class CellPipe(Pipe):
             if time.monotonic() >= until or not self._session or self._has_news(self._session):
                 return
 
+    def delete(self) -> None:
+        """Erase the cell's records from its session's journal, with any file that it has left there."""
+        if not self._session:
+            return
+        journal, cell = self._session.journal, self.journal.record.id
+        starts = (self.journal.load(PLACE) or {}).get("from", {})
+        with suppress(FileNotFoundError):  # The session has been deleted.
+            for stream in journal.streams.iterdir():
+                _erase(stream, starts.get(stream.name, 0), cell)
+            for path in journal.folder.glob(f"ranks/*/{cell_file(cell, '*')}"):
+                path.unlink(missing_ok=True)
+
     def _has_news(self, session: Session) -> bool:
         with suppress(FileNotFoundError), os.scandir(session.journal.streams) as streams:
             return any(each.stat().st_size > self._offsets.get(each.name, 0) for each in streams)
@@ -256,6 +268,23 @@ class CellPipe(Pipe):
             self.journal.note(Ended(status))
         else:
             self.journal.note(Ended(Status.CANCELLED, message.rstrip(".")))
+
+
+def _erase(stream: Path, offset: int, cell: str) -> None:
+    """Overwrite with spaces what the session's records from `offset` on carry for the cell.
+
+    Each record keeps its length and its number, so readers' offsets hold, no reader sees a gap, and a
+    rank can append meanwhile.
+    """
+    opening, closing = f',"data":{{"cell":"{cell}","line":"'.encode(), b'"}}\n'
+    with open(stream, "r+b") as file:
+        file.seek(offset)
+        for line in file:
+            before, found, carried = line.partition(opening)
+            if found and b',"kind":"incell",' in before:
+                size = len(carried.removesuffix(closing).removesuffix(b"\n"))
+                os.pwrite(file.fileno(), b" " * size, offset + len(before) + len(opening))
+            offset += len(line)
 
 
 def _is_connected(session: Session) -> bool:
