@@ -14,7 +14,7 @@ from jaxtrain_nb.cli import commands, main
 from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.options import config
-from jaxtrain_nb.protocol.records import Ended, Metrics
+from jaxtrain_nb.protocol.records import Checkpoint, Ended, Metrics
 
 from .contract import one_rank_raises, one_rank_sleeps
 from .waiting import wait_for_line
@@ -88,6 +88,25 @@ def test_old_jobs_are_cleared(jaxtrain, empty_home):
     old_record("began-long-ago", ended=2.0**33)
     assert jaxtrain("delete", "--older-than", "30d", "--json") == {"deleted": ["old"]}
     assert [job.name for job in jt.jobs()] == ["began-long-ago"]
+
+
+def test_clearing_names_the_checkpoints_that_go(jaxtrain, empty_home, tmp_path):
+    for name in ("here", "hosted", "named"):
+        old_record(name, ended=2.0)
+        Journal.find(name).note(Checkpoint(7, "saved"), 0)
+    Journal.find("hosted").amend(storage="/home/me/.jaxtrain/slurm/hosted/checkpoints")
+    Journal.find("named").amend(storage=str(tmp_path))
+    saved = Journal.find("here").folder / "checkpoints" / "jt-step-00000007"
+    saved.mkdir(parents=True)
+    (saved / "weights").write_bytes(b"1234")
+    plan = jaxtrain("delete", "--older-than", "30d", "--dry-run", "--json")
+    assert (len(plan["would_delete"]), sorted(plan["checkpoints"])) == (3, ["here", "hosted"])
+    assert "only with --older-than" in jaxtrain("delete", "here", "--dry-run", status=2)
+    assert saved.exists()
+    said = jaxtrain("delete", "--older-than", "30d")
+    assert "Deleting here removes its checkpoints: jt-step-00000007 (4 " in said
+    assert "Deleting hosted removes its checkpoints: those up to step 7 in /home/me" in said
+    assert jt.jobs() == []
 
 
 def test_jobs_that_were_only_found_on_a_cluster_are_not_cleared(jaxtrain, empty_home, monkeypatch):

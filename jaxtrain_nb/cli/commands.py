@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import open_backend
-from ..client import api, listing, sweeps
+from ..client import api, listing, losses, sweeps
 from ..client.attaching import attach, sweep_named
 from ..client.job import Job
 from ..client.sweeps import Sweep
+from ..history.journal import Journal
 from ..options import config
 from ..options.definitions import DEFINITIONS, known
 from ..protocol.errors import JaxtrainError, JobCancelled, SubmitError
@@ -197,6 +198,13 @@ def _delete(call: _Call) -> None:
         raise SubmitError("delete takes either the names of jobs or --older-than, as in `--older-than 30d`.")
     if age:
         names = listing.ours_that_ended(call.options, before=time.time() - age)
+        lost = _announce_checkpoints(names)
+        if call.arguments.dry_run:
+            text = f"Would delete {', '.join(names) or 'no job'}. Nothing was deleted."
+            call.say({"would_delete": names, "checkpoints": lost}, text)
+            return
+    elif call.arguments.dry_run:
+        raise SubmitError("delete takes --dry-run only with --older-than. Nothing was deleted.")
 
     def delete(name: str) -> None:
         if sweep := sweep_named(name):
@@ -206,6 +214,16 @@ def _delete(call: _Call) -> None:
 
     _for_each(call, names, delete, "deleted")
     sweeps.forget_empty()
+
+
+def _announce_checkpoints(names: list[str]) -> dict[str, str]:
+    """Say which checkpoints go with these jobs. Returns the same by job."""
+    lost = {}
+    for name in names:
+        if (journal := Journal.find(name)) and (checkpoints := losses.checkpoints_of(journal)):
+            lost[name] = checkpoints
+            print(f"Deleting {name} removes its checkpoints: {checkpoints}.", file=sys.stderr, flush=True)
+    return lost
 
 
 def _for_each(call: _Call, names: list[str], action: Callable[[str], None], done: str) -> None:

@@ -134,6 +134,12 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     verbs["delete"].add_argument(
         "--force", action="store_true", help="Remove the record here even if its backend cannot be reached."
     )
+    verbs["delete"].add_argument(
+        "--dry-run",
+        action="store_true",
+        default=None,
+        help="With --older-than, only name the jobs and the checkpoints that would go.",
+    )
     verbs["logs"].add_argument("--rank", metavar="N", type=int, help="One rank's lines, exactly as printed.")
     verbs["logs"].add_argument("-f", "--follow", action="store_true", help="Go on until the job ends.")
     verbs["attach"].add_argument("--detach", action="store_true", default=None, help="Show it and return.")
