@@ -4,7 +4,8 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ..node.scripts import run_script
 from ..protocol.errors import SubmitError
 from ..protocol.wording import size_text
 from ..shipping import sources
-from . import describing, header, source_text
+from . import describing, header, source_text, switches
 from . import trials as sweeping
 from .bundle import Capture, Item
 from .files import imports_in
@@ -49,8 +50,6 @@ def capture_script(
             modules.update(
                 name.rpartition(".")[0] for name in _TARGET.findall(file.read_text("utf-8", "replace"))
             )
-    dashes = "" if "hydra" in modules else "--"
-    lines = [[*argv, *(f"{dashes}{name}={value}" for name, value in each.items())] for each in trials]
     sys.path.insert(0, str(path.parent))
     try:
         namespace = {"__file__": str(path)}
@@ -63,16 +62,14 @@ def capture_script(
             # With no handler in place, the script's own `basicConfig` takes effect, as under `python`.
             attributes=["basicConfig"],
         )
-        capture = gathering.finish(
-            path.stem,
-            _arguments(argv),
-            include,
-            argv=list(argv),
-            trials=sweeping.described([{}] * len(lines), [*map(_arguments, lines)], lines),
-        )
+        capture = gathering.finish(path.stem, _arguments(argv), include, argv=list(argv), trials=[])
     finally:
         sys.path.remove(str(path.parent))
     name = path.relative_to(root).as_posix()
+    described = []
+    if trials:
+        trees = [tree, *_trees_of(capture._files.values())]
+        described = _described(trials, argv, trees, dashes="" if "hydra" in modules else "--")
     items = [Item(each, "file", sizes[each]) for each in files if each not in capture._files]
     files |= capture._files
     too_large = [f"{each} ({size_text(sizes[each])})" for each in found if each not in files]
@@ -81,11 +78,43 @@ def capture_script(
         capture,
         inventory=[item for item in capture.inventory if item.kind != "function"] + items,
         _files=files,
-        _manifest={**capture._manifest, "file": name},
+        _manifest={**capture._manifest, "file": name, "trials": described},
         warnings=(*capture.warnings, *([notice] if too_large else [])),
         header=header.read(tree, {}),
         source=source_text.with_files([], _remembered(files, capture, path), [name], capture.versions),
     )
+
+
+def _described(
+    trials: sweeping.Trials, argv: Sequence[str], trees: list[ast.Module], dashes: str
+) -> list[Any]:
+    """The manifest's `trials`: each one's command line, and its arguments as tables show them."""
+    names = {name for trial in trials for name in trial}
+    switch_of = {name: switches.find(name, trees) if dashes else None for name in names}
+    ambiguous = {name for name in names if _read_alike({trial[name] for trial in trials if name in trial})}
+    lines, shown = [], []
+    for trial in trials:
+        line, arguments = list(argv), _arguments(argv)
+        for name, text in trial.items():
+            word, switch = f"{dashes}{name}={text}", switch_of[name]
+            line = switch.set_in(line, text) if switch else [*line, word]
+            arguments |= _arguments([f"{dashes}{name}={text!r}" if name in ambiguous else word])
+        lines.append(line)
+        shown.append(arguments)
+    return sweeping.described([{}] * len(lines), shown, lines)
+
+
+def _read_alike(texts: set[str]) -> bool:
+    """Whether two of them would show as one value, as 1.1 and 1.10 would."""
+    return len({repr(describing.value_of(text)) for text in texts}) < len(texts)
+
+
+def _trees_of(files: Iterable[Path]) -> Iterator[ast.Module]:
+    """Those of the modules that may define a command line."""
+    for file in files:
+        with suppress(OSError, SyntaxError, ValueError):
+            if file.suffix == ".py" and b"add_argument" in (code := file.read_bytes()):
+                yield sources.compile_quietly(code, str(file), ast.PyCF_ONLY_AST)
 
 
 def _remembered(files: Mapping[str, Path], capture: Capture, script: Path) -> dict[str, Path]:

@@ -31,7 +31,7 @@ def start(script: str, argv: Sequence[str], given: dict[str, Any]) -> Job | Swee
         if name in given:
             raise SubmitError(f"{flag_of(name)} does not go with `jaxtrain run`. {advice}.")
     options: Options = config.resolve(given)
-    trials = grids.from_option(options.sweep) if options.sweep else []
+    trials = grids.texts_from_option(options.sweep) if options.sweep else []
     capture = capture_script(script, argv, include=options.include, trials=trials)
     if trials:
         return sweeps.start(capture, trials, options, given)

@@ -92,6 +92,37 @@ def test_hydra_finds_its_files_and_takes_overrides(run, tmp_path):
     assert "width: 9" in job.source
 
 
+SWITCHES = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--release")
+parser.add_argument("-a", "--augment", action="store_true")
+parser.add_argument("--no-cache", dest="cache", action="store_false")
+parser.add_argument("--use-ema", action=argparse.BooleanOptionalAction, default=True)
+parser.add_argument("--stuck", action="store_true", default=True)
+"""
+
+
+def test_a_sweep_gives_a_script_the_text_as_typed(run):
+    files = {"train.py": "import sys\nprint(*sys.argv[1:])"}
+    run(files, "train.py", "--name", "releases", "--sweep", "release=1.1,1.10")
+    jobs = jt.attach("releases").jobs
+    assert [list(job.logs()) for job in jobs] == [["--release=1.1"], ["--release=1.10"]]
+    assert [job.arguments for job in jobs] == [{"release": "1.1"}, {"release": "1.10"}]
+
+
+def test_a_sweep_drives_flags_that_take_no_value(run):
+    script = "from flags import parser\na = parser.parse_args()\nprint(a.augment, a.cache, a.use_ema)"
+    files = {"train.py": script, "flags.py": SWITCHES}
+    sweep = ["--sweep", "augment=True,False", "--sweep", "cache=false", "--sweep", "use_ema=False"]
+    run(files, "train.py", "--name", "switches", *sweep, "--", "-a")
+    jobs = jt.attach("switches").jobs
+    assert [list(job.logs()) for job in jobs] == [["True False False"], ["False False False"]]
+    assert [job.arguments["augment"] for job in jobs] == [True, False]
+    assert "takes none" in run({}, "train.py", "--sweep", "augment=some", status=2)
+    assert "no flag of the script sets" in run({}, "train.py", "--sweep", "stuck=True,False", status=2)
+
+
 def test_what_travels(run):
     names = ["helper.py", "plain.yaml", "conf/deep/a.toml", "other/named.json", "other/unnamed.json"]
     private = {"jaxtrain.toml": "", "credentials.json": "", ".hidden.yaml": "", "data.json": "0" * (2 << 20)}

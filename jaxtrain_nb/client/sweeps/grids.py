@@ -1,5 +1,6 @@
 """From a grid, as users write it, to each trial's arguments."""
 
+import ast
 import itertools
 import math
 import re
@@ -34,14 +35,40 @@ def from_option(option: Mapping[str, Any]) -> list[dict[str, Any]]:
     return trials_of({name: _read(name, v) if isinstance(v, str) else v for name, v in option.items()})
 
 
+def texts_from_option(option: Mapping[str, Any]) -> list[dict[str, str]]:
+    """The trials of `--sweep` for a script, which parses each value itself: `1.10` is not `1.1`."""
+    grid = {name: _typed(name, v) if isinstance(v, str) else v for name, v in option.items()}
+    return [{name: str(value) for name, value in trial.items()} for trial in trials_of(grid)]
+
+
 def _read(name: str, text: str) -> list[Any]:
-    if isinstance(whole := literal(f"[{text}]"), list):
+    return [literal(word) for word in _split(name, text)]
+
+
+def _typed(name: str, text: str) -> list[str]:
+    """Quotes only keep a value together, so they are taken off."""
+    return [value if isinstance(value := literal(word), str) else word for word in _split(name, text)]
+
+
+def _split(name: str, text: str) -> list[str]:
+    source = f"[{text}]"
+    if isinstance(literal(source), list):
+        whole: Any = ast.parse(source, mode="eval").body
         # One list is what `--sweep "rate={rates}"` expands to.
-        return whole[0] if len(whole) == 1 and isinstance(whole[0], list) else whole
+        if len(whole.elts) == 1 and isinstance(whole.elts[0], ast.List):
+            whole = whole.elts[0]
+        # Not `ast.get_source_segment`, which reads the whole text again for each value.
+        lines = source.encode().splitlines()
+        return [
+            lines[each.lineno - 1][each.col_offset : each.end_col_offset].decode()
+            if each.lineno == each.end_lineno
+            else ast.unparse(each)
+            for each in whole.elts
+        ]
     words = [word.strip() for word in re.split(r",(?![^()\[\]]*[)\]])", text.removesuffix(","))]
     if "" in words:
         raise SubmitError(f"--sweep {name} has an empty value. Write `--sweep {name}=V1,V2`.")
-    return [literal(word) for word in words]
+    return words
 
 
 def _values(name: Any, values: Any) -> list[Any]:
