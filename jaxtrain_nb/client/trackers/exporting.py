@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import re
 import sys
 import threading
 import time
@@ -21,6 +22,7 @@ from ...protocol.files import locked, write_whole
 from ...protocol.masking import without_credentials
 from ...protocol.typed import Stored
 from ..feed import Feed
+from . import names
 from .targets import Point, Target
 
 _MODULES = {"tensorboard": "tensorboard_files", "mlflow": "mlflow_runs"}
@@ -38,11 +40,13 @@ class _Ledger(Stored):
         mark: What the tracker needs to go on, as the one item of a list.
         next_seq: For each source, its first record that has not been written.
         highest: For each series and attempt, the highest step that was written.
+        names: What the tracker calls each series.
     """
 
     mark: list[Any] = field(default_factory=list)
     next_seq: dict[str, int] = field(default_factory=dict)
     highest: dict[str, dict[str, int]] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
 
 
 class _Exporter:
@@ -65,6 +69,7 @@ class _Exporter:
             state = self.feed.refresh()
             with self.feed.lock:
                 rows = list(reports.standing(events, state))
+            self._name_series(rows, ledger)
             points: list[Point] = []
             for number, (event, row) in enumerate(rows, 1):
                 points += _new_points(event, row, ledger)
@@ -92,6 +97,14 @@ class _Exporter:
             self._save(ledger)
         return ledger
 
+    def _name_series(self, rows: list[tuple[Event[records.Metrics], records.Row]], ledger: _Ledger) -> None:
+        """The names are saved before any point is written, so that a second try uses the same."""
+        reported = {(event.rank, name) for event, (_, _, values) in rows for name in values}
+        wanted = {_series(rank, name): _series(rank, name) if rank else name for rank, name in reported}
+        if new := names.assign(wanted, ledger.names, self._run.fit):
+            ledger.names.update(new)
+            self._save(ledger)
+
     def _save(self, ledger: _Ledger) -> None:
         write_whole(self._path, [replace(ledger, mark=[self._run.mark]).encode()])
         self.progressed = time.monotonic()
@@ -102,16 +115,21 @@ class _Exporter:
         return f"The metrics of job {name} could not be written to {self.target}: {cause}"
 
 
+def _series(rank: int | None, name: str) -> str:
+    """A text that only this series has. Rank 0 may itself report a `rank-1/loss`."""
+    return f"rank-{rank or 0}/{name}" if rank or re.match(r"rank-\d+/", name) else name
+
+
 def _new_points(event: Event[records.Metrics], row: records.Row, ledger: _Ledger) -> list[Point]:
     """A tracker cannot take a point back, so steps that a restart runs again are not written again."""
     step, when, values = row
     points = []
     for name, value in values.items():
-        series = f"rank-{event.rank}/{name}" if event.rank else name
+        series = _series(event.rank, name)
         highest = ledger.highest.setdefault(series, {})
         if all(step > top for attempt, top in highest.items() if int(attempt) < event.attempt):
             highest[str(event.attempt)] = max(step, highest.get(str(event.attempt), step))
-            points.append(Point(series, step, when, float(value)))
+            points.append(Point(ledger.names[series], step, when, float(value)))
     return points
 
 

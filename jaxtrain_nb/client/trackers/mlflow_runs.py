@@ -11,6 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from ...history.record import JobRecord
 from ...protocol.records import Status
+from . import names
 from .targets import Point, Target
 
 _STATUSES = {Status.SUCCEEDED: "FINISHED", Status.FAILED: "FAILED", Status.CANCELLED: "KILLED"}
@@ -30,6 +31,12 @@ class Run:
     @property
     def place(self) -> str:
         return str(self.mark)
+
+    @staticmethod
+    def fit(name: str) -> str:
+        """MLflow takes only some characters, and nothing that reads as an odd path."""
+        parts = re.sub(r"[^\w. /-]", "_", name)[:250].split("/")
+        return "/".join(part if part.strip(".") and part[:2] != ".." else f"_{part}" for part in parts)
 
     def reopen(self, mark: Any) -> bool:
         self.mark = mark
@@ -51,13 +58,14 @@ class Run:
         tags |= {"mlflow.parentRunId": target.parent} if target.parent else {}
         run = self._client.create_run(self._experiment(), int(record.created * 1000), tags, record.name)
         self.mark = run.info.run_id
-        parameters = {_key(name): str(value) for name, value in record.argument_values.items()}
+        keys = names.assign({name: name for name in record.arguments}, {}, self.fit)
+        parameters = {keys[name]: str(value) for name, value in record.argument_values.items()}
         self._client.log_batch(
             self.mark, params=[Param(*pair) for pair in parameters.items()], synchronous=True
         )
 
     def write(self, points: Sequence[Point]) -> None:
-        metrics = [Metric(_key(name), value, int(when * 1000), step) for name, step, when, value in points]
+        metrics = [Metric(name, value, int(when * 1000), step) for name, step, when, value in points]
         self._client.log_batch(self.mark, metrics, synchronous=True)
 
     def end(self, status: Status, when: float) -> None:
@@ -71,9 +79,3 @@ class Run:
         with _opening:
             found = self._client.get_experiment_by_name(name)
             return str(found.experiment_id if found else self._client.create_experiment(name))
-
-
-def _key(name: str) -> str:
-    """MLflow takes only some characters, and nothing that reads as an odd path."""
-    parts = re.sub(r"[^\w. /-]", "_", name)[:250].split("/")
-    return "/".join(part if part.strip(".") and not part.startswith("..") else f"_{part}" for part in parts)

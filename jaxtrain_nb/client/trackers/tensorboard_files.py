@@ -30,6 +30,11 @@ class Run:
     def place(self) -> str:
         return str(self._folder)
 
+    @staticmethod
+    def fit(name: str) -> str:
+        """TensorBoard takes any text that can be written as UTF-8."""
+        return re.sub(r"[\ud800-\udfff]", "_", name)
+
     def reopen(self, mark: Any) -> bool:
         self.mark = mark
         return self._file.exists() and self._file.stat().st_size >= mark
