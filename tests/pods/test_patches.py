@@ -48,6 +48,13 @@ def test_a_patch_adds_to_the_template_and_a_null_removes(file):
     assert [each["mountPath"] for each in container["volumeMounts"]] == ["/jaxtrain", "/dev/shm", "/bucket"]
 
 
+def test_text_that_is_meant_is_kept(file):
+    emoji = "\U0001f469\u200d\U0001f4bb"
+    patch = file(f'metadata:\n  annotations: {{a: {emoji}, b: "“x”\\u00a0y", labels: z}}')
+    annotations = manifests(pod_patch=patch)[0]["spec"]["template"]["metadata"]["annotations"]
+    assert annotations == {"a": emoji, "b": "“x”\u00a0y", "labels": "z"}
+
+
 def test_a_train_job_gets_each_part_where_trainer_allows_it(file):
     spec = manifests("kubeflow", pod_patch=file(BUCKET))[0]["spec"]
     (job,) = spec["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
@@ -64,6 +71,7 @@ def test_a_train_job_gets_each_part_where_trainer_allows_it(file):
         BUCKET.replace("\n", "\r\n").encode(),
         BUCKET.encode("utf-8-sig"),
         BUCKET.encode("utf-16"),
+        f"# “Pasted”\u00a0words\n{BUCKET}".replace("spec:", "spec: # a\u00a0note").encode(),
         f"---\napiVersion: v1\nkind: Pod\n{BUCKET}\n---\n".encode(),
         BUCKET.replace("spec:", "---\nspec:").replace("- name: node\n      ", "- ").encode(),
     ],
@@ -85,6 +93,16 @@ def test_a_file_means_the_same_however_it_was_saved(file, saved):
         ("spec:\n\tword: hunter2", "kubernetes", "line 2 is not valid YAML"),
         ("spec: {a: 1}\nspec: {b: 1}", "kubernetes", "line 2 is not valid YAML: spec is given twice"),
         ("spec:\n  a:\u00a0b\n    c: d", "kubernetes", "no-break spaces"),
+        ("metadata:\n  labels:\n    team:\u00a0hunter2", "kubernetes", "line 3 has U+00A0 NO-BREAK SPACE"),
+        ("metadata:\n  labels: {team:\u202fhunter2}", "kubernetes", "line 2 has U+202F"),
+        ('spec:\n  a: "b #\u00a0hunter2"', "kubernetes", "line 2 has U+00A0"),
+        ("spec:\n  \u200bnodeName: a", "kubernetes", "line 2 has U+200B"),
+        ("spec: {a: 1}\n\ufeffmetadata: {}", "kubernetes", "line 2 has U+FEFF"),
+        ("metadata:\n  labels:\n    team: “hunter2”", "kubernetes", "line 3 has U+201C"),
+        ("spec:\n  dnsConfig:\n    – name: a", "kubernetes", "line 3 has U+2013"),
+        ("metadata:\n  labels:\n    team：hunter2", "kubernetes", "line 3 must give labels as"),
+        ("metadata:\n  labels: {team:hunter2}", "kubernetes", "line 2 needs a plain colon and a space"),
+        ("metadata:\n  labels:\n    team:\thunter2", "kubernetes", "line 3 is not valid YAML"),
         ("spec: &a {b: *a}", "kubernetes", "nested without end"),
         ("- a", "kubernetes", "has `metadata` and `spec` at the top"),
         ("tolerations: [{key: a}]", "kubernetes", "tolerations belongs under one of them"),

@@ -1,6 +1,9 @@
 """`--pod-patch`: a file of YAML, merged into the pod template much as `kubectl patch` would merge it."""
 
+import codecs
 import difflib
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,13 @@ _KEYS = {
 _OF_TEXT = ("labels", "annotations", "nodeSelector")
 _OURS = {"pod": ("restartPolicy", "subdomain", "hostname"), "container": ("command", "args")}
 _LARGEST = 100_000
+# Within an emoji or a Persian word, these are part of the spelling.
+_JOINER = re.compile(r"(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f])")
+# What web pages and word processors put in place of YAML's own signs, which YAML then takes for text.
+_LOOKALIKES = {
+    **dict.fromkeys("“”„‟‘’‚‛«»″′＂＇", "a straight quote"),
+    **dict.fromkeys("‐‑‒–—−•", "a hyphen"),
+}
 
 
 def read(file: str | None) -> list[Json]:
@@ -38,7 +48,7 @@ def read(file: str | None) -> list[Json]:
             raise ValueError(
                 f"it is over {_LARGEST:,} bytes, which is more than a pod's manifest has room for"
             )
-        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+        documents = [each for each in yaml.load_all(_plain_text(text), _Loader) if each is not None]
         if not documents:
             raise ValueError("it is empty")
         return [_checked(each) for each in documents]
@@ -50,7 +60,9 @@ def read(file: str | None) -> list[Json]:
             f"--pod-patch {file}{line} is not valid YAML: {error.problem}. Check the indentation there and "
             "just above. Pasted lines may hold tabs or no-break spaces."
         ) from None
-    except yaml.YAMLError:
+    except _Misread as error:
+        raise SubmitError(f"--pod-patch {file}, line {error.line} {error}.") from None
+    except (yaml.YAMLError, UnicodeDecodeError):
         raise SubmitError(f"--pod-patch {file} is not plain text in UTF-8. Save it as that.") from None
     except RecursionError:
         raise SubmitError(f"--pod-patch {file} is nested without end.") from None
@@ -58,12 +70,65 @@ def read(file: str | None) -> list[Json]:
         raise SubmitError(f"--pod-patch {file} cannot be used: {error}.") from None
 
 
+class _Misread(Exception):
+    """A line that YAML would read otherwise than it looks. The message never quotes it."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def _plain_text(content: bytes) -> str:
+    """The file's text, unless it has characters that cannot be seen outside its comments."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        code = re.sub(r"""^ *#.*| #[^"']*$""", "", line)
+        code = _JOINER.sub("_", code)
+        for column, character in enumerate(code, 1):
+            if not character.isascii() and unicodedata.category(character) in ("Zs", "Zl", "Zp", "Cf", "Cc"):
+                raise _Misread(
+                    number,
+                    f"has {_name_of(character)} in column {column}. Pasted lines often hold no-break spaces "
+                    "and hidden characters, which YAML takes for text. Type the line again. If the character "
+                    f'is meant, write it as "{ascii(character)[1:-1]}" in double quotes',
+                )
+    return text
+
+
+def _name_of(character: str) -> str:
+    return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+
+
+def _is_run_together(node: yaml.Node) -> bool:
+    """`team:ml`, with no space or with a wide colon, is one word to YAML."""
+    return isinstance(node, yaml.ScalarNode) and node.style is None and bool(re.search("[:：]", node.value))
+
+
+def _check_pair(key: yaml.Node, value: yaml.Node) -> None:
+    if key.value in _OF_TEXT and _is_run_together(value):
+        raise _Misread(value.start_mark.line + 1, f"must give {key.value} as `name: value`, with the space")
+    if value.tag.endswith(":null") and _is_run_together(key):
+        raise _Misread(key.start_mark.line + 1, "needs a plain colon and a space after each name")
+
+
 class _Loader(yaml.SafeLoader):
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        if node.style is None and (meant := _LOOKALIKES.get(node.value[:1])):
+            raise _Misread(
+                node.start_mark.line + 1,
+                f"has {_name_of(node.value[0])}, which YAML takes for text. Type {meant} in its place. "
+                "If the character is meant, put the value in straight quotes",
+            )
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         names = [key.value for key, _ in node.value]
         for index, (key, value) in enumerate(node.value):
             if key.value in names[:index]:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
+            _check_pair(key, value)
             if key.value in _OF_TEXT and isinstance(value, yaml.MappingNode):
                 _keep_as_typed(*(each for pair in value.value for each in pair))
             elif key.value == "value":
