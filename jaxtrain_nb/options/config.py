@@ -112,7 +112,7 @@ def profiles() -> dict[str, dict[str, Any]]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(trust.read_bytes(path).decode("utf-8-sig"))
+        return tomllib.loads(trust.read_text(path))
     except UnicodeDecodeError as error:
         raise SubmitError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:

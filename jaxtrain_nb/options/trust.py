@@ -18,13 +18,13 @@ def config_folder() -> Path:
     return platformdirs.user_config_path("jaxtrain")
 
 
-def read_bytes(path: Path) -> bytes:
+def read_text(path: Path) -> str:
     """The content of a file that this user or root owns, or that the user has chosen to trust.
 
     Raises:
         SubmitError: Another user owns the file, or the link to it.
     """
-    with open(path, "rb") as file:
+    with open(path, encoding="utf-8-sig") as file:
         # The open file is asked, since the folder's owner could swap it after a look at the path.
         owners = {os.fstat(file.fileno()).st_uid, path.lstat().st_uid}
         strangers = owners - {0, os.geteuid()}
