@@ -160,6 +160,7 @@ class SessionOutgoing(Outgoing):
         } | self._imports
         link.may_bind |= dict.fromkeys(binds, self.turn)
         link.assignments.watch([*binds, *sent, *link.holdings.turns])
+        link.assignments.expect_change(binds)
         group = sorted({*self._group, *filter(None, map(self._in_groups, binds))})
         link.groups.join(group)
         manifest["delivery"] = {

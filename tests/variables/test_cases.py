@@ -29,11 +29,45 @@ def test_a_number_that_gets_the_old_ones_address_is_sent(cells):
     assert cells.in_session("lr") == 0.025
 
 
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [("reset(True)", 0), ("reset(False)", 5), ("Trainer().restart()", 0), ("%time reset(True)", 0)],
+)
+def test_a_function_may_set_a_global_to_the_object_that_it_had(cells, call, expected):
+    cells.plain("step = 0\ndef reset(really):\n    global step\n    if really: step = 0")
+    cells.plain("class Trainer:\n    def restart(self): reset(True)")
+    cells.session("step += 5")
+    cells.plain(call)
+    assert cells.value("__import__('sys').gettrace()") is None
+    assert cells.in_session("step") == expected
+
+
 def test_a_class_attribute_is_seen_through_an_instance(cells):
     cells.plain("class Cfg: lr = 1\ncfg = Cfg()")
     assert cells.in_session("cfg.lr") == 1
     cells.plain("Cfg.lr = 2")
     assert cells.in_session("cfg.lr") == 2
+
+
+def test_a_class_of_the_ranks_is_not_taken_for_a_named_tuple_of_its_name(cells):
+    cells.plain("import collections\nPair = collections.namedtuple('Pair', 'x y')")
+    cells.session("class Pair(dict):\n    def __init__(self): self['x'] = 1\npair = Pair()", "--pull")
+    assert cells.value("(isinstance(pair, Pair), issubclass(Pair, dict), pair['x'])") == (True, True, 1)
+
+
+@pytest.mark.parametrize("place", ["job", "session"])
+def test_a_module_that_the_cell_never_imports_need_not_load_on_the_ranks(cells, place):
+    name = f"toolkit_{place}"
+    files = {
+        "__init__.py": "",
+        "maths.py": "def double(x): return 2 * x\ndef draw(): from . import plots",
+        "plots.py": "import only_in_the_notebook",
+        "script.py": "import sys\nassert 'only_in_the_notebook' in sys.modules",
+    }
+    cells.plain(f"import pathlib, sys\nos.mkdir({name!r})\nsys.modules['only_in_the_notebook'] = os")
+    cells.plain(f"for _file, _text in {files!r}.items(): pathlib.Path({name!r}, _file).write_text(_text)")
+    cells.plain(f"import {name}.plots, {name}.script\nfrom {name}.maths import double\ndel {name}")
+    assert getattr(cells, f"in_{place}")("double(2)") == 4
 
 
 def test_an_object_that_arrives_under_a_second_name_stays_one(cells):

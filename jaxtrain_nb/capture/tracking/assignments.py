@@ -16,6 +16,7 @@ from ...shipping.sync import garbage
 from ...shipping.sync.bindings import Bindings
 from ..names import Def, bound_by
 from . import turn_counter
+from .global_stores import GlobalStores
 
 _NOTE = "__jaxtrain_assigned__"
 _Binding = ast.Assign | ast.AnnAssign | ast.Import | ast.ImportFrom | Def | ast.ClassDef
@@ -45,6 +46,7 @@ class Assignments:
         self._last: dict[str, Assignment] = {}
         self._serials = itertools.count()
         self._noted: set[str] = set()
+        self._in_functions = GlobalStores(namespace, self._noted.add)
         self.look()
 
     @staticmethod
@@ -59,6 +61,10 @@ class Assignments:
         """Notice from now on any way in which these come to stand for other objects. Call `look` first."""
         self.watched.watch([name for name in names if name not in self.watched])
 
+    def expect_change(self, names: Iterable[str]) -> None:
+        """The ranks may bind these, so that even the object which a name has here would be news to them."""
+        self._in_functions.names.update(names)
+
     def look(self) -> None:
         """Note the assignments since the last look."""
         new = (name for name in list(self.namespace) if name not in self._last and parts.is_variable(name))
@@ -71,6 +77,7 @@ class Assignments:
             turn = turn_counter.current()
             self._last.update({name: Assignment(turn, next(self._serials), job) for name in names})
             self.watched.watch(name for name in names if name in self.watched)
+            self._in_functions.names.difference_update(names)
 
     def start_over(self) -> None:
         """Count every name as assigned now."""
@@ -82,7 +89,8 @@ class Assignments:
 
     def _follow(self, shell: Any) -> None:
         vars(builtins)[_NOTE] = _note
-        shell.ast_transformers.append(_Noting(self.watched))
+        shell.ast_transformers.append(_Noting(self.watched, self._in_functions))
+        shell.events.register("post_execute", self._in_functions.stop)
         shell.events.register("post_run_cell", self._after_cell)
 
     def _after_cell(self, _: Any) -> None:
@@ -100,11 +108,12 @@ def _note(*names: str) -> None:
 class _Noting:
     """Adds the calls of `_note` to a cell's own statements. Loops pay for them only with watched names."""
 
-    def __init__(self, watched: Bindings) -> None:
-        self._watched = watched
+    def __init__(self, watched: Bindings, in_functions: GlobalStores) -> None:
+        self._watched, self._in_functions = watched, in_functions
 
     def visit(self, tree: ast.AST) -> ast.AST:
         if isinstance(tree, ast.Module) and tree.body and _NOTE in vars(builtins):
+            self._in_functions.start(tree)
             last = tree.body[-1]
             tree.body = self._block(tree.body, in_loop=False)
             if tree.body[-1] is not last and _shows_assignments():

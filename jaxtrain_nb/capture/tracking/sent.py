@@ -53,6 +53,7 @@ class Sent:
             table.note_agreed(node)
         assignments = Assignments.of(table.namespace)
         assignments.watch({*binds, *packer.writes, *table.variables})
+        assignments.expect_change({*binds, *packer.writes})
         described: dict[Node, list[Any]] = {}
 
         def describe(token: Any) -> list[Any]:
