@@ -72,6 +72,8 @@ class Ranks:
     def options_again(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What starts the same ranks once more."""
         stored, name = dict(self.stored), self.feed.journal.record.name
+        if self.feed.journal.load("known-as") is not None:
+            self._require_confirmation(given)
         if self.options:
             stored["env"] = self.options.env
         elif lacking := set(stored.pop("env", ())) - set(config.resolve(given).env):
@@ -80,6 +82,22 @@ class Ranks:
                 f"`jt.session({name!r}, env={{...}})`."
             )
         return stored | dict(given)
+
+    def _require_confirmation(self, given: Mapping[str, Any]) -> None:
+        """Others can write a cluster's record, and its options can name programs to run on this machine."""
+        record = self.feed.journal.record
+        trusted = record.location | {"backend": record.backend, "nodes": record.nodes}
+        ours = config.resolve(given)
+        doubted = [
+            flag_of(name)
+            for name, value in self.stored.items()
+            if name not in ("env", "keep_warm") and value not in (trusted.get(name), getattr(ours, name))
+        ]
+        if doubted:
+            raise SubmitError(
+                f"Session {record.name} was started from another machine, so its options are not taken on "
+                f"trust. To start its ranks from here, give {', '.join(doubted)} again."
+            )
 
     def check(self, given: Mapping[str, Any]) -> None:
         theirs = replace(Options(), **self.stored)

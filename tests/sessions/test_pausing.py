@@ -135,6 +135,17 @@ def test_a_resume_that_is_interrupted_halfway_loses_nothing(monkeypatch):
         assert session.submit(held_back).result() == 0
 
 
+def test_the_options_in_a_record_from_a_cluster_must_be_given_again():
+    with jt.session("found", nodes=1, devices=2) as session:
+        session.submit(keep, (int,)).wait()
+        jt.attach("found").feed.journal.store("known-as", "found")
+        terminate(session.name, rank=0)
+        wait_until(lambda: session.status == "paused")
+        with pytest.raises(jt.SubmitError, match=r"another machine.*give --devices again"):
+            jt.session("found").submit(held_back)
+        assert jt.session("found", devices=2).submit(held_back).result() == 0
+
+
 def keep(value):
     globals()["held"] = value()
 
