@@ -1,5 +1,6 @@
 """Objects that pickle would refuse needlessly, accept wrongly, or fail to load."""
 
+import collections
 import copyreg
 import functools
 import gc
@@ -34,6 +35,8 @@ def reduce_object(obj: Any) -> Any:
         return _reduce_view(obj)
     if kind in _LIST_ITERATORS and len(reduction := obj.__reduce__()) == 3:
         return *reduction, None, None, _set_position
+    if kind is collections.Counter:  # Its own reduction has no end if it holds itself.
+        return kind, (), vars(obj) or None, None, iter(obj.items())
     if kind is _LRU_CACHE:
         return _cached, (obj.__wrapped__, obj.cache_parameters())
     if kind is functools.cached_property:

@@ -70,6 +70,19 @@ def test_a_module_that_the_cell_never_imports_need_not_load_on_the_ranks(cells, 
     assert getattr(cells, f"in_{place}")("double(2)") == 4
 
 
+def test_an_object_that_a_jobs_pull_had_to_replace_reaches_the_session(cells):
+    cells.plain("numbered = enumerate('abc')")
+    cells.session("holder = [numbered]", "--pull")
+    cells.pull("next(numbered)")
+    assert cells.in_session("holder[0] is numbered, next(numbered)") == (True, (1, "b"))
+
+
+def test_a_counter_may_hold_itself(cells):
+    cells.plain("import collections\ncounts = collections.Counter(a=1)")
+    cells.pull("counts['self'] = counts")
+    assert cells.in_job("counts['self'] is counts, counts['a']") == (True, 1)
+
+
 def test_an_object_that_arrives_under_a_second_name_stays_one(cells):
     cells.plain("model = {'w': 0}; trainer = SimpleNamespace(model=model)")
     cells.session("trainer.model['w'] = 1")

@@ -31,6 +31,7 @@ _VALUES = (
     *(pathlib.PurePath, kinds.Attribute),
 )
 _BY_IDENTITY = (types.ModuleType, types.CodeType, enum.Enum, logging.Logger, type(...), type(NotImplemented))
+_MACHINERY = (f"{__package__}.table", f"{__package__}.states", "IPython.core.interactiveshell")
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__")
 
 
@@ -74,7 +75,7 @@ def may_change(value: Any) -> bool:
 
 @parts.cached_by_class
 def _kind_of_instances(cls: Any) -> Kind[Any] | None:
-    if is_value(cls) or issubclass(cls, _BY_IDENTITY):
+    if is_value(cls) or issubclass(cls, _BY_IDENTITY) or _is_machinery(cls):
         return None
     if cls is types.FunctionType:
         return kinds.FUNCTION
@@ -89,6 +90,11 @@ def _kind_of_instances(cls: Any) -> Kind[Any] | None:
     has_hooks = any(name in vars(base) for base in cls.__mro__[:-1] for name in _PICKLE_HOOKS)
     is_jax = str(cls.__module__).startswith("jax")
     return REDUCED if has_hooks or is_jax or issubclass(cls, list | set) else kinds.INSTANCE
+
+
+def _is_machinery(cls: type) -> bool:
+    """Variables lead to the shell and to our own records, in which nothing may ever be replaced."""
+    return any(base.__module__ in _MACHINERY for base in cls.__mro__)
 
 
 def _is_made_here(cls: type) -> bool:
