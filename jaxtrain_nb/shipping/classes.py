@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _by_token: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+# Starts the token of a class that a cell defined there. It is a new one, whatever text the notebook's has.
+_OF_THE_RANKS = "ranks-"
 
 # Python, `dataclasses` or this module sets these while making a class.
 _AUTOMATIC = {
@@ -50,7 +52,7 @@ _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 
 def reduce_class(packer: "Packer", cls: type) -> Reduction:
     if cls not in _tokens:
-        _tokens[cls] = uuid.uuid4().hex
+        _tokens[cls] = (_OF_THE_RANKS if packer.is_on_ranks() else "") + uuid.uuid4().hex
         _by_token[_tokens[cls]] = cls
     packer.open_class(cls)
     statement = statements.find(cls, packer.finder, packer.main)
@@ -214,7 +216,8 @@ def _make_class(token: str, qualname: str, digest: str | None, make: Any, argume
     unpacker = unpacking.current.get()
     cls = unpacker.classes.get(token)
     if cls is None:
-        cls = _by_token.get(token) or (_redefined(qualname, digest) if unpacker.homeward else None)
+        is_back_home = unpacker.homeward and not token.startswith(_OF_THE_RANKS)
+        cls = _by_token.get(token) or (_redefined(qualname, digest) if is_back_home else None)
     if cls is None:
         cls = make(*arguments)
         cls.__qualname__ = qualname

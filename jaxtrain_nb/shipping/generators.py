@@ -4,7 +4,8 @@ import importlib
 import inspect
 import random
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -16,6 +17,18 @@ def aliases() -> dict[int, tuple[str, str]]:
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):
         found[id(generator)] = "torch", "default_generator"
     return found
+
+
+@contextmanager
+def unmoved_by_imports() -> Iterator[None]:
+    """Around a load. Importing `rich`, say, draws a number, which the sender has drawn already."""
+    generator: Any = random.seed.__self__  # type: ignore[attr-defined]
+    state, modules = generator.getstate(), len(sys.modules)
+    try:
+        yield
+    finally:
+        if len(sys.modules) != modules:
+            generator.setstate(state)
 
 
 def states(modules: Iterable[str]) -> dict[str, Any]:

@@ -203,6 +203,9 @@ class Packer(pickle.Pickler):
         self._sources[name] = source
         return name
 
+    def is_on_ranks(self) -> bool:
+        return self.homeward
+
     def note_module(self, name: str) -> str:
         self.modules.add(name)
         return name

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import IO, Any
 
-from . import references, sources
+from . import generators, references, sources
 
 PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -67,7 +67,8 @@ class Unpacker:
     def load(self) -> Any:
         token = current.set(self)
         try:
-            return self._unpickler.load()
+            with generators.unmoved_by_imports():
+                return self._unpickler.load()
         finally:
             current.reset(token)
 

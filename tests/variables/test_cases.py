@@ -77,6 +77,19 @@ def test_an_object_that_a_jobs_pull_had_to_replace_reaches_the_session(cells):
     assert cells.in_session("holder[0] is numbered, next(numbered)") == (True, (1, "b"))
 
 
+def test_a_class_that_the_cell_defines_again_is_a_new_one(cells):
+    source = "class Box:\n    def size(self): return 1\n"
+    cells.plain(f"{source}old = Box()")
+    cells.pull(f"{source}new = Box()")
+    assert cells.value("(isinstance(old, Box), isinstance(new, Box))") == (False, True)
+
+
+def test_an_import_that_a_value_needs_draws_no_number_on_the_ranks(cells):
+    cells.plain("open('drawing.py', 'w').write('import random\\nrandom.random()\\ndef one(): return 1')")
+    cells.plain("import random\nfrom drawing import one\nrandom.seed(3)")
+    assert cells.in_session("one() * random.random()") == cells.value("random.Random(3).random()")
+
+
 def test_a_counter_may_hold_itself(cells):
     cells.plain("import collections\ncounts = collections.Counter(a=1)")
     cells.pull("counts['self'] = counts")

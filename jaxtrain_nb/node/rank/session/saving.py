@@ -68,6 +68,9 @@ class _Packer(DeliveryPacker):
         self._paths: dict[int, str] = {}
         super().__init__(saver.scan, identity, sources.Finder(), saver.snapshot.holds)
 
+    def is_on_ranks(self) -> bool:
+        return True
+
     def stays(self, namespace: dict[str, Any], name: str) -> bool:
         return namespace is self.main
 
