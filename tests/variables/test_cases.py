@@ -90,6 +90,12 @@ def test_an_import_that_a_value_needs_draws_no_number_on_the_ranks(cells):
     assert cells.in_session("one() * random.random()") == cells.value("random.Random(3).random()")
 
 
+def test_a_view_that_went_alone_rejoins_its_base_after_a_pull(cells):
+    cells.plain("whole = np.zeros(300_000); part = whole[2:6]")
+    cells.session("turned = part[::-1]; turned += 6", "--pull")
+    assert cells.in_session("turned += 1; float(whole.sum())") == 28
+
+
 def test_a_counter_may_hold_itself(cells):
     cells.plain("import collections\ncounts = collections.Counter(a=1)")
     cells.pull("counts['self'] = counts")

@@ -224,24 +224,26 @@ class Scan:
         """Decide which of the new arrays cross as views. That takes all of them, so it comes last."""
         table, new, bases = self.table, self._new_arrays, {}
         self._new_arrays = []
+        went_alone = {view for views in table.alone.values() for view in views} if new else set()
         for node in new:
             base = memory.base_of(node.held)
-            bases[id(base)] = base, node.home
+            bases[id(base)] = base
             if base is not node.held:
                 table.alone.setdefault(id(base), []).append(node)
-        for key, (base, home) in bases.items():
+        for key, base in bases.items():
             views = list(dict.fromkeys(table.alone.get(key, ())))
             if views and (table.find(base) or memory.needs_base(base, [view.held for view in views])):
                 for view in views:
-                    self._rebase(view, home)
+                    self._rebase(view, view in went_alone)
                 del table.alone[key]
         for node in new:
             if node.kind is not memory.VIEW:
                 self._read_own_memory(node)
 
-    def _rebase(self, view: Node, home: str) -> None:
-        if view.state is not None:
-            if not self.has_visited(view):
+    def _rebase(self, view: Node, went_alone: bool) -> None:
+        """One that has just been accepted has no state, but the other side has it without its base."""
+        if view.state is not None or went_alone:
+            if view.state is not None and not self.has_visited(view):
                 self._read_own_memory(view)
             self.table.mark_due(view, [Part.BASE], Reason.CHANGED)
             self.rebased.append(view)
