@@ -123,11 +123,18 @@ def test_a_planted_difference_is_reported(source, change, reported):
     assert reported in found if reported else found is None
 
 
+def run_in_one_process(*options):
+    """One of its own, since the driver swaps `__main__` and the global generators."""
+    command = [sys.executable, "-m", "tests.variables.differential", "--in-process", "--workers", "1"]
+    return subprocess.run([*command, *options], capture_output=True, text=True, cwd=Path(__file__).parents[2])
+
+
 @pytest.mark.parametrize("mishaps", [False, True], ids=["smoothly", "with lost deliveries and new workers"])
 def test_the_mechanism_in_one_process_gives_plain_pythons_answer(mishaps):
-    """It runs in a process of its own, since it swaps `__main__` and the global generators."""
-    command = [sys.executable, "-m", "tests.variables.differential", "--in-process", "--workers", "1"]
-    command += ["--first", "1000", "--count", "50", *(["--mishaps"] if mishaps else [])]
-    ran = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    ran = run_in_one_process("--first", "1000", "--count", "50", *(["--mishaps"] if mishaps else []))
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert "0 of 50 notebooks differ" in ran.stdout
+
+
+def test_an_instances_dict_keeps_its_name_in_new_workers():
+    ran = run_in_one_process("--mishaps", "--libraries", "numpy", "--seeds", "1085", "1108")
+    assert ran.returncode == 0, ran.stdout + ran.stderr

@@ -11,6 +11,7 @@ from ....shipping.sync import kinds
 from ....shipping.sync.merging import Arrivals, Merge
 from ....shipping.sync.scan import Scan
 from ....shipping.sync.states import Node
+from ....shipping.sync.table import Table
 from . import saving
 from .variables import Link
 
@@ -67,6 +68,10 @@ def restore(loader: saving.Loader, identity: str, link: Link) -> None:
         imported = loader.load(f"<imported {identity}>")
         loader.load(f"<dropped {identity}>")
     record, loaded = loader.load(f"<link {identity}>"), loader.arrivals.objects
+    if loader.arrivals.named_dicts:  # Each instance was loaded with a copy of the dict that others hold.
+        scratch = Table(table.namespace, None)
+        Merge(scratch).adopt(loader.arrivals, [])
+        scratch.close()
     objects = {number: loaded[saved] for number, saved in record["numbers"].items() if saved in loaded}
     merge = Merge(table)
     merge.adopt(Arrivals(objects | imported, record["homes"], set(imported)), [])
