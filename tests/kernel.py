@@ -2,7 +2,9 @@
 
 import ast
 import os
+import queue
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jupyter_client import KernelManager
@@ -72,7 +74,10 @@ class Kernel:
         """Collect a started cell's output, to its end or until it has printed `until_text`."""
         cell = self._cell
         while until_text is None or until_text not in cell.text:
-            message = self.client.get_iopub_msg(timeout=240)
+            try:
+                message = self.client.get_iopub_msg(timeout=240)
+            except queue.Empty:
+                raise TimeoutError(self._why_silent()) from None
             if message["parent_header"].get("msg_id") != request:
                 continue
             kind, content = message["msg_type"], message["content"]
@@ -93,6 +98,15 @@ class Kernel:
                 )
                 break
         return cell
+
+    def _why_silent(self):
+        """Interrupts the cell, to learn from its traceback where it waits."""
+        self.manager.interrupt_kernel()
+        with suppress(queue.Empty):
+            while (message := self.client.get_iopub_msg(timeout=10))["msg_type"] != "error":
+                pass
+            return "The cell was silent at:\n" + "\n".join(message["content"]["traceback"])
+        return f"The kernel does not answer. Its cell had said: {self._cell.messages}"
 
 
 class LabKernel(Kernel):

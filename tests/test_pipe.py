@@ -1,5 +1,6 @@
 """What stands above every backend's pipe, and the backend of CONTRIBUTING.md."""
 
+import subprocess
 import sys
 import types
 from dataclasses import replace
@@ -8,12 +9,14 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.base import Pipe
-from jaxtrain_nb.history.journal import Journal
+from jaxtrain_nb.backends.session_cells import CellPipe
+from jaxtrain_nb.history.journal import Journal, Reader
 from jaxtrain_nb.history.record import JobRecord, new_id
+from jaxtrain_nb.history.state import JobState
 from jaxtrain_nb.node.messages import Hello, Located, Message
 from jaxtrain_nb.protocol import blobs
-from jaxtrain_nb.protocol.events import decode
-from jaxtrain_nb.protocol.records import Stack
+from jaxtrain_nb.protocol.events import Event, decode
+from jaxtrain_nb.protocol.records import InCell, Output, Stack
 from jaxtrain_nb.protocol.requests import Cancel
 
 from . import contract
@@ -52,6 +55,27 @@ def test_a_bad_download_is_fetched_again_and_never_kept(empty_home, bad):
 def test_a_name_from_a_node_stays_inside_the_jobs_folder(empty_home):
     pipe = Flaky(CONTENT)
     assert pipe.fetch(0, replace(BLOB, name="../../../x", digest=None)).parent == pipe.journal.rank_folder(0)
+
+
+def test_a_cell_gets_every_record_that_is_written_while_it_reads(empty_home, tmp_path):
+    with Journal.create(JobRecord("lm", new_id("lm"), "local", 1, 0)) as session:
+        pass
+    with Journal.create(JobRecord("cell", new_id("cell"), "local", 1, 0)) as cell:
+        pass
+    said = [Output("stdout", f"{number}\n") for number in range(1500)]
+    inner = [Event("rank-0", seq, 0, 0, 1, each).encode().decode() for seq, each in enumerate(said)]
+    outer = [Event("r0", seq, 0, 0, 1, InCell(cell.record.id, line)) for seq, line in enumerate(inner)]
+    (tmp_path / "records").write_bytes(b"".join(event.encode() for event in outer))
+    session.stream("r0").touch()
+    running = types.SimpleNamespace(journal=session, refresh=lambda: JobState(session.record), problem=None)
+    pipe = CellPipe(cell, running)
+    pipe.deliver = lambda ready: True
+
+    with subprocess.Popen(["dd", f"if={tmp_path}/records", f"of={session.stream('r0')}", "bs=3"]) as writer:
+        while writer.poll() is None:
+            pipe.read(1)
+    pipe.read(1)
+    assert [event.data for event in Reader(cell).read()] == said
 
 
 def test_messages_come_back_as_they_were():

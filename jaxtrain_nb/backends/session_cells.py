@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..history import failures
-from ..history.journal import Journal
+from ..history.journal import Journal, whole_lines
 from ..history.state import JobState
 from ..protocol import blobs, events, kept, records
 from ..protocol.errors import BackendError, JaxtrainError
@@ -210,14 +210,10 @@ class CellPipe(Pipe):
             offset = self._offsets.get(stream.name, 0)
             if stream.stat().st_size <= offset:
                 continue
-            with open(stream, "rb") as file:
-                file.seek(offset)
-                while (lines := file.readlines(1 << 20)) and lines[0].endswith(b"\n"):
-                    whole = [line for line in lines if line.endswith(b"\n")]
-                    mine = [event for line in whole if (event := self._unwrapped(session, line))]
-                    self.journal.append(mine)
-                    self._offsets[stream.name] = offset = offset + sum(map(len, whole))
-                    file.seek(offset)
+            for lines in whole_lines(Path(stream), offset):
+                self.journal.append([event for line in lines if (event := self._unwrapped(session, line))])
+                offset += sum(map(len, lines))
+                self._offsets[stream.name] = offset
 
     def _unwrapped(self, session: Session, line: bytes) -> events.Event[Any] | None:
         if self._mark not in line and b'"kind":"warning"' not in line[:200]:

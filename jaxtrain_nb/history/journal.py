@@ -302,16 +302,22 @@ def _skim(line: bytes) -> Event[Any] | None:
 def _read_stream(
     path: Path, offset: int, decode: Callable[[bytes], Event[Any] | None] = decode
 ) -> Iterator[tuple[Event[Any], int]]:
-    """Whole records from `offset` on, each with the offset after it. Holds no file open."""
-    while True:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            lines = file.readlines(_CHUNK)
+    """Whole records from `offset` on, each with the offset after it."""
+    for lines in whole_lines(path, offset):
         for line in lines:
-            if not line.endswith(b"\n"):
-                return
             offset += len(line)
             if event := decode(line):
                 yield event, offset
+
+
+def whole_lines(path: Path, offset: int) -> Iterator[list[bytes]]:
+    """Batches of the lines from `offset` on, up to one that is still being written. Holds no file open."""
+    while True:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            # A line that its writer finishes during the read comes in two pieces, so it ends the batch.
+            lines = list(itertools.takewhile(lambda line: line.endswith(b"\n"), file.readlines(_CHUNK)))
         if not lines:
             return
+        offset += sum(map(len, lines))
+        yield lines
