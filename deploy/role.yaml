@@ -15,6 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # A job's code, values and --env, which stay out of its manifest. This right reads no Secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   # Optional: why a job waits in Kueue
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
@@ -37,7 +41,7 @@ rules:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainingruntimes]
     verbs: [list]
-  # Optional: a TrainJob that failed under `jax-distributed` reads Failed. runtime.yaml does that too.
+  # Optional: a TrainJob that failed under `jax-distributed` reads Failed. It takes cluster-role.yaml too.
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainingruntimes]
     verbs: [create]

@@ -29,6 +29,9 @@ spec:
                     onExitCodes: {containerName: node, operator: In, values: [4]}
                   - action: FailIndex
                     onExitCodes: {containerName: node, operator: In, values: [3]}
+                  # A container that cannot start counts no retry, and would be replaced for hours.
+                  - action: FailJob
+                    onExitCodes: {containerName: node, operator: In, values: [128]}
               template:
                 spec:
                   restartPolicy: Never

@@ -5,15 +5,17 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from ..history.journal import Journal
 from ..history.record import new_id
 from ..node.hosts.pod.plan import CONTAINER, EXIT_WHOLE_JOB
 from ..options.definitions import Options
 from ..protocol.errors import BackendError, SubmitError
+from .base import Launch
 from .pods import image_packages, manifests, patches, training_runtimes
 from .pods.backend import PodBackend
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import GRACE, Workload
-from .pods.workloads import KEPT_SECONDS, PATCH_MANAGER, WorkloadKind, condition, moment
+from .pods.workloads import FAILURES_VARIABLE, KEPT_SECONDS, PATCH_MANAGER, WorkloadKind, condition, moment
 
 TRAIN_JOB = WorkloadKind(
     "TrainJob",
@@ -28,7 +30,7 @@ _SHIPPED_RUNTIME = "jaxtrain"  # deploy/runtime.yaml
 _COPYING = Right("create", "trainingruntimes", TRAIN_JOB.group)
 _READS_COMPLETE = (
     "Under the runtime {name}, a TrainJob that failed reads Complete in kubectl, or its logs would be lost. "
-    "The administrator can apply deploy/runtime.yaml, or let you create trainingruntimes."
+    "The administrator can apply deploy/runtime.yaml, or {remedy}."
 )
 # Trainer's webhook knows runtimes from a cache.
 _CACHE_LAG = 10.0
@@ -100,7 +102,7 @@ class KubeflowBackend(PodBackend):
         claims = [volume.partition(":")[0] for volume in set(options.volume)]
         if twice := [claim for claim in claims if claims.count(claim) > 1]:
             raise SubmitError(f"A TrainJob can mount the claim {twice[0]} at one path only. Drop a --volume.")
-        counted = {} if self.restarts(workload) else {"JAXTRAIN_POD_FAILURES": manifests.FAILURES_KEY}
+        counted = {} if self.restarts(workload) else {FAILURES_VARIABLE: manifests.FAILURES_KEY}
         container = manifests.present(
             name=CONTAINER,
             image=workload.image,
@@ -129,7 +131,9 @@ class KubeflowBackend(PodBackend):
     def _with_failure_policy(self, workload: Workload) -> Workload:
         """On a copy of the runtime that lets pods fail, if it needs one and this user may make it."""
         grace = self._pod(replace(workload, queue=None))["spec"].get(GRACE)
-        made = workload.runtime and training_runtimes.with_failure_policy(workload.runtime, grace)
+        made = workload.runtime and training_runtimes.with_failure_policy(
+            workload.runtime, grace, workload.options.retries
+        )
         if not made:
             return workload
         try:
@@ -154,29 +158,31 @@ class KubeflowBackend(PodBackend):
         )
         return [*super().warnings(workload), *[cut_short] * bool(workload.queue and wanted)]
 
-    def create(self, workload: Workload) -> None:
-        self._submit(self.manifests(workload)[0], _CACHE_LAG if workload.runtime else 0)
-        with suppress(ApiError):
+    def start(self, launch: Launch, template: Workload, journal: Journal) -> None:
+        super().start(launch, template, journal)
+        with suppress(ApiError):  # The next submission tries again.
             self._expire()
 
-    def _submit(self, job: Json, patience: float) -> None:
+    def create_workload(self, workload: Workload) -> Json:
+        return self._submit(self.manifests(workload)[0], _CACHE_LAG if workload.runtime else 0)
+
+    def _submit(self, job: Json, patience: float) -> Json:
         """`patience` is for a runtime that is known to exist, but may be too new for the webhook."""
         try:
-            self._create(job)
+            return self._create_train_job(job)
         except ApiError as error:
             if patience > 0 and re.search(r"(?i)runtime.*(not found|must be created)", error.detail):
                 time.sleep(0.25)
-                self._submit(job, patience - 0.25)
-                return
+                return self._submit(job, patience - 0.25)
             if 'unknown field "spec.runtimePatches"' in error.detail:
                 raise SubmitError(f"This cluster's Kubeflow Trainer is older than 2.2. {_INSTEAD}") from None
             if error.status == 404:
                 self._check_trainer()
             raise
 
-    def _create(self, job: Json) -> None:
+    def _create_train_job(self, job: Json) -> Json:
         try:
-            self.cluster.create(self.workloads.path, job)
+            return self.cluster.create(self.workloads.path, job)
         except ApiError as error:
             if not re.search(rf'unknown field "[^"]*\.{GRACE}"', error.detail):
                 raise
@@ -185,7 +191,7 @@ class KubeflowBackend(PodBackend):
                 "replicatedJobs"
             ]
             del jobs[0]["template"]["spec"]["template"]["spec"][GRACE]
-            self.cluster.create(self.workloads.path, job)
+            return self.cluster.create(self.workloads.path, job)
 
     def _expire(self) -> None:
         """A TrainJob has no time to live, so each submission removes those that finished long ago."""
@@ -293,15 +299,21 @@ class KubeflowBackend(PodBackend):
                 runtime = self._runtime(self.options.runtime)
                 name = runtime["metadata"]["name"] if runtime else self.options.runtime or DEFAULT_RUNTIME
                 findings.append((True, f"Kubeflow Trainer {version or 'is installed'}; runtime {name}."))
-                if not (runtime and self._lets_pods_fail(runtime)):
-                    findings.append((True, _READS_COMPLETE.format(name=name)))
+                if remedy := self._remedy_for_restarts(runtime):
+                    findings.append((True, _READS_COMPLETE.format(name=name, remedy=remedy)))
             except (BackendError, SubmitError) as error:
                 findings.append((False, str(error)))
         return findings
 
-    def _lets_pods_fail(self, runtime: Json) -> bool:
-        can_copy = training_runtimes.with_failure_policy(runtime, None) and not self.cluster.lacking(_COPYING)
-        return bool(can_copy) or training_runtimes.reads_exit_codes(runtime)
+    def _remedy_for_restarts(self, runtime: Json | None) -> str | None:
+        """What would let this user's pods fail for good. None if they can already."""
+        if not runtime:
+            return "let you get and list clustertrainingruntimes, as deploy/cluster-role.yaml does"
+        if training_runtimes.reads_exit_codes(runtime):
+            return None
+        if not training_runtimes.with_failure_policy(runtime, None, 0):
+            return "take this runtime's own failure policy out"
+        return "let you create trainingruntimes" if self.cluster.lacking(_COPYING) else None
 
 
 def _check_patchable(pod: Json, runtime: Json | None) -> None:

@@ -14,7 +14,7 @@ from ..node.hosts.pod.plan import CONTAINER, EXIT_WHOLE_JOB
 from ..options.definitions import Options
 from ..protocol import records
 from .base import Launch
-from .pods import exec_client, manifests, patches, routes
+from .pods import exec_client, job_secret, manifests, patches, routes
 from .pods.backend import PodBackend
 from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
@@ -22,6 +22,7 @@ from .pods.manifests import Workload
 from .pods.watching import idle_pods
 from .pods.watching.pod_history import PodHistory
 from .pods.workloads import (
+    FAILURES_VARIABLE,
     JOB,
     KEPT_SECONDS,
     MANAGED,
@@ -48,7 +49,7 @@ class KubernetesBackend(PodBackend):
             image=workload.image,
             command=manifests.command(EXIT_WHOLE_JOB),
             args=workload.payload,
-            env=workload.environment(JAXTRAIN_POD_FAILURES=manifests.FAILURES_KEY),
+            env=workload.environment(**{FAILURES_VARIABLE: manifests.FAILURES_KEY}),
             resources=manifests.resources(workload),
             **manifests.container_settings(workload),
         )
@@ -81,12 +82,8 @@ class KubernetesBackend(PodBackend):
             },
         ]
 
-    def create(self, workload: Workload) -> None:
-        job, service = self.manifests(workload)
-        uid = self.cluster.create(self.workloads.path, job)["metadata"]["uid"]
-        owner = {"apiVersion": JOB.api, "kind": JOB.kind, "name": workload.name, "uid": uid}
-        service["metadata"]["ownerReferences"] = [owner]
-        self.cluster.create(self.cluster.path("services"), service)
+    def create_workload(self, workload: Workload) -> Json:
+        return self.cluster.create(self.workloads.path, self.manifests(workload)[0])
 
     # Warm pods
 
@@ -94,21 +91,21 @@ class KubernetesBackend(PodBackend):
         options = launch.options
         return f"warm-{secrets.token_hex(4)}" if options.keep_warm and not options.retries else None
 
-    def start(self, launch: Launch, template: Workload, chunked: ChunkedBundle, journal: Journal) -> None:
+    def start(self, launch: Launch, template: Workload, journal: Journal) -> None:
         options = launch.options
         if not options.keep_warm or options.retries:
             if options.keep_warm:
                 message = "--keep-warm is ignored with --retries, since warm pods are not replaced when lost."
                 journal.note(records.Warning(message))
-            super().start(launch, template, chunked, journal)
+            super().start(launch, template, journal)
             return
         shape = self._shape(launch, template)
         for pool in allocation_records():
             if (pool.location, pool.shape) == (self.location, shape) and self._hand_over(
-                pool, launch, chunked, journal
+                pool, launch, journal
             ):
                 return
-        super().start(launch, template, chunked, journal)
+        super().start(launch, template, journal)
 
     def remember_pool(self, name: str, launch: Launch, template: Workload) -> None:
         options, record, image, now = launch.options, launch.record, template.image or "", time.time()
@@ -127,18 +124,21 @@ class KubernetesBackend(PodBackend):
     def _shape(self, launch: Launch, template: Workload) -> str:
         """JAX reads its flags when it is imported, so `--env` counts too."""
         pods = self.manifests(replace(template, name="", annotations={}))[0]
-        facts = json.dumps([self.cluster.server, self.cluster.user, pods, launch.settings.pip])
+        facts = json.dumps(
+            [self.cluster.server, self.cluster.user, pods, launch.settings.pip, launch.options.env]
+        )
         return hashlib.sha256(facts.encode() + runner()).hexdigest()
 
-    def _hand_over(
-        self, pool: AllocationRecord, launch: Launch, chunked: ChunkedBundle, journal: Journal
-    ) -> bool:
+    def _hand_over(self, pool: AllocationRecord, launch: Launch, journal: Journal) -> bool:
         """Rank 0's pod decides whether it is free, so two notebooks can never both have it."""
         if not (first := idle_pods.first_pod(self.cluster, pool)):
             if not self.holds(pool):
                 pool.forget()
             return False
-        order = routes.order_for(launch, chunked, in_manifest=False, may_exec=True)
+        if job_secret.private_variables(launch.options):
+            job_secret.put_variables_in_bundle(launch.options, launch.bundle)
+        chunked = ChunkedBundle.of(launch.bundle)
+        order = routes.order_for(launch, chunked, in_secret=False, may_exec=True)
         accepted = threading.Event()
         try:
             with self.pipe(journal).converse(first.name) as pod:

@@ -3,7 +3,7 @@
 import logging
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..capture.describing import value_of
@@ -17,6 +17,7 @@ ID_PATTERN = re.compile(r"\w[\w-]{0,79}", re.ASCII)
 _MOST_NODES = 1 << 16
 # In seconds. It is past any real time or lease, and can still be shown as a date.
 _LATEST = 1e11
+_WITHHELD = "<withheld>"
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def new_id(name: str) -> str:
 
 @dataclass(frozen=True)
 class JobRecord(Stored):
-    """A job's description. It holds no secret, so backends may store it beside the job.
+    """A job's description. It holds no value of `--env`, and backends store it beside the job.
 
     Attributes:
         name: What users call the job: any one line of text, unique within `JAXTRAIN_HOME`.
@@ -64,6 +65,14 @@ class JobRecord(Stored):
     lease: float | None = None
     session: str | None = None
     sweep: str | None = None
+
+    def for_listing(self) -> "JobRecord":
+        """The same for a cluster's list of jobs, which others read. Only numbers are left of arguments."""
+        shown = {
+            name: self.arguments[name] if value is None or isinstance(value, int | float) else _WITHHELD
+            for name, value in self.argument_values.items()
+        }
+        return replace(self, arguments=shown)
 
     @property
     def argument_values(self) -> dict[str, Any]:

@@ -28,8 +28,9 @@ _log = logging.getLogger(__name__)
 
 
 class Allocation:
-    def __init__(self) -> None:
-        self._can_fork = sys.platform == "linux" and os.environ.get("JAXTRAIN_WARM_START", "1") != "0"
+    def __init__(self, may_fork: bool = True) -> None:
+        is_wanted = os.environ.get("JAXTRAIN_WARM_START", "1") != "0"
+        self._can_fork = may_fork and is_wanted and sys.platform == "linux"
         self._stamps: dict[str, int] = {}
         # OpenBLAS's idle threads stop at a fork by themselves, but Python 3.12 counts them.
         warnings.filterwarnings(

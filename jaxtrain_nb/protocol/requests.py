@@ -163,14 +163,14 @@ class Run(Request):
 
     Attributes:
         files: Each file of the bundle, as the digests of its blobs.
-        arrives_by: "manifest", "exec" or "storage".
+        arrives_by: "secret", "exec" or "storage".
         leaves_by: The ways out for a large blob, best first: "storage", "exec".
         keep_warm: How long the allocation waits for another job after this one.
     """
 
     job: str
     files: dict[str, list[str]]
-    arrives_by: str = "manifest"
+    arrives_by: str = "secret"
     leaves_by: list[str] = field(default_factory=list)
     storage: str | None = None
     keep_warm: float = 0

@@ -7,6 +7,7 @@ import yaml
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.pods.cluster import ApiError
 
+from ..manual import ROOT
 from ..waiting import wait_until
 from . import kueue
 from .site import RBAC, TRAINER, Site
@@ -102,9 +103,7 @@ def crds(site, shared):
 def trainer(site, crds):
     """Kubeflow Trainer: the cluster's own if it has one, else the stand-in. Its users may list runtimes."""
     name = site.namespace
-    rules = [
-        {"apiGroups": ["trainer.kubeflow.org"], "resources": ["clustertrainingruntimes"], "verbs": ["list"]}
-    ]
+    rules = yaml.safe_load((ROOT / "deploy" / "cluster-role.yaml").read_text())["rules"]
     site.create_outside(f"/apis/{RBAC}/clusterroles", {"metadata": {"name": name}, "rules": rules})
     binding = {
         "metadata": {"name": name},

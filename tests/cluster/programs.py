@@ -185,3 +185,9 @@ def save_and_echo(array, size):
     start, state = jt.restore({"count": np.zeros(())})
     jt.save(start + 1, {"count": state["count"] + 7})
     return echo(array, size)
+
+
+def log_in(password):
+    """The text below stands for code."""
+    print("the key is", os.environ["HUB_TOKEN"])
+    return "a line of code", password, os.environ["HUB_TOKEN"]

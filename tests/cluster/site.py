@@ -17,6 +17,7 @@ TRAINER = "trainer.kubeflow.org/v1alpha1"
 SHIPPED_RULES = yaml.safe_load((ROOT / "deploy" / "role.yaml").read_text())["rules"]
 # Kubeflow's own user role lacks this one, so most users run on a runtime as it is. So does a site's member.
 COPYING = {"apiGroups": ["trainer.kubeflow.org"], "resources": ["trainingruntimes"], "verbs": ["create"]}
+SECRETS = {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]}
 RANK = "batch.kubernetes.io/job-completion-index"
 
 
@@ -145,11 +146,9 @@ class Site:
 
     def leftovers(self, prefix):
         kinds = {"pods": "v1", "services": "v1", "jobs": "batch/v1", "trainjobs": TRAINER}
-        return [
-            each["metadata"]["name"]
-            for plural, api in kinds.items()
-            for each in self.objects(plural, prefix, api)
-        ]
+        found = [each for plural, api in kinds.items() for each in self.objects(plural, prefix, api)]
+        found += self.objects("secrets", f"jaxtrain-job-{prefix}")
+        return [each["metadata"]["name"] for each in found]
 
     def workload(self, job):
         """The path of the job's Job or TrainJob."""

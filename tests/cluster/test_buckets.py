@@ -8,7 +8,7 @@ from jaxtrain_nb.training.places import Bucket
 from ..buckets import BUCKET, emulators
 from ..waiting import wait_until
 from . import programs
-from .site import rule
+from .site import SECRETS, rule
 from .test_pausing import kept_by
 from .test_transfer import READING, check_echo, noise
 
@@ -24,7 +24,7 @@ def variables(site, own_cluster, tmp_path_factory):
 
 
 def test_bundles_results_and_checkpoints_go_through_a_bucket(site, start, variables):
-    no_exec = site.user([READING, rule("batch", "jobs", "*"), rule("", "services", "create")])
+    no_exec = site.user([READING, SECRETS, rule("batch", "jobs", "*"), rule("", "services", "create")])
     array, size = noise(2_000_000), 6_000_000
     jobs = [
         start(program, (array, size), context=no_exec, storage=f"{scheme}://{BUCKET}/pods", env=variables)

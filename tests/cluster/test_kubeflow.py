@@ -12,7 +12,7 @@ from jaxtrain_nb.options.definitions import Options
 
 from ..waiting import wait_until
 from . import programs
-from .site import TRAINER, rule
+from .site import SECRETS, TRAINER, rule
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_an_unknown_runtime_is_refused_with_the_known_ones(site, trainer):
 
 def test_an_unknown_runtime_fails_the_job_of_a_user_who_may_not_look(site, start, crds, trainer):
     user = site.user(
-        [rule("", "pods pods/log", "get list watch"), rule("trainer.kubeflow.org", "trainjobs", "*")]
+        [SECRETS, rule("", "pods pods/log", "get list watch"), rule("trainer.kubeflow.org", "trainjobs", "*")]
     )
     with pytest.raises((jt.JobFailed, jt.SubmitError), match=r"(?i)runtime"):
         start(programs.rank, backend="kubeflow", context=user, runtime="absent").wait(120)

@@ -6,12 +6,13 @@ import yaml
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends import open_backend
 from jaxtrain_nb.backends.pods.workloads import condition
+from jaxtrain_nb.client.feed import Feed
 from jaxtrain_nb.options.definitions import Options
 
 from ..manual import ROOT
 from ..waiting import wait_until
 from . import programs
-from .site import TRAINER
+from .site import SHIPPED_RULES, TRAINER
 
 PATCH = """
 metadata:
@@ -80,6 +81,9 @@ def test_a_runtimes_copy_is_shared_and_hidden_and_doctor_tells_those_who_may_not
     )
     assert first["name"] not in [each["name"] for each in copier.runtimes()]
     assert "a TrainJob that failed reads Complete" in member.check()[-1][1]
+    assert "let you create trainingruntimes" in member.check()[-1][1]
+    role_alone = open_backend(Options(**site.options("kubeflow", site.user(SHIPPED_RULES))))
+    assert "list clustertrainingruntimes, as deploy/cluster-role.yaml" in role_alone.check()[-1][1]
     assert "Complete" not in str(copier.check())
 
 
@@ -90,3 +94,23 @@ def test_a_patch_reaches_the_pod_and_its_sidecar_ends_with_the_job(site, jobs):
     assert pod["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"
     assert "terminated" in pod["status"]["initContainerStatuses"][0]["state"]
     assert job.result() == (1234, "1.10")
+
+
+def test_a_failed_train_job_keeps_its_logs_when_a_pod_is_deleted_under_a_notebook(site, start, trainer):
+    job = start(programs.sleep, backend="kubeflow", context=site.copier, nodes=2, grace="1s")
+    wait_until(lambda: job.status == "running" and all(rank.pid for rank in job.state().ranks))
+    first = site.pod(job, 0)
+    site.admin.delete(site.admin.path("pods", site.pod(job, 1)))
+    with pytest.raises(jt.JobFailed, match="its pod was deleted"):
+        job.wait(120)
+    wait_until(lambda: condition(site.admin.get(site.workload(job)), "Failed"))
+    assert "The job's outcome: failed" in site.log(first)
+
+
+def test_pods_that_cannot_start_end_a_train_job_with_no_notebook(site, jobs, monkeypatch):
+    monkeypatch.setattr(Feed, "follow_in_background", lambda self: None)
+    options = {**site.options("kubeflow", site.copier), "env": {"PATH": "/nowhere"}}
+    for job in [jt.submit(programs.rank, **options), jt.submit(programs.rank, runtime="shipped", **options)]:
+        wait_until(lambda job=job: condition(site.admin.get(site.workload(job)), "Failed"))
+        assert len(site.pods(job)) <= 2
+        site.admin.delete(site.workload(job))

@@ -1,4 +1,4 @@
-"""Code and values in, results out: by manifest and log, by exec, and through storage."""
+"""Code and values in, results out: by Secret and log, by exec, and through storage."""
 
 import os
 from functools import partial
@@ -10,20 +10,20 @@ from kubernetes.config import incluster_config
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends import open_backend
-from jaxtrain_nb.backends.pods import cluster
+from jaxtrain_nb.backends.pods import cluster, transfers
 from jaxtrain_nb.backends.pods.workloads import condition
 from jaxtrain_nb.options.definitions import Options
 from jaxtrain_nb.protocol.requests import Stacks
 
 from ..waiting import wait_until
 from . import programs
-from .site import rule
+from .site import SECRETS, rule
 
 READING = rule("", "pods pods/log events", "get list")
 # No right to watch, nor to read the workload back.
 LEAST = {
-    "kubernetes": [READING, rule("batch", "jobs", "create"), rule("", "services", "create")],
-    "kubeflow": [READING, rule("trainer.kubeflow.org", "trainjobs", "create")],
+    "kubernetes": [READING, SECRETS, rule("batch", "jobs", "create"), rule("", "services", "create")],
+    "kubeflow": [READING, SECRETS, rule("trainer.kubeflow.org", "trainjobs", "create")],
 }
 
 LARGE, NIGHTLY = (200_000_000, 500_000_000), pytest.mark.nightly
@@ -133,6 +133,7 @@ def test_a_result_in_storage_outlives_the_pods(site, start, trainer, volume, req
     jobs = [
         start(programs.rank, (), "kubeflow", volume=[claim], storage=str(folder / "outlives")),
         start(programs.rank),
+        start(programs.rank, (), "kubeflow", site.copier),
     ]
     for job in jobs:
         job.wait()
@@ -140,8 +141,21 @@ def test_a_result_in_storage_outlives_the_pods(site, start, trainer, volume, req
         site.admin.delete(site.admin.path("pods", site.pods(job)[0]["metadata"]["name"]))
         wait_until(lambda job=job: not site.pods(job))
     request.getfixturevalue("empty_home")
-    stored, unstored = (jt.attach(job.name, **site.options(job.record.backend)) for job in jobs)
+    stored, *unstored = (jt.attach(job.name, **site.options(job.record.backend)) for job in jobs)
     assert stored.result() == 0
-    assert unstored.status == "succeeded"
-    with pytest.raises(jt.JobFailed, match="With a --storage"):
-        unstored.result()
+    for job in unstored:
+        assert job.status == "succeeded"
+        with pytest.raises(jt.JobFailed, match="With a --storage"):
+            job.result()
+
+
+def test_a_pod_holds_the_only_copy_of_a_result_until_it_is_collected(site, monkeypatch):
+    options = {**site.options("kubernetes"), "env": {"JAXTRAIN_POD_PATIENCE": "5"}}
+    with monkeypatch.context() as patch:
+        patch.setattr(transfers, "start", lambda *_: None)  # As if the notebook's machine were off.
+        job = jt.submit(programs.echo, (noise(8), 6_000_000), **options).wait()
+        # A pod that waits repeats its verdict every ten seconds.
+        wait_until(lambda: site.log(site.pod(job, 0)).count('"kind":"verdict"') > 1)
+    check_echo(job, noise(8), 6_000_000)
+    wait_until(lambda: not site.holds_compute(job))
+    job.delete()

@@ -92,7 +92,7 @@ def test_a_runtime_is_copied_unless_it_has_a_failure_policy_and_the_webhook_may_
         "not found: specified trainingRuntime must be created before the TrainJob is created"
     ] * 2
     backend = kubeflow.connect(Options())
-    backend.create(backend.adapt(Workload("job", Options(), "image", [], {})))
+    backend.create_workload(backend.adapt(Workload("job", Options(), "image", [], {})))
     assert [path.partition("?")[0].rpartition("/")[2] for path in api.posted] == [
         "trainingruntimes",
         "trainjobs",

@@ -36,12 +36,14 @@ def pod_of(**options):
 
 
 def test_a_dry_run_needs_no_credentials_and_hides_values():
-    job, service = manifests(nodes=3, namespace="research", env={"PLAIN": "hunter2"}, queue="team-a")
+    job, service, secret = manifests(nodes=3, namespace="research", env={"PLAIN": "hunter2"}, queue="team-a")
     assert (job["kind"], job["spec"]["completions"], job["spec"]["suspend"]) == ("Job", 3, True)
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team-a"
     assert job["spec"]["ttlSecondsAfterFinished"] == 7 * 24 * 3600
     assert (service["spec"]["clusterIP"], service["metadata"]["namespace"]) == ("None", "research")
-    assert {"name": "PLAIN", "value": "***"} in job["spec"]["template"]["spec"]["containers"][0]["env"]
+    source = {"secretKeyRef": {"name": secret["metadata"]["name"], "key": "variable-0"}}
+    assert {"name": "PLAIN", "valueFrom": source} in job["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert secret["data"]["variable-0"] == "***"
 
 
 def test_a_train_job_keeps_its_runtimes_image_except_on_tpus():

@@ -5,6 +5,7 @@ import re
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.node.hosts.pod.plan import JOB_SECRET
 
 from .test_manifests import manifests, nothing, pod_of
 
@@ -42,10 +43,18 @@ def test_a_patch_adds_to_the_template_and_a_null_removes(file):
     assert template["metadata"]["annotations"] == {"gke-gcsfuse/volumes": "true"}
     assert [each["key"] for each in pod["tolerations"]] == ["nvidia.com/gpu", "spot"]
     assert {**pod["securityContext"], "runAsGroup": 100} == plain["securityContext"] != pod["securityContext"]
-    assert pod["volumes"][:-1] == plain["volumes"]
+    assert [each["name"] for each in pod["volumes"]] == [
+        *(each["name"] for each in plain["volumes"]),
+        "bucket",
+    ]
     assert container["env"] == [*plain["containers"][0]["env"], {"name": "WORD", "value": "***"}]
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "1", "rdma/ib": 1}
-    assert [each["mountPath"] for each in container["volumeMounts"]] == ["/jaxtrain", "/dev/shm", "/bucket"]
+    assert [each["mountPath"] for each in container["volumeMounts"]] == [
+        "/jaxtrain",
+        JOB_SECRET,
+        "/dev/shm",
+        "/bucket",
+    ]
 
 
 def test_text_that_is_meant_is_kept(file):
@@ -78,8 +87,8 @@ def test_a_train_job_gets_each_part_where_trainer_allows_it(file):
 )
 def test_a_file_means_the_same_however_it_was_saved(file, saved):
     def template(text):
-        found = manifests(pod_patch=file(text))[0]["spec"]["template"]
-        return found["metadata"], {**found["spec"], "subdomain": None}
+        job = manifests(pod_patch=file(text))[0]
+        return str(job["spec"]["template"]).replace(job["metadata"]["name"], "NAME")
 
     assert template(saved) == template(BUCKET)
 

@@ -8,7 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxtrain_nb.backends.pods.chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle, payload
+from jaxtrain_nb.backends.pods.chunked_bundle import (
+    MOST_IN_A_SECRET,
+    ChunkedBundle,
+    as_arguments,
+    runner,
+    with_plan,
+)
 from jaxtrain_nb.capture import capture_call
 from jaxtrain_nb.node import bundles
 from jaxtrain_nb.node.hosts.pod import exec_server, peers
@@ -101,13 +107,14 @@ def test_a_damaged_piece_is_not_kept_and_starts_nothing(tmp_path):
     assert not [*store.blobs.folder.iterdir(), *store.orders.iterdir()]
 
 
-def test_what_fits_a_manifest_fits_etcd_and_the_arguments_of_a_process(tmp_path):
-    room = MOST_IN_A_MANIFEST
-    assert chunked_of(tmp_path / "large", noise(0, room)).in_manifest() is None
-    arguments = payload(chunked_of(tmp_path / "a", noise(0, room - 10_000)).in_manifest(), PLAN)
+def test_what_a_pod_starts_from_fits_a_secret_etcd_and_the_arguments_of_a_process(tmp_path):
+    room = MOST_IN_A_SECRET
+    assert chunked_of(tmp_path / "large", noise(0, room)).in_secret() is None
+    assert len(with_plan(chunked_of(tmp_path / "a", noise(0, room - 10_000)).in_secret(), PLAN)) < 1 << 20
+    assert chunked_of(tmp_path / "zeros", np.zeros(5_000_000, np.uint8)).in_secret()
+    arguments = as_arguments(with_plan(runner(), PLAN))
     assert max(map(len, arguments)) <= 131_071
     assert sum(map(len, arguments)) < 1_350_000
-    assert chunked_of(tmp_path / "zeros", np.zeros(5_000_000, np.uint8)).in_manifest()
 
 
 def test_peers_hand_out_only_pieces_and_orders_and_only_with_the_key(tmp_path):

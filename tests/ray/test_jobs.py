@@ -156,6 +156,12 @@ def test_a_result_past_the_limit_is_refused_without_storage_and_not_retried(faul
     assert "Add --storage" in last.message
 
 
+def test_no_list_of_rays_has_the_value_of_a_variable(guide, ask):
+    lists = [ask(path) for path in ("/api/jobs/", "/api/v0/actors?detail=1", "/api/v0/runtime_envs?detail=1")]
+    assert "with_variables" in str(lists[0])
+    assert "ODD" not in str([job["runtime_env"] for job in lists[0]] + lists[1:])
+
+
 def test_ranks_go_by_jaxs_indices_where_those_are_not_the_nodes(start, tmp_path):
     (tmp_path / "jax_plugins").mkdir()
     (tmp_path / "jax_plugins/reversing.py").write_text(programs.REVERSING)

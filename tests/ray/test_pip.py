@@ -34,7 +34,9 @@ def wheel(folder, requires=""):
 def test_a_package_is_installed_or_its_failure_is_told(start, tmp_path_factory):
     offline = {"PIP_NO_INDEX": "1"}
     # The error of a dataset function shows what the job can import, without the cost of workers.
-    good = start(nothing, pip=wheel(tmp_path_factory.mktemp("good")), dataset={"a": greet}, env=offline)
+    wheel(links := tmp_path_factory.mktemp("links"))
+    from_links = offline | {"PIP_FIND_LINKS": str(links), "PATH": "/usr/bin:/bin"}
+    good = start(nothing, pip="greeting", dataset={"a": greet}, env=from_links)
     bad = start(nothing, pip=wheel(tmp_path_factory.mktemp("bad"), "Requires-Dist: absent\n"), env=offline)
     with pytest.raises(jt.JobFailed, match="RuntimeError: from the wheel"):
         good.wait()

@@ -8,6 +8,7 @@ import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -88,9 +89,29 @@ def test_a_dry_run_shows_what_ray_would_get(options):
     plan = str(
         jt.submit(nothing, nodes=2, gpu=1, retries=3, pip="optax", env={"A": "$B"}, dry_run=True, **options)
     )
-    for part in ("num_workers=2", "'GPU': 1", "max_failures=3", '"optax"', '"A": "***"'):
+    for part in ("num_workers=2", "'GPU': 1", "max_failures=3", '"optax"', "A=***"):
         assert part in plan
-    assert ray_job.VERBATIM not in plan
+
+
+def test_what_ray_lists_of_a_job_holds_no_secret(tmp_path):
+    variables = {"HF": "hunter2", "PIP_INDEX_URL": "https://index.test/hunter2/", "PIP_NO_CACHE_DIR": "1"}
+    options = Options(env=variables, pip=("optax", "git+https://${HF}@git.test/lib"))
+    record = JobRecord("a", "a-1", "ray", 1, 0, arguments={"word": "'hunter2'", "rate": "0.1"})
+    launch = Launch(record, options, Settings("token"), tmp_path)
+    listed = request.submission(launch, "gcs://a", [])
+    assert "hunter2" not in str(listed)
+    assert '"rate":"0.1"' in listed["metadata"]["jaxtrain"]
+    assert listed["runtime_env"]["env_vars"]["PIP_NO_CACHE_DIR"] == "1"
+    place = listed["runtime_env"]["pip"]["packages"][-1].partition("}/")[2]
+    with zipfile.ZipFile(io.BytesIO(packages.packages(launch)[0][1]())) as archive:
+        assert (
+            archive.read(place)
+            == b"--index-url https://index.test/hunter2/\ngit+https://hunter2@git.test/lib"
+        )
+
+    behind_a_proxy = replace(options, env={"HTTPS_PROXY": "http://me:hunter2@proxy.test"})
+    with pytest.raises(jt.SubmitError, match="--env HTTPS_PROXY holds credentials"):
+        request.submission(replace(launch, options=behind_a_proxy), "gcs://a", [])
 
 
 def test_an_unreachable_address_gives_the_cause_and_leaves_nothing(empty_home):

@@ -11,15 +11,15 @@ import yaml
 
 from ...history.journal import Journal
 from ...history.record import JobRecord
-from ...node.hosts.pod.plan import PodPlan
+from ...node.hosts.pod.plan import JOB_ARCHIVE, PodPlan
 from ...options.definitions import Options
 from ...protocol import records
 from ...protocol.errors import BackendError, SubmitError
 from ...protocol.wording import size_text
 from ..base import Backend, Launch
-from . import exec_client, patches, routes, transfers
+from . import exec_client, job_secret, patches, routes, transfers
 from .accelerators import default_image
-from .chunked_bundle import ChunkedBundle, payload, runner
+from .chunked_bundle import ChunkedBundle, as_arguments, runner, with_plan
 from .cluster import ApiError, Cluster, Json, Right
 from .manifests import QUEUE_LABEL, Workload
 from .pipe import PodPipe
@@ -33,6 +33,11 @@ _GPU_DRIVER = {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"}
 _OPENSHIFT = "/apis/security.openshift.io/v1"
 # Warm pods that a queue admits again may have no notebook left, and should not hold quota for long.
 _LEAST_FIRST_WAIT = 300.0
+_NOWHERE_TO_PAUSE = (
+    "When this session pauses, as it does once it is idle, its pods hand the variables to this machine. If "
+    "that is off then, they are lost. To keep them in any case, start the session with a --storage: a "
+    "bucket, or a path under a --volume."
+)
 
 
 class PodBackend(Backend):
@@ -46,11 +51,25 @@ class PodBackend(Backend):
 
     @abstractmethod
     def manifests(self, workload: Workload) -> builtins.list[Json]:
-        """All that a job needs; the workload comes first."""
+        """The workload, and then what it owns, apart from the job's Secret."""
 
     @abstractmethod
-    def create(self, workload: Workload) -> None:
-        """If this fails, the caller deletes the workload, which must own all the rest."""
+    def create_workload(self, workload: Workload) -> Json:
+        """Returns the first of the manifests, as the cluster has stored it."""
+
+    def _owned(self, workload: Workload) -> builtins.list[Json]:
+        owned = self.manifests(workload)[1:]
+        if workload.private is not None:
+            owned.insert(0, job_secret.manifest(workload.name, workload.options, workload.private))
+        return owned
+
+    def _create(self, workload: Workload) -> None:
+        """If this fails, the caller deletes the workload, and so all the rest."""
+        uid = self.create_workload(workload)["metadata"]["uid"]
+        owner = {"apiVersion": self.kind.api, "kind": self.kind.kind, "name": workload.name, "uid": uid}
+        for each in self._owned(workload):
+            each["metadata"]["ownerReferences"] = [owner]
+            self.cluster.create(self.cluster.path(f"{each['kind'].lower()}s"), each)
 
     def adapt(self, workload: Workload) -> Workload:
         """Add what only the cluster can say."""
@@ -87,24 +106,22 @@ class PodBackend(Backend):
     def describe(self, launch: Launch) -> str:
         launch, template = self.template(launch)
         chunked, pool = ChunkedBundle.of(launch.bundle), self.pool_name(launch)
-        archive = None if pool else chunked.in_manifest()
-        held = (
-            "the runner, code and values"
-            if archive
-            else "the runner; code and values follow by exec or --storage"
-        )
+        archive = None if pool else chunked.in_secret()
+        held = f"{size_text(len(archive))}: code and values" if archive else "code and values follow apart"
         shown = replace(
             template,
             name=pool or template.name,
             pool=bool(pool),
-            options=replace(launch.options, env=dict.fromkeys(launch.options.env, "***")),
+            private=b"",
             patches=patches.masked(template.patches),
-            payload=[f"<{size_text(len(archive or runner()))}: {held}>"],
+            payload=[f"<{size_text(len(runner()))}: the runner>"],
             annotations=dict.fromkeys(template.annotations, "<the job's description>"),
         )
+        secret, *others = self._owned(shown)
+        secret["data"] = dict.fromkeys(secret["data"], "***") | {JOB_ARCHIVE: f"<{held}>"}
         manifests = [
             {**each, "metadata": {**each["metadata"], "namespace": self.cluster.namespace}}
-            for each in self.manifests(shown)
+            for each in (self.manifests(shown)[0], *others, secret)
         ]
         return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, width=100).rstrip()
 
@@ -141,11 +158,11 @@ class PodBackend(Backend):
         launch, template = self.template(launch)
         self.manifests(template)  # Refuses bad options before any request.
         try:
-            self.start(launch, template, ChunkedBundle.of(launch.bundle), journal)
+            self.start(launch, template, journal)
         except BackendError as error:
             raise SubmitError(str(error)) from None
 
-    def start(self, launch: Launch, template: Workload, chunked: ChunkedBundle, journal: Journal) -> None:
+    def start(self, launch: Launch, template: Workload, journal: Journal) -> None:
         options, record = launch.options, launch.record
         lacking = self.cluster.lacking(*self.creates, *_READING, *exec_client.EXEC)
         if needed := [right for right in lacking if right not in exec_client.EXEC]:
@@ -158,9 +175,17 @@ class PodBackend(Backend):
         session = bool(record.lease)
         if session and lacking:
             raise SubmitError(f"A session's cells reach the pods by exec. {self.cluster.forbidden(lacking)}")
-        archive = None if pool else chunked.in_manifest()
-        order = routes.order_for(launch, chunked, in_manifest=bool(archive), may_exec=not lacking)
-        name, unadapted, template = pool or record.id, template, self.adapt(template)
+        name = pool or record.id
+        no_secret = job_secret.refusal(self.cluster, name)
+        if no_secret and lacking:
+            routes.check_without_secret_or_exec(options, no_secret)
+        variables_in_bundle = bool(no_secret and job_secret.private_variables(options))
+        if variables_in_bundle:
+            job_secret.put_variables_in_bundle(options, launch.bundle)
+        chunked = ChunkedBundle.of(launch.bundle)
+        archive = None if pool or no_secret else chunked.in_secret()
+        order = routes.order_for(launch, chunked, in_secret=bool(archive), may_exec=not lacking)
+        unadapted, template = template, self.adapt(template)
         plan = PodPlan(
             options.nodes,
             hosts=self.kind.hosts.format(name=name, rank="{rank}"),
@@ -171,6 +196,7 @@ class PodBackend(Backend):
             restarts=self.restarts(template),
             secrets=len(options.secret),
             variables=sorted(options.env),
+            variables_in_bundle=variables_in_bundle,
             session=session,
             first_wait=max(order.keep_warm, _LEAST_FIRST_WAIT) if template.queue else None,
         )
@@ -178,18 +204,18 @@ class PodBackend(Backend):
         PodHistory(name, bool(pool), submitted=True, server=server, has_storage=has_storage).save(journal)
         for warning in self.warnings(template):
             journal.note(records.Warning(warning))
+        if session and not has_storage:
+            journal.note(records.Warning(_NOWHERE_TO_PAUSE))
         try:
             if order.arrives_by == "storage":
                 routes.put_in_storage(launch, chunked)
-            self.create(
-                replace(template, name=name, pool=bool(pool), payload=payload(archive or runner(), plan))
-            )
+            self._create(_loaded(replace(template, name=name, pool=bool(pool)), plan, archive, not no_secret))
             if order.arrives_by == "exec":
                 journal.store("delivery", {"order": order, "pieces": chunked.pieces})
                 transfers.start(journal, "deliver")
             if pool:
                 self.remember_pool(pool, launch, unadapted)
-            if (pool or session) and template.queue:
+            if session or (pool and template.queue):
                 transfers.start(journal, "guard")
         except BaseException:
             with suppress(BackendError):
@@ -213,6 +239,7 @@ class PodBackend(Backend):
         kind = self.kind
         optional: dict[tuple[Right, ...], str] = {
             exec_client.EXEC: "sessions, debugging, --keep-warm, and large values without --storage",
+            (job_secret.CREATING,): "a job that starts while this machine is off, unless it has --storage",
             (Right("list", "events"),): "the reason for a quota or a missing Secret",
             **({(Right("list", "workloads", kueue.GROUP),): "Kueue's reasons"} if self.options.queue else {}),
             (Right("delete", kind.plural, kind.group),): "deleting jobs, and cancelling those that wait",
@@ -231,12 +258,22 @@ class PodBackend(Backend):
         ]
         if missing := [right for right in needed if right in lacking]:
             findings.append((False, self.cluster.forbidden(missing)))
+        if job_secret.CREATING in lacking and set(exec_client.EXEC) & set(lacking):
+            no_way = "Without that or exec, a job's code can travel only through --storage."
+            findings.append((False, f"{self.cluster.forbidden([job_secret.CREATING])} {no_way}"))
         for rights, loss in optional.items():
             if missing := [right for right in rights if right in lacking]:
                 findings.append(
                     (True, f"You may not {', '.join(map(str, missing))}, so you do without {loss}.")
                 )
         return findings
+
+
+def _loaded(workload: Workload, plan: PodPlan, bundle: bytes | None, has_secret: bool) -> Workload:
+    """With the archives that its pods start from."""
+    if has_secret:
+        return replace(workload, payload=as_arguments(runner()), private=with_plan(bundle or b"", plan))
+    return replace(workload, payload=as_arguments(with_plan(runner(), plan)))
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,4 +1,4 @@
-"""A bundle as blobs named by their content, and the payload that rides in a manifest."""
+"""A bundle as blobs named by their content, and the archives that a pod starts from."""
 
 import base64
 import io
@@ -16,8 +16,8 @@ from ...protocol import blobs
 from ...protocol.records import Blob
 from ..runtime import runtime_files
 
-# etcd takes 1.5 MB an object. The runner comes on top of this, and both grow by a third in base64.
-MOST_IN_A_MANIFEST = 600_000
+# A Secret takes 1 MiB, and the values of --env come on top of this.
+MOST_IN_A_SECRET = 600_000
 _WORTH_COMPRESSING = 8 << 20
 # Linux takes 131,071 bytes an argument.
 _ARGUMENT = 120_000
@@ -75,14 +75,14 @@ class ChunkedBundle:
         name, offset, size = self.pieces[str(blob.digest)]
         return blobs.read_file(self.bundle / name, offset, size)
 
-    def in_manifest(self) -> bytes | None:
-        """The runner and this bundle as one archive, if that fits a manifest."""
+    def in_secret(self) -> bytes | None:
+        """This bundle as one archive, if that fits a Secret."""
         if self.size > _WORTH_COMPRESSING:
             return None
-        packed = runner()
+        packed = b""
         for digest in self.pieces:
             packed = _with(packed, {f"pieces/{digest}": b"".join(self.read(self.blob(digest)))})
-            if len(packed) - len(runner()) > MOST_IN_A_MANIFEST:
+            if len(packed) > MOST_IN_A_SECRET:
                 return None
         return packed
 
@@ -92,8 +92,12 @@ def runner() -> bytes:
     return _with(b"", {f"runtime/{name}": text for name, text in runtime_files("pod").items()})
 
 
-def payload(archive: bytes, plan: PodPlan) -> list[str]:
-    text = base64.b64encode(_with(archive, {"plan.json": plan.encode()})).decode()
+def with_plan(archive: bytes, plan: PodPlan) -> bytes:
+    return _with(archive, {"plan.json": plan.encode()})
+
+
+def as_arguments(archive: bytes) -> list[str]:
+    text = base64.b64encode(archive).decode()
     return [text[start : start + _ARGUMENT] for start in range(0, len(text), _ARGUMENT)]
 
 

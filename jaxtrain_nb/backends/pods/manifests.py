@@ -5,10 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...node.hosts.pod.plan import CONTAINER, EXIT_THIS_RANK, EXIT_WHOLE_JOB, ROOT, SECRETS
+from ...node.hosts.pod.plan import (
+    CONTAINER,
+    EXIT_THIS_RANK,
+    EXIT_WHOLE_JOB,
+    JOB_ARCHIVE,
+    JOB_SECRET,
+    ROOT,
+    SECRETS,
+)
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
-from . import accelerators
+from . import accelerators, job_secret
 from .workloads import MANAGED, RANK_KEY, Json
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -27,15 +35,17 @@ EXIT_RULES = [
 GRACE = "terminationGracePeriodSeconds"
 _SAVING_MARGIN = 10
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-# Unpacks the runner from the arguments and starts it, through the image's entry point if it has that.
-# Any Python 3 can run this far.
-_BOOT = """\
+# Unpacks the runner from the arguments, and the job's Secret. It then starts the runner, through the image's
+# entry point if it has that. Any Python 3 can run this far.
+_BOOT = f"""\
 import base64, io, os, sys, zipfile
 root, refusal = sys.argv[1], int(sys.argv[2])
 if sys.version_info < (3, 11):
     print("The image has Python %s, and 3.11 or later is needed." % sys.version.split()[0])
     sys.exit(refusal)
 zipfile.ZipFile(io.BytesIO(base64.b64decode("".join(sys.argv[3:])))).extractall(root)
+if os.path.exists("{JOB_SECRET}"):
+    zipfile.ZipFile("{JOB_SECRET}/{JOB_ARCHIVE}").extractall(root)
 command = [sys.executable, "-u", root + "/runtime", "hosts.pod.first_process"]
 entry = os.environ.pop("JAXTRAIN_POD_ENTRY_POINT", "")
 command[:0] = [entry] * os.access(entry, os.X_OK)
@@ -49,7 +59,8 @@ class Workload:
 
     Attributes:
         image: None leaves it to the Kubeflow runtime.
-        payload: The runner, the plan and a small bundle, as arguments.
+        payload: The runner, as arguments. Without a Secret, the plan too.
+        private: The archive for the job's Secret, with the plan and a small bundle. None if it has none.
         variables: Defaults that the image calls for.
         installs: Whether the pods run pip.
         patches: Those of `--pod-patch`.
@@ -64,6 +75,7 @@ class Workload:
     payload: list[str]
     annotations: dict[str, str]
     pool: bool = False
+    private: bytes | None = None
     variables: dict[str, str] = field(default_factory=dict)
     installs: bool = False
     patches: list[Json] = field(default_factory=list)
@@ -102,13 +114,16 @@ class Workload:
     def environment(self, **annotations: str) -> list[Json]:
         """The container's variables. Each keyword makes one from an annotation of the pod."""
         options = self.options
-        plain = {**self.variables, **accelerators.devices(options).variables, **options.env}
+        wanted = {**self.variables, **accelerators.devices(options).variables, **options.env}
+        private = job_secret.private_variables(options)
+        plain = {name: value for name, value in wanted.items() if name not in private}
         read = {"JAXTRAIN_POD_RANK": RANK_KEY, **annotations}
-        if taken := sorted(set(plain) & set(read)):
+        if taken := sorted(set(options.env) & set(read)):
             raise SubmitError(f"--env {taken[0]} is set for each pod by jaxtrain. Choose another name.")
         return [
             # Kubernetes would expand `$(NAME)` and collapse `$$`.
             *({"name": name, "value": value.replace("$", "$$")} for name, value in plain.items()),
+            *(() if self.private is None else job_secret.references(self.name, options)),
             *(
                 {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}}
                 for name, key in read.items()
@@ -132,8 +147,7 @@ def resources(workload: Workload) -> Json:
 
 def container_settings(workload: Workload) -> Json:
     """The fields of the container that a TrainJob's patch may set too."""
-    options = workload.options
-    mounts = [{"name": name, "mountPath": path} for name, path, _ in _volumes(options)]
+    mounts = [{"name": name, "mountPath": path} for name, path, _ in _volumes(workload)]
     security: Json = {"allowPrivilegeEscalation": False}
     if workload.user != 0:
         security["capabilities"] = {"drop": ["ALL"]}
@@ -165,7 +179,7 @@ def pod_settings(workload: Workload) -> Json:
         affinity=_one_slice(workload.name) if workload.spans_a_slice else None,
         securityContext=security,
         terminationGracePeriodSeconds=grace_period(options),
-        volumes=list({name: {"name": name, **source} for name, _, source in _volumes(options)}.values()),
+        volumes=list({name: {"name": name, **source} for name, _, source in _volumes(workload)}.values()),
     )
 
 
@@ -191,9 +205,12 @@ def mount_points(options: Options) -> list[PurePosixPath]:
     return [PurePosixPath(volume.partition(":")[2]) for volume in options.volume]
 
 
-def _volumes(options: Options) -> Iterable[tuple[str, str, Json]]:
+def _volumes(workload: Workload) -> Iterable[tuple[str, str, Json]]:
     """Names, paths and sources. A claim that is mounted twice must still be one volume."""
+    options = workload.options
     yield "jaxtrain", ROOT, {"emptyDir": {}}
+    if workload.private is not None:
+        yield "jaxtrain-job", JOB_SECRET, job_secret.volume(workload.name)
     if options.gpu:  # NCCL needs more shared memory than a container's 64 MB.
         yield "jaxtrain-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}}
     for number, name in enumerate(options.secret):

@@ -26,8 +26,7 @@ from .workloads import RECORD_PREFIX, Pod, Workloads
 
 _WHY_LOST = {
     "log": "part of it went when the pod's log was rotated",
-    "exec": "its pod has ended. A pod keeps a result until the notebook that started the job has collected "
-    "it, and for an hour at most",
+    "exec": "its pod has ended. A pod keeps a result until the notebook that started the job has it",
     "storage": "went to --storage",
 }
 _WAY_OUT = (
@@ -163,6 +162,8 @@ class PodPipe(Pipe):
                     parts = pod.get(blob.name)
                     if first := next(parts, None):
                         yield from itertools.chain([first], parts)
+                        if self.history().submitted and not transfers.is_collecting(self.journal):
+                            transfers.start(self.journal, "collect")  # The pod waits to be released.
                         return
         record, way_out = self.journal.record, _WAY_OUT
         if record.storage:

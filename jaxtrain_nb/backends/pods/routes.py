@@ -11,16 +11,21 @@ from ...protocol.errors import SubmitError
 from ...protocol.requests import Run
 from ...protocol.wording import size_text
 from ..base import Launch
-from . import patches
-from .chunked_bundle import MOST_IN_A_MANIFEST, ChunkedBundle
+from . import job_secret, patches
+from .chunked_bundle import MOST_IN_A_SECRET, ChunkedBundle
 from .manifests import mount_points
 
+_SHARED_STORAGE = (
+    "a --storage that the notebook and the pods share (a bucket, or a --volume that the notebook has at the "
+    "same path)"
+)
 
-def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exec: bool) -> Run:
+
+def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec: bool) -> Run:
     options = launch.options
     shared = _notebook_sees_storage(options)
-    if not (in_manifest or may_exec or shared):
-        raise SubmitError(_too_large(launch, chunked, "you may not exec into pods"))
+    if not (in_secret or may_exec or shared):
+        raise SubmitError(_too_large(launch, chunked))
     # A result in a shared folder holds no pod, and any machine can read it. A bucket may be closed
     # to the notebook, and so is the second choice.
     exec_first = may_exec and not (shared and "://" not in str(options.storage))
@@ -29,11 +34,24 @@ def order_for(launch: Launch, chunked: ChunkedBundle, in_manifest: bool, may_exe
     return Run(
         launch.record.id,
         chunked.files,
-        arrives_by="manifest" if in_manifest else "exec" if may_exec else "storage",
+        arrives_by="secret" if in_secret else "exec" if may_exec else "storage",
         leaves_by=list(dict.fromkeys(ways)),
         storage=options.storage,
         keep_warm=options.keep_warm or 0,
     )
+
+
+def check_without_secret_or_exec(options: Options, refusal: str) -> None:
+    """Only `--storage` is left, and that is no place for the values of `--env`."""
+    has_variables = bool(job_secret.private_variables(options))
+    if has_variables or not _notebook_sees_storage(options):
+        instead = "give --secret in place of --env, and " if has_variables else ""
+        raise SubmitError(
+            "The job's code, values and --env are kept out of its manifest, which others can read. They "
+            f"travel in a Secret or by exec, and you may use neither ({refusal}). Ask the cluster's "
+            f"administrator for the right to {job_secret.CREATING}, or to get and create pods/exec. "
+            f"Or {instead}add {_SHARED_STORAGE}."
+        )
 
 
 def put_in_storage(launch: Launch, chunked: ChunkedBundle) -> None:
@@ -42,8 +60,10 @@ def put_in_storage(launch: Launch, chunked: ChunkedBundle) -> None:
         for digest in chunked.pieces:
             storage.put(digest, chunked.read(chunked.blob(digest)))
     except OSError as error:
-        why = f"you may not exec into pods, and --storage cannot be written from here ({error})"
-        raise SubmitError(_too_large(launch, chunked, why)) from None
+        raise SubmitError(
+            "The job's code and values must travel through --storage, since you may not exec into pods. "
+            f"It cannot be written from here: {error}."
+        ) from None
 
 
 def clear_storage(record: JobRecord) -> None:
@@ -76,7 +96,7 @@ def _notebook_sees_storage(options: Options) -> bool:
     return bool(mount and os.path.isdir(mount) and os.access(mount, os.W_OK))
 
 
-def _too_large(launch: Launch, chunked: ChunkedBundle, why: str) -> str:
+def _too_large(launch: Launch, chunked: ChunkedBundle) -> str:
     largest = ", ".join(
         f"{item['name']} ({size_text(item['size_bytes'])})"
         for item in launch.record.inventory[:3]
@@ -84,9 +104,7 @@ def _too_large(launch: Launch, chunked: ChunkedBundle, why: str) -> str:
     )
     return (
         f"The job's code and values are {size_text(chunked.size)}. Only "
-        f"{size_text(MOST_IN_A_MANIFEST)}, once compressed, fit in a manifest, and {why}. "
-        f"The largest are: {largest}. Load those inside the cell; or add a --storage that the notebook "
-        "and the "
-        "pods share (a bucket, or a --volume that the notebook has at the same path); or ask the cluster's "
-        "administrator for the right to get and create pods/exec."
+        f"{size_text(MOST_IN_A_SECRET)}, once compressed, fit in a Secret, and you may not exec into pods. "
+        f"The largest are: {largest}. Load those inside the cell; or add {_SHARED_STORAGE}; or ask the "
+        "cluster's administrator for the right to get and create pods/exec."
     )

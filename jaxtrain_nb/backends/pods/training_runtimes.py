@@ -11,8 +11,6 @@ from .cluster import Json
 from .workloads import MANAGED
 
 _ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
-# Only a ceiling: the pods count --retries themselves.
-_MOST_REPLACEMENTS = 100
 
 
 def _job_set(runtime: Json) -> Json:
@@ -39,7 +37,7 @@ def reads_exit_codes(runtime: Json) -> bool:
     )
 
 
-def with_failure_policy(runtime: Json, grace: int | None) -> Json | None:
+def with_failure_policy(runtime: Json, grace: int | None, retries: int) -> Json | None:
     """A copy for the namespace that `reads_exit_codes`. None if the runtime has a policy of its own.
 
     A TrainJob cannot set one. The name follows from the content, so that jobs can share it.
@@ -49,7 +47,8 @@ def with_failure_policy(runtime: Json, grace: int | None) -> Json | None:
     made: Json = {"kind": "TrainingRuntime", "spec": copy.deepcopy(runtime["spec"])}
     job = _job(made)["spec"]
     job.pop("backoffLimit", None)
-    job |= {"backoffLimitPerIndex": _MOST_REPLACEMENTS, "podReplacementPolicy": "Failed"}
+    # The pods count --retries themselves, but those that cannot start must not be replaced for ever.
+    job |= {"backoffLimitPerIndex": retries + 1, "podReplacementPolicy": "Failed"}
     job["podFailurePolicy"] = {"rules": manifests.EXIT_RULES}
     job["template"]["spec"]["restartPolicy"] = "Never"
     seconds = job["template"]["spec"].get(manifests.GRACE, manifests.grace_period(Options()))

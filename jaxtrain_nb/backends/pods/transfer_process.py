@@ -11,7 +11,7 @@ from ...protocol.files import locked
 from ...protocol.requests import Release, Run
 from ...protocol.typed import from_json
 from .. import reopen_backend
-from . import exec_client, queue_guard, transfers
+from . import exec_client, guarding, transfers
 from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError
 from .pipe import PodPipe
@@ -82,7 +82,7 @@ def guard(pipe: PodPipe) -> None:
     name = pipe.history().workload
     with locked(lock := transfers.guard_lock(name), wait=False) as ours:
         if ours:
-            queue_guard.guard(pipe.workloads, name, pipe.journal)
+            guarding.guard(pipe.workloads, name, pipe.journal)
             lock.unlink()
 
 
@@ -102,7 +102,8 @@ def main() -> None:
             if errand == "guard":
                 guard(pipe)
                 return
-            collect(pipe)
+            with locked(journal.folder / "collecting"):
+                collect(pipe)
             if errand == "collect-and-delete":
                 pipe.workloads.remove(pipe.history().workload)
         except JaxtrainError as error:

@@ -15,7 +15,14 @@ from ...protocol.files import is_locked
 from ...protocol.records import Blob
 from ...protocol.typed import from_json
 
-_START = f"import sys; sys.path.append(sys.argv.pop(1)); import {__package__}.transfer_process as m; m.main()"
+# It forks to leave the kernel's tree of processes, all of which VS Code ends at a restart.
+_START = f"""\
+import os, sys
+if os.fork() == 0:
+    sys.path.append(sys.argv.pop(1))
+    from {__package__}.transfer_process import main
+    main()
+"""
 
 
 def start(journal: Journal, errand: str) -> None:
@@ -45,8 +52,12 @@ def at_work(journal: Journal) -> bool:
     return is_locked(journal.folder / "delivering")
 
 
+def is_collecting(journal: Journal) -> bool:
+    return is_locked(journal.folder / "collecting")
+
+
 def guard_lock(workload: str) -> Path:
-    """Held by the process that runs `queue_guard` for it."""
+    """Held by the process that runs `guarding` for it."""
     return private_folder("pools") / f"{workload}.guard"
 
 

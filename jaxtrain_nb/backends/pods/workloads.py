@@ -12,6 +12,8 @@ MANAGED = {"app.kubernetes.io/managed-by": "jaxtrain-nb"}
 RECORD_PREFIX = "jaxtrain/job."
 RANK_KEY = "batch.kubernetes.io/job-completion-index"
 PATCH_MANAGER = "jaxtrain-nb.local/pods"
+# Only pods that are replaced, and not restarted in place, get this count of those before them.
+FAILURES_VARIABLE = "JAXTRAIN_POD_FAILURES"
 KEPT_SECONDS = 7 * 24 * 3600
 # How long after its grace period a deleted pod is given up, as on a node that is gone.
 _OVERDUE = 30.0
@@ -36,6 +38,11 @@ class WorkloadKind:
     @property
     def group(self) -> str:
         return self.api.partition("/")[0]
+
+    def restarts_in(self, workload: Json) -> bool:
+        """Whether this workload's containers are restarted in place. A TrainJob's runtime decides that."""
+        variables = workload["spec"].get("trainer", {}).get("env", ())
+        return self.restarts and not any(each["name"] == FAILURES_VARIABLE for each in variables)
 
 
 JOB = WorkloadKind(
@@ -73,7 +80,7 @@ class Workloads:
 
 def annotation(record: JobRecord) -> dict[str, str]:
     """What lets any machine find a job. All of an object's annotations must fit 256 KiB."""
-    brief = replace(record, inventory=record.inventory[:10], line=record.line[:2000])
+    brief = replace(record.for_listing(), inventory=record.inventory[:10], line=record.line[:2000])
     return {RECORD_PREFIX + record.id: brief.encode().decode()}
 
 
@@ -107,7 +114,7 @@ def moment(stamp: str) -> float:
 
 @dataclass(frozen=True)
 class Pod:
-    """A pod without its spec, which holds the job's code. `status` is the API's.
+    """A pod without its spec, which holds the runner and is large. `status` is the API's.
 
     It is `foreign` if it runs some other command than ours.
     """

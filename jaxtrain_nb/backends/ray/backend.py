@@ -9,13 +9,12 @@ from packaging.version import Version
 
 from ...history.journal import Journal
 from ...history.record import JobRecord, read_shared
-from ...node.hosts.ray import ray_job
 from ...options.definitions import Options
 from ...protocol.errors import BackendError, SubmitError
 from ...protocol.masking import without_credentials
 from ...protocol.wording import plural
 from ..base import Backend, Launch
-from . import request
+from . import private_files, request
 from .dashboard import Dashboard, checked_address
 from .packages import packages
 from .pipe import RayPipe
@@ -40,13 +39,13 @@ class RayBackend(Backend):
         body = _submission(launch, [name for name, _ in packages(launch)])
         del body["metadata"]
         variables = body["runtime_env"]["env_vars"]
-        variables.pop(ray_job.VERBATIM, None)
-        variables |= dict.fromkeys(options.env, "***")
+        variables |= dict.fromkeys(options.env.keys() & variables, "***")
         scaling = ", ".join(f"{name}={value!r}" for name, value in request.scaling(options).items())
         storage = f"storage_path={options.storage!r}, " if options.storage else ""
         lines = [
             f"A Ray job at {self._dashboard.address}",
             json.dumps(body, indent=2),
+            *(f"with {name}=*** in its working folder" for name in private_files.private_variables(options)),
             "whose driver runs a JaxTrainer with",
             f"  ScalingConfig({scaling})",
             f"  RunConfig({storage}failure_config=FailureConfig(max_failures={options.retries}))",

@@ -15,7 +15,7 @@ from ...protocol.records import Blob
 from ...protocol.wording import size_text
 from ..base import Launch
 from ..runtime import runtime_files
-from . import request
+from . import private_files, request
 
 # The dashboard takes at most 100 MiB in one request.
 PACKAGE_SIZE = 95 << 20
@@ -78,7 +78,7 @@ def packages(launch: Launch) -> list[Package]:
             f"{size_text(total)} would travel, and a Ray job takes at most {size_text(BUNDLE_LIMIT)}. "
             "--dry-run lists it. Read large data in the cell or with --dataset, from shared storage."
         )
-    whole: dict[str, bytes | Path] = {}
+    whole: dict[str, bytes | Path] = {**private_files.files(launch.options)}
     pieces: dict[str, list[str]] = {}
     rest: dict[str, Callable[[], bytes]] = {}
     room = PACKAGE_SIZE

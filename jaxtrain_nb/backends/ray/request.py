@@ -13,11 +13,13 @@ from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ...shipping.program import MANIFEST
 from ..base import Launch
+from . import private_files
 
 METADATA_KEY = "jaxtrain"
 RESULT_LIMIT = 1_000_000_000
 _LIMIT_VARIABLE = "JAXTRAIN_RAY_RESULT_LIMIT"
 _ENTRY_POINT = "exec python -u -c 'from jaxtrain_nb.node.hosts.ray.driver import main; main()'"
+_WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 _VARIABLES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_V2_ENABLED": "1",
@@ -88,35 +90,38 @@ def package_place(path: Path) -> str:
         return f"{ray_job.BUNDLE}/pip/{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}/{path.name}"
 
 
+def _requirements(options: Options) -> list[str]:
+    sent = {each: f"{_WORKING_DIR}/{package_place(path)}" for each, path in local_packages(options).items()}
+    listed = [sent.get(each, each) for each in options.pip if not private_files.is_private(each)]
+    if place := private_files.requirements_place(options):
+        listed.append(f"-r {_WORKING_DIR}/{place}")
+    return listed
+
+
 def submission(launch: Launch, working_dir: str, py_modules: list[str]) -> dict[str, Any]:
     """The body of the Jobs API's request."""
     options = launch.options
     platform = _PLATFORMS.get(options.platform, {})
-    verbatim = {name: value for name, value in options.env.items() if "$" in value}
-    variables = {**_VARIABLES, **platform, **options.env}
+    variables = {**_VARIABLES, **platform, **private_files.listed_variables(options)}
     if launch.settings.session:  # Nothing reports to Train, and an idle session should cost nothing.
         variables["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "2"
     if options.dataset:
         # Ray Data's tasks import the user's modules without loading the bundle. They run in its folder.
         folders = json.loads((launch.bundle / MANIFEST).read_bytes())["path"]
-        variables["PYTHONPATH"] = ":".join(filter(None, [*folders, options.env.get("PYTHONPATH")]))
-    if verbatim:
-        variables[ray_job.VERBATIM] = json.dumps(verbatim).encode().hex()
+        variables["PYTHONPATH"] = ":".join(filter(None, folders))
     environment: dict[str, Any] = {
         "working_dir": working_dir,
         "py_modules": py_modules,
         "env_vars": variables,
     }
+    if private_files.private_variables(options):
+        environment["py_executable"] = private_files.PY_EXECUTABLE
     if options.pip:
-        sent = {
-            each: f"${{RAY_RUNTIME_ENV_CREATE_WORKING_DIR}}/{package_place(path)}"
-            for each, path in local_packages(options).items()
-        }
-        environment["pip"] = {"packages": [sent.get(each, each) for each in options.pip], "pip_check": False}
+        environment["pip"] = {"packages": _requirements(options), "pip_check": False}
         environment["config"] = {"setup_timeout_seconds": -1}
     return {
         "submission_id": launch.record.id,
         "entrypoint": _ENTRY_POINT,
         "runtime_env": environment,
-        "metadata": {METADATA_KEY: launch.record.encode().decode()},
+        "metadata": {METADATA_KEY: launch.record.for_listing().encode().decode()},
     }

@@ -7,12 +7,15 @@ neither root nor a writable home is needed.
 import hashlib
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -43,7 +46,7 @@ def further_environment(requirements: list[str], cache: Path, emit: Callable[[Re
 
 def provide(package: str, cache: Path) -> None:
     """Let this process import a package: from an environment that has it already, or else from a new one."""
-    built = (done.parent for done in sorted(cache.glob(f"pip/*/{_DONE}")))
+    built = (done.parent for done in sorted(cache.glob(f"pip/{'?' * 16}/{_DONE}")))
     folder = next((each for each in built if (_packages(each) / package).is_dir()), None)
     if not folder:
         _build([package], folder := _folder([package], cache), say=lambda line: None)
@@ -86,15 +89,36 @@ def _packages(folder: Path) -> Path:
 
 
 def _build(requirements: list[str], folder: Path, say: Callable[[str], None]) -> None:
+    """`folder` becomes a link to a finished environment. Each builder has its own, and the first one wins.
+
+    The lock only saves work. On some cluster disks it does not reach other nodes, or cannot be taken.
+    """
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder.with_suffix(".lock")):
-        if not (folder / _DONE).exists():
-            _install(requirements, folder, say)
-            (folder / _DONE).touch()
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(locked(folder.with_suffix(".lock")))
+        if (folder / _DONE).exists():
+            return
+        own = folder.with_name(f"{folder.name}-{os.urandom(4).hex()}")
+        try:
+            _install(requirements, own, say)
+            (own / _DONE).touch()
+            _publish(own, folder)
+        finally:
+            if folder.resolve() != own.resolve():
+                shutil.rmtree(own, ignore_errors=True)
+
+
+def _publish(own: Path, folder: Path) -> None:
+    if os.path.lexists(folder) and not (folder / _DONE).exists():  # A purge of old files has spoilt it.
+        with suppress(FileNotFoundError):  # Another node has seen that too.
+            shutil.rmtree(folder.rename(own.with_name(f"{own.name}-spoilt")), ignore_errors=True)
+    with suppress(FileExistsError):
+        folder.symlink_to(own.name)
 
 
 def _install(requirements: list[str], folder: Path, say: Callable[[str], None]) -> None:
-    venv.create(folder, clear=True, symlinks=True, with_pip=importlib.util.find_spec("pip") is None)
+    venv.create(folder, symlinks=True, with_pip=importlib.util.find_spec("pip") is None)
     inherited = [path for path in sys.path if path.endswith("-packages")]
     (_packages(folder) / "inherited.pth").write_text(
         "".join(f"import site; site.addsitedir({p!a})\n" for p in inherited)
@@ -111,13 +135,20 @@ def _install(requirements: list[str], folder: Path, say: Callable[[str], None]) 
 
 def _pip(requirements: list[str], folder: Path, say: Callable[[str], None]) -> None:
     flags = ["--disable-pip-version-check", "--no-input", "--no-cache-dir", "--no-user", "--progress-bar=off"]
-    command = [str(folder / "bin" / "python"), "-u", "-m", "pip", "install", *flags, "--", *requirements]
+    # A URL may hold a token, and other users of the node can read a command line.
+    urls = [each for each in requirements if "://" in each]
+    others = [each for each in requirements if each not in urls]
+    pip_install = [str(folder / "bin" / "python"), "-u", "-m", "pip", "install", *flags]
     last: deque[str] = deque(maxlen=15)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as pip:
-        for line in pip.stdout or ():
-            last.append(without_credentials(line))
-            if not line.startswith("Requirement already satisfied"):
-                say(last[-1])
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, suffix=".txt") as private:
+        print(*urls, sep="\n", file=private, flush=True)
+        command = [*pip_install, *(["--requirement", private.name] if urls else []), "--", *others]
+        pip = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+        with pip:
+            for line in pip.stdout or ():
+                last.append(without_credentials(line))
+                if not line.startswith("Requirement already satisfied"):
+                    say(last[-1])
     if pip.returncode:
         names = without_credentials(" ".join(requirements))
         raise SetupError(f"could not install {names}. pip said:\n{''.join(last).rstrip()}")

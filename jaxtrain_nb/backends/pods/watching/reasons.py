@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ....protocol.records import Failure
 from ....protocol.wording import name_ranks
+from .. import job_secret
 from ..workloads import Json, Pod, condition
 
 _PULL_PATIENCE = 600.0
@@ -109,6 +110,8 @@ def _why_pending(pod: Pod, warnings: Sequence[Json]) -> Wait:
         return Wait(f"its container cannot be made: {message}.")
     trouble = _latest(warnings, ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"), pod.uid)
     if secret := re.search(r'secret "(.*?)" not found', trouble):
+        if job_secret.is_named_so(secret[1]):  # It is made just after the workload, which owns it.
+            return Wait(f"its node has not found the job's Secret, {secret[1]}.")
         return Wait(f"there is no Secret {secret[1]}. Create it, or check --secret.")
     return Wait(f"its node cannot set the pod up: {brief(trouble)}." if trouble else None)
 

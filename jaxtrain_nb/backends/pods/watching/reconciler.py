@@ -183,7 +183,7 @@ class Reconciler:
                 self._end(Status.CANCELLED, None if stop else gone)
             return
         if idle and not (unheard or said or history.doomed) and condition(workload, "Complete", "Failed"):
-            honest = not (self._kind.restarts or history.pool)
+            honest = not (self._restarts(workload) or history.pool or self._journal.record.lease)
             if condition(workload, "Complete") and (honest or self._around.has_receipt()):
                 lost = (
                     "The job's pods were removed after it had ended, with whatever of their logs was unread."
@@ -204,6 +204,9 @@ class Reconciler:
             return
         self._tidy_up(workload)
         self._end(Status.CANCELLED if stop and status is Status.FAILED else status)
+
+    def _restarts(self, workload: Json) -> bool:
+        return bool(workload.get("spec", {}).get("restarts", self._kind.restarts))
 
     def _someone_unheard(self) -> bool:
         """A pod that has not started has nothing to say. But its status may lag behind a short job's end."""
@@ -238,7 +241,9 @@ class Reconciler:
             for uid, e in history.current.items()
             if e.verdict and uid in pods and not pods[uid].disrupted
         }
-        stranded = len(sound) < self._journal.record.nodes if self._kind.restarts else not history.verdicts
+        stranded = (
+            len(sound) < self._journal.record.nodes if self._restarts(workload) else not history.verdicts
+        )
         sidecar = not history.pool and any(pod.has_sidecar for pod in pods.values())
         # Once admitted again, a suspended session's pods would be empty.
         held_back = bool(self._journal.record.lease) and workload.get("spec", {}).get("suspend", False)

@@ -50,7 +50,8 @@ class Tracker:
     def _revive_guard(self, history: PodHistory) -> None:
         """The one that was started with the pods may have gone with a restart of this machine."""
         workload = self.watcher.workload or {}
-        if history.submitted and (history.pool or self._journal.record.lease) and kueue.queue_of(workload):
+        is_guarded = self._journal.record.lease or (history.pool and kueue.queue_of(workload))
+        if history.submitted and workload and is_guarded:
             is_due = time.time() > moment(workload["metadata"]["creationTimestamp"]) + _GUARD_START
             if is_due and not is_locked(transfers.guard_lock(history.workload)):
                 transfers.start(self._journal, "guard")

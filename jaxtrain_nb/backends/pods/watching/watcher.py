@@ -22,8 +22,8 @@ class Watcher:
     Attributes:
         pods: By uid; those that exist now.
         departed: The last that was seen of those that no longer do.
-        workload: Its metadata and status; of its spec, `suspend` and a TrainJob's `tolerations`. Empty if
-            this user may not read it, and None if it is gone.
+        workload: Its metadata and status; of its spec, `suspend`, a TrainJob's `tolerations`, and whether
+            it `restarts` containers in place. Empty if this user may not read it, and None if it is gone.
         warnings: The Warning events about it or its pods, while `wants_warnings` is set.
         on_close: Called when it is closed.
     """
@@ -118,7 +118,11 @@ class Watcher:
         if change == "DELETED" or found["metadata"].get("deletionTimestamp"):
             self.workload = None
         elif not self.workload or found["metadata"]["generation"] >= self.workload["metadata"]["generation"]:
-            spec = {"suspend": found["spec"].get("suspend", False), "tolerations": tolerations_of(found)}
+            spec = {
+                "suspend": found["spec"].get("suspend", False),
+                "tolerations": tolerations_of(found),
+                "restarts": self._kind.restarts_in(found),
+            }
             self.workload = {**found, "spec": spec}
         self.announce()
 

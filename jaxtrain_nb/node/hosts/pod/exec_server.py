@@ -95,7 +95,8 @@ def serve(pod: PodFolder, job: str, incoming: BinaryIO, outgoing: BinaryIO) -> N
             case Run():
                 outgoing.write(_take(pod, message).encode())
             case Release():
-                (folder / "held").unlink(missing_ok=True)
+                for mark in ("only-copy", "held"):
+                    (folder / mark).unlink(missing_ok=True)
                 outgoing.write(Receipt(True).encode())
             case Request():
                 outgoing.write(Receipt(_leave_once(message, folder)).encode())

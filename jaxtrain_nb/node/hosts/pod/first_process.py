@@ -37,7 +37,8 @@ class _FirstProcess:
         pod.plan = replace(pod.plan, hosts=predecessors.own_hosts(pod.plan.hosts, self._rank))
         self._pod, self._plan = pod, pod.plan
         self._presence = peers.Presence(self._rank, time.time())
-        self._allocation = Allocation()
+        # Libraries read their variables as they load, so workers that get theirs late must start cold.
+        self._allocation = Allocation(may_fork=not pod.plan.variables_in_bundle)
         self._listener: socket.socket | None = None
         self._supervisor: int | None = None
         self._terminated = False
@@ -60,10 +61,19 @@ class _FirstProcess:
             self._run_job(plan.order)
         else:
             self._run_orders(done)
-        deadline = time.monotonic() + (_PAUSE_PATIENCE if plan.session else patience())
-        while self._holds_a_blob() and time.monotonic() < deadline:
-            self._idle(0.1)
+        self._await_collection()
         self._exit()
+
+    def _await_collection(self) -> None:
+        """The only copy of a job's result is never given up. The job's deletion ends the wait."""
+        deadline = time.monotonic() + (_PAUSE_PATIENCE if self._plan.session else patience())
+        while self._holds_a_blob() and (time.monotonic() < deadline or self._holds_a_result()):
+            self._idle(0.1)
+
+    def _holds_a_result(self) -> bool:
+        """Whether a job that has succeeded has left a blob which is nowhere else."""
+        verdicts = (verdict_in(mark.parent) for mark in self._pod.jobs.glob("*/only-copy"))
+        return any(verdict and verdict.data.status is Status.SUCCEEDED for verdict in verdicts)
 
     def _holds_a_blob(self) -> bool:
         return any(self._pod.jobs.glob("*/held"))
@@ -171,6 +181,8 @@ class _FirstProcess:
         # Where a failed container is restarted, and in the end deleted with its log, none may fail.
         if self._plan.restarts or verdict.status is Status.SUCCEEDED:
             os._exit(0)
+        if self._plan.session and verdict.status is Status.CANCELLED and not verdict.absent:
+            os._exit(0)  # It was closed, or has paused by its own choice.
         if verdict.absent and not self._terminated:
             # The Job will delete the pods that still run, with their logs, so the others go first.
             time.sleep(5 + 5 * (self._rank > 1))

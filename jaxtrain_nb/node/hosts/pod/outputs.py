@@ -69,6 +69,8 @@ def _send(path: Path, small: bool, order: Run, writer: RecordWriter, cache: Path
     for way in () if small else order.leaves_by:
         if way == "exec":
             path.with_name("held").touch()
+            if not stored:
+                path.with_name("only-copy").touch()
         if way == "exec" or stored:
             return replace(blob, way=way)
     if path.stat().st_size > LARGEST_IN_LOG:

@@ -1,4 +1,4 @@
-"""What the notebook and a pod agree on: the plan in the manifest, its folder, and the exit codes."""
+"""What the notebook and a pod agree on: the plan, its folder, and the exit codes."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -12,6 +12,10 @@ from ....protocol.typed import Stored
 # The pod's scratch volume. It outlives a restart of the container.
 ROOT = "/jaxtrain"
 SECRETS = "/var/run/jaxtrain-secrets"
+# Where the job's own Secret is mounted, and the archive in it that is unpacked into `ROOT`.
+JOB_SECRET, JOB_ARCHIVE = "/var/run/jaxtrain-job", "job.zip"
+# In a bundle: the values of `--env`, for pods that have no such Secret.
+VARIABLES = "variables.json"
 CONTAINER = "node"
 COORDINATOR_PORT, CONTROL_PORT, PEER_PORT = 29500, 29501, 29502
 # The Job's failure policy reads these. Any other code but 0 is a lost pod, and is replaced.
@@ -31,6 +35,7 @@ class PodPlan(Stored):
         restarts: Whether Kubernetes restarts the container after any exit code but 0. Such a workload
             also starts a pod while the one that it replaces is still stopping.
         variables: Those that `--env` has set. They win over Secrets.
+        variables_in_bundle: Whether their values come with each bundle, and not with the container.
         session: Whether the job is a session, whose records the notebook follows by exec.
         first_wait: How long warm pods wait to be sent their first job, if that is less than usual.
     """
@@ -44,6 +49,7 @@ class PodPlan(Stored):
     restarts: bool = False
     secrets: int = 0
     variables: list[str] = field(default_factory=list)
+    variables_in_bundle: bool = False
     session: bool = False
     first_wait: float | None = None
 
@@ -56,7 +62,8 @@ class PodFolder:
 
     pieces/DIGEST    the blobs that were put
     orders/N         an allocation's Nth `Run`
-    jobs/ID/         a job's `bundle`, blobs and `verdict`; `held` while a blob awaits collection
+    jobs/ID/         a job's `bundle`, blobs and `verdict`; `held` while a blob awaits collection, and
+                     `only-copy` too if that is in no storage
     presence         what the pod tells those that replace it
     resumed          the first job, if that is not the plan's
     closed           the allocation takes no more jobs

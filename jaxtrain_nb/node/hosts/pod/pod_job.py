@@ -5,6 +5,7 @@ suspension, after which the job carries on in new pods.
 """
 
 import itertools
+import json
 import os
 import random
 import secrets
@@ -29,7 +30,7 @@ from ...rank.tracebacks import SetupError
 from ...supervisor import Supervisor
 from ...writer import RecordWriter
 from . import outputs, peers, predecessors, trainer_status
-from .plan import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, PodFolder
+from .plan import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, VARIABLES, PodFolder
 from .pod_log import PodLog
 from .record_copy import RecordCopy
 
@@ -38,7 +39,7 @@ _RECAP_BYTES, _RECAP_DELAY = 4 << 20, 15.0
 
 
 def patience() -> float:
-    """How long a pod waits for its bundle, for its peers, and for its result to be collected."""
+    """How long a pod waits for its bundle, for its peers, and for a blob that may be given up."""
     with suppress(KeyError, ValueError):
         return float(os.environ["JAXTRAIN_POD_PATIENCE"])
     return 3600.0
@@ -58,7 +59,8 @@ class PodJob:
         copy = RecordCopy(self.folder / "records") if self._plan.session else None
         log = PodLog(open(1, "wb", closefd=False), copy)  # noqa: SIM115
         self._writer = RecordWriter(log, rank, self.attempt, source)
-        self._writer.mask = Mask({**os.environ, **{f"{n}_SECRET": value for n, value in enumerate(hidden)}})
+        self._hidden = {f"{number}_SECRET": value for number, value in enumerate(hidden)}
+        self._writer.mask = Mask({**os.environ, **self._hidden})
         self._writer.observers += [self._remember, _Recap(self._writer)]
         if rank == 0 and trainer_status.URL in os.environ:
             self._writer.observers.append(trainer_status.Progress(pod.root / "progress"))
@@ -85,6 +87,9 @@ class PodJob:
         except (SetupError, OSError) as error:
             self._give_up("setup", f"could not get the job's code and values: {error}")
             return None
+        if self._plan.variables_in_bundle:
+            os.environ.update(json.loads((self.bundle / VARIABLES).read_bytes()))
+            self._writer.mask = Mask({**os.environ, **self._hidden})
         return Placement(
             self._rank,
             bundle=str(self.bundle),

@@ -245,7 +245,6 @@ def _describe(error: BaseException) -> Failure:
 
 
 def main() -> None:
-    os.environ.update(ray_job.verbatim_variables())
     os.environ["JAX_PLATFORMS"] = "cpu"  # A dataset function must not take this node's accelerators.
     ray.init(address="auto")  # Joins the cluster that runs this job, and never starts one.
     Driver(ray_job.open_bundle()).run()

@@ -160,7 +160,6 @@ def train(config: dict[str, Any]) -> None:
     """Returns if every rank succeeds. Otherwise the actor is killed, and Ray decides what follows."""
     if os.getpgid(0) != os.getpid():  # The whole group is killed, so it must not be the raylet's.
         os.setpgid(0, 0)
-    os.environ.update(ray_job.verbatim_variables())
     bundle, session = ray_job.open_bundle(), session_folder()
     placement, lifeline = _start_supervisor(
         Placement(

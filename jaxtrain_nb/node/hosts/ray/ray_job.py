@@ -6,8 +6,6 @@ logs, whose files the dashboard serves one at a time: records in short segments,
 Requests and large blobs go in as packages, which the dashboard puts into the cluster's store.
 """
 
-import json
-import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,8 +22,6 @@ PLAN = "ray.json"
 CONTINUED = b"continued\n"
 # In the job's folder: a file with the folder's own path.
 WHERE = "where"
-# Ray expands `$NAME` in the variables of a runtime environment, so such values travel in this one.
-VERBATIM = "JAXTRAIN_RAY_VERBATIM"
 # Seconds between the controller's looks at the workers. `ray.train.report` takes one; Ray's own is 2.
 POLL_INTERVAL = "0.1"
 
@@ -70,10 +66,6 @@ def pace(since_news: float, slowest: float) -> float:
     Requests come in bursts and are answered soon, so they look often just after one.
     """
     return min(max(since_news / 20, 0.005), slowest)
-
-
-def verbatim_variables() -> dict[str, str]:
-    return dict(json.loads(bytes.fromhex(os.environ.get(VERBATIM, "")) or "{}"))
 
 
 def open_bundle() -> Path:

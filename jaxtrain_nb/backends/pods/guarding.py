@@ -1,4 +1,4 @@
-"""Looks after warm pods and sessions in a queue, which may preempt them, or want their quota.
+"""Looks after sessions, and after warm pods in a queue, which may preempt them or want their quota.
 
 Pods may not ask the API server anything, so this runs beside the notebook, and outlives its kernel.
 """
@@ -64,7 +64,7 @@ def _make_way(
     workloads: Workloads, workload: Json, pool: AllocationRecord | None, journal: Journal | None
 ) -> None:
     cluster, queue = workloads.cluster, kueue.queue_of(workload)
-    if pool and journal and _is_unfinished(journal):
+    if not queue or (pool and journal and _is_unfinished(journal)):
         return
     if workload["spec"].get("suspend"):
         if pool:  # Kueue would admit it again, only for it to idle.
