@@ -1,4 +1,7 @@
-"""Writes the arrays of a step. `start` copies them to the host; `finish` waits for all ranks."""
+"""Writes the arrays of a step. `start` copies them to the host; `finish` waits for all ranks.
+
+A writer waits for its peers by calling `meet`, which raises if one of them has failed.
+"""
 
 import fnmatch
 import functools
@@ -22,7 +25,7 @@ _OCDBT = {"manifest_kind": "single", "max_inline_value_bytes": 1024, "max_decode
 
 
 class OrbaxWriter:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, meet: Callable[[], object]) -> None:
         import orbax.checkpoint as ocp
 
         self._folder = folder
@@ -32,6 +35,7 @@ class OrbaxWriter:
             ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, multiprocessing_options=ranks),
             timeout_secs=_WRITE_TIMEOUT_SECONDS,
             multiprocessing_options=ranks,
+            async_options=ocp.options.AsyncOptions(barrier_sync_fn=lambda **_: meet()),
         )
 
     def start(self, step: int, arrays: dict[str, Any]) -> None:
@@ -45,17 +49,17 @@ class OrbaxWriter:
         with ThreadPoolExecutor(1) as elsewhere:
             elsewhere.submit(self._checkpointer.save, path, args=ocp.args.PyTreeSave(arrays)).result()
 
-    def finish(self, meet: Callable[[], object]) -> None:
+    def finish(self) -> None:
         self._checkpointer.wait_until_finished()
 
 
 class S3Writer:
     """Orbax has no way to S3. This stores arrays as it does: a database for each rank, and their union."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, meet: Callable[[], object]) -> None:
         import tensorstore
 
-        self._folder, self._ts = folder, tensorstore
+        self._folder, self._meet, self._ts = folder, meet, tensorstore
 
     def start(self, step: int, arrays: dict[str, Any]) -> None:
         ts, self._step = self._ts, step
@@ -81,9 +85,9 @@ class S3Writer:
         self._committed = transaction.commit_async()
         self._committed.force()
 
-    def finish(self, meet: Callable[[], object]) -> None:
+    def finish(self) -> None:
         self._committed.result()
-        meet()
+        self._meet()
         if jax.process_index() == 0:
             ts, transaction = self._ts, self._ts.Transaction(atomic=True)
             names = ["", *(f"ocdbt.process_{rank}/" for rank in range(jax.process_count()))]
@@ -106,8 +110,8 @@ class S3Writer:
         }
 
 
-def writer_for(folder: Folder) -> OrbaxWriter | S3Writer:
-    return S3Writer(folder) if folder.place.scheme == "s3" else OrbaxWriter(folder)
+def writer_for(folder: Folder, meet: Callable[[], object]) -> OrbaxWriter | S3Writer:
+    return S3Writer(folder, meet) if folder.place.scheme == "s3" else OrbaxWriter(folder, meet)
 
 
 def _own_parts(array: Any) -> list[tuple[Any, Any]]:

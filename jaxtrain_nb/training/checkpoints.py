@@ -10,7 +10,6 @@ from typing import Any, Protocol, TypeVar
 import jax
 
 from . import context, integrity
-from .agreement import gather
 from .arguments import whole_number
 from .folders import Folder
 from .loading import load_into, load_plain
@@ -62,7 +61,8 @@ def save(
     keep = None if keep is None else whole_number("keep", keep, 1)
     runs = _runs()
     run = runs.at(storage)
-    run.raise_failure()
+    if jax.process_count() == 1:
+        run.raise_failure()
     run.check_shared("jt.save")
     if runs.job:
         runs.job.saving.set()
@@ -74,7 +74,6 @@ def save(
     run.save(step, state, keep)
     if wait or stopping or runs.job is None:
         run.wait()
-        gather("jt.save", None)  # Rank 0 commits last, and the others must not end the job before.
     if stopping:
         raise context.Preempted
 

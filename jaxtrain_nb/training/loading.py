@@ -1,13 +1,14 @@
 """Reading a checkpoint into the shape of a state, on devices or on the host."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding
 
+from ..shipping import placements
 from . import leaves, manifests
 from .folders import Folder
 from .manifests import Leaf
@@ -77,7 +78,10 @@ def _load(entry: Leaf, store: Any, like: Any, host: bool) -> Any:
             value = jax.numpy.asarray(value.item() if entry.is_loose_number else value)
         elif not value.shape and not isinstance(like, np.ndarray):
             value = value[()]
-    return jax.random.wrap_key_data(value, impl=entry.value) if entry.kind == "key" else value
+    if entry.kind != "key":
+        return value
+    with placements.on_cpu() if host else nullcontext():
+        return jax.random.wrap_key_data(value, impl=entry.value)
 
 
 def _sharding(like: Any) -> Any:

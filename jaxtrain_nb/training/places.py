@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol.blobs import chunks
+from . import credentials
 
 _DRIVERS = {"gs": "gcs", "s3": "s3"}
 # About half a minute. TensorStore's own would try a wrong address for a quarter of an hour.
@@ -33,7 +34,12 @@ class Disk:
         return {"driver": "file", "path": f"{self._root}/{name}"}
 
     def exists(self, name: str) -> bool:
-        return (self._root / name).exists()
+        """NFS remembers for up to a minute that a name was not there, unless its folder is listed again."""
+        path = self._root / name
+        if not path.exists():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.listdir(path.parent)
+        return path.exists()
 
     def folders(self, prefix: str, marker: str) -> dict[str, bool]:
         """The folders whose names start so, and whether each holds a file called `marker`."""
@@ -71,7 +77,7 @@ class Disk:
 
 
 class Bucket:
-    """Has the methods of `Disk`. Credentials come from the places where the cloud's own tools look."""
+    """Has the methods of `Disk`. TensorStore finds the credentials."""
 
     def __init__(self, url: str) -> None:
         self.scheme, _, rest = url.partition("://")
@@ -131,6 +137,8 @@ class Bucket:
         return [key.decode() for key in keys if key.startswith(prefix.encode())]
 
     def _store(self) -> Any:
+        if self.scheme == "gs":
+            credentials.check_google()
         return _opened(self, {f"{_DRIVERS[self.scheme]}_request_retries": _RETRIES})
 
 
@@ -149,8 +157,11 @@ def cause_of(error: BaseException) -> str:
 def _s3_settings() -> dict[str, Any]:
     """TensorStore does not itself read the variables that name another server, such as a MinIO."""
     env, settings = os.environ, dict[str, Any]()
-    if endpoint := env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL"):
-        region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or "us-east-1"
+    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or "us-east-1"
+    endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
+    if not endpoint and region.startswith(("us-gov-", "cn-")):  # The commercial servers do not know these.
+        endpoint = f"https://s3.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
+    if endpoint:
         settings |= {"endpoint": endpoint.rstrip("/"), "aws_region": region}
     if env.get("AWS_ACCESS_KEY_ID"):  # They come first anyway. It would print errors about ~/.aws.
         settings["aws_credentials"] = {"type": "environment"}
@@ -164,7 +175,10 @@ def _opened(place: Disk | Bucket, resources: dict[str, Any]) -> Iterator[Any]:
     try:
         yield tensorstore.KvStore.open(place.spec(""), context=_context(json.dumps(resources))).result()
     except ValueError as error:
-        raise OSError(f"{place}: {cause_of(error)}") from None
+        cause = cause_of(error)
+        if isinstance(place, Bucket) and cause.startswith(("PERMISSION_DENIED", "UNAUTHENTICATED")):
+            cause = f"{cause.rstrip('.')}. {credentials.advice(place.scheme)}"
+        raise OSError(f"{place}: {cause}") from None
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 import zlib
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,12 @@ from .places import cause_of
 
 # A network file system can take a moment to show one node what another wrote.
 _VISIBILITY_SECONDS = 5.0
+# Past the longest that NFS caches anything by default.
+_RENAME_SECONDS = 90.0
+
+
+class _PeerFailed(Exception):
+    """Another rank could not write its part of a checkpoint."""
 
 
 class Run:
@@ -93,7 +99,7 @@ class Run:
         next_report = reporting.next_step()
         self._own_step, self._size = step, manifests.size(entries)
         with self._excused():
-            self._writer = self._writer or writer_for(self.folder)
+            self._writer = self._writer or writer_for(self.folder, self._exchange)
             # Orbax refuses an empty tree, which a state of only Python values would be.
             self._writer.start(step, arrays or {"nothing": np.zeros(())})
         stale = [] if keep is None else [*steps, step][:-keep]
@@ -106,13 +112,14 @@ class Run:
         self._pending.start()
 
     def wait(self) -> None:
-        """Block until the last save is done; raise if it failed."""
+        """Block until the last save is done. If it failed anywhere, every rank raises here."""
         if self._pending is not None and self._pending.is_alive():
             with self._excused():
                 self._pending.join()
         self.raise_failure()
 
     def raise_failure(self) -> None:
+        """Ranks learn of it at different moments, so only a lone process may call this without `wait`."""
         failure, self._failure = self._failure, None
         if failure is not None:
             raise OSError(
@@ -190,14 +197,15 @@ class Run:
 
     def _finish(self, step: int, entries: list[Leaf], next_report: int, stale: list[int]) -> None:
         try:
-            self._writer.finish(partial(gather, "jt.save", None, channel=self._channel))
-            replies = gather("jt.save", [self._own_digests(step), next_report], channel=self._channel)
+            self._writer.finish()
+            replies = self._exchange([self._own_digests(step), next_report])
             if self._leads:
                 files = {name: digest for theirs, _ in replies for name, digest in theirs.items()}
                 self.folder.commit(step, manifests.Manifest(entries, files, [reply[1] for reply in replies]))
                 self._emit(records.Checkpoint(step, "saved"))
+            self._exchange()
         except BaseException as error:
-            self._failure = error
+            self._give_up(error)
             return
         try:
             for old in stale if self._leads else ():
@@ -206,10 +214,29 @@ class Run:
         except Exception as error:
             self._warn_once("removal", f"An old checkpoint could not be removed: {error}")
 
+    def _exchange(self, value: Any = None) -> list[Any]:
+        """Every rank's value, among the threads that finish a save."""
+        replies = gather("jt.save", {"value": value}, channel=self._channel)
+        for rank, reply in enumerate(replies):
+            if "error" in reply:
+                raise _PeerFailed(f"rank {rank} met this: {reply['error']}")
+        return [reply["value"] for reply in replies]
+
+    def _give_up(self, error: BaseException) -> None:
+        """Tell the peers at their next exchange, and free the room that the unfinished step takes."""
+        try:
+            if not isinstance(error, _PeerFailed):
+                gather("jt.save", {"error": cause_of(error)}, channel=self._channel)
+            if self._leads:
+                with suppress(OSError):  # The next save tries again.
+                    self.folder.remove_leftovers()
+        finally:
+            self._failure = error
+
     def _own_digests(self, step: int) -> dict[str, str]:
-        _becomes_visible(
-            self.folder, self.folder.name(step)
-        )  # Rank 0 has only just given the folder its name.
+        # Rank 0 has only just given the folder its name.
+        if not _becomes_visible(self.folder, self.folder.name(step), _RENAME_SECONDS):
+            raise OSError(f"{self.folder.where(step)} stays hidden from rank {jax.process_index()}")
         return integrity.digests(self.folder, step, jax.process_index(), self._count_piece)
 
     def _count_piece(self) -> None:
@@ -241,8 +268,8 @@ def _remedy(folder: Folder) -> str:
     )
 
 
-def _becomes_visible(folder: Folder, name: str) -> bool:
-    deadline = time.monotonic() + _VISIBILITY_SECONDS
+def _becomes_visible(folder: Folder, name: str, patience: float = _VISIBILITY_SECONDS) -> bool:
+    deadline = time.monotonic() + patience
     while not (visible := folder.place.exists(name)) and time.monotonic() < deadline:
         time.sleep(0.2)
     return visible

@@ -3,12 +3,14 @@
 import asyncio
 import itertools
 import json
+import os
 import queue
 import random
 import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +21,7 @@ from flax import nnx
 from flax.training.train_state import TrainState
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.training import checkpoints, context, pauses, reporting
+from jaxtrain_nb.training import checkpoints, context, credentials, pauses, places, reporting
 from jaxtrain_nb.training.folders import Folder
 
 
@@ -352,3 +354,34 @@ def test_bad_input_is_explained(saved, tmp_path):
     ]:
         with pytest.raises((TypeError, ValueError, OSError), match=message):
             call()
+
+
+def test_a_name_that_nfs_hides_until_its_folder_is_listed_is_found(tmp_path, monkeypatch):
+    (tmp_path / "step").mkdir()
+    listed, listdir, exists = [], os.listdir, Path.exists
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
+    monkeypatch.setattr(Path, "exists", lambda path: exists(path) and path.parent in listed)
+    assert places.Disk(str(tmp_path)).exists("step")
+
+
+def test_credentials_that_tensorstore_cannot_use_are_named(tmp_path, monkeypatch):
+    (tmp_path / "google.json").write_text('{"type": "external_account"}')
+    (tmp_path / "aws").write_text("[profile work]\nsso_session = company\n")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "google.json"))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws"))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
+    with pytest.raises(OSError, match="of the type external_account"):
+        credentials.check_google()
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    assert "aws configure export-credentials" in credentials.advice("s3")
+    monkeypatch.setenv("AWS_PROFILE", "home")
+    assert "restart the kernel" in credentials.advice("s3")
+
+
+def test_a_region_outside_the_commercial_cloud_has_its_own_server(monkeypatch):
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_REGION", "us-gov-west-1")
+    assert places.Bucket("s3://a/b").spec("")["endpoint"] == "https://s3.us-gov-west-1.amazonaws.com"
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    assert "endpoint" not in places.Bucket("s3://a/b").spec("")
