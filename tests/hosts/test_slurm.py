@@ -1,5 +1,7 @@
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import time
 from contextlib import contextmanager
@@ -13,6 +15,15 @@ from jaxtrain_nb.backends.slurm import queue
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
+
+WRAPPER = """#!/bin/bash
+for word; do
+    [[ $word == --clusters=* ]] && cluster=${{word#*=}} || words+=("$word")
+done
+echo {name} $cluster >> {tools}/calls
+unset SBATCH_CLUSTERS
+exec {real} "${{words[@]}}"
+"""
 
 
 @pytest.fixture
@@ -110,11 +121,46 @@ def test_a_job_that_cannot_run_says_why_and_leaves_the_queue(site, start, tmp_pa
     wait_until(lambda: not site.run("squeue", "--noheader"))
 
 
+@pytest.mark.parametrize(
+    ("reason", "said"),
+    [
+        ("Job's QOS not permitted to use this partition (a allows b not c)", "never.*--qos"),
+        ("QOSNotAllowed", "never.*--qos"),
+        ("AccountNotAllowed", "never.*--account"),
+        ("uid_7_not_in_group_permitted_to_use_this_partition_(a)._groups_allowed:_b", "never.*groups"),
+        ("MaxMemPerLimit", "never.*--memory"),
+        ("launch failed requeued held", "scontrol release 5"),
+        ("JobHoldMaxRequeue", "scontrol release 5"),
+    ],
+)
+def test_slurms_reasons_at_sites_with_accounting(reason, said):
+    entry = queue.Entry("5", "PENDING", "N/A", reason)
+    assert re.search(said, entry.never or entry.wait)
+
+
+@pytest.mark.parametrize("how", ["SLURM_CLUSTERS", "SBATCH_CLUSTERS", "--cluster=far"])
+def test_every_command_goes_to_the_cluster_that_was_chosen(site, start, monkeypatch, how):
+    """The wrappers note the option and drop it, since it needs an accounting server."""
+    tools = site.folder()
+    for name in ("sbatch", "squeue", "scancel"):
+        (tools / name).write_text(WRAPPER.format(name=name, tools=tools, real=shutil.which(name)))
+        (tools / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    sbatch = ["--hold"]
+    if how.startswith("-"):
+        sbatch.append(how)
+    else:
+        monkeypatch.setenv(how, "far")
+    job = start(programs.nothing, workdir=site.folder(), sbatch=sbatch)
+    job.cancel()
+    assert set((tools / "calls").read_text().splitlines()) == {"sbatch far", "squeue far", "scancel far"}
+
+
 def test_waiting_jobs_say_why_and_share_few_calls_of_squeue(site, start, monkeypatch):
     with all_nodes_taken(site, "--time=30"):
         jobs = [start(programs.nothing, timeout="1m") for _ in range(5)]
-        calls, ask, began = [], queue.ask, time.monotonic()
-        monkeypatch.setattr(queue, "ask", lambda *more: calls.append(more) or ask(*more))
+        calls, ask, began = [], queue.ask_routinely, time.monotonic()
+        monkeypatch.setattr(queue, "ask_routinely", lambda *more: calls.append(more) or ask(*more))
         estimated = (
             r"waiting for nodes to become free \(job \d+: Resources\). Slurm expects it to start by \d"
         )
@@ -166,6 +212,18 @@ def test_a_preempted_job_saves_and_resumes(site, start):
     resumed_without_loss(job, "Ranks 0, 1 were preempted by Slurm")
 
 
+def test_a_preemption_that_comes_as_the_time_limits_signal_is_not_blamed_on_that(site, start):
+    """As with `PreemptParameters=send_user_signal`. The wrapper shows the job as Slurm then does."""
+    tools = site.folder()
+    (tools / "scontrol").write_text("#!/bin/sh\necho PreemptTime=2026-01-01T00:00:00\n")
+    (tools / "scontrol").chmod(0o755)
+    job = start(programs.trains_until_resumed, env={"PATH": f"{tools}:/usr/bin:/bin"})
+    wait_for_line(job, "training", ranks=2)
+    site.run("scancel", "--signal=URG", site.queued(job, "%i"))
+    with pytest.raises(jt.JobFailed, match="Ranks 0, 1 were preempted by Slurm"):
+        job.wait()
+
+
 def test_a_preempted_session_goes_on_in_a_new_allocation(site, options):
     def count():
         globals()["counted"] = globals().get("counted", 0) + 1 + jax.process_index()
@@ -175,7 +233,8 @@ def test_a_preempted_session_goes_on_in_a_new_allocation(site, options):
         session.submit(count).wait()
         with all_nodes_taken(site, "--partition=urgent"):
             wait_until(lambda: session.status == "paused")
-        job = session.submit(count)
+        job = session.submit(count, queue="short")
+        assert site.queued(jt.attach(session.name), "%P") == "short"
         assert (job.result(0), job.result(1)) == (2, 4)
         assert "preempted by Slurm" in job.state().warnings[0]
 

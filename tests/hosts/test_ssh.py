@@ -111,6 +111,40 @@ def test_a_purged_folder_is_set_up_again(site):
         assert main.exists()
 
 
+def test_many_hosts_behind_a_server_that_drops_logins(site):
+    """The tests' sshd allows fewer unfinished logins than are begun at once."""
+    workdir = str(site.folder())
+    hosts = [Host("first", site.python, workdir, f"true {number}", str(site.config)) for number in range(12)]
+    assert len(link.greet(hosts)) == 12
+    assert "MaxStartups" in (site.shared.parent / "sshd-node1.log").read_text()
+    for host in hosts:
+        link._links[host].process.terminate()
+
+
+def test_a_connection_that_falls_silent_is_given_up(site, monkeypatch):
+    """As behind a ControlMaster, nothing but our own heartbeat tells."""
+    monkeypatch.setattr(link, "_MOST_MISSED_BEATS", 1)
+    host = Host(None, site.python, str(site.folder()))
+    link.greet([host])
+    psutil.Process(link._links[host].process.pid).suspend()
+    with pytest.raises(jt.BackendError, match="was lost"):
+        link.ask(host, "hello").result(60)
+
+
+def test_a_refused_login_is_not_repeated_unasked(site, monkeypatch):
+    tools = site.folder()
+    refusal = "echo 'me@expired: Permission denied (publickey).' >&2; exit 255"
+    (tools / "ssh").write_text(f"#!/bin/sh\necho >> {tools}/logins; {refusal}\n")
+    (tools / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    for workdir in "abc":
+        with pytest.raises(jt.BackendError, match="Permission denied"):
+            link.ask_routinely(Host("expired", "python3", workdir), "hello").result()
+    assert (tools / "logins").read_text() == "\n"
+    assert link.ask(Host("expired", "python3"), "hello").exception()
+    assert (tools / "logins").read_text() == "\n\n"
+
+
 def test_a_host_that_loses_all_its_processes_is_named(site, start):
     job = start(programs.counts_until, "/never", retries=3)
     wait_for_line(job, "line 1", ranks=2)

@@ -63,6 +63,7 @@ UserKnownHostsFile $state/known_hosts
 GlobalKnownHostsFile /dev/null
 END
 cat > "$state/sshd_config" <<END
+MaxStartups 4
 HostKey $state/host_key
 AuthorizedKeysFile $state/user_key.pub
 PasswordAuthentication no

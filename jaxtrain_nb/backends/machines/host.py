@@ -25,10 +25,11 @@ _SSH_OPTIONS = (
 )
 _SSH_FAILED, _NO_PYTHON, _BAD_SETUP = 255, 97, 96
 _CHOOSE_PYTHON = "Give --python the path of a Python 3.11 or later there, or prepare one with --setup."
+LOGIN_REFUSED = r"Permission denied \(|Too many authentication"
 _ADVICE = {
     "HOST IDENTIFICATION HAS CHANGED": "Its key is not the one that you know. Ask its administrator why.",
     "Host key verification failed": "Run `{ssh}` once in a terminal, and check the host's key.",
-    "Permission denied|Too many authentication": (
+    LOGIN_REFUSED: (
         "`{ssh}` must work with no prompt: add your key to ssh-agent, or keep a ControlMaster open."
     ),
     "": "Check that it is up, and that `{ssh}` works.",
@@ -80,6 +81,13 @@ class Host:
     @property
     def _ssh(self) -> list[str]:
         return ["ssh", *(["-F", self.ssh_config] if self.ssh_config else [])]
+
+    def explain_silence(self, seconds: float) -> str:
+        problem = f"{self} did not answer in {seconds:.0f} s. A login script or --setup hangs"
+        if not self.name:
+            return f"{problem}."
+        leave = shlex.join([*self._ssh, "-O", "exit", self.name])
+        return f"{problem}, or its ControlMaster has lost the connection: `{leave}` ends that one."
 
     def explain(self, status: int, said: str, was_up: bool) -> str:
         """Why the command has ended."""

@@ -19,7 +19,7 @@ from ...protocol.typed import Stored, from_json
 from ..base import Pipe
 from . import job_folder
 from .job_folder import JobFolder
-from .link import Answer, ask, call
+from .link import Answer, ask, ask_routinely, call
 
 _OPEN_FOR = 20.0
 # An answer that has lain longer than this says nothing about now.
@@ -74,6 +74,11 @@ class FolderPipe(Pipe):
     def _cursor(self) -> Cursor:
         stored = self.journal.load("cursor")
         return from_json(Cursor, stored) if stored and stored.get("format") == Cursor.FORMAT else Cursor()
+
+    @property
+    def blob_place(self) -> str:
+        hosts = ", ".join(dict.fromkeys(str(folder.host) for folder in self._folders))
+        return f"{self._folders[0].host.root} on {hosts}"
 
     def send(self, request: Request) -> None:
         first = self._folders[0]
@@ -178,7 +183,7 @@ class FolderPipe(Pipe):
         # The log is read first: when it says that all is over, the records that follow are complete.
         offsets = {path: self._cursor.offsets.get(path, 0) for path in [folder / layout.LOG, *paths]}
         lock = self._lock_name and folder / self._lock_name
-        each.question = ask(folder.host, "follow", offsets, lock, 0 if each.behind else _OPEN_FOR)
+        each.question = ask_routinely(folder.host, "follow", offsets, lock, 0 if each.behind else _OPEN_FOR)
 
     def _take(self, each: Following, question: Future[Answer]) -> None:
         cursor, now = self._cursor, time.monotonic()

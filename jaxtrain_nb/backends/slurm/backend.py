@@ -56,9 +56,10 @@ class SlurmBackend(Backend):
         root = self._host.root
         folder = f"{root}/{self._folder(launch.record).path}"
         node_script = request.node_script(self._python, self._options.setup, f"{root}/runtimes/HASH", folder)
+        command = request.sbatch(launch, folder, request.cluster_in(launch.options))
         return "\n".join(
             [
-                f"On {self._host}: {shlex.join(request.sbatch(launch, folder))}",
+                f"On {self._host}: {shlex.join(command)}",
                 f"\nThe batch script:\n{request.batch_script(launch)}",
                 f"{request.NODE_SCRIPT}:\n{node_script}",
                 f"{layout.ENVIRONMENT}, which only you can read:",
@@ -72,7 +73,8 @@ class SlurmBackend(Backend):
         try:
             (said,) = greet([self._host])
             path = f"{said['root']}/{folder.path}"
-            command = request.sbatch(launch, path)
+            journal.amend(cluster=self._cluster(said))
+            command = request.sbatch(launch, path, journal.record.cluster)
             job_folder.keep_checkpoints_in(said["root"], folder, launch, journal)
             script = request.node_script(self._python, self._options.setup, said["runtime"], path)
             files = {layout.ENVIRONMENT: environment, request.NODE_SCRIPT: script}
@@ -80,11 +82,11 @@ class SlurmBackend(Backend):
                 job_folder.create_all([folder], ChunkedBundle.of(launch.bundle))
                 for answer in [folder.write(name, os.fsencode(text)) for name, text in files.items()]:
                     answer.result()
-                self._sbatch(command, launch)
+                self._sbatch(command, launch, journal.record.cluster)
                 folder.write(layout.RECORD, journal.record.encode()).result()
             except BaseException:
                 # The relay runs commands in order, so this follows an `sbatch` that is under way.
-                futures.wait([scancel(folder, launch.record.id), folder.remove()], 20)
+                futures.wait([scancel(folder, journal.record), folder.remove()], 20)
                 raise
         except BackendError as error:
             raise SubmitError(str(error)) from None
@@ -96,23 +98,29 @@ class SlurmBackend(Backend):
         host, options = self._host, self._options
         found = [checks.python_on(replace(host, python=self._python, setup=options.setup))]
         try:
-            table = self._run(["sinfo", "--noheader", "--format=%P %a %D"], "Slurm does not answer")
+            cluster = request.on_cluster(self._cluster(call(host, "hello")))
+            table = self._run(["sinfo", *cluster, "--noheader", "--format=%P %a %D"], "Slurm does not answer")
         except BackendError as error:
             return list(dict.fromkeys([*found, (False, str(error))]))
-        rows = [line.split() for line in table.splitlines()]
+        rows = [line.split() for line in table.splitlines() if line and not line.startswith("CLUSTER:")]
         up = [name.rstrip("*") for name, state, _ in rows if state == "up"]
         if unknown := [name for name in (options.queue or "").split(",") if name and name not in up]:
             return [*found, (False, f"No partition {unknown[0]} is up. Give --queue one of {', '.join(up)}.")]
         sizes = ", ".join(f"{name} ({nodes})" for name, state, nodes in rows if state == "up")
         return [*found, (bool(up), f"Slurm answers on {host}. Its partitions, with their nodes: {sizes}.")]
 
-    def _sbatch(self, command: list[str], launch: Launch) -> None:
+    def _cluster(self, greeting: dict[str, str]) -> str | None:
+        """The one that `sbatch` would choose in a terminal, unless that is the default."""
+        return request.cluster_in(self._options) or greeting["cluster"] or None
+
+    def _sbatch(self, command: list[str], launch: Launch, cluster: str | None) -> None:
         script, refused = request.batch_script(launch), "Slurm refused the job"
         self._run(command, refused, script)
         try:
-            entry = queue.look(self._host, time.monotonic()).entries.get(request.job_name(launch.record.id))
+            entries = queue.look(self._host, cluster, time.monotonic()).entries
         except BackendError:  # The job is queued all the same. Its pipe asks again, and reports this.
             return
+        entry = entries.get(request.job_name(launch.record.id))
         # Slurm takes a job that fits no partition, and leaves it to wait. It gives this reason to others too.
         if entry and entry.reason == "PartitionConfig":
             never = "Slurm can never run this job. Check --nodes, --cpu and --gpu against `sinfo`"

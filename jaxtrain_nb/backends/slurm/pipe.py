@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future
 
 from ...history.journal import Journal
+from ...history.record import JobRecord
 from ...node.hosts.machine import layout, slurm_log
 from ...protocol.errors import BackendError
 from ...protocol.records import Ended, Failure, Status, Waiting
@@ -14,7 +15,7 @@ from ..machines.job_folder import JobFolder
 from ..machines.link import Answer, ask
 from ..machines.pipe import FolderPipe, Following
 from . import queue
-from .request import job_name
+from .request import job_name, on_cluster
 
 _log = logging.getLogger(__name__)
 _OVER = (
@@ -28,7 +29,8 @@ _OVER = (
     "PREEMPTED",
     "TIMEOUT",
 )
-_TROUBLE = re.compile(rf"{slurm_log.OVER}|(srun|slurmstepd)\S*: error")
+# From Slurm 25.05, a line of slurmstepd's starts with the time, and not with its name.
+_TROUBLE = re.compile(rf"{slurm_log.OVER}|(srun|slurmstepd)\S*: error|error: \*\*\*")
 _WHILE_RUNNING = 60.0
 _OFTENEST, _SELDOMEST = 0.5, 30.0
 # For records that a shared disk shows late, and for ranks that were asked to stop.
@@ -36,8 +38,9 @@ _LATE = 20.0
 _CANCEL_PATIENCE = 60.0
 
 
-def scancel(folder: JobFolder, job_id: str, *options: str) -> Future[Answer]:
-    return ask(folder.host, "run", ["scancel", f"--name={job_name(job_id)}", *options], {})
+def scancel(folder: JobFolder, job: JobRecord, *options: str) -> Future[Answer]:
+    command = ["scancel", *on_cluster(job.cluster), f"--name={job_name(job.id)}", *options]
+    return ask(folder.host, "run", command, {})
 
 
 class SlurmPipe(FolderPipe):
@@ -59,7 +62,7 @@ class SlurmPipe(FolderPipe):
         self._folder.write(layout.CANCELLED, b"\n")
         super().send(request)
         # Ranks that run stop by themselves, and keep what the cell has changed.
-        scancel(self._folder, self.journal.record.id, "--state=PENDING").result()
+        scancel(self._folder, self.journal.record, "--state=PENDING").result()
         self._stir()
         self._force_at = self._stirred + _CANCEL_PATIENCE
 
@@ -89,11 +92,11 @@ class SlurmPipe(FolderPipe):
         (following,), now = unfinished, time.monotonic()
         if self._force_at and now > self._force_at:
             self._force_at = None
-            scancel(self._folder, self.journal.record.id)
+            scancel(self._folder, self.journal.record)
         calm = self._running and not self._troubled
         pause = _WHILE_RUNNING if calm else min(1 + (now - self._stirred) / 3, _SELDOMEST)
         since = min(self._stirred, now - _OFTENEST) if self._troubled else 0
-        look = queue.look(self._folder.host, max(now - pause, since))
+        look = queue.look(self._folder.host, self.journal.record.cluster, max(now - pause, since))
         if not self._judged:
             look.answer.exception()
         if following.problem or not look.answer.done() or (look is self._judged and not self._over_since):
@@ -101,7 +104,7 @@ class SlurmPipe(FolderPipe):
         try:
             entry = look.entries.get(job_name(self.journal.record.id))
             if not entry and look.asked < self._made:  # It may have been submitted since.
-                look = queue.look(self._folder.host, self._made)
+                look = queue.look(self._folder.host, self.journal.record.cluster, self._made)
                 entry = look.entries.get(job_name(self.journal.record.id))
         except BackendError as error:
             if not calm:
@@ -119,7 +122,7 @@ class SlurmPipe(FolderPipe):
 
     def _explain(self, entry: queue.Entry) -> None:
         if entry.never and "," not in self.journal.record.location.get("queue", ""):
-            scancel(self._folder, self.journal.record.id).result()
+            scancel(self._folder, self.journal.record).result()
             self._end(Status.FAILED, Failure("refused", entry.never))
         elif entry.state == "RUNNING":
             self._runs()

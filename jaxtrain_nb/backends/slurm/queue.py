@@ -9,7 +9,8 @@ from functools import cached_property
 
 from ...protocol.errors import BackendError
 from ..machines.host import Host
-from ..machines.link import Answer, ask
+from ..machines.link import Answer, ask_routinely
+from .request import on_cluster
 
 _SQUEUE = ["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%S|%j|%r"]
 _NEVER = {
@@ -17,7 +18,14 @@ _NEVER = {
     "PartitionTimeLimit": "its time is past the partition's limit. Lower --timeout, or change --queue",
     "DependencyNeverSatisfied": "a job that it depends on has failed",
     "BadConstraints": "no nodes meet its constraints",
-    "InvalidQOS": "you may not use that QOS. Choose one with `--sbatch=--qos=NAME`",
+    "InvalidQOS|QOSNotAllowed|Job's QOS not permitted.*": (
+        "you may not use that QOS there. Choose one with `--sbatch=--qos=NAME`, or change --queue"
+    ),
+    "InvalidAccount|AccountNotAllowed|Job's account not permitted.*": (
+        "you may not use that account there. Choose one with `--sbatch=--account=NAME`, or change --queue"
+    ),
+    "uid .* not in group permitted.*": "the partition is for groups that you are not in. Change --queue",
+    "MaxMemPerLimit": "it asks for more memory than the partition allows. Lower --memory, or change --queue",
     "(QOS|Assoc)MaxWall.*": "its time is past what your account may have. Lower --timeout",
     "(QOS|Assoc)Max.*Per(Job|Node).*": "it asks for more than your account may have in one job",
     "QOSMin.*": "it asks for less than its QOS demands, such as no --gpu",
@@ -28,7 +36,9 @@ _WAITS = {
     "Resources": "Slurm is waiting for nodes to become free",
     "BeginTime": "The job may not start yet; Slurm holds back one that was queued again",
     "Dependency": "The job waits for another that it depends on",
-    "JobHeld.*": "The job is held. `scontrol release {id}` lets it go",
+    "JobHeld.*|JobHoldMaxRequeue|.*requeued (held|in held state)": (
+        "The job is held. `scontrol release {id}` lets it go"
+    ),
     "ReqNodeNotAvail.*|Nodes required.*": "Nodes that the job needs are down, or reserved for maintenance",
     "Reservation": "The job's reservation has not begun",
     "Partition(Down|Inactive)": "The partition is closed for now",
@@ -38,7 +48,7 @@ _WAITS = {
     ".*": "The job waits in Slurm's queue",
 }
 
-_latest: dict[Host, "Look"] = {}
+_latest: dict[tuple[Host, str | None], "Look"] = {}
 _lock = threading.Lock()
 
 
@@ -82,13 +92,16 @@ class Look:
         return {name: Entry(number, state, start, reason) for number, state, start, name, reason in rows}
 
 
-def look(host: Host, since: float) -> Look:
+def look(host: Host, cluster: str | None, since: float) -> Look:
     """The latest look, or a new one if that was before `since`."""
     with _lock:
-        if host not in _latest or _latest[host].asked < since:
-            _latest[host] = Look(time.monotonic(), ask(host, "run", _SQUEUE, {"SLURM_TIME_FORMAT": "%s"}))
-        return _latest[host]
+        if (host, cluster) not in _latest or _latest[host, cluster].asked < since:
+            command = [*_SQUEUE, *on_cluster(cluster)]
+            answer = ask_routinely(host, "run", command, {"SLURM_TIME_FORMAT": "%s"})
+            _latest[host, cluster] = Look(time.monotonic(), answer)
+        return _latest[host, cluster]
 
 
 def _find(table: dict[str, str], reason: str) -> str | None:
-    return next((words for pattern, words in table.items() if re.fullmatch(pattern, reason)), None)
+    spaced = reason.replace("_", " ")  # Some releases write a sentence as one word.
+    return next((words for pattern, words in table.items() if re.fullmatch(pattern, spaced)), None)

@@ -5,6 +5,7 @@ import re
 import shlex
 
 from ...node.hosts.machine import layout, slurm_log
+from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ..base import Launch
 from ..machines import job_folder
@@ -22,7 +23,7 @@ _OURS = {
     "--job-name -J": "Slurm's name for the job is how it is found again. Use --name",
     "--array -a": "a job is one allocation. For many trials, use --sweep",
     "--signal --requeue --no-requeue": "--grace and --retries decide those",
-    "--wrap --wait -W --test-only --clusters -M": "jaxtrain could not follow such a job",
+    "--wrap --wait -W --test-only": "jaxtrain could not follow such a job",
 }
 # An option of ours, and those of the user that take its place.
 _RIVALS = {
@@ -31,6 +32,7 @@ _RIVALS = {
     "--mem": r"--mem|--mem-per-\w+",
     "--cpus-per-task": r"--cpus-per-(task|gpu)|-c",
 }
+_CLUSTER_FLAGS = ("--clusters", "--cluster", "-M")
 _GPUS = re.compile(r"--gres=(.*,)?gpu|--gpus|-G")
 
 
@@ -38,10 +40,21 @@ def job_name(job_id: str) -> str:
     return f"jaxtrain-{job_id}"
 
 
-def sbatch(launch: Launch, folder: str) -> list[str]:
+def cluster_in(options: Options) -> str | None:
+    """The one that `--sbatch` names, at a site that has several."""
+    words = [word for word in map(_word, options.sbatch) if _flag(word) in _CLUSTER_FLAGS]
+    return words[-1].removeprefix(_flag(words[-1])).removeprefix("=") if words else None
+
+
+def on_cluster(cluster: str | None) -> list[str]:
+    """The option that every command about a job needs."""
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def sbatch(launch: Launch, folder: str, cluster: str | None) -> list[str]:
     """The command, which takes the batch script on its standard input."""
     options, settings = launch.options, launch.settings
-    theirs = list(map(_word, options.sbatch))
+    theirs = [word for word in map(_word, options.sbatch) if _flag(word) not in _CLUSTER_FLAGS]
     names_gpus = any(map(_GPUS.match, theirs))
     if names_gpus and not options.gpu:
         raise SubmitError("--sbatch asks for GPUs, and the job would not use them. Add --gpu N as well.")
@@ -57,6 +70,7 @@ def sbatch(launch: Launch, folder: str) -> list[str]:
     flags = [_flag(word) for word in theirs]
     return [
         "sbatch",
+        *on_cluster(cluster),
         f"--job-name={job_name(launch.record.id)}",
         f"--nodes={options.nodes}",
         "--ntasks-per-node=1",

@@ -5,6 +5,9 @@ from typing import IO, Any
 
 from ....protocol.typed import to_json
 
+# The relay sends a frame with no id this often.
+HEARTBEAT_SECONDS = 5.0
+
 
 def write(stream: IO[bytes], header: dict[str, Any], data: bytes) -> None:
     stream.write(to_json([len(data), header]) + b"\n")

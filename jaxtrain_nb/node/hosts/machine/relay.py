@@ -59,6 +59,7 @@ class Relay:
         }
 
     def serve(self, questions: IO[bytes]) -> None:
+        threading.Thread(target=self._beat, daemon=True).start()
         while frame := frames.read(questions):
             if frame[0]["op"] == "run":
                 self._commands.submit(self._answer, *frame)
@@ -67,6 +68,14 @@ class Relay:
             else:
                 self._answer(*frame)
         os._exit(0)
+
+    def _beat(self) -> None:
+        """Tells the notebook that the connection works, however long a question takes."""
+        with suppress(OSError):  # `serve` hears of the end too.
+            while True:
+                time.sleep(frames.HEARTBEAT_SECONDS)
+                with self._answering:
+                    frames.write(self._answers, {"id": None}, b"")
 
     def _answer(self, header: dict[str, Any], data: bytes) -> None:
         try:
@@ -81,7 +90,8 @@ class Relay:
     def hello(self) -> dict[str, str]:
         if not self._is_whole(self._runtime):
             os._exit(1)  # The next connection sets the folder up again.
-        return {"root": os.getcwd(), "runtime": self._runtime, "python": sys.executable}
+        cluster = os.environ.get("SLURM_CLUSTERS") or os.environ.get("SBATCH_CLUSTERS", "")
+        return {"root": os.getcwd(), "runtime": self._runtime, "python": sys.executable, "cluster": cluster}
 
     def run(self, command: list[str], variables: dict[str, str], data: bytes = b"") -> list[Any]:
         """Its exit status, stdout and stderr."""

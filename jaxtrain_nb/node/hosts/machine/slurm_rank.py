@@ -97,15 +97,18 @@ class _Round:
     def _leave(self) -> None:
         """Slurm is taking the nodes away. It queues the job again by itself only in some cases."""
         keeper, job = self._keeper, os.environ["SLURM_JOB_ID"]
-        out_of_time = keeper.signals == {TIME_IS_UP}
-        keeper.say(*filter(None, [slurm_log.failure("TIMEOUT" if out_of_time else None)]))
+        # With `PreemptParameters=send_user_signal`, a preemption sends the signal of the time limit.
+        is_warned = keeper.signals == {TIME_IS_UP}
+        out_of_time = is_warned and not _is_preempted(job)
+        if is_warned and (failure := slurm_log.failure("TIMEOUT" if out_of_time else "PREEMPTED")):
+            keeper.say(failure)
         if self._rank or not may_retry(
             max(keeper.attempt, keeper.placement.attempt), keeper.settings.retries
         ):
             return
-        if out_of_time:
+        if is_warned:
             self._post("requeued", True, self._number + 1)
-        elif not re.search(r"\bPreemptTime=\d", _scontrol("show", "job", job)):
+        elif not _is_preempted(job):
             return
         if not self._cancelled():
             _scontrol("requeue", job)
@@ -135,6 +138,10 @@ class _Round:
     def _check(self) -> None:
         if self._keeper.signals or self._cancelled():
             raise _Stopped
+
+
+def _is_preempted(job: str) -> bool:
+    return bool(re.search(r"\bPreemptTime=\d", _scontrol("show", "job", job)))
 
 
 def _scontrol(*arguments: str) -> str:
