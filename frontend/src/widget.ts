@@ -15,6 +15,8 @@ interface Settings {
 
 interface Message {
   update?: Update;
+  /** No further update comes until something changes. */
+  silent?: boolean;
   number?: string;
   answer?: unknown;
   error?: string;
@@ -88,7 +90,8 @@ class KernelConnection implements Connection {
       this.waiting.delete(message.number);
     } else if (message.update) {
       clearTimeout(this.silence);
-      if (message.update.pace !== "over") this.silence = window.setTimeout(() => this.lose(), SILENCE_MS);
+      if (message.update.pace !== "over" && !message.silent)
+        this.silence = window.setTimeout(() => this.lose(), SILENCE_MS);
       if (!this.watch.polling) this.watch.take(message.update);
     }
   }

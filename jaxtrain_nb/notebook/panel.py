@@ -17,6 +17,8 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _THRIFT = 100
 # A widget that hears nothing for three of the longest pauses takes its kernel for dead.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
+# A view of nothing that runs falls silent after this long. Updates keep a kernel from being culled.
+_SILENT_AFTER = 300.0
 
 
 def widget_view(widget: Any) -> dict[str, Any]:
@@ -39,7 +41,9 @@ class Panel:
         self._link: Any = None
         self._cursor = self._painted = self._mark = ""
         self._closed = self._heard = self._followed = False
-        self._began = self._whole_at = time.monotonic()
+        self._began = self._whole_at = self._stirred_at = time.monotonic()
+        self._parts: Parts | None = None
+        self._is_silent = False
         self._due = self._earliest = 0.0
         self._panels.open[self.id] = self
 
@@ -66,6 +70,8 @@ class Panel:
             began = time.thread_time()
             self._mark = self.presenter.mark()
             parts = self.presenter.collect()
+            if parts != self._parts or not self.presenter.resting:
+                self._parts, self._stirred_at, self._is_silent = parts, time.monotonic(), False
             age = time.monotonic() - self._began
             if self._box or (self.kind is FrontEndKind.WIDGET and not self.presenter.over):
                 self._feed(parts)
@@ -81,7 +87,7 @@ class Panel:
     def serve(self, request: dict[str, Any]) -> None:
         """Answer the widget. Runs in a thread of its own."""
         if "path" not in request:  # It has just been drawn, and holds nothing.
-            self._heard, self._cursor = True, ""
+            self._heard, self._cursor, self._is_silent = True, "", False
             self.update()
             return
         reply = {"number": request["number"]}
@@ -127,13 +133,16 @@ class Panel:
             rest = max(shortest, min(10 * (time.monotonic() - began), _LONGEST_PAUSE))
 
     def _feed(self, parts: Parts) -> None:
+        if self._is_silent:
+            return
         # A page cannot say what it has missed while a cell holds up the kernel.
         if not self._heard and time.monotonic() - self._whole_at > _LONGEST_PAUSE:
             self._cursor, self._whole_at = "", time.monotonic()
         update = self.presenter.update(parts, self._cursor)
         self._cursor = update["cursor"]
         if self._link:
-            self._link.send({"update": update})
+            self._is_silent = self.presenter.resting and time.monotonic() > self._stirred_at + _SILENT_AFTER
+            self._link.send({"update": update, "silent": self._is_silent})
             return
         from .link import Link
 

@@ -17,7 +17,9 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: "ServerApp") -> None:
+    from . import activity
     from .handlers import handlers
 
     server.web_app.add_handlers(".*$", handlers(server.web_app.settings["base_url"]))
+    server.io_loop.add_callback(activity.keep_reporting, server.web_app.settings)
     os.environ[HOME_VARIABLE] = str(home())

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -93,3 +94,14 @@ def test_a_request_that_waits_holds_up_no_other(server):
         assert not stopping.done()
         stream.add(0, "ended", status="succeeded")
         stream.journal.append(stream._waiting)
+
+
+def test_a_local_job_is_activity_for_a_hub(server):
+    def last_activity():
+        return json.loads(ask(server, "GET", "api/status")[1])["last_activity"]
+
+    job, before = jt.submit(time.sleep, (600,)), last_activity()
+    try:
+        wait_until(lambda: last_activity() > before, 60)
+    finally:
+        job.delete()
