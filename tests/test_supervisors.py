@@ -29,6 +29,7 @@ def supervisor_of(job, rank):
     return psutil.Process(job.state().ranks[rank].pid).parent()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands the keeper a dead supervisor's orphans")
 @pytest.mark.parametrize(("rank", "retries"), [(0, 1), (1, 1), (0, 0), (1, 0)])
 def test_a_killed_supervisor_leaves_nothing_behind_and_is_retried(rank, retries):
     job = jt.submit(holds_the_gil_with_a_child_at_first, nodes=2, retries=retries)
@@ -98,7 +99,7 @@ def on_a_small_disk():
 
 def test_a_full_disk_is_named_and_can_be_freed(tmp_path):
     namespaces = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc"]
-    if subprocess.run([*namespaces, "true"]).returncode:
+    if sys.platform != "linux" or subprocess.run([*namespaces, "true"]).returncode:
         pytest.skip("this system has no user namespaces")
     script = 'mount -t tmpfs -o size=16m tmpfs "$JAXTRAIN_HOME" && "$0" -c "$1"'
     code = f"from {__name__} import on_a_small_disk; on_a_small_disk()"

@@ -51,7 +51,7 @@ def test_jobs_share_a_parent_and_no_state():
 
     first, second = jt.submit(spoil, nodes=2).wait(), jt.submit(spoil, devices=3).wait()
     assert first.result()[0] == second.result()[0]
-    assert first.result()[0][1]
+    assert first.result()[0][1] == (sys.platform == "linux")
     assert second.result()[1] == (False, False, None, 3)
     assert len({first.result(0)[2], first.result(1)[2], second.result()[2]}) == 3
 
@@ -142,12 +142,14 @@ def test_ranks_meet_when_only_one_finds_its_program_in_the_cache(empty_home):
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     store = CompiledPrograms(tmp_path, limit=250)
+    (tmp_path / "jaxs-own").mkdir()
+    os.utime(tmp_path / "jaxs-own", (0.5, 0.5))
     for age, key in enumerate("ab"):
         store.put(key, bytes(100))
         os.utime(tmp_path / key, (age, age))
     assert store.get("a") == bytes(100)
     store.put("c", bytes(100))
-    assert sorted(os.listdir(tmp_path)) == ["a", "c"]
+    assert sorted(os.listdir(tmp_path)) == ["a", "c", "jaxs-own"]
 
 
 def test_pip_installs_for_the_job_alone(tmp_path):

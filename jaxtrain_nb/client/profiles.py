@@ -3,6 +3,7 @@
 import html
 import math
 import os
+import shlex
 import shutil
 import statistics
 import time
@@ -116,7 +117,7 @@ class Profile:
         notes = [f"{more} more ranks, which wait longer, are in profile.ranks."] if more > 0 else []
         if self.files:
             notes.append(f"For Perfetto: {self.files[0].parent / 'rank-N.trace.json.gz'}")
-            notes.append(f"For XProf: xprof --logdir {self.folder}")
+            notes.append(f"For XProf: xprof --logdir {shlex.quote(str(self.folder))}")
         return [*self.problems, *notes]
 
 

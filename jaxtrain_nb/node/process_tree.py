@@ -3,7 +3,9 @@
 import ctypes
 import os
 import signal
+import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +27,9 @@ def adopt_orphans() -> None:
 
 def kill_all(group: int) -> None:
     """Kill and reap a process group's leader, its members and all our other descendants."""
+    if sys.platform != "linux":  # No orphan comes to us, so they must be found while their parents live.
+        for pid in _descendants(group):
+            _kill(pid)
     for kill in (os.killpg, os.kill):
         with suppress(ProcessLookupError, PermissionError):
             kill(group, signal.SIGKILL)
@@ -53,6 +58,18 @@ def _kill(pid: int) -> bool:
     except (ProcessLookupError, PermissionError):
         return False
     return True
+
+
+def _descendants(pid: int) -> list[int]:
+    children = defaultdict(list)
+    with suppress(OSError):  # Without `ps`, only the process group is ended.
+        table = subprocess.run(["ps", "-A", "-o", "pid=", "-o", "ppid="], capture_output=True, check=False)
+        for child, parent in map(bytes.split, table.stdout.splitlines()):
+            children[int(parent)].append(int(child))
+    found = list(children[pid])
+    for each in found:
+        found += children[each]
+    return found
 
 
 def _children() -> list[int]:

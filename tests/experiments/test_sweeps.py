@@ -268,12 +268,18 @@ def places(size=0, **options):
 
 
 def test_the_default_fits_the_cores_and_the_memory(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr("jaxtrain_nb.node.rank.tuning._cpu_limits", lambda _: [])
     monkeypatch.setattr(capacity, "_LIMIT_FILES", ())
     monkeypatch.setattr(capacity.psutil, "virtual_memory", lambda: SimpleNamespace(available=16 << 30))
     assert [len(places()), len(places(nodes=4)), len(places(nodes=32)), len(places(2 << 30))] == [16, 4, 1, 3]
     assert len(places(2 << 30, parallel=7)) == 7
+
+
+def test_one_trial_at_a_time_has_this_machines_tpus():
+    assert len(places(env={"JAX_PLATFORMS": "tpu,cpu"})) == 1
+    with pytest.raises(jt.SubmitError, match="One process at a time"):
+        places(env={"JAX_PLATFORMS": "tpu,cpu"}, parallel=2)
 
 
 def test_trials_get_gpus_of_their_own(machine):  # noqa: F811

@@ -14,6 +14,13 @@ pytestmark = pytest.mark.timeout(1500)
 
 # Building the widget reads its script from the installation, as a dashboard in a browser does.
 WIDGET = "from jaxtrain_nb.notebook.link import Link\nwidget = Link({}, print)"
+EXPORT = """
+import os
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+run_id = job.export("mlflow")
+import mlflow
+exported = mlflow.MlflowClient().get_metric_history(run_id, "loss")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +48,7 @@ def contents(folder, *patterns):
 )
 def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, version, trains):
     programs = create(version, tmp_path)
-    install(programs, f"jaxtrain-nb{'[gallery]' if trains else ''} @ {sources[source]}", cwd=tmp_path)
+    install(programs, f"jaxtrain-nb{'[gallery,mlflow]' if trains else ''} @ {sources[source]}", cwd=tmp_path)
     run(programs / "jaxtrain", "examples", "gallery", cwd=tmp_path)
 
     gallery = contents(sources["clone"] / "notebooks", "*.ipynb", "*.py")
@@ -64,10 +71,13 @@ def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, versi
             with opener.open(f"{server['url']}{path}?token={server['token']}") as response:
                 assert wanted in response.read()
 
-    read = ["accuracy", "jt.__file__", "len(widget._esm)"]
+    read = ["accuracy", "jt.__file__", "len(widget._esm)", "len(exported)"]
     python = programs / "python"
-    mnist = execute("mnist", tmp_path / "gallery", python=python, then=WIDGET, read=read, epochs=2, sweep=[])
+    mnist = execute(
+        "mnist", tmp_path / "gallery", python=python, then=WIDGET + EXPORT, read=read, epochs=2, sweep=[]
+    )
     assert mnist["accuracy"] > 0.9
+    assert mnist["len(exported)"] > 1
     assert Path(mnist["jt.__file__"]).is_relative_to(tmp_path / "venv")
     assert mnist["len(widget._esm)"] == len(assets["widget.js"].decode())
     assert any("Succeeded" in html for html in mnist.shown("text/html"))

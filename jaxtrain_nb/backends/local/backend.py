@@ -6,8 +6,9 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -23,12 +24,13 @@ from ...protocol.requests import Cancel, Request
 from ...protocol.settings import Placement
 from ...protocol.wording import plural
 from ..base import Backend, Launch, Pipe
-from . import gpus, warm_parent
+from . import gpu_claims, gpus, warm_parent
 
 # More processes than this on one machine is surely a slip.
 _MOST_NODES = 256
 # How long ranks wait for a killed supervisor to be replaced, in case its keeper was killed too.
 _PATIENCE = 600.0
+_CANCEL_PATIENCE = 10.0
 # The kernel's own JAX set-up must not decide where the job runs.
 _NOT_INHERITED = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_LOCAL_DEVICE_IDS", "PYTEST_CURRENT_TEST")
 _owned: dict[Path, BinaryIO] = {}
@@ -49,7 +51,17 @@ class LocalBackend(Backend):
         return "\n".join(lines + [f"  rank {rank}: {share}" for rank, share in enumerate(shares)])
 
     def submit(self, launch: Launch, journal: Journal) -> None:
-        python, environment, shares = _plan(launch.options)
+        with gpu_claims.choosing() if launch.options.gpu else nullcontext():
+            python, environment, shares = _plan(launch.options)
+            self._start(launch, journal, python, environment, shares)
+            if shares:
+                gpu_claims.add(journal, ",".join(shares).split(","), gpus.memory_fraction(environment))
+        if not shares and "JAX_PLATFORMS" not in launch.options.env and (unused := gpus.unused()):
+            journal.note(records.Warning(unused))
+
+    def _start(
+        self, launch: Launch, journal: Journal, python: str, environment: dict[str, str], shares: list[str]
+    ) -> None:
         owner = journal.folder / "owner"
         placements = [
             Placement(
@@ -69,6 +81,7 @@ class LocalBackend(Backend):
         for placement in placements:
             placement.inbox.mkdir(parents=True)
         journal.store("launch", placements)
+        journal.store("machine", {"format": 1, "host": socket.gethostname()})
         if launch.attached:
             # lockf, not flock: processes that the kernel forks must not keep the job alive.
             _owned[journal.folder] = open(owner, "wb")  # noqa: SIM115
@@ -80,8 +93,6 @@ class LocalBackend(Backend):
         except BaseException:
             self.pipe(journal).detach()
             raise
-        if not shares and "JAX_PLATFORMS" not in launch.options.env and (unused := gpus.unused()):
-            journal.note(records.Warning(unused))
 
     def warm_up(self, options: Options) -> None:
         python, environment, _ = _plan(replace(options, gpu=0))
@@ -104,6 +115,8 @@ class LocalBackend(Backend):
 
 class _LocalPipe(Pipe):
     def send(self, request: Request) -> None:
+        if isinstance(request, Cancel) and _is_elsewhere(self.journal):
+            self.journal.store("cancelled-from-afar", {"format": 1, "time": time.time()})
         for rank in range(self.journal.record.nodes):
             inbox = self.journal.rank_folder(rank) / "requests"
             if self.journal.record.pipe == 1:
@@ -127,6 +140,9 @@ class _LocalPipe(Pipe):
 
     def read(self, attempt: int) -> None:
         journal = self.journal
+        if _is_elsewhere(journal):
+            self._end_if_given_up(attempt)
+            return
         if _alive(journal) or journal.load("exited"):
             return
         lasts = [journal.last(f"rank-{rank}") for rank in range(journal.record.nodes)]
@@ -143,6 +159,13 @@ class _LocalPipe(Pipe):
             )
         journal.store("exited", True)
 
+    def _end_if_given_up(self, attempt: int) -> None:
+        """Only a cancel ends a job whose machine may be gone. The request stays there for its ranks."""
+        asked = self.journal.load("cancelled-from-afar")
+        if asked and time.time() > asked["time"] + _CANCEL_PATIENCE:
+            reason = f"its ranks on {self.journal.load('machine')['host']} did not answer"
+            self.journal.note(records.Ended(records.Status.CANCELLED, reason), attempt=attempt)
+
     def detach(self) -> None:
         if lock := _owned.pop(self.journal.folder, None):
             (self.journal.folder / "owner").unlink(missing_ok=True)
@@ -150,6 +173,12 @@ class _LocalPipe(Pipe):
 
     def delete(self) -> None:
         self.detach()
+
+
+def _is_elsewhere(journal: Journal) -> bool:
+    """Whether another machine with the same disk started it. Many such disks do not show that one's locks."""
+    machine = journal.load("machine")
+    return bool(machine and machine["host"] != socket.gethostname())
 
 
 def _alive(journal: Journal) -> bool:
@@ -179,6 +208,8 @@ def _plan(options: Options) -> tuple[str, dict[str, str], list[str]]:
     environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     if not options.gpu:
         environment["JAX_PLATFORMS"] = "cpu"
+    else:  # NCCL would listen on almost any interface but this.
+        environment["NCCL_SOCKET_IFNAME"] = "lo"
     environment.update(options.env)
     if platforms := environment.get("JAX_PLATFORMS"):
         environment["JAX_PLATFORMS"] = gpus.checked_platforms(options.nodes, platforms)

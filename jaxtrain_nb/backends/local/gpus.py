@@ -1,15 +1,17 @@
 """Shares this machine's accelerators among local ranks, without starting JAX in the kernel."""
 
-import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...compat import jax_private
 from ...protocol.errors import SubmitError
 from ...protocol.wording import plural
+from . import gpu_claims
 
 # The share of a GPU's memory that JAX takes at its first allocation, unless told otherwise.
 _DEFAULT_FRACTION = 0.75
@@ -36,7 +38,7 @@ def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
             "--gpu needs an NVIDIA GPU, and this machine has no nvidia-smi. Leave --gpu out to run on "
             "the CPU, or choose a --backend that has GPUs."
         )
-    rows = _query("gpu", "index,uuid,memory.total,memory.free")
+    rows = _query("index,uuid,memory.total,memory.free")
     gpus = [Gpu(index, uuid, _mib(total), _mib(free)) for index, uuid, total, free in rows]
     visible = _visible(gpus, environment.get("CUDA_VISIBLE_DEVICES"))
     needed = nodes * each
@@ -47,12 +49,19 @@ def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
             f"--nodes {nodes} --gpu {each} needs {plural(needed, 'GPU')}, as each process gets its own, "
             f"and {have} {len(visible)}. Ask for fewer, or run on a cluster."
         )
-    fraction = _fraction(environment)
-    roomy = [gpu for gpu in visible if gpu.free_mib >= fraction * gpu.total_mib]
+    fraction, claims = memory_fraction(environment), gpu_claims.current()
+
+    def room(gpu: Gpu) -> float:
+        return min(gpu.free_mib, gpu.total_mib * (1 - sum(claims[gpu.uuid].values())))
+
+    roomy = [gpu for gpu in visible if room(gpu) >= fraction * gpu.total_mib]
     if len(roomy) < needed:
-        raise SubmitError(_explain_full([gpu for gpu in visible if gpu not in roomy], fraction))
+        full = next(gpu for gpu in visible if gpu not in roomy)
+        raise SubmitError(_explain_full(full, fraction, list(claims[full.uuid])))
+    best = sorted(roomy, key=lambda gpu: (len(claims[gpu.uuid]), -room(gpu)))[:needed]
+    chosen = [gpu for gpu in roomy if gpu in best]
     # By UUID, because CUDA and nvidia-smi may number the GPUs differently.
-    return [",".join(gpu.uuid for gpu in roomy[rank * each : (rank + 1) * each]) for rank in range(nodes)]
+    return [",".join(gpu.uuid for gpu in chosen[rank * each : (rank + 1) * each]) for rank in range(nodes)]
 
 
 def unused() -> str | None:
@@ -82,12 +91,12 @@ def checked_platforms(nodes: int, platforms: str) -> str:
 def count() -> int:
     """How many NVIDIA GPUs the driver knows."""
     with suppress(OSError, SubmitError):
-        return len(_query("gpu", "index,uuid"))
+        return len(_query("index,uuid"))
     return 0
 
 
-def _query(what: str, columns: str) -> list[list[str]]:
-    command = ["nvidia-smi", f"--query-{what}={columns}", "--format=csv,noheader,nounits"]
+def _query(columns: str) -> list[list[str]]:
+    command = ["nvidia-smi", f"--query-gpu={columns}", "--format=csv,noheader,nounits"]
     answer = subprocess.run(command, capture_output=True, text=True, check=False)
     if answer.returncode:
         said = (answer.stdout + answer.stderr).strip()
@@ -117,7 +126,7 @@ def _visible(gpus: list[Gpu], limit: str | None) -> list[Gpu]:
     return list(dict.fromkeys(visible))
 
 
-def _fraction(environment: Mapping[str, str]) -> float:
+def memory_fraction(environment: Mapping[str, str]) -> float:
     if environment.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() in ("false", "0"):
         return 0.0
     chosen = environment.get("XLA_CLIENT_MEM_FRACTION") or environment.get("XLA_PYTHON_CLIENT_MEM_FRACTION")
@@ -127,17 +136,23 @@ def _fraction(environment: Mapping[str, str]) -> float:
         return _DEFAULT_FRACTION
 
 
-def _explain_full(full: list[Gpu], fraction: float) -> str:
-    ours = {uuid for uuid, pid in _query("compute-apps", "gpu_uuid,pid") if pid == str(os.getpid())}
-    gpu = next((gpu for gpu in full if gpu.uuid in ours), full[0])
+def _explain_full(gpu: Gpu, fraction: float, jobs: list[str]) -> str:
+    share = "add `--env XLA_PYTHON_CLIENT_PREALLOCATE=false` to make do with what is left."
+    if jobs:
+        return f"GPU {gpu.index} is taken by your job {', '.join(jobs)}. Wait for that or stop it, or {share}"
     found = (
         f"GPU {gpu.index} has {gpu.free_mib:.0f} of {gpu.total_mib:.0f} MiB free, "
         f"and JAX takes {fraction:.0%} at start."
     )
-    share = "add `--env XLA_PYTHON_CLIENT_PREALLOCATE=false` to make do with what is left."
-    if gpu.uuid in ours:
+    if _kernel_uses_gpus():
         return (
-            f"{found} This kernel holds the memory, because it has used JAX on the GPU. Restart it and run "
+            f"{found} This kernel holds GPU memory, because it has used JAX on the GPU. Restart it and run "
             f'`jax.config.update("jax_platforms", "cpu")` before any other use of JAX, or {share}'
         )
     return f"{found} Another process holds the memory (see nvidia-smi). Stop it, or {share}"
+
+
+def _kernel_uses_gpus() -> bool:
+    """JAX is asked, since in a container the driver knows processes by other ids."""
+    jax = sys.modules.get("jax")
+    return bool(jax and jax_private.may_have_started_a_backend() and jax.default_backend() == "gpu")

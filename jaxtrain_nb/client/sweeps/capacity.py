@@ -23,6 +23,10 @@ def places(options: Options, backend: Backend, trials: int, size: int) -> list[d
     if not backend.shares_disk:
         # Every trial would have the same hosts, and so the same devices.
         return [{}] * min(trials, options.parallel or (1 if options.hosts else _ON_A_CLUSTER))
+    if "tpu" in options.env.get("JAX_PLATFORMS", "").split(","):
+        if (options.parallel or 1) > 1:
+            raise SubmitError("One process at a time can use this machine's TPUs. Leave --parallel out.")
+        return [{}]
     in_memory = max(1, _free_memory() // (options.nodes * (_RANK_BYTES + 2 * size)))
     if options.gpu:
         return _on_gpus(options, min(trials, options.parallel or in_memory))

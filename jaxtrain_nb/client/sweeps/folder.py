@@ -17,7 +17,7 @@ from ...capture.trials import manifest_of
 from ...history.journal import Journal, private_folder
 from ...options.config import home
 from ...protocol.errors import JobNotFound
-from ...protocol.files import locked, write_whole
+from ...protocol.files import link_or_copy, locked, write_whole
 from ...protocol.typed import Stored
 from ...shipping.program import MANIFEST
 
@@ -60,17 +60,10 @@ class _TrialCapture(Capture):
             self.origin,
             directory,
             ignore=lambda folder, _: skipped if Path(folder) == self.origin else [],
-            copy_function=_link,
+            copy_function=link_or_copy,
             dirs_exist_ok=True,
         )
         (directory / MANIFEST).write_text(json.dumps(self._manifest), encoding="utf-8")
-
-
-def _link(origin: str, target: str) -> None:
-    try:
-        os.link(origin, target)
-    except OSError:  # Some network file systems have no hard links.
-        shutil.copy2(origin, target)
 
 
 class SweepFolder:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...protocol.errors import SubmitError
 from ...protocol.masking import without_credentials
 
-_PACKAGES = {"tensorboard": "tensorboard", "mlflow": "mlflow-skinny"}
+_PACKAGES = {"tensorboard": "tensorboard", "mlflow": "mlflow-skinny alembic sqlalchemy"}
 
 
 class Point(NamedTuple):

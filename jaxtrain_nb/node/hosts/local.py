@@ -45,6 +45,8 @@ def _launch(allocation: Allocation, kernel: socket.socket, path: str, alive: int
 
 
 def main() -> None:
+    if len(sys.argv) == 2 and os.fork():  # At a restart, VS Code ends all that descends from the kernel.
+        os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps the keepers.
     allocation, kernel = Allocation(), socket.socket(fileno=int(sys.argv[1]))
     if len(sys.argv) > 2:

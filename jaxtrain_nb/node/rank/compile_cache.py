@@ -44,7 +44,8 @@ class CompiledPrograms:
     def _trim(self) -> None:
         self._unchecked = total = 0
         with os.scandir(self._path) as entries:
-            for entry in sorted(entries, key=lambda each: each.stat().st_mtime_ns, reverse=True):
+            files = [each for each in entries if each.is_file()]  # On GPUs, JAX keeps a folder here too.
+            for entry in sorted(files, key=lambda each: each.stat().st_mtime_ns, reverse=True):
                 total += entry.stat().st_size
                 if total > self._limit:
                     os.unlink(entry.path)
@@ -90,9 +91,13 @@ def enable(settings: Settings, placement: Placement) -> None:
     chosen = jax.config.values["jax_compilation_cache_dir"]
     peers_on_cpus = settings.platform == "cpu" and settings.nodes > 1
     reloads = peers_on_cpus and jax.__version_info__ >= (0, 11)
-    # Accelerator ranks tune a program together, so one that hits while another misses would hang.
-    # They may use the cache only where they all see the same folder.
+    # Only rank 0 of accelerator ranks writes, so a cache is of use only where they all see its folder.
     unshared = settings.platform != "cpu" and settings.nodes > 1 and not placement.listen_on
+    if settings.platform == "gpu" and settings.nodes > 1 and (chosen or not unshared):
+        # Ranks share the tuning of a program, so one that misses the cache would wait for one that has hit.
+        os.environ["XLA_FLAGS"] = (
+            f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}".strip()
+        )
     if unshared or (chosen and not reloads):
         return
     if not jax_private.can_steer_cache():

@@ -11,13 +11,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ...compat import jax_private
+from ...compat import jax_collectives, jax_private
 from ...protocol.settings import Placement, Settings
 from .tracebacks import SetupError
 from .versions import stale_plugin
 
 # Every supervisor has reported in before any worker connects, so the coordinator is never far off.
 _PATIENCE = 300
+# JAX measures this on the wall clock, so a machine that has slept would find every rank dead. The
+# supervisors notice real deaths.
+_HEARTBEAT_LIMIT = 2_000_000
 _SIOCGIFADDR = 0x8915
 _rank = 0
 
@@ -54,10 +57,13 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
                 placement.rank,
                 cluster_detection_method="deactivate",
                 coordinator_bind_address=f"{placement.listen_on or '[::]'}:{port}",
+                heartbeat_timeout_seconds=_HEARTBEAT_LIMIT,
             )
     # Scripts written for other launchers make these calls themselves.
     for name in ("initialize", "shutdown"):
         setattr(jax.distributed, name, _already_done)
+    if settings.nodes > 1:
+        jax_collectives.avoid_gloo_reduce_scatter()
     devices = _check_world(settings)
     _rank = jax.process_index()
     return devices
@@ -136,8 +142,10 @@ def _check_world(settings: Settings) -> list[str]:
             raise
         if re.search(r"/dev/\S+.*(Permission denied|Operation not permitted)", str(error)):
             advice = f"User {os.getuid()} may not use the devices. In a pod, try `--run-as-user 0`."
+        if is_busy := bool(re.search("already in use|Device or resource busy", str(error))):
+            advice = "Another process has the devices. With --retries, the job tries again."
         raise SetupError(
-            f"asked for a {wanted.upper()}, and JAX could not start one: {error}\n{advice}"
+            f"asked for a {wanted.upper()}, and JAX could not start one: {error}\n{advice}", fatal=not is_busy
         ) from None
     if wanted != "cpu" and devices[0].platform != wanted:
         raise SetupError(

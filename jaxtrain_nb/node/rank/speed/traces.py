@@ -11,7 +11,8 @@ import numpy as np
 # XLA names an operation after its opcode, or after the JAX primitive that it came from.
 _COLLECTIVE = re.compile(
     r"%?(all[-_](reduce|gather|to[-_]all)|reduce[-_]scatter|collective|ragged|p(sum|max|min|permute|broadcast)"
-    r"|send|recv|nccl)",
+    r"|send|recv|nccl|async[-_]collective"
+    r"|.*\bcalls=%all-reduce-scatter)",  # On a TPU, a reduce-scatter is a fusion that calls this.
     re.IGNORECASE,
 )
 # These last as long as the operations inside them, of whatever kind.
