@@ -7,7 +7,7 @@ ARGS ?=
 # uv compiles nothing as it installs. Without cached bytecode, every process would compile JAX again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-differential test-nightly test-newest bench constraints setup
+.PHONY: docs frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-gpu test-differential test-nightly test-newest bench constraints setup
 
 demo: .venv/.gallery
 	@mkdir -p build
@@ -44,7 +44,7 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-test-browser test-cluster test-hosts test-ray test-install: test-%: .venv/.dev
+test-browser test-cluster test-hosts test-ray test-install test-gpu: test-%: .venv/.dev
 	tests/$*/run.sh $(ARGS)
 
 # As in: make test-differential ARGS="--first 2000 --count 500 --workers 4"
@@ -59,7 +59,7 @@ test-newest: $(BIN)/uv .venv/.dev
 
 docs: .venv/.docs
 	rm -rf build/manual && mkdir -p build/manual
-	cp -r --parents README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs deploy notebooks/*.ipynb tests/tutorials/with_*.py build/manual
+	tar -cf - README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs deploy notebooks/*.ipynb tests/tutorials/with_*.py | tar -xf - -C build/manual
 	$(BIN)/mkdocs build --quiet
 	@echo "The site is in build/site."
 
@@ -79,6 +79,6 @@ setup: .venv/.dev
 	@touch $@
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	@$(PYTHON) scripts/check_python.py
 	$(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
