@@ -35,6 +35,15 @@ while True:
     if steps == 5:
         print("five steps", float(w.sum()))
 """
+# Its result stays on the nodes, as if the notebook were off.
+UNWATCHED = """
+from unittest import mock
+def last_work():
+    globals()["y"] = jt.shard(np.arange(8.0))
+    return np.ones(100_000)
+with mock.patch("jaxtrain_nb.backends.session_cells.CellPipe._fetch_unasked"):
+    unwatched = handle.submit(last_work).wait()
+"""
 
 
 class SessionContract:
@@ -108,7 +117,7 @@ class SessionContract:
         assert notebook.value(f"(_job.result({rank}), _job.result({1 - rank}))") == (110 + rank, 101 - rank)
         notebook.run("_job.delete()")
 
-    def test_a_lost_rank_ends_the_session_and_so_does_its_lease(self, session, notebook, holds_compute):
+    def test_a_lost_rank_ends_the_session(self, session, notebook, holds_compute):
         ranks = jt.attach(notebook.session)
         assert holds_compute(ranks)
         cell = session(
@@ -119,10 +128,14 @@ class SessionContract:
             assert "Rank 1 was killed by SIGKILL" in error
         wait_until(lambda: not holds_compute(ranks))
 
-        notebook.run("ranks = jt.session(handle.name, keep_warm='1s')")
+    def test_an_idle_session_frees_its_nodes_and_loses_nothing(self, session, notebook, holds_compute):
+        notebook.run("jt.session(handle.name, keep_warm='1s');")
         ranks = jt.attach(notebook.session)
+        notebook.run(UNWATCHED)
         with pytest.raises(jt.JobCancelled, match="it was idle for 1 s"):
             ranks.wait()
         wait_until(lambda: not holds_compute(ranks))
-        assert "it was idle for 1 s" in session("1", fails=True).error
+        assert "it was idle for 1 s" in session("float(y.sum())", "--keep-warm 10m").text
+        assert notebook.value("(_job.result(), float(unwatched.result(1).sum()))") == (28, 100_000)
         assert notebook.value("float(first.result()[0])") == 7
+        notebook.run("handle.close()")

@@ -141,3 +141,7 @@ def test_a_newer_or_damaged_record_does_not_hide_the_others(empty_home):
     with pytest.warns(UserWarning) as caught:
         assert [job.name for job in jt.jobs()] == ["fine"]
     assert sorted("Upgrade" in str(each.message) for each in caught) == [False, True]
+
+
+def test_the_cells_of_a_long_session_all_have_ids_of_their_own():
+    assert len({new_id("cell") for _ in range(12_000)}) == 12_000

@@ -71,6 +71,11 @@ class Pipe(ABC):
         `Failure`, and `Ended` if the ranks do not. `attempt` is the latest that the journal knows.
         """
 
+    @property
+    def blob_place(self) -> str:
+        """Where blobs lie until they are fetched, for people to read."""
+        return "the job's folder on the cluster"
+
     def wait(self, seconds: float) -> None:
         """Rest between two reads. A pipe that can tell returns as soon as there is news."""
         time.sleep(seconds)

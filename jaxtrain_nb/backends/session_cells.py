@@ -3,6 +3,7 @@
 import base64
 import logging
 import os
+import threading
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,7 @@ from ..protocol import blobs, events, kept, records
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.files import locked, write_whole
 from ..protocol.records import Blob, Ended, Failure, Status
-from ..protocol.requests import Cancel, Interrupt, Request, RunCell
+from ..protocol.requests import Cancel, Discard, Interrupt, Request, RunCell
 from ..protocol.settings import cell_file
 from . import session_pauses
 from .base import Backend, Pipe
@@ -27,11 +28,14 @@ _log = logging.getLogger(__name__)
 # In a cell's journal: its session's name, and how long that one's streams were before the cell.
 PLACE = "in-session"
 _FORMAT = 1
-# A larger result stays on its node until it is asked for.
+# The cell does not wait for a larger blob, which is fetched in the background.
 _FETCHED_AT_ONCE = 64 << 20
 _PAUSED = (
     "Session {name} was paused before this cell had ended. Its variables are saved as the cell left them, "
     "and its next cell takes them up on new ranks."
+)
+_STILL_PAUSED = (
+    "Session {name} could not resume, so this cell has not run. It stays paused, and has lost nothing."
 )
 
 
@@ -54,8 +58,13 @@ def why_ended(state: JobState, journal: Journal) -> str:
     if journal.load("closed") and kept.PAUSED in state.ranks[0].blobs:
         return "it was closed."
     if state.status is Status.FAILED:
-        return failures.explain(state.failures).rstrip(".") + "."
-    return f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
+        why = failures.explain(state.failures).rstrip(".") + "."
+    else:
+        why = f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
+    if loss := session_pauses.why_there_is_none(state, journal):
+        first, newline, rest = why.partition("\n")
+        return f"{first.rstrip('.')}. {loss}{newline}{rest}"
+    return why
 
 
 def enqueue(cell: Journal, session: Session, request: RunCell) -> None:
@@ -103,10 +112,33 @@ class CellPipe(Pipe):
         self._live.pipe.put(blob, parts)
 
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
-        if self._live.refresh().status.finished:
-            raise BackendError("it was too large to fetch unasked, and the session has ended")
+        session = self._live
         name = blob.name if blob.name in self._traces else cell_file(self.journal.record.id, blob.name)
-        return self._live.pipe.get(rank, replace(blob, name=name))
+        if not (state := session.refresh()).status.finished:
+            return session.pipe.get(rank, replace(blob, name=name))
+        # Ranks leave what was not fetched as blobs of the session itself.
+        for left in (each.blobs.get(name) for each in state.ranks):
+            if left and left.digest == blob.digest:
+                return blobs.read_file(session.pipe.fetch(rank, left))
+        raise BackendError("the session was lost before that had been fetched")
+
+    def fetch(self, rank: int, blob: Blob) -> Path:
+        path = super().fetch(rank, blob)
+        if blob.name not in (kept.VALUES, kept.SHARDS):
+            self._discard(Discard(self.journal.record.id, rank, blob.name))
+        return path
+
+    def _discard(self, request: Discard) -> None:
+        with suppress(BackendError):  # The blob then goes with the session.
+            session = self._live
+            if not session.backend.shares_disk and not session.refresh().status.finished:
+                session.pipe.send(request)
+
+    def _fetch_unasked(self, rank: int, blob: Blob) -> None:
+        try:
+            self.fetch(rank, blob)
+        except (JaxtrainError, OSError) as error:
+            _log.info("A cell's %s stays on its node for now: %s", blob.name, error)
 
     def wait(self, seconds: float) -> None:
         """Until the session has written more. Asking for sizes takes less from the ranks than reading."""
@@ -124,6 +156,7 @@ class CellPipe(Pipe):
         if not self._session:
             return
         journal, cell = self._session.journal, self.journal.record.id
+        self._discard(Discard(cell))
         starts = (self.journal.load(PLACE) or {}).get("from", {})
         with suppress(FileNotFoundError):  # The session has been deleted.
             for stream in journal.streams.iterdir():
@@ -148,8 +181,9 @@ class CellPipe(Pipe):
             return
         if finished:
             name, why = session.journal.record.name, why_ended(state, session.journal)
-            if session_pauses.find(state, session.journal):
-                self._end(Status.FAILED, f"{_PAUSED.format(name=name)} The cause: {why}")
+            if pause := session_pauses.find(state, session.journal):
+                what = _PAUSED if pause.session == session.journal.record.id else _STILL_PAUSED
+                self._end(Status.FAILED, f"{what.format(name=name)} The cause: {why}")
             else:
                 self._end(state.status, f"Session {name} has ended: {why}")
         elif session.problem:
@@ -249,10 +283,9 @@ class CellPipe(Pipe):
             case Blob(way=None, digest=None):
                 take(cell_file(self.journal.record.id, record.name), record.name)
             case Blob(way=None) if (record.size or 0) <= _FETCHED_AT_ONCE:
-                try:
-                    self.fetch(rank, record)
-                except BackendError as error:
-                    _log.info("A cell's %s stays on its node for now: %s", record.name, error)
+                self._fetch_unasked(rank, record)
+            case Blob(way=None) if record.name not in (kept.VALUES, kept.SHARDS):
+                threading.Thread(target=self._fetch_unasked, args=(rank, record), daemon=True).start()
             case records.Prompt():
                 self._active_at = time.monotonic()
             case Ended():

@@ -1,10 +1,9 @@
 """What a paused session has left, on its way to the ranks that resume it.
 
-A session that must leave its nodes ends, with one blob for each rank. The next session of that name
-inherits them, and keeps them until its ranks have taken them up.
+A session that is idle, or must leave its nodes, ends with one blob for each rank. The next session of
+that name inherits them, and keeps them until its ranks have taken them up.
 """
 
-import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,11 +14,12 @@ from ..history.numbering import node_of
 from ..history.state import JobState
 from ..node.rank.blob_storage import BlobStorage
 from ..protocol import blobs, kept
-from ..protocol.files import write_whole
+from ..protocol.files import link_or_copy, write_whole
 from ..protocol.records import Blob, Status
 from ..protocol.requests import RunCell
 from ..protocol.typed import Stored
-from .base import Pipe, fetched
+from ..protocol.wording import size_text
+from .base import Backend, Pipe, fetched
 
 # In a session's journal: the description of a pause, and its parts by digest, unless they are in storage.
 INHERITED = "inherited"
@@ -27,10 +27,15 @@ INHERITED = "inherited"
 
 @dataclass(frozen=True)
 class Pause(Stored):
-    """`session` is the id of the one that paused. `parts` are by rank."""
+    """`session` is the id of the one that paused, and `line` its options. `parts` are by rank."""
 
     session: str
     parts: list[Blob]
+    line: str | None = None
+
+    @property
+    def is_in_storage(self) -> bool:
+        return any(part.way == "storage" for part in self.parts)
 
 
 def find(state: JobState, journal: Journal) -> Pause | None:
@@ -45,8 +50,42 @@ def find(state: JobState, journal: Journal) -> Pause | None:
     # A pod that held its part for the notebook has ended by now.
     parts = [part for part in left if part and (part.way != "exec" or fetched(journal, 0, part))]
     if len(parts) == len(left):
-        return Pause(journal.record.id, parts)
+        return Pause(journal.record.id, parts, journal.record.line)
     return None if state.has_resumed else pause
+
+
+def whereabouts(pause: Pause, journal: Journal, backend: Backend) -> str:
+    """Where it waits, and how to free that room."""
+    record = journal.record
+    if pause.is_in_storage:
+        place = BlobStorage.of_pause(record.storage or "", pause.session).place
+    elif _inherited(journal) == pause or all(fetched(journal, *each) for each in enumerate(pause.parts)):
+        place = str(journal.folder)
+    else:
+        place = backend.pipe(journal).blob_place
+    size = size_text(sum(part.size or 0 for part in pause.parts))
+    return (
+        f"Session {record.name}'s variables and files ({size}) wait in {place}, for its next cell. "
+        f"`jt.session({record.name!r}).close()` frees that space."
+    )
+
+
+def why_there_is_none(state: JobState, journal: Journal) -> str | None:
+    """For an ended session that was to pause, and did not."""
+    causes = {failure.cause: failure for failure in reversed(state.failures)}
+    left = [rank.blobs.get(kept.PAUSED) for rank in state.ranks]
+    if journal.load("closed") or find(state, journal):
+        return None
+    if "pause" in causes:
+        return f"It could not pause. {causes['pause'].first_line}."
+    if all(left):
+        return (
+            "It paused, but its variables did not reach this machine before its pods ended. A session with "
+            "a --storage keeps them there."
+        )
+    if "preempted" in causes and state.status is Status.FAILED:
+        return "It could not pause, since its ranks had not saved their variables in time. Raise --grace."
+    return None
 
 
 def bring_home(pause: Pause, pipe: Pipe) -> None:
@@ -65,7 +104,7 @@ def bring_home(pause: Pause, pipe: Pipe) -> None:
     folder = blobs.BlobFolder(journal.folder / INHERITED)
     # The description comes last, and until it is there the parts stay where the next try finds them.
     for digest, path in paths.items():
-        os.link(path, folder.path(digest))
+        link_or_copy(path, folder.path(digest))
     write_whole(_description(journal), [replace(pause, parts=parts).encode()])
 
 
@@ -74,7 +113,14 @@ def request_for(journal: Journal) -> RunCell | None:
     if not (pause := _inherited(journal)):
         return None
     folder = str(journal.folder / INHERITED)
-    return RunCell(f"{journal.record.id}-resume", "resume", folder, parts=pause.parts, saved_by=pause.session)
+    return RunCell(
+        f"{journal.record.id}-resume",
+        "resume",
+        folder,
+        parts=pause.parts,
+        saved_by=pause.session,
+        has_other_options=pause.line not in (None, journal.record.line),
+    )
 
 
 def send_parts(request: RunCell, pipe: Pipe) -> RunCell:
@@ -104,7 +150,7 @@ def drop(state: JobState, journal: Journal) -> None:
 
 
 def _clear_storage(journal: Journal, pause: Pause) -> None:
-    if journal.record.storage and any(part.way == "storage" for part in pause.parts):
+    if journal.record.storage and pause.is_in_storage:
         with suppress(OSError):
             BlobStorage.of_pause(journal.record.storage, pause.session).remove()
 

@@ -19,6 +19,12 @@ _SHARED = {
 }
 
 
+def can_prompt() -> bool:
+    """Whether this thread runs cells: the main one, or that of a subshell from ipykernel 7 on."""
+    thread = threading.current_thread()
+    return thread is threading.main_thread() or type(thread).__name__ == "SubshellThread"
+
+
 class Attendant:
     def __init__(self, nodes: int, send: Callable[[Request], None]) -> None:
         self._nodes, self._send = nodes, send

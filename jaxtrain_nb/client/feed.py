@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -19,7 +20,7 @@ from ..history.state import JobState
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
 from ..protocol.records import Blob, Ended, Prompt, Status
-from .debugging import Attendant
+from .debugging import Attendant, can_prompt
 from .polling import Poller
 
 _log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ class Feed:
 
     def attend(self) -> None:
         """If ranks wait in the debugger, show their prompt, and send them one line."""
-        if self._prompts and threading.current_thread() is threading.main_thread():
+        if self._prompts and can_prompt():
             self.attendant.serve(dict(self._prompts))
 
     def remove(self) -> None:
@@ -114,12 +115,25 @@ class Feed:
         array_files.forget()
 
     def leave_backend(self) -> None:
-        """Remove what it has there. A session's cells first take their records from it."""
+        """Remove what it has there. A session's cells first take their records and blobs from it."""
         record = self.journal.record
         for journal in Journal.all() if record.lease else ():
             if journal.record.session == record.id:
-                Feed(journal).summary()
+                Feed(journal)._fetch_all()
         self.pipe.delete()
+
+    def _fetch_all(self) -> None:
+        for rank in self.refresh().ranks:
+            for name in (name for name, blob in rank.blobs.items() if blob.digest):
+                with suppress(JaxtrainError):  # It was lost earlier, and asking for it will say so.
+                    self.fetch(rank.rank, name)
+
+    def paused_note(self) -> str | None:
+        """If this is a paused session, where its variables wait."""
+        note = self.summary().get("paused")
+        if not note or self.journal.load("closed"):
+            return None
+        return note if isinstance(note, str) else f"Its variables wait in {self.journal.folder}."  # Format 1.
 
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""
@@ -181,8 +195,8 @@ class Feed:
         shutil.rmtree(self.journal.bundle, ignore_errors=True)
         with self.lock:
             self._outcome = _summarise(self.state)
-            if self.journal.record.lease and session_pauses.find(self.state, self.journal):
-                self._outcome["paused"] = True
+            if self.journal.record.lease and (pause := session_pauses.find(self.state, self.journal)):
+                self._outcome["paused"] = session_pauses.whereabouts(pause, self.journal, self.backend)
         try:
             self.journal.store("outcome", self._outcome)
         except OSError as error:

@@ -37,10 +37,10 @@ def rows(options: Mapping[str, Any]) -> list[Row]:
 
 
 def row(job: Job) -> Row:
-    """`problem` says why the status may be out of date."""
+    """`problem` says why the status may be out of date. A paused session `waits` somewhere."""
     summary = job.feed.summary()
-    if summary.pop("paused", False) and not job.feed.journal.load("closed"):
-        summary["status"] = "paused"
+    if summary.pop("paused", False) and (note := job.feed.paused_note()):
+        summary |= {"status": "paused", "waits": note}
     return {**facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
 
 
@@ -116,4 +116,6 @@ def as_text(found: list[Row]) -> str:
             )
         )
     problems = dict.fromkeys(each["problem"] for each in found if each["problem"])
-    return "\n".join([table(lines), *(f"A status may be out of date: {problem}" for problem in problems)])
+    notes = [each["waits"] for each in found if "waits" in each]
+    notes += [f"A status may be out of date: {problem}" for problem in problems]
+    return "\n".join([table(lines), *notes])

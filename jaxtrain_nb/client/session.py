@@ -144,7 +144,8 @@ class Session:
         ranks = session_ranks.find(self.name)
         record = ranks and ranks.feed.journal.record
         where = f", {plural(record.nodes, 'node')}, {record.backend}" if record else ""
-        return f"<Session {self.name}: {self.status}{where}>"
+        waiting = ranks and ranks.feed.paused_note()
+        return f"<Session {self.name}: {self.status}{where}>" + (f"\n{waiting}" if waiting else "")
 
     def __reduce__(self) -> Any:
         raise TypeError("a Session cannot travel")
@@ -162,7 +163,7 @@ class Session:
             print(notice, file=sys.stderr)
         return ranks
 
-    def _start(self, given: Mapping[str, Any]) -> str:
+    def _start(self, given: Mapping[str, Any]) -> list[str]:
         options = replace(config.resolve(given), session=self.name)
         session_ranks.drop_links(self.name)
         return starting.start(self.name, capture_call(int, include=options.include), options, given)[1]
@@ -183,6 +184,7 @@ def session(name: str, **options: Any) -> Session:
         ranks.check(given)
     elif given and ranks and ranks.pause:
         handle._resume(ranks)
-    elif given and (notice := handle._start(given)):
-        print(notice, file=sys.stderr)
+    elif given:
+        for notice in handle._start(given):
+            print(notice, file=sys.stderr)
     return handle

@@ -71,17 +71,20 @@ class Ranks:
 
     def options_again(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What starts the same ranks once more."""
-        stored, name = dict(self.stored), self.feed.journal.record.name
+        record, given = self.feed.journal.record, _with_profile(given)
+        stored, name = dict(self.stored), record.name
+        if given.get("backend", record.backend) != record.backend:
+            stored = {key: value for key, value in stored.items() if key not in record.location}
         if self.feed.journal.load("known-as") is not None:
             self._require_confirmation(given)
         if self.options:
-            stored["env"] = self.options.env
-        elif lacking := set(stored.pop("env", ())) - set(config.resolve(given).env):
+            return stored | given | {"env": {**self.options.env, **given.get("env", {})}}
+        if lacking := set(stored.pop("env", ())) - set(config.resolve(given).env):
             raise SubmitError(
                 f"The values of --env are never stored. Give {', '.join(sorted(lacking))} again, as in "
                 f"`jt.session({name!r}, env={{...}})`."
             )
-        return stored | dict(given)
+        return stored | given
 
     def _require_confirmation(self, given: Mapping[str, Any]) -> None:
         """Others can write a cluster's record, and its options can name programs to run on this machine."""
@@ -100,11 +103,12 @@ class Ranks:
             )
 
     def check(self, given: Mapping[str, Any]) -> None:
-        theirs = replace(Options(), **self.stored)
-        if "profile" in given:
-            given = {**config.profiles().get(given["profile"], {}), **given}
+        """Refuse options that these ranks cannot take on. A paused session can change most."""
+        theirs, given, fixed = replace(Options(), **self.stored), _with_profile(given), OF_THE_RANKS
+        if pause := self.pause:
+            fixed = ["nodes", "backend", "storage"] if pause.is_in_storage else ["nodes"]
         conflicts = []
-        for name in given.keys() & OF_THE_RANKS:
+        for name in given.keys() & fixed:
             has, wants = option_line.texts(name, getattr(theirs, name)), option_line.texts(name, given[name])
             if name == "env" and self.options:
                 differs = not given[name].items() <= self.options.env.items()
@@ -120,6 +124,10 @@ class Ranks:
                 f"Session {name} is {now}, and cannot change to {', '.join(sorted(conflicts))}. Leave that "
                 f"out, choose another --session, or end this one with `jt.session({name!r}).close()`."
             )
+
+
+def _with_profile(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {**config.profiles().get(given["profile"], {}), **given} if "profile" in given else dict(given)
 
 
 def _is_leaving(state: JobState) -> bool:

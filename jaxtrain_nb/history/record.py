@@ -1,5 +1,6 @@
 """What is known about a job from the moment it is submitted."""
 
+import base64
 import logging
 import re
 import secrets
@@ -28,7 +29,8 @@ def slug(name: str) -> str:
 
 
 def new_id(name: str) -> str:
-    return f"{slug(name)}-{secrets.token_hex(3)}"
+    """With 40 random bits. A session would take a second cell with the same id for a repeat."""
+    return f"{slug(name)[:28].rstrip('-')}-{base64.b32encode(secrets.token_bytes(5)).decode().lower()}"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class JobRecord(Stored):
         lease: If this is a session, the seconds that it may idle.
         session: If this is a cell of a session, that session's id.
         sweep: If this is a trial of a sweep, that sweep's id.
+        cluster: At a Slurm site with several clusters, the one that it was sent to.
     """
 
     name: str
@@ -65,6 +68,7 @@ class JobRecord(Stored):
     lease: float | None = None
     session: str | None = None
     sweep: str | None = None
+    cluster: str | None = None
 
     def for_listing(self) -> "JobRecord":
         """The same for a cluster's list of jobs, which others read. Only numbers are left of arguments."""
@@ -106,6 +110,7 @@ def _check(record: JobRecord) -> None:
         "session": record.session is None,  # A backend never holds the record of a cell.
         "sweep": record.sweep is None or ID_PATTERN.fullmatch(record.sweep),
         "location, arguments or versions": all(isinstance(text, str) for text in texts),
+        "cluster": (record.cluster or "").isprintable(),
         "inventory": all(map(_is_item, record.inventory)),
     }
     for name, valid in is_valid.items():

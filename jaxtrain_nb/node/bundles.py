@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 from ..protocol.blobs import BlobFolder, read_file
+from ..protocol.files import link_or_copy
 
 # The name under which a `Run` lists the archive of all the files that it does not list.
 ARCHIVE = ""
@@ -26,7 +27,7 @@ def unpack(files: dict[str, list[str]], blobs: BlobFolder, bundle: Path) -> None
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
         if len(pieces) == 1 and name.startswith("blobs/"):  # Workers never write to these.
-            os.link(pieces[0], target)
+            link_or_copy(pieces[0], target)
         else:
             with open(target, "wb") as whole:
                 whole.writelines(part for piece in pieces for part in read_file(piece))

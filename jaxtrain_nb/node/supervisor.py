@@ -17,7 +17,7 @@ from ..protocol.requests import BELL, Cancel, ForWorkers, GiveUp, Request, RunCe
 from ..protocol.settings import Placement, Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text
-from . import messages, process_tree
+from . import messages, process_tree, tpu_lock
 from .flood_limit import FloodLimit, limit_for
 from .leader import LOST
 from .leader_server import LeaderServer
@@ -350,6 +350,7 @@ class Supervisor:
         if self._worker:
             self._stage = _Stage.HALTING
             self._worker.kill()
+            tpu_lock.clear(self._settings)
             self._writer.release()
             self._worker = None
 
@@ -396,7 +397,8 @@ class Supervisor:
     # Requests from the notebook
 
     def _tick(self) -> None:
-        idle = self._cells and self._has_bell and not self._writer.cell
+        hears_the_bell = self._has_bell and not self._placement.shared_cwd  # A FIFO reaches no other machine.
+        idle = self._cells and hears_the_bell and not self._writer.cell
         self._loop.later(_IDLE_TICK if idle else _TICK, self._tick)
         placement = self._placement
         if self._worker and (self._metrics or self._worker.printed):

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,21 @@ def drafting(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 def write_whole(path: Path, parts: Iterable[bytes]) -> None:
     with drafting(path) as file:
         file.writelines(parts)
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Fail as a write of that size would, but without filling the disk for everybody first."""
+    usage = shutil.disk_usage(folder)
+    if usage.total and size > usage.free:  # Some mounts know neither number.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    """For a file that nobody changes. Some disks, such as AFS and BeeGFS, limit hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 @contextmanager

@@ -12,6 +12,8 @@ PULLED_FILE_BYTES = 1_000_000_000
 
 # In a session's working folder, the variables that a worker has saved for the next.
 RESCUED = "rescued"
+# A link to a file in the supervisor's memory, which takes them when the disk is full.
+RESCUED_IN_MEMORY = "rescued-in-memory"
 # A rank's answer to a question about its variables, as JSON.
 ANSWER = "answer"
 # What a rank of a paused session leaves for the rank that follows it: its variables and its files.

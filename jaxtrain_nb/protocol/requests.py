@@ -119,6 +119,7 @@ class RunCell(Request):
         result: Whether to keep what the cell returns.
         parts: To resume, each node's blob. It is in `folder`, or was put, unless its way is "storage".
         saved_by: The id of the session that left the parts.
+        has_other_options: Whether that one had other options, under which more may be loadable.
     """
 
     cell: str
@@ -136,6 +137,7 @@ class RunCell(Request):
     stall_timeout: float | None = None
     parts: list[Blob] = field(default_factory=list)
     saved_by: str = ""
+    has_other_options: bool = False
     link: LinkNews | None = None
     pull: Pull | None = None
 
@@ -150,6 +152,14 @@ class Interrupt(Request):
     """Stop one cell of a session, or take it out of the queue."""
 
     cell: str
+
+
+class Discard(Request):
+    """The notebook has a blob of a session's cell, or wants none. None stands for every rank, or name."""
+
+    cell: str
+    rank: int | None = None
+    name: str | None = None
 
 
 class Profile(ForWorkers):

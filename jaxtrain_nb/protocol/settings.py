@@ -91,6 +91,7 @@ class Placement:
         env: Variables for this rank's worker alone.
         path: Folders to add to the end of the worker's `sys.path`.
         shared_cwd: Whether ranks on other machines have the very same `cwd`, on a shared disk.
+        is_scratch: Whether `workdir` goes with the node, so that its blobs must leave over the network first.
     """
 
     rank: int
@@ -110,6 +111,7 @@ class Placement:
     path: list[str] = field(default_factory=list)
     address: str | None = None
     shared_cwd: bool = False
+    is_scratch: bool = False
 
     @property
     def listen_on(self) -> str:

@@ -5,13 +5,15 @@ import hashlib
 import mmap
 import pickle
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import IO, TYPE_CHECKING, Any
 
 from ..compat import jax_private
-from . import unpacking
+from . import placements, unpacking
 from .recipes import Reduction, Refusal
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 _INLINE_BYTES = 2 << 10
 _CHUNK_BYTES = 8 << 20
 ALIGNMENT = 64
+# A copy from a device may take this long, and a second more for each so many bytes.
+_COPY_SECONDS, _SLOWEST_COPY = 60.0, 20e6
 # On a worker, the NumPy array that each living JAX array of the bundle was made from, by its `id`.
 arrived_as: dict[int, Any] = {}
 
@@ -121,14 +125,14 @@ def on_device(host: Any, weak: bool) -> Any:
     import jax
 
     # No device is named, so the array is uncommitted and can join a computation on any mesh.
-    with _keeping_width(host.dtype):
+    with keeping_width(host.dtype):
         if weak and host.ndim == 0 and jax.numpy.result_type(type(host.item())) == host.dtype:
             return jax.numpy.asarray(host.item())
         array = jax.device_put(host)
         return jax_private.weakly_typed(array) if weak else array
 
 
-def _keeping_width(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+def keeping_width(dtype: Any) -> contextlib.AbstractContextManager[Any]:
     """An array that was made with 64 bits keeps them, whatever the setting is here and now."""
     import jax
 
@@ -142,11 +146,7 @@ def _keeping_width(dtype: Any) -> contextlib.AbstractContextManager[Any]:
 def _key_array(data: Any, impl: str) -> Any:
     import jax
 
-    device = None
-    if unpacking.current.get().homeward:
-        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
-            device = jax.local_devices(backend="cpu")[0]
-    with jax.default_device(device):
+    with placements.on_cpu() if unpacking.current.get().homeward else contextlib.nullcontext():
         return jax.random.wrap_key_data(jax.numpy.asarray(data), impl=impl)
 
 
@@ -163,6 +163,42 @@ def to_host(array: Any) -> Any:
     import numpy as np
 
     return np.asarray(array)
+
+
+def copy_to_host(array: Any) -> Any:
+    """As `on_host`, while the devices may be stuck. JAX does not keep this copy on the array.
+
+    Raises:
+        TimeoutError: The device does not hand it over.
+    """
+    import jax
+
+    data = without_key_type(array)
+    if data.is_fully_replicated:
+        data = data.addressable_data(0)
+    shards = [shard.data for shard in data.addressable_shards]
+    alias = jax.make_array_from_single_device_arrays(data.shape, data.sharding, shards)
+    copy: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            copy.set_result(to_host(alias))
+        except Exception as error:
+            copy.set_exception(error)
+
+    threading.Thread(target=work, name="jaxtrain-copy", daemon=True).start()
+    patience = _COPY_SECONDS + data.nbytes / _SLOWEST_COPY
+    try:
+        return copy.result(patience)
+    except TimeoutError:
+        raise TimeoutError(f"a device did not hand over a finished array in {patience:.0f} s") from None
+
+
+class DeviceBlob:
+    """A JAX array among a packer's blobs. It is on the host only while it is being written."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.nbytes = array, array.nbytes
 
 
 def without_key_type(array: Any) -> Any:
@@ -236,6 +272,8 @@ def _jitted(function: Any, options: dict[str, Any]) -> Any:
 
 def write_blob(file: IO[bytes], array: Any, write: Callable[[Any], object] | None = None) -> tuple[int, int]:
     """Append an array's bytes in C order, through `write` if given. Returns their offset and size."""
+    if isinstance(array, DeviceBlob):
+        array = copy_to_host(array.array)
     file.write(bytes(-file.tell() % ALIGNMENT))
     offset = file.tell()
     for chunk in chunks(array):

@@ -76,7 +76,8 @@ def write_result(value: Any, path: Path) -> None:
 
 def write_file(path: Path, index: dict[str, Any], blobs: list[Any], stream: bytes = b"") -> None:
     index = {"format": FORMAT, **index}
-    with drafting(path, 0o600) as file:
+    # A link leads to a file in memory, which no draft can replace.
+    with path.open("wb") if path.is_symlink() else drafting(path, 0o600) as file:
         file.write(_MARKER)
         index["blobs"], index["sums"] = [], {}
         for blob in blobs:

@@ -198,6 +198,7 @@ def test_a_new_kernel_pulls_a_detached_job_and_starts_no_accelerator(run, tmp_pa
 import jax, jax.extend, jaxtrain_nb as jt
 taken = []
 jax.extend.backend.register_backend_factory("accelerator", lambda: taken.append(1), priority=500)
+assert jt.submit(lambda: jax.random.key(7)).result().dtype.name == "key<fry>"
 jt.attach("detached").pull("state")
 """)
         assert other.value("(isinstance(state['w'], jax.Array), state['w'].tolist(), taken)") == (

@@ -11,10 +11,11 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.backends import session_pauses
 from jaxtrain_nb.client import listing
 from jaxtrain_nb.node import messages
+from jaxtrain_nb.node.rank.session import pausing
 from jaxtrain_nb.node.session import messages as say
 from jaxtrain_nb.node.session.leader import SessionLeader
 from jaxtrain_nb.protocol.requests import GiveWay, RunCell
-from jaxtrain_nb.protocol.settings import Settings
+from jaxtrain_nb.protocol.settings import Placement, Settings
 
 from ..cluster.wheels import write_wheel
 from ..session_contract import ENDLESS
@@ -73,15 +74,71 @@ def test_a_cell_with_checkpoints_saves_one_first_and_a_later_one_is_not_waited_f
     assert ranks.value("float(w.sum()) == 2 * 28 * steps")
 
 
-def test_installs_are_repeated_and_files_come_along_if_they_fit(kernel, ranks, tmp_path):
+def test_installs_are_repeated_and_files_come_along(kernel, ranks, tmp_path):
     kernel.run(HELPER)
     ranks(f"%pip install -q {write_wheel(tmp_path)}")
     ranks("import tinylib; home = os.path.dirname(helper.__file__)")
     ranks("open(home + '/small', 'w').write('text'); open(home + '/large', 'w').truncate(65_000_000)")
     terminate(kernel.session)
     wait_until(lambda: jt.session(kernel.session).status == "paused")
-    assert "takes 64.0 MB of files along, so these are gone: large." in ranks("1").text
-    assert ranks.value("tinylib.ANSWER, open(home + '/small').read()") == (42, "text")
+    found = ranks.value("tinylib.ANSWER, open(home + '/small').read(), os.path.getsize(home + '/large')")
+    assert found == (42, "text", 65_000_000)
+    ranks("os.unlink(home + '/large')")
+
+
+@pytest.mark.parametrize(("seconds", "is_scratch"), [(0, False), (1000, True)])
+def test_files_that_would_put_the_variables_at_risk_are_left_and_named(tmp_path, seconds, is_scratch):
+    placement = Placement(0, "", str(tmp_path), "", "", is_scratch=is_scratch)
+    (home := tmp_path / "files").mkdir()
+    (home / "small").write_text("text")
+    with open(home / "large", "wb") as file:
+        file.truncate(65_000_000)
+    assert pausing.pack(placement, None, home, [], seconds).left_out == ["large"]
+    assert pausing.pack(placement, None, home, [], None).left_out == []
+
+
+def test_an_idle_session_pauses_says_where_and_resumes_under_other_options():
+    def build():
+        import numpy as np
+
+        globals()["held"] = jt.shard(np.arange(8.0))
+
+    def total():
+        return float(globals()["held"].sum()), os.environ.get("WHERE")
+
+    with jt.session("idle", nodes=2, devices=2, keep_warm="1s") as session:
+        session.submit(build).wait()
+        wait_until(lambda: session.status == "paused")
+        folder = jt.attach("idle").feed.journal.folder
+        for text in (repr(session), listing.as_text(listing.rows({}))):
+            assert f"wait in {folder}, for its next cell. `jt.session('idle').close()` frees" in text
+
+        for fewer_devices in ({"devices": 1}, {}):
+            with pytest.raises(
+                jt.JobFailed, match=r"has lost nothing.*new options: .*`held`.* these ranks lack"
+            ):
+                jt.session("idle").submit(total, **fewer_devices).wait()
+        job = jt.session("idle").submit(total, devices=2, keep_warm="1h", env={"WHERE": "there"})
+        assert job.result() == (28, "there")
+        assert jt.attach("idle").record.lease == 3600
+
+
+def test_a_pause_that_outlasts_the_grace_period_says_so():
+    class Slow:
+        def __reduce__(self):
+            time.sleep(600 * (os.environ.get("JAX_PROCESS_ID") is not None and hasattr(self, "armed")))
+            return Slow, ()
+
+    def arm():
+        globals()["slow"] = Slow()
+        globals()["slow"].armed = True
+
+    with jt.session("too-slow", nodes=1, grace="1s") as session:
+        session.submit(arm).wait()
+        terminate(session.name, rank=0)
+        wait_until(lambda: session.status == "failed")
+        with pytest.raises(jt.SubmitError, match=r"had not saved their variables in time\. Raise --grace"):
+            session.submit(held_back)
 
 
 def test_a_pause_outlasts_an_uneven_error_a_failed_start_another_sigterm_and_the_kernel(kernel, ranks):
@@ -186,6 +243,9 @@ class World:
 
     def send(self, rank, order):
         self.sent += [type(order)] * (rank == 0)
+
+    def record(self, rank, record):
+        pass
 
     def monotonic(self):
         return self.now

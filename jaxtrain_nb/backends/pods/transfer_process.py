@@ -64,13 +64,13 @@ def collect(pipe: PodPipe) -> None:
         held = [blob for blob in (entry.verdict.outputs if entry.verdict else ()) if blob.way == "exec"]
         while held:
             try:
-                pipe.fetch(entry.rank, held[-1])
+                pipe.fetch(entry.rank, held[0])
             except BackendError:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(2)
                 continue
-            if held.pop() and not held:
+            if held.pop(0) and not held:
                 with suppress(ApiError), pipe.converse(entry.name) as pod:  # It may end before it answers.
                     pod.send(Release())
 

@@ -37,6 +37,10 @@ class RayPipe(Pipe):
         self._dashboard, self._follower, self._job = dashboard, Follower(dashboard), journal.record.id
         self._handed_in = 0
 
+    @property
+    def blob_place(self) -> str:
+        return f"{ray_job.folder_name(self._job)}, among the logs of Ray's head node"
+
     def read(self, attempt: int) -> None:
         self._follower.sync(self.journal, attempt)
 

@@ -10,7 +10,7 @@ from ...capture.header import Header
 from ...capture.tracking.holdings import Holdings
 from ...capture.tracking.link import Link
 from ...history import sources
-from ...history.journal import Journal, Reader
+from ...history.journal import Journal
 from ...options.definitions import Options
 from ...protocol import records
 from ...protocol.errors import SubmitError
@@ -30,7 +30,8 @@ def submit(
     assert options.session
     if options.datasets:
         raise SubmitError("--dataset is for Ray Train's own workers, and a session has none. Leave it out.")
-    ranks, notices = session_ranks.find(options.session), []
+    ranks = session_ranks.find(options.session)
+    notices: list[str] = []
     if ranks:
         ranks.await_leaving()
     if ranks and ranks.is_gone and not ranks.is_used:
@@ -57,12 +58,7 @@ def submit(
         return submission.plan(capture, options, given, session=options.session if ranks else None)
     targets = trackers.prepare(options.track)
     if not ranks:
-        ranks, notice = starting.start(options.session, capture, options, given)
-        said = [event.data for event in Reader(ranks.feed.journal).read()]
-        notices = [
-            *filter(None, [notice]),
-            *(each.message for each in said if isinstance(each, records.Warning)),
-        ]
+        ranks, notices = starting.start(options.session, capture, options, given)
     else:
         if late := sorted({*capture.header.env, *capture.header.unknown} - set(ranks.stored.get("env", ()))):
             notices = [f"The session's JAX has started, so setting {', '.join(late)} now has no effect."]

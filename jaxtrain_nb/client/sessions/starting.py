@@ -11,12 +11,13 @@ from typing import Any
 from ...backends import session_cells, session_pauses
 from ...capture import Capture, capture_call
 from ...capture.tracking.holdings import Holdings
-from ...history.journal import Journal, private_folder
+from ...history.journal import Journal, Reader, private_folder
 from ...options import config
 from ...options.definitions import Options
 from ...protocol.errors import BackendError, SubmitError
 from ...protocol.files import locked
-from ...protocol.records import Names
+from ...protocol.records import Names, Warning
+from ...protocol.wording import plural
 from .. import submission
 from ..session_ranks import OF_THE_RANKS, Ranks, find
 
@@ -24,27 +25,38 @@ DEFAULT_LEASE = 1800.0
 _HEIRLOOMS = ("checkpoints", session_pauses.INHERITED)
 
 
-def start(name: str, capture: Capture, options: Options, given: Collection[str]) -> tuple[Ranks, str]:
-    """Start it, unless another notebook just has. The text says what became of an earlier one, if any."""
+def start(name: str, capture: Capture, options: Options, given: Collection[str]) -> tuple[Ranks, list[str]]:
+    """Start it, unless another notebook just has. Also returns what the user should be told."""
     if options.retries and "retries" in given:
         raise SubmitError(
             "--retries starts ranks afresh, and a session would lose its variables. Leave it out."
         )
     with _one_at_a_time():
-        notice, old = "", find(name)
+        notices, old = [], find(name)
         if old and not old.has_ended:
-            return old, notice
+            return old, []
         if old:
-            notice = f"These are new, empty ranks. The earlier session {name} has ended: {_why_ended(old)}"
+            notices.append(
+                f"These are new, empty ranks. The earlier session {name} has ended: {_why_ended(old)}"
+            )
             session_pauses.drop(old.feed.state, old.feed.journal)
-        return _replace(old, name, capture, options, given), notice
+        ranks = _replace(old, name, capture, options, given)
+    said = (event.data for event in Reader(ranks.feed.journal).read())
+    return ranks, notices + [each.message for each in said if isinstance(each, Warning)]
 
 
 def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = None) -> tuple[Ranks, str]:
-    """Start the same ranks again, unless another notebook just has. `capture` is that of their first cell."""
+    """Start the ranks again, unless another notebook just has. `capture` is that of their first cell.
+
+    They have their old options, apart from those that are `given`.
+    """
     record = paused.feed.journal.record
     paused.check(given)
     options = config.resolve(paused.options_again({k: v for k, v in given.items() if k != "session"}))
+    if options.nodes != record.nodes:  # --hosts can say so too.
+        raise SubmitError(
+            f"Session {record.name} is paused, and can resume only on {plural(record.nodes, 'node')}."
+        )
     capture = capture or capture_call(int, include=options.include)
     capture = replace(capture, versions=capture.versions | record.versions)
     with _one_at_a_time():

@@ -1,6 +1,7 @@
 """The leader of a session: once the ranks have gathered, it is idle or runs a cell, until it has ended.
 
-A session that must leave its nodes pauses: it ends, and its ranks leave what they hold for the next one.
+A session that is idle, or must leave its nodes, pauses: it ends, and its ranks leave what they hold
+for the next one.
 """
 
 import base64
@@ -10,8 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...protocol import blobs
-from ...protocol.records import Failure, Stack, Status
-from ...protocol.requests import GiveWay, Interrupt, Request, RunCell
+from ...protocol.records import Failure, Stack, Status, Warning
+from ...protocol.requests import Discard, GiveWay, Interrupt, Request, RunCell
 from ...protocol.settings import Settings
 from ...protocol.typed import Tagged
 from ...protocol.wording import duration_text
@@ -24,6 +25,11 @@ from .turn import Turn
 # The share of its --keep-warm for which a session must have been idle, before it gives way to others.
 _IDLE_SHARE = 1 / 6
 _GAVE_WAY = "it was idle, and gave its quota to a job that was waiting"
+# However short --keep-warm is, the first cell has this long to arrive.
+_LEAST_FIRST_WAIT = 60.0
+_STAYED = (
+    "The session was idle, but keeps its nodes, since rank {rank} could not save its variables: {problem}."
+)
 
 
 class SessionLeader(Leader):
@@ -48,8 +54,12 @@ class SessionLeader(Leader):
         self._renewed: set[int] | None = None
         # Before its first turn it leaves nothing, which could pass for a newer state than it has inherited.
         self._is_empty = True
+        self._awaits_first_cell = True
         self._evicted = False
+        self._why_it_stayed: Warning | None = None
+        # The offer that it is pausing for, if any, and whether it has had one since its last turn.
         self._offer: GiveWay | None = None
+        self._has_offered = False
         # While it is pausing, the ranks that have answered.
         self._packed: dict[int, say.Packed] | None = None
 
@@ -62,6 +72,8 @@ class SessionLeader(Leader):
                     self._turn.hear(rank, message, self._world.monotonic())
             case Interrupt():
                 self._interrupt(message.cell)
+            case Discard():
+                self._broadcast(message)
             case say.Want():
                 self._world.send(rank, say.Piece(base64.b64encode(self._read(message)).decode()))
             case messages.Prepared() if self._renewed is not None:
@@ -91,8 +103,8 @@ class SessionLeader(Leader):
             if cell.timeout and now > self._since + cell.timeout:
                 message = f"The cell ran past the --timeout of {duration_text(cell.timeout)}."
                 self._turn.interrupt(now, Failure("timeout", message))
-        elif self._running and not self._queue and now > self._since + (lease := self._settings.session or 0):
-            self._end(Status.CANCELLED, f"it was idle for {duration_text(lease)}, its --keep-warm")
+        elif self._is_idle and now > self._since + self._idle_limit:
+            self._start_pausing()
         super().tick()
         self._advance()
 
@@ -136,30 +148,66 @@ class SessionLeader(Leader):
             self._queue = deque(each for each in self._queue if each.cell != cell)
             self._broadcast(say.CellOver(cell, Status.CANCELLED))
 
+    @property
+    def _is_idle(self) -> bool:
+        return bool(
+            self._running and not (self._turn or self._queue or self._evicted) and self._packed is None
+        )
+
+    @property
+    def _idle_limit(self) -> float:
+        lease = self._settings.session or 0
+        return max(lease, _LEAST_FIRST_WAIT) if self._awaits_first_cell else lease
+
+    @property
+    def _why_it_leaves(self) -> str:
+        return (
+            _GAVE_WAY
+            if self._offer
+            else f"it was idle for {duration_text(self._idle_limit)}, its --keep-warm"
+        )
+
     def _consider(self, offer: GiveWay) -> None:
         """Once for each spell of idleness, since saving may be much work."""
-        idle = self._running and not (self._turn or self._queue or self._offer or self._evicted)
-        if idle and self._world.monotonic() > self._since + (self._settings.session or 0) * _IDLE_SHARE:
-            self._offer, self._packed = offer, {}
-            if self._is_empty:
-                self._end(Status.CANCELLED, _GAVE_WAY)
-            else:
-                self._broadcast(say.Pack())
+        is_due = self._world.monotonic() > self._since + self._idle_limit * _IDLE_SHARE
+        if self._is_idle and is_due and not self._has_offered:
+            self._has_offered = True
+            self._start_pausing(offer)
 
-    def _conclude_pause(self, packed: list[say.Packed]) -> None:
-        """A session that may stay loses nothing by pausing."""
-        room = self._offer.room if self._offer else None
-        fits = room is None or sum(each.size or 0 for each in packed) <= room
+    def _start_pausing(self, offer: GiveWay | None = None) -> None:
+        self._offer = offer
+        if self._is_empty:
+            self._end(Status.CANCELLED, self._why_it_leaves)
+        else:
+            self._packed = {}
+            self._broadcast(say.Pack())
+
+    def _conclude_pause(self, packed: dict[int, say.Packed]) -> None:
+        """A session that may stay leaves only with its variables saved, and for others only with all."""
+        problems = {rank: each.problem for rank, each in sorted(packed.items()) if each.size is None}
         if self._evicted:
+            for rank, problem in problems.items():
+                self._world.record(rank, Failure("pause", f"could not save its variables: {problem}"))
             self._fail()
-        elif fits and not self._queue and all(each.whole for each in packed):
-            self._end(Status.CANCELLED, _GAVE_WAY)
+        elif not (problems or self._queue) and self._suits_the_offer([*packed.values()]):
+            self._end(Status.CANCELLED, self._why_it_leaves)
         else:
             self._packed = None
             self._broadcast(say.Stay())
+            if problems and not self._offer:
+                rank = min(problems)
+                self._why_it_stayed = Warning(_STAYED.format(rank=rank, problem=problems[rank]))
+                self._world.record(0, self._why_it_stayed)
+                self._since = self._world.monotonic()  # It tries again after as long.
+
+    def _suits_the_offer(self, packed: list[say.Packed]) -> bool:
+        if not self._offer:
+            return True
+        fits = self._offer.room is None or sum(each.size or 0 for each in packed) <= self._offer.room
+        return fits and all(each.whole for each in packed)
 
     def _go_idle(self) -> None:
-        self._offer = None
+        self._has_offered = False
         self._turn, self._cell, self._probe, self._since = None, None, None, self._world.monotonic()
 
     def _advance(self) -> None:
@@ -179,9 +227,9 @@ class SessionLeader(Leader):
                 self._fail()  # What the workers hold is not the session's state.
                 return
             self._packed = {}
-            self._broadcast(say.Pack())
+            self._broadcast(say.Pack(seconds=(running.grace_ends or now) - now))
         if self._packed is not None and len(self._packed) == self._settings.nodes:
-            self._conclude_pause([*self._packed.values()])
+            self._conclude_pause(self._packed)
         if self._packed is not None:
             return
         if self._renewed is not None:
@@ -204,6 +252,10 @@ class SessionLeader(Leader):
 
     def _begin(self, running: Running, cell: RunCell) -> None:
         self._cell, self._since, self._is_empty = cell, self._world.monotonic(), False
+        self._awaits_first_cell &= cell.task == "resume"
+        if self._why_it_stayed and cell.task == "run":  # A cell shows the warnings since it was sent.
+            self._world.record(0, self._why_it_stayed)
+            self._why_it_stayed = None
         running.watch = StallWatch(self._since, cell.stall_timeout)
         self._turn = Turn(
             cell.cell, self._settings.nodes, self._settings.grace, self._since, self._world.send

@@ -64,10 +64,11 @@ class Raised(Message):
 
 
 class Packed(Message):
-    """After `Pack`. With no `size`, it failed. `whole` if no variable was left out."""
+    """After `Pack`. With no `size`, it failed for that `problem`. `whole` if nothing was left out."""
 
     size: int | None = None
     whole: bool = False
+    problem: str = ""
 
 
 class Want(Message):
@@ -132,7 +133,12 @@ class Renew(Message):
 
 
 class Pack(Message):
-    """The session is to pause, so write the blob that the next one takes up."""
+    """The session is to pause, so write the blob that the next one takes up.
+
+    `seconds` are those that are left, if the nodes are being taken away.
+    """
+
+    seconds: float | None = None
 
 
 class Stay(Message):

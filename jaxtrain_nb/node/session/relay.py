@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Protocol
 
 from ...protocol import blobs, kept, records
-from ...protocol.requests import RunCell
-from ...protocol.settings import Placement, Settings
+from ...protocol.requests import Discard, RunCell
+from ...protocol.settings import Placement, Settings, cell_file
 from ...protocol.typed import Tagged
 from ...protocol.wording import name_variables
 from .. import messages
 from ..flood_limit import FloodLimit, limit_for
 from ..writer import RecordWriter
 from . import messages as say
+from .rescue_file import RescueFile
 
 # A smaller blob travels among the records, which saves the notebook a request.
 _INLINE_BYTES = 24_000
-# The notebook fetches all but very large results at once. This many files wait for it, or for a request.
-_KEPT_FILES = 8
+# An answer that nobody has fetched, as after an interrupt, can be asked for again. This many are kept.
+_KEPT_ANSWERS = 8
 _DIFFERING = (
     "The ranks stopped at different places, and now differ in {names}. Assign what should be the same "
     "again before you use it."
@@ -48,7 +49,6 @@ class CellRelay:
     """
     Attributes:
         spent: Whether the worker is about to be replaced, so that its death is no news.
-        left: The blobs that the rank leaves, should the session end now.
     """
 
     def __init__(
@@ -61,13 +61,23 @@ class CellRelay:
         self._settings, self._placement, self._writer = settings, placement, writer
         self._tell = tell
         self._received = blobs.BlobFolder(placement.received)
+        self._rescued = RescueFile(placement)
+        self._rescued.offer_memory()
         self._cell: RunCell | None = None
         self._ready: records.Ready | None = None
-        self._files: deque[Path] = deque()
+        self._answers: deque[Path] = deque()
+        # The blobs of cells that the notebook has yet to fetch, by the cell and their name.
+        self._unfetched: dict[tuple[str, str], records.Blob] = {}
         # While a bundle is being fetched, the orders that wait for it.
         self._held: list[Tagged] = []
         self.spent = False
-        self.left: list[records.Blob] = []
+        self._paused: records.Blob | None = None
+
+    @property
+    def left(self) -> list[records.Blob]:
+        """The blobs that the rank leaves, should the session end now. Its variables come first."""
+        results = [records.Blob(cell_file(*key), blob.size) for key, blob in self._unfetched.items()]
+        return [self._paused, *results] if self._paused else results
 
     def begin(self, cell: RunCell, worker: Worker) -> None:
         worker.end_lines()
@@ -97,12 +107,14 @@ class CellRelay:
             case say.Renew():
                 self.spent, self._ready = False, None
                 if order.fresh:
-                    self._placement.output(kept.RESCUED).unlink(missing_ok=True)
+                    self._rescued.clear()
                     shutil.rmtree(self._placement.output(kept.REPLACED), ignore_errors=True)
+            case Discard() if order.rank in (None, self._placement.rank):
+                self._discard(order)
             case say.Pack():
                 worker.send(order)
             case say.Stay():
-                self.left = []
+                self._paused = None
                 self._placement.output(kept.PAUSED).unlink(missing_ok=True)
             case say.AboutCell() if self._held:
                 self._held.append(order)
@@ -125,7 +137,7 @@ class CellRelay:
                 self.spent = True
                 self._tell(message)
             case say.Packed():
-                self.left = [records.Blob(kept.PAUSED, message.size)] * (message.size is not None)
+                self._paused = None if message.size is None else records.Blob(kept.PAUSED, message.size)
                 self._tell(message)
             case say.AboutCell():
                 self._tell(message)
@@ -163,16 +175,24 @@ class CellRelay:
             worker.send(order)
 
     def _publish(self, blob: records.Blob, path: Path) -> None:
-        assert self._writer.cell
+        assert self._cell and self._writer.cell
         if (blob.size or 0) <= _INLINE_BYTES:
             self._writer.cell.emit(records.Result([base64.b64encode(path.read_bytes()).decode()], blob.name))
             blob = replace(blob, digest=None, way="records")
             path.unlink()
+        elif blob.digest and self._cell.task == "run":
+            self._unfetched[self._cell.cell, blob.name] = blob
         elif blob.digest:
-            self._files.append(path)
-            while len(self._files) > _KEPT_FILES:
-                self._files.popleft().unlink(missing_ok=True)
+            self._answers.append(path)
+            while len(self._answers) > _KEPT_ANSWERS:
+                self._answers.popleft().unlink(missing_ok=True)
         self._writer.cell.emit(blob)
+
+    def _discard(self, order: Discard) -> None:
+        for cell, name in list(self._unfetched):
+            if cell == order.cell and order.name in (None, name):
+                del self._unfetched[cell, name]
+                self._placement.cell_output(cell, name).unlink(missing_ok=True)
 
     def _end(self, over: say.CellOver, worker: Worker) -> None:
         if self._cell and self._writer.cell and over.cell == self._cell.cell:

@@ -22,7 +22,7 @@ def digests(namespace: dict[str, Any], names: Iterable[str], may_compute: bool) 
             return None
         if may_compute and not arrays.is_on_host(array):
             return checksum(array)
-        return arrays.sha256(arrays.on_host(array))
+        return arrays.sha256(arrays.copy_to_host(array))
 
     table, found = Table(namespace, blob_maps.digest), {}
     try:

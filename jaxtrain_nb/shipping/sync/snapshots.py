@@ -25,6 +25,12 @@ class SnapshotWriter:
         self.packers: dict[str, DeliveryPacker] = {}
         self._section_of: dict[Node, str] = {}
 
+    @property
+    def size(self) -> int:
+        """The bytes that it takes at least."""
+        packers = self.packers.values()
+        return sum(each.stream.tell() + sum(blob.nbytes for blob in each.blobs) for each in packers)
+
     def holds(self, node: Node) -> bool:
         return node in self._section_of
 

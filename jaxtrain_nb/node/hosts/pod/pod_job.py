@@ -101,6 +101,7 @@ class PodJob:
             coordinator_port=COORDINATOR_PORT,
             attempt=self.attempt,
             replaceable=True,
+            is_scratch=True,
             patience=patience(),
         )
 

@@ -168,8 +168,14 @@ class Collector:
                 attempt.links.pop(rank, None)
             # Once this line closes the actor is killed, and Ray kills those that are still writing.
             deadline = time.monotonic() + self._settings.grace
-            while attempt.failed and attempt.links and time.monotonic() < deadline:
+            while attempt.failed and attempt.links and (self.is_pausing or time.monotonic() < deadline):
                 time.sleep(0.01)
+
+    @property
+    def is_pausing(self) -> bool:
+        """Whether a session has ended by its own choice, so that its ranks may take their time."""
+        verdicts = list(self.latest.verdicts.values())
+        return bool(self._settings.session) and any(each.status is Status.CANCELLED for each in verdicts)
 
     def _attempt_of(self, group: str) -> Attempt:
         with self._lock:

@@ -130,7 +130,9 @@ class Driver:
         """Wait for their last records and blobs."""
         attempt = self._collector.latest
         deadline = time.monotonic() + (_CANCEL_PATIENCE if self._cancelled else _VERDICT_PATIENCE)
-        going_well = not (self._cancelled or self._error or attempt.failed)
+        going_well = not (self._cancelled or self._error) and (
+            not attempt.failed or self._collector.is_pausing
+        )
         while attempt.links and (going_well or time.monotonic() < deadline):
             time.sleep(0.01)
 

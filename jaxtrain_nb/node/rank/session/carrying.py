@@ -6,9 +6,11 @@ from zipfile import BadZipFile
 
 from ....protocol import kept, records
 from ....protocol.errors import JaxtrainError
+from ....protocol.files import DISK_FULL
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
 from ...session import messages as say
+from ...session.rescue_file import RescueFile
 from ..tracebacks import SetupError
 from . import pausing, rescue
 from .shell import Shell
@@ -18,6 +20,10 @@ from .variables import Variables
 _MOST_NAMED = 10
 _RENEWED = "A cell ended while ranks waited for each other, so the session gets new processes."
 _RESUMED = "The session has moved to new ranks."
+_OTHER_OPTIONS = (
+    "could not take up all variables under the new options: {reasons} Resume it with the devices and "
+    "packages that it had"
+)
 
 
 class Carrier:
@@ -37,8 +43,9 @@ class Carrier:
     ) -> None:
         self._settings, self._placement, self._emit = settings, placement, emit
         self._variables, self._shell = variables, shell
-        self._rescued = placement.output(kept.RESCUED)
+        self._rescued = RescueFile(placement)
         self._resumed: pausing.Contents | None = None
+        self._must_be_whole = False
         self.files = Path(placement.cwd) if settings.keep_files else placement.output("files")
         self.start: Surroundings | None = None
 
@@ -47,9 +54,11 @@ class Carrier:
         variables, resumed, self.start = self._variables, self._resumed, Surroundings(self.files)
         for wanted in resumed.installs if resumed else ():
             self._shell.install(wanted)
-        if self._rescued.exists():
-            rank = self._placement.rank
-            lost, known = rescue.restore(self._rescued, variables, rank, self.files)
+        if rescued := self._rescued.find():
+            lost, known = rescue.restore(rescued, variables, self._placement.rank, self.files)
+            if self._must_be_whole and (unloaded := [why for name, why in lost.items() if name not in known]):
+                raise SetupError(_OTHER_OPTIONS.format(reasons=" ".join(unloaded[:_MOST_NAMED])))
+            self._rescued.clear()
             news = lost.keys() if resumed else lost.keys() - known
             untold = {name: why for name, why in variables.lost.items() if name in news}
             self._warn_of(untold, _RESUMED if resumed else _RENEWED)
@@ -68,23 +77,27 @@ class Carrier:
     def save(self, donor: int) -> None:
         self._warn_of(self._save(donor), _RENEWED)
 
-    def pack(self) -> say.Packed:
-        """The main thread is idle, or its variables are saved already."""
-        unsaved, path = self.start and not self._rescued.exists(), self._placement.output(kept.PAUSED)
+    def pack(self, seconds: float | None) -> say.Packed:
+        """Write the blob of a pause. The main thread must be idle, or have had its variables saved."""
+        unsaved = self.start and not self._rescued.find()
         installs = self._resumed.installs if self._resumed and not self.start else self._shell.installs
         try:
             lost = self._save(donor=0) if unsaved else {}
-            contents = pausing.pack(path, self._placement, self.files, installs)
-            return say.Packed(path.stat().st_size, whole=not (lost or contents.left_out))
+            contents = pausing.pack(self._placement, self._rescued.find(), self.files, installs, seconds)
+            size = self._placement.output(kept.PAUSED).stat().st_size
+            return say.Packed(size, whole=not (lost or contents.left_out))
         except Exception as error:
-            self._emit(records.Warning(f"A rank could not save its variables to pause: {error!r}"))
-            return say.Packed()
+            is_full = isinstance(error, OSError) and error.errno in DISK_FULL
+            return say.Packed(
+                problem=f"its disk is full, at {self._placement.workdir}" if is_full else repr(error)
+            )
         finally:
             if unsaved:
-                self._rescued.unlink(missing_ok=True)
+                self._rescued.clear()
 
     def unpack(self, cell: RunCell) -> None:
         """For `take_up`. An error ends the session, so that no cell runs without its variables."""
+        self._must_be_whole = cell.has_other_options
         try:
             self._resumed = pausing.unpack(cell, self._settings, self._placement, self.files)
         except (OSError, BadZipFile, JaxtrainError, SetupError) as error:

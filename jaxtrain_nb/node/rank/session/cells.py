@@ -73,7 +73,7 @@ class Cells(Execution):
                 else:
                     self._turns.put(self._turn)
             case say.Pack():
-                _aside(lambda: self._emit(self._carrier.pack()))
+                _aside(lambda: self._emit(self._carrier.pack(order.seconds)))
             case say.Settle() if turn:
                 turn.brakes.close()
                 _aside(self._settle, turn, order)

@@ -16,6 +16,8 @@ class Devices:
         zeros = [jax.device_put(np.int32(0), device) for device in jax.local_devices()]
         # Compiled ahead, so that they run even while the user's code is being traced.
         self._markers = [(jax.jit(operator.neg).lower(zero).compile(), zero) for zero in zeros]
+        # CUDA loads a program at its first run. Behind a stuck collective, that would block all copies.
+        jax.block_until_ready([program(zero) for program, zero in self._markers])
 
     def drain(self, is_wanted: Callable[[], bool], on_stray: Callable[[], None], after: float = 1.0) -> bool:
         """Wait while `is_wanted()`. `after` that long, `on_stray` hears if all that is left may need peers.

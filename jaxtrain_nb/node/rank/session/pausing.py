@@ -1,26 +1,31 @@
 """What a rank of a paused session leaves for the next: a zip file of its variables and its files."""
 
+import math
 import shutil
+import time
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....protocol import blobs, kept
-from ....protocol.files import drafting
+from ....protocol.files import drafting, require_room
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Stored
-from ....protocol.wording import size_text
 from ..blob_storage import BlobStorage
 from . import arrivals
 
 _CONTENTS = "contents.json"
 _MOST_NAMED = 10
+# Of the time that is left. The rest is for a digest of the blob, and for its way out.
+_SHARE_OF_TIME = 1 / 3
+# Modules and settings are smaller than this, and the variables may need them.
+_ALWAYS_TAKEN = 1 << 20
 
 
 @dataclass(frozen=True)
 class Contents(Stored):
-    """`installs` has the requirements of each `%pip install`, and `left_out` the files that had no room."""
+    """`installs` has the requirements of each `%pip install`, and `left_out` the files that had no time."""
 
     installs: list[list[str]]
     left_out: list[str]
@@ -28,26 +33,48 @@ class Contents(Stored):
     @property
     def why_left_out(self) -> str:
         names = ", ".join(self.left_out[:_MOST_NAMED]) + " and more" * (len(self.left_out) > _MOST_NAMED)
-        return f"A rank takes {size_text(kept.FILE_BYTES)} of files along, so these are gone: {names}."
+        return f"The old nodes were taken away before these files could be saved, so they are gone: {names}."
 
 
-def pack(path: Path, placement: Placement, home: Path, installs: list[list[str]]) -> Contents:
-    """The smallest files come first, so that a data set costs neither the modules nor the grace period."""
+def pack(
+    placement: Placement, rescued: Path | None, home: Path, installs: list[list[str]], seconds: float | None
+) -> Contents:
+    """Write the rank's blob. With only `seconds` left, a data set must not cost the variables."""
+    deadline = math.inf if seconds is None else time.monotonic() + seconds * _SHARE_OF_TIME
+    room = kept.FILE_BYTES if seconds is not None and placement.is_scratch else math.inf
     files = (file for file in home.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
-    room, left_out = kept.FILE_BYTES, []
-    with drafting(path) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as packed:
-        for size, file in sorted((file.stat().st_size, file) for file in files):
-            if (room := room - size) >= 0:
-                packed.write(file, "files" / file.relative_to(home))
-            else:
-                left_out.append(str(file.relative_to(home)))
-        if (rescued := placement.output(kept.RESCUED)).exists():
-            packed.write(rescued, kept.RESCUED)
+    left_out = []
+    with drafting(placement.output(kept.PAUSED)) as draft, zipfile.ZipFile(draft, "w") as packed:
+        if rescued:
+            _add(packed, rescued, kept.RESCUED)
         for file in placement.output(kept.REPLACED).glob("*"):
-            packed.write(file, f"{kept.REPLACED}/{file.name}")
+            _add(packed, file, f"{kept.REPLACED}/{file.name}")
+        for size, file in sorted((file.stat().st_size, file) for file in files):
+            name = str(file.relative_to(home))
+            room -= size
+            fits = seconds is None or size < shutil.disk_usage(placement.workdir).free / 2
+            is_small = size < _ALWAYS_TAKEN
+            if (
+                room < 0
+                or not fits
+                or not _add(packed, file, f"files/{name}", math.inf if is_small else deadline)
+            ):
+                left_out.append(name)
         contents = Contents(installs, left_out)
         packed.writestr(_CONTENTS, contents.encode())
     return contents
+
+
+def _add(packed: zipfile.ZipFile, file: Path, name: str, deadline: float = math.inf) -> bool:
+    """Returns whether all of it went in by then."""
+    entry = zipfile.ZipInfo.from_file(file, name, strict_timestamps=False)
+    require_room(Path(str(packed.filename)).parent, entry.file_size)
+    with packed.open(entry, "w", force_zip64=True) as inside:
+        for part in blobs.read_file(file):
+            if time.monotonic() > deadline:
+                return False
+            inside.write(part)
+    return True
 
 
 def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) -> Contents:
@@ -61,6 +88,8 @@ def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) 
     own = replace(cell, folder=None, digest=part.digest, size=part.size or 0)
     with arrivals.bundle_of(own, placement) as folder:
         contents = Contents.decode((folder / _CONTENTS).read_bytes(), "The paused session")
+        for name in contents.left_out:  # One may have been cut short.
+            (folder / "files" / name).unlink(missing_ok=True)
         arrivals.take_files(folder, home)
         for name in (kept.RESCUED, kept.REPLACED):
             if (folder / name).exists():

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ....protocol.files import link_or_copy
 from ....shipping import results
 from ....shipping.sync import garbage
 from ....shipping.sync.merging import Merge
@@ -70,7 +71,7 @@ class Replaced:
         saver.snapshot.write(whole, identity=os.urandom(6).hex())
         for name in names:
             self._path(name).unlink(missing_ok=True)
-            os.link(whole, self._path(name))
+            link_or_copy(whole, self._path(name))
         whole.unlink()
 
     def _read(self, name: str) -> Any:

@@ -15,6 +15,7 @@ from ....shipping import arrays, parts, results
 from ....shipping.recipes import is_plain
 from ....shipping.sync.table import Table, as_runs, from_runs
 from ....training.agreement import gather
+from ...session.rescue_file import RescueFile
 from . import saved_links, saving, surroundings
 from .variables import Variables
 
@@ -24,7 +25,7 @@ _SURROUNDINGS = "<surroundings>"
 
 
 def save(
-    variables: Variables, around: surroundings.Surroundings, path: Path, is_donor: bool
+    variables: Variables, around: surroundings.Surroundings, file: RescueFile, is_donor: bool
 ) -> dict[str, str]:
     """Returns why each variable is lost that no notebook can send again."""
     saver = saving.Saver(variables.namespace, may_borrow=True)
@@ -53,7 +54,7 @@ def save(
             if is_donor
             else {},
         }
-        saver.snapshot.write(path, lost=lost, notes=notes)
+        file.write(saver.snapshot.size, lambda path: saver.snapshot.write(path, lost=lost, notes=notes))
         saver.table.close()
     return {name: why for name, why in lost.items() if name not in notes["same"]}
 
@@ -92,12 +93,14 @@ def restore(path: Path, variables: Variables, rank: int, home: Path) -> tuple[di
     if active := main.pop(surroundings.ACTIVE_MESH, None):  # Last, or the arrays would have been made on it.
         jax.set_mesh(active)
     with Table.at_work():
-        for identity, runs in notes.get("links", {}).items():
-            _restore_link(loader, variables, identity, from_runs(runs))
+        links = {identity: variables.link(identity) for identity in notes.get("links", ())}
+        saved_links.restore(loader, links)
+        for identity, link in links.items():
+            numbers = from_runs(notes["links"][identity])
+            link.table.released += [number for number in numbers if number not in link.table.numbered]
         # Format 1 has times where it now has turns, and all that it assigned is older than any turn.
         turns = notes.get("turns") or dict.fromkeys(filter(str.isidentifier, notes.get("stamps", ())), 0)
         variables.take_over(turns, notes["lost"] | lost, notes["same"])
-    path.unlink()
     return lost, set(known)
 
 
@@ -114,14 +117,9 @@ def _load(loader: saving.Loader, notes: dict[str, Any]) -> dict[str, str]:
             elif name != _SURROUNDINGS:
                 loader.namespace[name] = value
         except Exception as error:
-            failed[name] = f"`{name}` could not be rebuilt: {str(error).rstrip('.') or repr(error)}."
+            what = "The session's meshes and settings" if name == _SURROUNDINGS else f"`{name}`"
+            failed[name] = f"{what} could not be rebuilt: {str(error).rstrip('.') or repr(error)}."
     return failed
-
-
-def _restore_link(loader: saving.Loader, variables: Variables, identity: str, numbers: list[int]) -> None:
-    link = variables.link(identity)
-    saved_links.restore(loader, identity, link)
-    link.table.released += [number for number in numbers if number not in link.table.numbered]
 
 
 def _lend(loader: saving.Loader, needs: list[list[str]], notes: dict[str, Any]) -> None:

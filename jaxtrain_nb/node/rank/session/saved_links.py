@@ -62,16 +62,30 @@ def save(saver: saving.Saver, identity: str, link: Link) -> None:
     saver.add_plain(f"<link {identity}>", record)
 
 
-def restore(loader: saving.Loader, identity: str, link: Link) -> None:
-    table, imported = link.table, {}
+def restore(loader: saving.Loader, links: dict[str, Link]) -> None:
+    """After the variables. `links` are new ones, by their notebooks' ids."""
+    imported = {identity: _load_unnamed(loader, identity) for identity in links}
+    if loader.arrivals.named_dicts:  # Each instance was loaded with a copy of the dict that others hold.
+        scratch = Table(loader.namespace, None)
+        Merge(scratch).adopt(loader.arrivals, [])
+        scratch.close()
+    for identity, link in links.items():
+        _restore_link(loader, loader.load(f"<link {identity}>"), link, imported[identity])
+
+
+def _load_unnamed(loader: saving.Loader, identity: str) -> dict[int, Any]:
+    """Load the link's objects that no variable holds. Returns the imported ones, by number."""
+    imported = {}
     with suppress(Exception):  # The notebook hears that those objects are gone, and sends them again.
         imported = loader.load(f"<imported {identity}>")
         loader.load(f"<dropped {identity}>")
-    record, loaded = loader.load(f"<link {identity}>"), loader.arrivals.objects
-    if loader.arrivals.named_dicts:  # Each instance was loaded with a copy of the dict that others hold.
-        scratch = Table(table.namespace, None)
-        Merge(scratch).adopt(loader.arrivals, [])
-        scratch.close()
+    return imported
+
+
+def _restore_link(
+    loader: saving.Loader, record: dict[str, Any], link: Link, imported: dict[int, Any]
+) -> None:
+    table, loaded = link.table, loader.arrivals.objects
     objects = {number: loaded[saved] for number, saved in record["numbers"].items() if saved in loaded}
     merge = Merge(table)
     merge.adopt(Arrivals(objects | imported, record["homes"], set(imported)), [])

@@ -21,6 +21,8 @@ from ....shipping.sync.scan import Scan
 from ....shipping.sync.table import Table
 
 UNFINISHED = "was being computed when the cell stopped, or had been donated"
+# An array in the snapshot: the number of its blob, its dtype and its shape.
+_Part = tuple[int, Any, tuple[int, ...]]
 
 
 class Saver:
@@ -92,9 +94,9 @@ class _Packer(DeliveryPacker):
         if arrays.is_ready(array):
             data = arrays.without_key_type(array)
             if arrays.is_sharded(array):
-                host: Any = {shard.device: arrays.to_host(shard.data) for shard in data.addressable_shards}
+                host: Any = {shard.device: self._add_part(shard.data) for shard in data.addressable_shards}
             else:
-                host = arrays.on_host(array)
+                host = self._add_part(data)
         elif self._may_borrow and is_replicated(array) and (path := self._path_of(array)) is not None:
             self.borrows[path] = form_of(array)
             host, data = Call(borrowed, path), array
@@ -103,6 +105,11 @@ class _Packer(DeliveryPacker):
         sharding = data.sharding if data.committed else None
         key = str(jax.random.key_impl(array)) if is_key else None
         return array_again, (host, data.shape, sharding, not is_key and array.weak_type, key)
+
+    def _add_part(self, data: Any) -> _Part:
+        """A rank may have less memory than its devices, so arrays pass through it one by one."""
+        self.blobs.append(arrays.DeviceBlob(data))
+        return len(self.blobs) - 1, data.dtype, data.shape
 
     def _path_of(self, array: Any) -> str | None:
         if not self._paths:
@@ -155,21 +162,41 @@ def borrowed(path: str) -> Any:
 
 
 def array_again(host: Any, shape: tuple[int, ...], sharding: Any, weak: bool, key: str | None) -> Any:
+    """`host` is the whole array, or each device's shard. Either is a NumPy array or a `_Part`."""
     if sharding is None:
-        array = arrays.on_device(host, weak)
+        array = arrays.on_device(_read(host), weak)
     else:
         if not isinstance(host, dict):
-            shape = host.shape
+            whole = _read(host)
+            shape = whole.shape
             places = sharding.addressable_devices_indices_map(shape)
-            host = {device: host[index] for device, index in places.items()}
-        shards = [jax.device_put(part, device) for device, part in host.items()]
+            host = {device: whole[index] for device, index in places.items()}
+        shards = [_place(_read(part), device, sharding.memory_kind) for device, part in host.items()]
         array = jax.make_array_from_single_device_arrays(shape, sharding, shards)
         array = jax_private.weakly_typed(array) if weak else array
     return jax.random.wrap_key_data(array, impl=key) if key else array
 
 
+def _read(part: Any) -> Any:
+    if not isinstance(part, tuple):
+        return part
+    number, dtype, shape = part
+    return snapshots.current_section().blob(number).view(dtype).reshape(shape)
+
+
+def _place(part: Any, device: Any, memory_kind: str | None) -> Any:
+    with arrays.keeping_width(part.dtype):
+        shard = jax.device_put(part, device)
+        if memory_kind in (None, shard.sharding.memory_kind):
+            return shard
+        return jax.device_put(shard, shard.sharding.with_memory_kind(memory_kind))
+
+
 def device_again(platform: str, number: int) -> Any:
-    return next(device for device in jax.devices(platform) if device.id == number)
+    for device in jax.devices(platform):
+        if device.id == number:
+            return device
+    raise unpacking.Missing(f"it lay on {platform} device {number}, which these ranks lack")
 
 
 def mesh_again(devices: Any, names: Any, kinds: Any, remake: Callable[[], Any] | None) -> Any:
