@@ -37,7 +37,7 @@ def start(script: str, argv: Sequence[str], given: dict[str, Any]) -> Job | Swee
         return sweeps.start(capture, trials, options, given)
     if options.dry_run:
         return submission.plan(capture, options, given)
-    return submission.start(capture, options, given, attached=not options.detach)
+    return Job(submission.start(capture, options, given, attached=not options.detach))
 
 
 def conclude(started: Job | Sweep) -> None:

@@ -70,11 +70,12 @@ def submit(
         extras=resolved.datasets,
     )
     if resolved.session:
-        return cells.submit(capturing, resolved, given)
-    capture = capturing()
-    if resolved.dry_run:
-        return submission.plan(capture, resolved, given)
-    return submission.start(capture, resolved, given)
+        started = cells.submit(capturing, resolved, given)
+    elif resolved.dry_run:
+        started = submission.plan(capturing(), resolved, given)
+    else:
+        started = submission.start(capturing(), resolved, given)
+    return started if isinstance(started, submission.DryRun) else Job(started)
 
 
 def attach(name: str, **options: Any) -> Job:

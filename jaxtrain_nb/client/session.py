@@ -155,13 +155,7 @@ class Session:
         if not (ranks := session_ranks.find(self.name)):
             raise JobNotFound(f"There is no session named {self.name}. Its first cell starts it.")
         ranks.await_leaving()
-        return self._resume(ranks) if ranks.pause else ranks
-
-    def _resume(self, paused: session_ranks.Ranks) -> session_ranks.Ranks:
-        ranks, notice = starting.resume(paused, self._options)
-        if notice:
-            print(notice, file=sys.stderr)
-        return ranks
+        return starting.resumed(ranks, self._options)
 
     def _start(self, given: Mapping[str, Any]) -> list[str]:
         options = replace(config.resolve(given), session=self.name)
@@ -183,7 +177,7 @@ def session(name: str, **options: Any) -> Session:
     if ranks and not ranks.has_ended:
         ranks.check(given)
     elif given and ranks and ranks.pause:
-        handle._resume(ranks)
+        starting.resumed(ranks, given)
     elif given:
         for notice in handle._start(given):
             print(notice, file=sys.stderr)

@@ -44,6 +44,12 @@ class Ranks:
         return link
 
     @property
+    def lineage(self) -> list[str]:
+        """The ids of the paused sessions whose variables these ranks have taken over, and their own."""
+        record = self.feed.journal.record
+        return [*record.resumes, record.id]
+
+    @property
     def has_ended(self) -> bool:
         return self.feed.refresh().status.finished
 

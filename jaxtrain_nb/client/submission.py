@@ -27,7 +27,6 @@ from ..protocol.wording import size_text, table
 from ..shipping import library_settings
 from . import storage_claims, trackers
 from .feed import Feed
-from .job import Job
 
 _MOST_ITEMS = 100
 
@@ -49,7 +48,7 @@ def start(
     attached: bool = False,
     lease: float | None = None,
     furnish: Callable[[Journal], AbstractContextManager[object]] = nullcontext,
-) -> Job:
+) -> Feed:
     """Start a job, or with a `lease`, a session. `given` are the options that the user wrote on this call.
 
     The job is submitted within `furnish`, which may add to its folder before anyone else can use that.
@@ -81,7 +80,7 @@ def start(
     if not backend.shares_disk:
         feed.follow_in_background()
     trackers.follow(feed, targets)
-    return Job(feed)
+    return feed
 
 
 def plan(capture: Capture, options: Options, given: Collection[str], session: str | None = None) -> DryRun:

@@ -49,6 +49,7 @@ class JobRecord(Stored):
         lease: If this is a session, the seconds that it may idle.
         session: If this is a cell of a session, that session's id.
         sweep: If this is a trial of a sweep, that sweep's id.
+        resumes: If this is a session, the ids of the paused ones that it goes on from.
         cluster: At a Slurm site with several clusters, the one that it was sent to.
     """
 
@@ -68,6 +69,7 @@ class JobRecord(Stored):
     lease: float | None = None
     session: str | None = None
     sweep: str | None = None
+    resumes: list[str] = field(default_factory=list)
     cluster: str | None = None
 
     def for_listing(self) -> "JobRecord":

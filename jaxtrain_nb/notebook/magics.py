@@ -142,6 +142,7 @@ class JaxtrainMagics(Magics):
     def _run_cell(self, given: dict[str, Any], cell: str, plain: bool = False) -> object:
         from ..capture import capture_cell
         from ..client import submission
+        from ..client.job import Job
 
         options = config.resolve(given)
         if options.session and not (cell := self._for_the_ranks(cell)).strip() and plain:
@@ -156,7 +157,6 @@ class JaxtrainMagics(Magics):
             extras=options.datasets,
             plain=plain,
         )
-        started: Job | submission.DryRun
         if options.sweep:
             from . import sweeping
 
@@ -173,8 +173,10 @@ class JaxtrainMagics(Magics):
         if isinstance(started, submission.DryRun):
             print(started)
             return None
-        self._last_cell = started if options.session else self._last_cell
-        return self._follow(started, options, plain)
+        job = Job(started)
+        if options.session:
+            self._last_cell = job
+        return self._follow(job, options, plain)
 
     def _for_the_ranks(self, cell: str) -> str:
         """A session's cell as Python, once the magics that stay in the kernel have run."""

@@ -167,7 +167,7 @@ class Options:
     runtime: str | None = _option("NAME", "Kubeflow training runtime.", on=("kubeflow",))
     keep_warm: float | None = _option(
         "DURATION",
-        "How long a session may idle (30m); or on kubernetes, keep the pods this long for the next job.",
+        "How long a session idles before it pauses (30m); or on kubernetes, keep the pods for the next job.",
         values.duration,
         on=("kubernetes",),
     )

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_PYTHONS: random.Random = random.random.__self__  # type: ignore[attr-defined]
+
 
 def aliases() -> dict[int, tuple[str, str]]:
     """Their public names, by `id`. `randrange` is a method of one, and a copy would ignore `random.seed`."""
-    found = {id(random.seed.__self__): ("random", "seed.__self__")}  # type: ignore[attr-defined]
+    found = {id(_PYTHONS): ("random", "seed.__self__")}
     if numpy := sys.modules.get("numpy.random"):
         found[id(numpy.rand.__self__)] = "numpy.random", "rand.__self__"
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):
@@ -22,13 +24,12 @@ def aliases() -> dict[int, tuple[str, str]]:
 @contextmanager
 def unmoved_by_imports() -> Iterator[None]:
     """Around a load. Importing `rich`, say, draws a number, which the sender has drawn already."""
-    generator: Any = random.seed.__self__  # type: ignore[attr-defined]
-    state, modules = generator.getstate(), len(sys.modules)
+    state, modules = _PYTHONS.getstate(), len(sys.modules)
     try:
         yield
     finally:
         if len(sys.modules) != modules:
-            generator.setstate(state)
+            _PYTHONS.setstate(state)
 
 
 def states(modules: Iterable[str]) -> dict[str, Any]:

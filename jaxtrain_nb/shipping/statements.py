@@ -88,8 +88,11 @@ def find(cls: type, finder: sources.Finder, main: dict[str, Any]) -> Statement |
         except (SyntaxError, ValueError):
             continue
         for node in reversed(nodes):
-            fits = _describes(node, source, cls, methods[:1]) and _has_options_of(node, cls, namespace)
-            if fits and (methods or _has_bases_of(node, cls, namespace)):
+            if methods:
+                fits = _defines(node, source, methods[0])
+            else:
+                fits = _has_bases_of(node, cls, namespace) and _has_members_of(node, cls)
+            if fits and _has_options_of(node, cls, namespace):
                 return Statement(source, node, namespace)
     return None
 
@@ -112,6 +115,8 @@ def _is_missing(method: str, cls: type) -> bool:
 
 def _has_bases_of(node: ast.ClassDef, cls: type, namespace: dict[str, Any]) -> bool:
     """By their names, since a base may have been defined anew since."""
+    if not node.bases:
+        return cls.__bases__ == (object,) or bool(getattr(node, "type_params", None))
     names = [base.__name__ for base in cls.__mro__]
     for base in node.bases:
         first, _, rest = ast.unparse(base).partition(".")
@@ -121,12 +126,12 @@ def _has_bases_of(node: ast.ClassDef, cls: type, namespace: dict[str, Any]) -> b
     return True
 
 
-def _describes(node: ast.ClassDef, source: Source, cls: type, methods: list[FunctionType]) -> bool:
-    for method in methods:
-        inside = node.lineno <= method.__code__.co_firstlineno + source.offset <= (node.end_lineno or 0)
-        return inside and sources.locate(method.__code__, source) is not None
-    if not node.bases and cls.__bases__ != (object,) and not getattr(node, "type_params", None):
-        return False
+def _defines(node: ast.ClassDef, source: Source, method: FunctionType) -> bool:
+    inside = node.lineno <= method.__code__.co_firstlineno + source.offset <= (node.end_lineno or 0)
+    return inside and sources.locate(method.__code__, source) is not None
+
+
+def _has_members_of(node: ast.ClassDef, cls: type) -> bool:
     if any(isinstance(part, Def) and _is_missing(part.name, cls) for part in node.body):
         return False
     names = {name for part in node.body if (name := target(part)) and not name.startswith("_")}

@@ -17,6 +17,8 @@ from .presenter import Address, Parts, Presenter
 _ROWS, _MOST_ROWS, _ENDINGS = 100, 5000, 20
 _HEADS = ("Name", "Status", "Backend", "Holds", "Started", "Took", "Progress")
 _EACH = {"gpu": "{} GPU", "tpu": "TPU {}", "cpu": "{} CPU", "memory": "{}"}
+# So many paused sessions say where their variables wait.
+_PAUSES = 3
 
 
 class JobTable(Presenter):
@@ -53,6 +55,8 @@ class JobTable(Presenter):
         shown = heapq.nlargest(self._most, found, key=lambda row: (row["ended"] or math.inf, row["created"]))
         shown.sort(key=lambda row: (row["ended"] is not None, -row["created"]))
         stale = [f"A status may be out of date: {row['problem']}" for row in shown if row["problem"]]
+        notices = [{"kind": "warning", "text": text[:600]} for text in [self._problem, *stale[:1]] if text]
+        notices += [{"kind": "note", "text": row["waits"]} for row in shown if "waits" in row][:_PAUSES]
         ended = heapq.nlargest(_ENDINGS, (row for row in self._all if row["ended"]), key=lambda r: r["ended"])
         sweeps: dict[str, Counter[str]] = {row["sweep"]: Counter() for row in shown if row.get("sweep")}
         for row in self._all:
@@ -63,9 +67,7 @@ class JobTable(Presenter):
             "counts": {"found": len(found), "active": sum(row["ended"] is None for row in found)},
             "sweeps": sweeps,
             "endings": [_row(row) for row in ended],
-            "notices": [
-                {"kind": "warning", "text": text[:600]} for text in [self._problem, *stale[:1]] if text
-            ],
+            "notices": notices,
         }
 
     def _matches(self, row: listing.Row) -> bool:

@@ -1,4 +1,4 @@
-"""The contract, for a site's member, in a namespace that enforces `restricted`."""
+"""The contract, with the shipped rights, in a namespace that enforces `restricted`."""
 
 import pytest
 
@@ -29,4 +29,4 @@ class TestKubeflow(BackendContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site, trainer):
-        return site.options("kubeflow")
+        return site.options("kubeflow", site.copier)

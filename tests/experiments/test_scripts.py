@@ -8,6 +8,7 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.cli import main
+from jaxtrain_nb.client.sweeps import grids
 
 from ..test_cli import PROGRAM
 from ..waiting import wait_until
@@ -109,6 +110,9 @@ def test_a_sweep_gives_a_script_the_text_as_typed(run):
     jobs = jt.attach("releases").jobs
     assert [list(job.logs()) for job in jobs] == [["--release=1.1"], ["--release=1.10"]]
     assert [job.arguments for job in jobs] == [{"release": "1.1"}, {"release": "1.10"}]
+    assert grids.texts_from_option({"x": "'a,b',c,f(1,2),it's"}) == [
+        {"x": x} for x in ("a,b", "c", "f(1,2)", "it's")
+    ]
 
 
 def test_a_sweep_drives_flags_that_take_no_value(run):

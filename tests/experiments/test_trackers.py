@@ -122,7 +122,7 @@ def test_many_points_and_steps_that_repeat(client, tmp_path):
 def test_series_and_parameters_with_like_names_stay_apart(client, empty_home, tmp_path):
     record = JobRecord("alike", "alike", "local", 2, 1.0, arguments={"a>": "1", "a<": "2"})
     with Journal.create(record) as journal:
-        first = {"share >0": 1, "share <0": 2, "rank-1/loss": 3, "x?": 4, "n" * 300: 5}
+        first = {"share >0": 1, "share <0": 2, "rank-1/loss": 3, "x?": 4, "n" * 300: 5, "N" * 300: 0}
         journal.note(Metrics([[0, 1.0, first]]), 0, source="rank-0")
         journal.note(Metrics([[0, 1.0, {"loss": 6}]]), 1, source="rank-1")
         journal.note(Ended(jt.Status.SUCCEEDED))
@@ -132,8 +132,9 @@ def test_series_and_parameters_with_like_names_stay_apart(client, empty_home, tm
     journal.note(Metrics([[1, 2.0, {"x!": 7, "x_": 8, "n" * 301: 9, "share <0": 2}]]), 0, source="rank-0")
     run, folder = map(job.export, targets)
     data = client.get_run(run).data
-    assert sorted(data.metrics.values()) == [*range(1, 10)]
-    assert sorted(points[-1][1] for points in scalars(folder).values()) == [*range(1, 10)]
+    assert sorted(data.metrics.values()) == [*range(10)]
+    assert len({name.lower() for name in data.metrics}) == 10
+    assert sorted(points[-1][1] for points in scalars(folder).values()) == [*range(10)]
     assert history(client, run, "share _less-than_0") == [(0, 2), (1, 2)]
     assert (data.metrics["rank-1/loss"], data.metrics["rank-0/rank-1/loss"]) == (6, 3)
     assert data.params == {"a_greater-than_": "1", "a_less-than_": "2"}

@@ -123,6 +123,15 @@ def test_an_idle_session_pauses_says_where_and_resumes_under_other_options():
         assert jt.attach("idle").record.lease == 3600
 
 
+def test_a_cell_from_before_a_pause_is_pulled(kernel):
+    kernel.run("%%jaxtrain --session overnight --keep-warm 1s --detach --out night\ntrained = [1, 2]")
+    wait_until(lambda: jt.session("overnight").status == "paused")
+    kernel.run("night.pull()")
+    assert kernel.value("trained") == [1, 2]
+    kernel.run("jt.session('overnight').close()")
+    assert "a session that has ended" in kernel.run("night.pull()", fails=True).error
+
+
 def test_a_pause_that_outlasts_the_grace_period_says_so():
     class Slow:
         def __reduce__(self):

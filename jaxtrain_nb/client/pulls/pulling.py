@@ -19,6 +19,7 @@ from ...shipping import references, results, sources
 from ...shipping.sync.pulls import Shards
 from .. import session_ranks, turns
 from ..feed import Feed
+from ..sessions import starting
 from . import file_copies, from_job, from_session
 from .applying import Applied
 
@@ -81,11 +82,13 @@ def pull_session(
 def _after_cell(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
     record = feed.journal.record
     ranks = session_ranks.find((feed.journal.load(PLACE) or {}).get("session", ""))
-    if not ranks or ranks.feed.journal.record.id != record.session or ranks.has_ended:
+    if ranks:
+        ranks.await_leaving()
+    if not ranks or record.session not in ranks.lineage or ranks.is_gone:
         raise JobFailed(
-            f"Job {record.name} left its variables in a session, whose ranks have ended. If the "
-            "session was only paused, pull them from it by name."
+            f"Job {record.name} left its variables in a session that has ended, so they are gone."
         )
+    ranks = starting.resumed(ranks, {})
     if wanted:
         return pull_session(ranks, "named", wanted, rank)
     said = (event.data for event in JournalReader(feed.journal).read() if event.rank == rank)

@@ -15,7 +15,7 @@ from ...options.definitions import Options
 from ...protocol import records
 from ...protocol.errors import SubmitError
 from .. import session_ranks, submission, trackers, turns
-from ..job import Job
+from ..feed import Feed
 from . import starting
 
 
@@ -25,7 +25,7 @@ def submit(
     given: Mapping[str, Any],
     attached: bool = False,
     result: bool = True,
-) -> Job | submission.DryRun:
+) -> Feed | submission.DryRun:
     """`capturing` takes `link_to`. Without `result`, what the cell returns is not kept."""
     assert options.session
     if options.datasets:
@@ -95,4 +95,4 @@ def submit(
     if not attached:
         feed.follow_in_background()
     trackers.follow(feed, targets)
-    return Job(feed)
+    return feed

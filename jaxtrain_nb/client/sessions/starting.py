@@ -1,6 +1,7 @@
 """Starts a session's ranks: empty, or with what the paused session of that name has left."""
 
 import shutil
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -10,7 +11,6 @@ from typing import Any
 
 from ...backends import session_cells, session_pauses
 from ...capture import Capture, capture_call
-from ...capture.tracking.holdings import Holdings
 from ...history.journal import Journal, Reader, private_folder
 from ...options import config
 from ...options.definitions import Options
@@ -76,6 +76,16 @@ def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = No
     return ranks, notice
 
 
+def resumed(ranks: Ranks, given: Mapping[str, Any]) -> Ranks:
+    """Those ranks, or if they are paused, the ones that follow them."""
+    if not ranks.pause:
+        return ranks
+    ranks, notice = resume(ranks, given)
+    if notice:
+        print(notice, file=sys.stderr)
+    return ranks
+
+
 def _one_at_a_time() -> AbstractContextManager[bool]:
     return locked(private_folder("cache") / "sessions.lock")
 
@@ -92,7 +102,7 @@ def _replace(
     ignored = [key for key in given if key in OF_THE_RANKS and key != "keep_warm"]
     empty = capture.emptied(name, keep_files=bool(options.pip))
     with _set_aside(old) as aside:
-        furnish = partial(_inheriting, aside, old.holdings if old else Holdings())
+        furnish = partial(_inheriting, aside, old)
         submission.start(
             empty, ranks_options, ignored, lease=options.keep_warm or DEFAULT_LEASE, furnish=furnish
         )
@@ -121,18 +131,19 @@ def _set_aside(old: Ranks | None) -> Iterator[Path | None]:
 
 
 @contextmanager
-def _inheriting(old: Path | None, holdings: Holdings, journal: Journal) -> Iterator[None]:
+def _inheriting(aside: Path | None, old: Ranks | None, journal: Journal) -> Iterator[None]:
     """Move what outlives a session into the next one's folder, and back if that does not start."""
-    moved = [old / name for name in _HEIRLOOMS if (old / name).exists()] if old else []
+    moved = [aside / name for name in _HEIRLOOMS if (aside / name).exists()] if aside else []
     for folder in moved:
         folder.rename(journal.folder / folder.name)
     try:
-        if request := session_pauses.request_for(journal):
+        if old and (request := session_pauses.request_for(journal)):
+            journal.amend(resumes=old.lineage)
             session_cells.post(journal, request)
             # Any notebook must know what the new ranks will have, even while they wait in a queue.
             for rank in range(journal.record.nodes):
                 journal.note(Names(afresh=True), rank, source=session_pauses.INHERITED)
-            journal.note(holdings.as_news(), source=session_pauses.INHERITED)
+            journal.note(old.holdings.as_news(), source=session_pauses.INHERITED)
         yield
     except BaseException:
         for folder in moved:

@@ -94,10 +94,10 @@ class Driver:
             storage = options.storage and f"{options.storage.rstrip('/')}/{folder.record.id}/{index + 1}"
             env = {**options.env, **self._places[place]}
             own = replace(options, name=folder.trial_name(index), storage=storage, env=env, track=())
-            job = submission.start(folder.capture(index), own, self._given)
-            self._note_start(index, job.name)
-        trackers.follow(job.feed, self._trackers)
-        self._running[place], self._last_start = job.feed, time.monotonic()
+            feed = submission.start(folder.capture(index), own, self._given)
+            self._note_start(index, feed.journal.record.name)
+        trackers.follow(feed, self._trackers)
+        self._running[place], self._last_start = feed, time.monotonic()
         return True
 
     def _note_start(self, index: int, name: str) -> None:

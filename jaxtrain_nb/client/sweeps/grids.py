@@ -30,6 +30,10 @@ def trials_of(grid: Any) -> list[dict[str, Any]]:
     return [dict(trial) for trial in trials]
 
 
+# One value and its comma. A comma in quotes, or before a bracket closes, belongs to the value.
+_VALUE = re.compile(r"""(\s*'[^']*'\s*|\s*"[^"]*"\s*|.*?),(?![^()\[\]]*[)\]])""", re.DOTALL)
+
+
 def from_option(option: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The trials of `--sweep`, whose values are text unless they come from a TOML list."""
     return trials_of({name: _read(name, v) if isinstance(v, str) else v for name, v in option.items()})
@@ -65,7 +69,7 @@ def _split(name: str, text: str) -> list[str]:
             else ast.unparse(each)
             for each in whole.elts
         ]
-    words = [word.strip() for word in re.split(r",(?![^()\[\]]*[)\]])", text.removesuffix(","))]
+    words = [word.strip() for word in _VALUE.findall(text.removesuffix(",") + ",")]
     if "" in words:
         raise SubmitError(f"--sweep {name} has an empty value. Write `--sweep {name}=V1,V2`.")
     return words

@@ -10,7 +10,7 @@ _LONGEST_STEM = 240
 
 
 def assign(wanted: Mapping[str, str], taken: Mapping[str, str], fit: Callable[[str], str]) -> dict[str, str]:
-    """Names for those that have none yet. No two are the same.
+    """Names for those that have none yet. No two differ only in case, which some of MLflow's stores ignore.
 
     Args:
         wanted: For each thing, by a text that only it has, the name that it should get.
@@ -18,7 +18,7 @@ def assign(wanted: Mapping[str, str], taken: Mapping[str, str], fit: Callable[[s
         fit: Makes of any text a name that the tracker takes.
     """
     new = {key: name for key, name in wanted.items() if key not in taken}
-    claims, used = Counter(map(fit, new.values())), set(taken.values())
+    claims, used = Counter(map(fit, new.values())), {name.casefold() for name in taken.values()}
     given = {}
     # Those that the tracker takes as they are choose first.
     for key in sorted(new, key=lambda key: (fit(new[key]) != key, key)):
@@ -26,8 +26,8 @@ def assign(wanted: Mapping[str, str], taken: Mapping[str, str], fit: Callable[[s
         choices = _other_names(key, fit)
         if plain == key or claims[plain] == 1:
             choices = itertools.chain([plain], choices)
-        given[key] = next(name for name in choices if name not in used)
-        used.add(given[key])
+        given[key] = next(name for name in choices if name.casefold() not in used)
+        used.add(given[key].casefold())
     return given
 
 

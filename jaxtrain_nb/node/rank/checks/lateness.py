@@ -1,4 +1,4 @@
-"""Gloo gives a peer 30 seconds, both to connect and in a reduce-scatter, and has no setting for it.
+"""Gloo gives a peer 30 seconds to connect, and has no setting for it.
 
 It connects a group of devices at the group's first collective, so there the ranks wait for each other
 first. Where it gives up all the same, the rank that had not come is named.
