@@ -4,6 +4,7 @@ import ast
 import os
 import queue
 import re
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -28,7 +29,11 @@ class Kernel:
     def __init__(self, folder, **environment):
         self.folder = folder
         self._busy = False
-        self.manager = KernelManager(kernel_name="python3")
+        # Ports are picked before the kernel binds them, so two that start together could get the same.
+        self._sockets = tempfile.TemporaryDirectory(dir="/tmp")
+        self.manager = KernelManager(
+            kernel_name="python3", transport="ipc", ip=f"{self._sockets.name}/kernel"
+        )
         self.manager.start_kernel(cwd=str(folder), env={**os.environ, **environment})
         self.client = self.manager.client()
         self.client.start_channels()
@@ -40,6 +45,7 @@ class Kernel:
     def __exit__(self, *_):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
+        self._sockets.cleanup()
 
     @property
     def pid(self):

@@ -176,7 +176,9 @@ def test_loading_the_extension_warms_up_a_parent_that_ends_with_the_kernel(tmp_p
     with Kernel(tmp_path, JAXTRAIN_VIEW="text", JAXTRAIN_WARM_START=warm) as kernel:
         kernel.run("%load_ext jaxtrain_nb\nimport threading")
         kernel.run("[each.join() for each in threading.enumerate() if each.name == 'jaxtrain-warming']")
-        early = [each.pid for each in psutil.Process(kernel.pid).children()]
+        wait_until(lambda: not psutil.Process(kernel.pid).children())  # The parent leaves the kernel's tree.
+        here = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(tmp_path)]
+        early = [each.pid for each in here if each.pid != kernel.pid]
         assert len(early) == int(warm)
         assert kernel.value("'jax' in __import__('sys').modules") is False
         kernel.run("%%jaxtrain\nimport os, psutil\npsutil.Process(os.getppid()).parent().ppid()")

@@ -18,9 +18,11 @@ from jaxtrain_nb.client.pulls import from_job, from_session
 from jaxtrain_nb.node.rank.session import pulling, rescue
 from jaxtrain_nb.node.rank.session.surroundings import Surroundings
 from jaxtrain_nb.node.rank.session.variables import Variables
+from jaxtrain_nb.node.session.rescue_file import RescueFile
 from jaxtrain_nb.protocol import records
 from jaxtrain_nb.protocol.events import Event
 from jaxtrain_nb.protocol.requests import RunCell
+from jaxtrain_nb.protocol.settings import Placement
 from jaxtrain_nb.shipping import classes, library_settings, program, results, sources
 from jaxtrain_nb.shipping.library_settings import seeds
 from jaxtrain_nb.shipping.sync import pulls
@@ -169,14 +171,14 @@ class InProcess:
         return request, written and results.ResultFile(written[0], 0)
 
     def replace_worker(self):
-        path = self._new_folder() / "rescued"
+        file = RescueFile(Placement(0, "", str(self._new_folder()), "", ""))
         with self._rank:
             self._surroundings.look()
-            self.said += rescue.save(self.variables, self._surroundings, path, is_donor=True).values()
+            self.said += rescue.save(self.variables, self._surroundings, file, is_donor=True).values()
         self._rank = Process()
         with self._rank:
             self.variables = Variables(self._hear, self._new_folder() / "replaced")
-            self.said += rescue.restore(path, self.variables, 0, self._folder)[0].values()
+            self.said += rescue.restore(file.find(), self.variables, 0, self._folder)[0].values()
 
     def _run_job(self, source):
         _, bundle = self._capture(source, in_session=False)
