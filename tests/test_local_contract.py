@@ -1,7 +1,6 @@
 import pytest
 
 from .contract import BackendContract
-from .released import ReleasedJobs
 from .waiting import is_running
 
 
@@ -29,5 +28,5 @@ def leftovers():
     return find
 
 
-class TestLocal(BackendContract, ReleasedJobs):
+class TestLocal(BackendContract):
     remembers_jobs = False

@@ -153,9 +153,9 @@ def test_copies_that_differ_are_named(program, culprit):
 
 def test_a_check_that_breaks_costs_the_job_nothing():
     def train():
-        from jaxtrain_nb.node.rank.checks import board, replicas
+        from jaxtrain_nb.node.rank.checks import notes, replicas
 
-        board.Board.post = replicas.Replicas.sample = lambda *_: 1 / 0
+        notes.RankNotes.post = replicas.Replicas.sample = lambda *_: 1 / 0
         return float(trains_with_asides()[0].sum())
 
     job = jt.submit(train, nodes=2)
@@ -177,14 +177,14 @@ def test_a_digest_tells_rounding_from_a_fault(size, seed, dtype):
 
 
 def test_only_time_spent_training_counts_as_time_alone():
-    class Board(list):
+    class RankNotes(list):
         def post(self, topic, text):
             self.append(text)
 
         def read_all(self, topic):
             return {}
 
-    solitude = apart.Solitude(posted := Board(), pytest.fail)
+    solitude = apart.Solitude(posted := RankNotes(), pytest.fail)
     for solitude.trains, solitude.calls in [(False, 5), (True, 5)]:
         solitude.tick(3600)
     assert posted == []

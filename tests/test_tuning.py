@@ -130,4 +130,5 @@ def test_the_share_follows_affinity_and_limits(tmp_path, monkeypatch, group, fil
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert tuning.share_of_cores(ranks, tmp_path) == expected
+    monkeypatch.setattr("jaxtrain_nb.node.control_groups.ROOT", tmp_path)
+    assert tuning.share_of_cores(ranks) == expected

@@ -25,8 +25,6 @@ jobs:
           - { targets: test-ray, python: "3.11", as: sudo --preserve-env=PATH }
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # Tests start jobs with the last release.
       - uses: actions/setup-python@v5
         with:
           python-version: |
@@ -49,6 +47,4 @@ jobs:
       JAXTRAIN_TEST_SHARED: ${{ vars.SHARED_FOLDER }}
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # Tests start jobs with the last release.
       - run: make test-cluster

@@ -22,8 +22,6 @@ jobs:
           - { targets: test-newest }
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: |

@@ -18,10 +18,14 @@ from ..protocol.blobs import Damaged, verified
 from ..protocol.errors import BackendError
 from ..protocol.files import locked, write_whole
 from ..protocol.records import Blob
-from ..protocol.requests import Request
+from ..protocol.requests import Cancel, Interrupt, Request
 from ..protocol.settings import Settings
 
 _TRIES = 3
+_OTHER_VERSION = (
+    "Job {name} was started by another version of jaxtrain-nb. This version can watch, cancel and delete it. "
+    "For anything else, use the version that started it."
+)
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,18 @@ class Pipe(ABC):
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
 
-    @abstractmethod
     def send(self, request: Request) -> None:
-        """Leave a request of any kind in rank 0's inbox, after those sent before it.
+        """Leave a request in rank 0's inbox, after those sent before it.
 
-        A `Cancel` must free the compute even if no supervisor has started.
+        A job of another version can only be stopped, since its nodes may not know any other request.
         """
+        if self.journal.record.is_of_another_version and not isinstance(request, Cancel | Interrupt):
+            raise BackendError(_OTHER_VERSION.format(name=self.journal.record.name))
+        self._send(request)
+
+    @abstractmethod
+    def _send(self, request: Request) -> None:
+        """Deliver a request of any kind. A `Cancel` must free the compute even if no rank has started."""
 
     @abstractmethod
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
@@ -99,9 +109,15 @@ class Pipe(ABC):
                         write_whole(path, verified(self.get(rank, blob), blob))
                 except (Damaged, BackendError) as error:
                     if not tries_left:
-                        what = f"Rank {rank}'s {blob.name} of job {self.journal.record.name}"
-                        raise BackendError(f"{what} could not be fetched: {error}") from None
+                        raise BackendError(self._why_not_fetched(rank, blob, error)) from None
         return path
+
+    def _why_not_fetched(self, rank: int, blob: Blob, error: Exception) -> str:
+        record = self.journal.record
+        message = f"Rank {rank}'s {blob.name} of job {record.name} could not be fetched: {error}"
+        if record.is_of_another_version:
+            message += "\n" + _OTHER_VERSION.format(name=record.name)
+        return message
 
 
 def fetched(journal: Journal, rank: int, blob: Blob) -> Path | None:

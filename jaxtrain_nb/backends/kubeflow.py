@@ -156,7 +156,8 @@ class KubeflowBackend(PodBackend):
             f"A TrainJob in a queue cannot set its pods' grace period, so they get the runtime's {seconds} s "
             "to save. For another, use `--backend kubernetes`, or a --runtime that sets it."
         )
-        return [*super().warnings(workload), *[cut_short] * bool(workload.queue and wanted)]
+        warnings = super().warnings(workload)
+        return [*warnings, cut_short] if workload.queue and wanted else warnings
 
     def start(self, launch: Launch, template: Workload, journal: Journal) -> None:
         super().start(launch, template, journal)

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from ..history.journal import Journal
 from ..history.record import JobRecord
-from ..node.hosts.machine import layout, meeting
+from ..node import addresses
+from ..node.hosts.machine import layout
 from ..options.definitions import Options
 from ..protocol.errors import BackendError, SubmitError
 from ..protocol.records import Ended, Failure, Status
@@ -129,7 +130,7 @@ def _meet(folders: Sequence[JobFolder]) -> tuple[int, list[tuple[str, str]]]:
     alone = all(other.host == first.host for other in others)
     invitation = call(first.host, "listen", first.path, alone)
     if alone:
-        return invitation["port"], [(meeting.LOOPBACK, meeting.LOOPBACK)] * len(folders)
+        return invitation["port"], [(addresses.LOOPBACK, addresses.LOOPBACK)] * len(folders)
     asked = {other.host: ask(other.host, "reach", invitation) for other in others if other.host != first.host}
     routes = {host: tuple(answer.result().value) for host, answer in asked.items()}
     (address, _), *_ = routes.values()
@@ -153,7 +154,11 @@ def _gpus(folders: Sequence[JobFolder], options: Options) -> list[str]:
         rows = [[cell.strip() for cell in line.split(",")] for line in table.splitlines() if "," in line]
         free = [row for row in rows if row[0] not in ",".join([*claims, *shares])]
         if len(free) < options.gpu:
-            taken = f", of which other ranks or jobs of yours have {len(rows) - len(free)}" * (free != rows)
+            taken = (
+                f", of which other ranks or jobs of yours have {len(rows) - len(free)}"
+                if free != rows
+                else ""
+            )
             raise SubmitError(
                 f"--gpu {options.gpu} is more than is free on {folder.host}. It has "
                 f"{plural(len(rows), 'GPU')}{taken}. Ask for fewer, or choose them with "

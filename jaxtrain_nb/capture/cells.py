@@ -46,7 +46,8 @@ def capture_cell(
     """
     notebook = shell.user_global_ns
     link = link_to(notebook) if link_to else None
-    cell = Source(f"Cell {_execution_count(shell)}", "\n" * (not plain) + source)  # line 1 is the magic's own
+    magic_line = "" if plain else "\n"  # So that line numbers are those that the user sees.
+    cell = Source(f"Cell {_execution_count(shell)}", magic_line + source)
     tree, flags = _parse(cell, shell.compile.flags & sources.LAZY_ANNOTATIONS)
     if not tree.body and not entry and not link:
         raise SubmitError("The cell is empty. Put the code to run under the %%jaxtrain line.")

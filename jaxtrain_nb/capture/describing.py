@@ -100,7 +100,9 @@ def _show(value: Any, depth: int) -> str:
         return f"{{{', '.join(parts)}}}" if kind is dict else f"{kind.__name__}({', '.join(parts)})"
     if kind in (list, tuple):
         inside = ", ".join(_show(item, min(depth - 1, 1)) for item in value[: _WIDTH // 2])
-        return f"[{inside}]" if kind is list else f"({inside}{',' * (len(value) == 1)})"
+        if kind is list:
+            return f"[{inside}]"
+        return f"({inside},)" if len(value) == 1 else f"({inside})"
     return f"<{kind.__name__}>"
 
 

@@ -91,7 +91,8 @@ def _machines(reports: list[Report]) -> Iterator[Found]:
 
 def _sums(reports: list[Report]) -> Found:
     small, large = (max(report[size] for report in reports) for size in ("small", "large"))
-    alone = " The ranks share a host, so no network was tried." * (len({r["host"] for r in reports}) == 1)
+    hosts = {report["host"] for report in reports}
+    alone = " The ranks share a host, so no network was tried." if len(hosts) == 1 else ""
     return (
         True,
         "collectives",

@@ -139,13 +139,10 @@ def take(feed: Feed, seconds: float, updates: Callable[[float | None], Iterator[
         if state.status is Status.RUNNING and all(rank.phase in ("running", "done") for rank in state.ranks):
             break
     if state.status.finished:
+        ended = "been cancelled" if state.status is Status.CANCELLED else state.status
         raise JaxtrainError(
-            f"Job {record.name} has {'been ' * (state.status is Status.CANCELLED)}{state.status}, and only a "
-            "running job can be profiled. Start it with --detach, or use the dashboard's button."
-        )
-    if record.pipe == 1:
-        raise JaxtrainError(
-            f"Job {record.name} was started by a release that cannot profile. Start it again."
+            f"Job {record.name} has {ended}, and only a running job can be profiled. "
+            "Start it with --detach, or use the dashboard's button."
         )
     request, attempt = requests.Profile(float(seconds)), state.attempt
     reader, answers = Reader(feed.journal), dict[int, Profiled]()

@@ -10,7 +10,7 @@ from typing import Any
 from ..backends import session_cells, session_pauses
 from ..history import failures
 from ..history.journal import Journal
-from ..history.record import PIPE_VERSION, JobRecord, new_id
+from ..history.record import JobRecord, new_id
 from ..protocol import kept
 from ..protocol.errors import BackendError, JaxtrainError, JobFailed, SubmitError
 from ..protocol.records import Status
@@ -20,7 +20,7 @@ from .feed import Feed
 
 def check_alive(session: Feed, may_be_paused: bool = False) -> None:
     state, name = session.refresh(), session.journal.record.name
-    if session.journal.record.pipe != PIPE_VERSION and not state.status.finished:
+    if session.journal.record.is_of_another_version and not state.status.finished:
         raise SubmitError(
             f"Session {name} was started by another version of jaxtrain-nb, whose ranks cannot take this "
             f"one's cells. Pull what you need with that version, or end it with "
@@ -49,6 +49,7 @@ def begin(session: Feed, record: JobRecord, fill: Callable[[Journal], None], **r
         nodes=host.nodes,
         location=host.location,
         storage=host.storage,
+        pipe=host.pipe,
     )
     try:
         with Journal.create(record) as journal:
@@ -70,7 +71,7 @@ def task(session: Feed, what: str, patience: float | None = None, **request: Any
     check_alive(session)
     host = session.journal.record
     name = new_id(f"{host.name}-{what}")
-    record = JobRecord(name, name, host.backend, host.nodes, time.time(), pipe=host.pipe)
+    record = JobRecord(name, name, host.backend, host.nodes, time.time())
     feed = begin(session, record, lambda _: None, task=what, attended=True, **request)
     try:
         feed.attendant.prefer(request.get("rank"))

@@ -11,7 +11,7 @@ from ..capture.describing import value_of
 from ..protocol.errors import JaxtrainError
 from ..protocol.typed import Stored
 
-# How this release's nodes take requests and give blobs. Those of version 1 take empty files.
+# How this release's nodes take requests. Raise it whenever a request is added or changed.
 PIPE_VERSION = 3
 # An id becomes part of paths, URLs and label selectors.
 ID_PATTERN = re.compile(r"\w[\w-]{0,79}", re.ASCII)
@@ -71,6 +71,10 @@ class JobRecord(Stored):
     sweep: str | None = None
     resumes: list[str] = field(default_factory=list)
     cluster: str | None = None
+
+    @property
+    def is_of_another_version(self) -> bool:
+        return self.pipe != PIPE_VERSION
 
     def for_listing(self) -> "JobRecord":
         """The same for a cluster's list of jobs, which others read. Only numbers are left of arguments."""

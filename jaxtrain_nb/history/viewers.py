@@ -44,8 +44,9 @@ def note_origin(journal: Journal, notebook: str, cell: str, run: str) -> None:
         if not os.path.exists(f"{folder}/outcome.json") and os.path.exists(f"{folder}/{_ORIGIN}"):
             with suppress(JaxtrainError):
                 other = Journal.open(Path(folder))
-                if other and (its := origin_of(other)) and (its.notebook, its.cell) == (notebook, cell):
-                    earlier += [other.record.id] * (its.run != run)
+                its = origin_of(other) if other else None
+                if other and its and (its.notebook, its.cell) == (notebook, cell) and its.run != run:
+                    earlier.append(other.record.id)
     with suppress(OSError):  # The job may be deleted, or the disk full.
         write_whole(journal.folder / _ORIGIN, [Origin(notebook, cell, run, earlier).encode()])
 

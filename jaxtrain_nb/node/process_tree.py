@@ -6,12 +6,11 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
-_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _SIGNAL_MEANINGS = {
     signal.SIGSEGV: "a segmentation fault in native code",
     signal.SIGABRT: "native code aborted; see its last log lines",
@@ -79,24 +78,6 @@ def _children() -> list[int]:
             if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
                 children.append(int(stat.parent.name))
     return children
-
-
-def oom_kills() -> int:
-    """How many processes of this container, or Slurm task, the kernel has killed for memory."""
-    for path in (*_own_oom_counters(), *_OOM_COUNTERS):
-        with suppress(OSError, KeyError, ValueError):
-            return int(dict(line.split() for line in Path(path).read_text().splitlines())["oom_kill"])
-    return 0
-
-
-def _own_oom_counters() -> Iterator[str]:
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers == "memory":
-                yield f"/sys/fs/cgroup/memory{group}/memory.oom_control"
-            elif not controllers:
-                yield f"/sys/fs/cgroup{group}/memory.events"
 
 
 def explain_exit(code: int, out_of_memory: bool) -> tuple[str, str]:

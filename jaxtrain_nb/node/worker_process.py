@@ -14,7 +14,7 @@ from typing import NoReturn
 from ..protocol.records import Failure, Stack
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged, to_json
-from . import process_tree
+from . import control_groups, process_tree
 from .loop import Channel, Loop
 from .rank import run
 from .rank.tracebacks import RUNTIME, from_fault_dump
@@ -75,7 +75,7 @@ class WorkerProcess:
         self._placement = placement
         self._dump = Path(placement.workdir, "fault-dump")
         self._dump.write_bytes(b"")
-        self._oom_kills = process_tree.oom_kills()
+        self._oom_kills = control_groups.oom_kills()
         self.printed = self.dead = False
         self._pipes = [
             _Pipe(loop, OutputStream(writer, name), self._on_output) for name in ("stdout", "stderr")
@@ -142,7 +142,7 @@ class WorkerProcess:
         self.dead = True
         self.channel.drain()
         self.drain()
-        cause, message = process_tree.explain_exit(code, process_tree.oom_kills() > self._oom_kills)
+        cause, message = process_tree.explain_exit(code, control_groups.oom_kills() > self._oom_kills)
         by_peer = "JAX distributed service detected fatal" in self._pipes[1].stream.recent
         stack = self.dumped_stack() if code < 0 else None
         return Failure(cause, message, stack.text if stack else "", consequence=by_peer)

@@ -57,7 +57,8 @@ def candidates(before: str) -> list[str]:
     if option in DEFINITIONS and DEFINITIONS[option].shape != "flag":
         return _values(option)
     if verb is None or verb in _TAKE_ALL_OPTIONS:
-        return [*map(flag_of, DEFINITIONS), *["--reset"] * (verb == "config")]
+        flags = [flag_of(name) for name in DEFINITIONS]
+        return [*flags, "--reset"] if verb == "config" else flags
     return [*(_names() if verb in _TAKE_JOBS else ()), *verbs.flags(verb)]
 
 

@@ -103,5 +103,7 @@ def _python(value: Any) -> str:
         return "{" + ", ".join(f"{_python(key)}: {_python(item)}" for key, item in value.items()) + "}"
     if type(value) in (list, tuple):
         inside = ", ".join(map(_python, value))
-        return f"[{inside}]" if type(value) is list else f"({inside}{',' * (len(value) == 1)})"
+        if type(value) is list:
+            return f"[{inside}]"
+        return f"({inside},)" if len(value) == 1 else f"({inside})"
     return str(getattr(value, "__name__", None) or repr(value))

@@ -34,7 +34,7 @@ class Request(Tagged):
             if not name.startswith("."):
                 line = (inbox / name).read_bytes()
                 (inbox / name).unlink()
-                if line:  # An empty file is the first release's way to ask.
+                with suppress(ValueError):  # A request that cannot be read must not end the job.
                     yield Request.decode(line)
 
 

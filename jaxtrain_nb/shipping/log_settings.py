@@ -14,7 +14,8 @@ def describe(with_root_handlers: bool) -> list[dict[str, Any]]:
         # A module adds its own handlers again when the worker imports it.
         by_notebook = name == "__main__" or name.partition(".")[0] not in {*sys.modules, "IPKernelApp"}
         printing = [each for each in logger.handlers if type(each) is logging.StreamHandler]
-        handlers = [*map(_describe_handler, printing)] * (by_notebook if name else with_root_handlers)
+        travels = by_notebook if name else with_root_handlers
+        handlers = [_describe_handler(each) for each in printing] if travels else []
         if handlers or logger.level != (logging.NOTSET if name else logging.WARNING):
             propagates = logger.propagate if handlers else None
             found.append({"name": name, "level": logger.level, "handlers": handlers, "propagate": propagates})

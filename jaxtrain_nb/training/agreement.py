@@ -13,10 +13,10 @@ from typing import Any
 
 import jax
 
-from ..compat import jax_private
+from . import key_value_store
 
 # A rank that never comes is for stall detection to report: only the user knows how long is too long.
-_PATIENCE_MS = 7 * 24 * 3600 * 1000
+_PATIENCE = 7 * 24 * 3600
 
 _rounds: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
@@ -52,16 +52,15 @@ def by_rank(values: Iterable[Any], ranks: Iterable[int] | None = None) -> str:
 
 
 def _exchange(message: str, ranks: Sequence[int], channel: str) -> str:
-    client = jax_private.coordinator()
-    prefix = f"jaxtrain/{channel}/{zlib.crc32(str(list(ranks)).encode())}"
+    prefix = f"{channel}/{zlib.crc32(str(list(ranks)).encode())}"
     number = next(_rounds[prefix])
     folder = f"{prefix}/{number}"
     if jax.process_index() != ranks[0]:
-        client.key_value_set(f"{folder}/{jax.process_index()}", message)
-        return str(client.blocking_key_value_get(f"{folder}/all", _PATIENCE_MS))
-    others = [client.blocking_key_value_get(f"{folder}/{rank}", _PATIENCE_MS) for rank in ranks[1:]]
+        key_value_store.put(f"{folder}/{jax.process_index()}", message)
+        return key_value_store.wait_for(f"{folder}/all", _PATIENCE)
+    others = [key_value_store.wait_for(f"{folder}/{rank}", _PATIENCE) for rank in ranks[1:]]
     replies = "[" + ",".join([message, *others]) + "]"
-    client.key_value_set(f"{folder}/all", replies)
+    key_value_store.put(f"{folder}/all", replies)
     # Every rank has come to this round, so none still reads the last.
-    client.key_value_delete(f"{prefix}/{number - 1}/")
+    key_value_store.delete(f"{prefix}/{number - 1}/")
     return replies

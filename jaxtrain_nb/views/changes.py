@@ -20,8 +20,11 @@ def listed(names: Sequence[str]) -> str:
 
 def summary(pulled: "Pulled") -> list[str]:
     whose = f" (from rank {pulled.rank})" if pulled.rank else ""
-    lines = [f"Updated in the notebook{whose}: {listed(pulled.news)}"] * bool(pulled.news)
-    lines += [f"Copied into the notebook's folder: {listed(pulled.files)}"] * bool(pulled.files)
+    lines = []
+    if pulled.news:
+        lines.append(f"Updated in the notebook{whose}: {listed(pulled.news)}")
+    if pulled.files:
+        lines.append(f"Copied into the notebook's folder: {listed(pulled.files)}")
     return lines + pulled.cautions + changes.abridged(list(pulled.problems.values()), 2 * _MOST_REASONS)
 
 
@@ -34,9 +37,13 @@ def notes(state: JobState) -> list[str]:
     names = changed.names if changed else []
     left = {name: why for name, why in changes.left_behind(state, rank).items() if name in names}
     files = list(changes.files(state))
-    did = [f"changed {listed(names)}"] * bool(names) + [f"wrote {listed(files)}"] * bool(files)
-    if not did:
+    actions = []
+    if names:
+        actions.append(f"changed {listed(names)}")
+    if files:
+        actions.append(f"wrote {listed(files)}")
+    if not actions:
         return []
     pullable = files or len(left) < len(names)
     how = "job.pull() brings that into the notebook" if pullable else "job.pull() cannot bring that back"
-    return [f"The job {' and '.join(did)}. {how}.", *changes.abridged(list(left.values()), _MOST_REASONS)]
+    return [f"The job {' and '.join(actions)}. {how}.", *changes.abridged(list(left.values()), _MOST_REASONS)]

@@ -91,7 +91,8 @@ class Comparison(Presenter):
                 )
                 values.append(state.means())
         columns.append(("step", steps + [""] * len(blanks)))
-        columns += [("steps/s", rates + [""] * len(blanks))] * any(rates)
+        if any(rates):
+            columns.append(("steps/s", rates + [""] * len(blanks)))
         for name in sorted({name for latest in values for name in latest}):
             columns.append((name, differences.distinct([*(latest.get(name) for latest in values), *blanks])))
         names = [(job.name, status) for job, status in zip(jobs, self._statuses, strict=True)]

@@ -26,13 +26,14 @@ def clip(text: str, most: int) -> str:
 def brief_head(record: JobRecord, status: str, ended: float | None) -> dict[str, Any]:
     """As much of the header as needs none of the job's history."""
     elapsed = max((ended or time.time()) - record.created, 0)
+    facts = [record.backend, plural(record.nodes, "node")]
     return {
         "id": record.id,
         "name": record.name,
         "nodes": record.nodes,
         "status": status,
         "finished": ended is not None,
-        "facts": ["session"] * (record.lease is not None) + [record.backend, plural(record.nodes, "node")],
+        "facts": ["session", *facts] if record.lease else facts,
         "retried": False,
         "elapsed": duration_text(elapsed if ended else int(elapsed)),
         "waiting": None,

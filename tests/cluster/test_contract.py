@@ -3,7 +3,6 @@
 import pytest
 
 from ..contract import BackendContract
-from ..released import ReleasedJobs
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def leftovers(site):
     return lambda job: site.leftovers(job.record.id)
 
 
-class TestKubernetes(BackendContract, ReleasedJobs):
+class TestKubernetes(BackendContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site):

@@ -267,13 +267,17 @@ def places(size=0, **options):
     return capacity.places(options, open_backend(options), 100, size)
 
 
-def test_the_default_fits_the_cores_and_the_memory(monkeypatch):
+def test_the_default_fits_the_cores_and_the_memory(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    monkeypatch.setattr("jaxtrain_nb.node.rank.tuning._cpu_limits", lambda _: [])
-    monkeypatch.setattr(capacity, "_LIMIT_FILES", ())
+    monkeypatch.setattr("jaxtrain_nb.node.control_groups.ROOT", tmp_path)
     monkeypatch.setattr(capacity.psutil, "virtual_memory", lambda: SimpleNamespace(available=16 << 30))
     assert [len(places()), len(places(nodes=4)), len(places(nodes=32)), len(places(2 << 30))] == [16, 4, 1, 3]
     assert len(places(2 << 30, parallel=7)) == 7
+    # A limit on the user's own group, as JupyterHub and Slurm set it, counts too.
+    for name, text in {"proc/self/cgroup": "0::/user/kernel", "sys/fs/cgroup/user/memory.max": "1"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert len(places()) == 1
 
 
 def test_one_trial_at_a_time_has_this_machines_tpus():

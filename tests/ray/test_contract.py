@@ -8,7 +8,6 @@ from jaxtrain_nb.node.hosts.ray import pieces
 from jaxtrain_nb.protocol import blobs
 
 from .. import contract
-from ..released import ReleasedJobs
 from ..waiting import wait_for_line, wait_until
 
 pytestmark = pytest.mark.timeout(1500)
@@ -34,12 +33,10 @@ def started_early(start, storage, request):
     return {(fn, repr(more)): start(fn, **more) for fn, more in wanted}
 
 
-class TestRay(contract.BackendContract, ReleasedJobs):
+class TestRay(contract.BackendContract):
     # Only Ray, as the parent, learns an actor's exit status.
     killed_rank_says = "died without warning"
     nightly = (
-        "test_a_job_of_the_last_release_shows_its_stacks_and_is_cancelled",
-        "test_a_job_of_the_last_release_is_read",
         "test_a_script_is_swept_profiled_and_exported",
         "test_a_breakpoint_prompts_under_the_cell",
     )

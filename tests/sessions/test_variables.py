@@ -3,7 +3,7 @@
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.client import turns
+from jaxtrain_nb.history import record
 
 from ..kernel import Kernel
 
@@ -143,7 +143,7 @@ def test_restart_forgets_and_a_closed_session_says_so(kernel, ranks):
 def test_a_session_of_another_release_takes_no_cell_and_can_be_closed(monkeypatch):
     with jt.session("elder", nodes=1) as session:
         session.submit(int).wait()
-        monkeypatch.setattr(turns, "PIPE_VERSION", turns.PIPE_VERSION + 1)
+        monkeypatch.setattr(record, "PIPE_VERSION", record.PIPE_VERSION + 1)
         with pytest.raises(jt.SubmitError, match="started by another version"):
             session.submit(int)
     assert jt.attach("elder").status.finished

@@ -114,22 +114,24 @@ class LocalBackend(Backend):
 
 
 class _LocalPipe(Pipe):
-    def send(self, request: Request) -> None:
-        if isinstance(request, Cancel) and _is_elsewhere(self.journal):
+    def _send(self, request: Request) -> None:
+        if isinstance(request, Cancel):
+            self._cancel(request)
+            return
+        inbox = self.journal.rank_folder(0) / "requests"
+        try:
+            request.leave_in(inbox)
+        except OSError as error:
+            raise BackendError(f"{inbox} cannot be written: {error.strerror}.") from None
+
+    def _cancel(self, request: Cancel) -> None:
+        if _is_elsewhere(self.journal):
             self.journal.store("cancelled-from-afar", {"format": 1, "time": time.time()})
         for rank in range(self.journal.record.nodes):
             inbox = self.journal.rank_folder(rank) / "requests"
-            if self.journal.record.pipe == 1:
-                (inbox / request.kind).touch()
-            elif rank == 0 or isinstance(request, Cancel):
-                try:
-                    request.leave_in(inbox)
-                except OSError as error:
-                    if not isinstance(request, Cancel):
-                        raise BackendError(f"{inbox} cannot be written: {error.strerror}.") from None
-                    shutil.rmtree(
-                        inbox, ignore_errors=True
-                    )  # This cancels too, and needs no room on the disk.
+            if self.journal.record.is_of_another_version or not _has_left(request, inbox):
+                # A supervisor of any version stops when its inbox goes, and that needs no room on the disk.
+                shutil.rmtree(inbox, ignore_errors=True)
 
     def put(self, blob: records.Blob, parts: Iterable[bytes]) -> None:
         """The ranks read a bundle where it lies."""
@@ -173,6 +175,13 @@ class _LocalPipe(Pipe):
 
     def delete(self) -> None:
         self.detach()
+
+
+def _has_left(request: Request, inbox: Path) -> bool:
+    try:
+        return request.leave_in(inbox)
+    except OSError:
+        return False
 
 
 def _is_elsewhere(journal: Journal) -> bool:

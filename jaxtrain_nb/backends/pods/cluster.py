@@ -45,7 +45,8 @@ class Right(NamedTuple):
     group: str = ""
 
     def __str__(self) -> str:
-        return f"{self.verb} {self.resource}{'.' * bool(self.group)}{self.group}"
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return f"{self.verb} {resource}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The notebook's side of `node/hosts/pod/exec_server.py`: conversations with pods, by exec."""
 
-import json
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,13 +8,11 @@ from typing import Any
 
 import websocket
 
-from ...history.record import JobRecord
 from ...node.hosts.pod.exec_server import Dismiss, Follow, Get, Put, Receipt, Resume
 from ...node.hosts.pod.plan import CONTAINER, ROOT
 from ...protocol import blobs
-from ...protocol.errors import BackendError
 from ...protocol.records import Blob
-from ...protocol.requests import Cancel, Release, Request, Run
+from ...protocol.requests import Request, Run
 from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError, Cluster, Json, Right
 
@@ -29,8 +26,10 @@ _TRUSTED_SECONDS, _PROBE_SECONDS = 20.0, 2.0
 
 
 class Conversation:
-    def __init__(self, socket: Any, job: str) -> None:
-        self._socket, self._job = socket, job
+    """One exec into a pod, over which requests and blobs go, one at a time."""
+
+    def __init__(self, socket: Any) -> None:
+        self._socket = socket
         self._received = bytearray()
         self._complaints = b""
         self.used = time.monotonic()
@@ -116,33 +115,13 @@ class Conversation:
                 return
 
 
-class _FirstReleaseConversation(Conversation):
-    """With a pod whose pipe has version 1. It takes one operation for each exec."""
-
-    def send(self, request: Request) -> Receipt:
-        if isinstance(request, Release):
-            self._ask("release")
-            return Receipt(True)
-        return Receipt(
-            self._ask("ask", request="cancel" if isinstance(request, Cancel) else "all-stacks")["heard"]
-        )
-
-    def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
-        raise BackendError("The job was started by an earlier release, whose pods take no more values.")
-
-    def get(self, name: str) -> Iterator[bytes]:
-        return blobs.chunks(self._read, self._ask("result")["size"] or 0)
-
-    def _ask(self, op: str, **fields: str) -> Any:
-        self.write(json.dumps({"op": op, "job": self._job, **fields}).encode() + b"\n")
-        return json.loads(self._line())
-
-
 class Conversations:
-    """With one job's pods. An exec takes a tenth of a second or more to start, so they may be kept open."""
+    """Opens execs into one job's pods. One takes a tenth of a second to start, so they may be kept open."""
 
-    def __init__(self, cluster: Cluster, job: JobRecord, keep: bool = False) -> None:
-        self._cluster, self._job, self._keep = cluster, job, keep and job.pipe > 1
+    def __init__(self, cluster: Cluster, job_id: str, keep: bool = False) -> None:
+        self._cluster = cluster
+        self._job_id = job_id
+        self._keep = keep
         self._idle: dict[str, Conversation] = {}
         self._lock = threading.Lock()
 
@@ -176,13 +155,12 @@ class Conversations:
             conversation.close()
 
     def _open(self, pod: str) -> Conversation:
-        job = self._job
-        command = (*_RUNNER, "pod_door") if job.pipe == 1 else (*_RUNNER, "hosts.pod.exec_server", job.id)
+        command = (*_RUNNER, "hosts.pod.exec_server", self._job_id)
         query = [("container", CONTAINER), *(("command", word) for word in command)]
         query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
         socket = self._cluster.websocket(self._cluster.path("pods", pod, "exec"), query)
         socket.settimeout(_SILENCE)
-        return (_FirstReleaseConversation if job.pipe == 1 else Conversation)(socket, job.id)
+        return Conversation(socket)
 
 
 def deliver(pod: Conversation, order: Run, bundle: ChunkedBundle, begin: Callable[[], None]) -> Json | None:

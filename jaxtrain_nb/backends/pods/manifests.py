@@ -48,7 +48,8 @@ if os.path.exists("{JOB_SECRET}"):
     zipfile.ZipFile("{JOB_SECRET}/{JOB_ARCHIVE}").extractall(root)
 command = [sys.executable, "-u", root + "/runtime", "hosts.pod.first_process"]
 entry = os.environ.pop("JAXTRAIN_POD_ENTRY_POINT", "")
-command[:0] = [entry] * os.access(entry, os.X_OK)
+if os.access(entry, os.X_OK):
+    command.insert(0, entry)
 os.execv(command[0], command)
 """
 

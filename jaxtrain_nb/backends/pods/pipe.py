@@ -63,7 +63,7 @@ class PodPipe(Pipe):
         """It stays open for the next caller while the job is being watched."""
         tracker = _trackers.get(self._key)
         conversations = (
-            tracker.conversations if tracker else Conversations(self._cluster, self.journal.record)
+            tracker.conversations if tracker else Conversations(self._cluster, self.journal.record.id)
         )
         return conversations.converse(pod)
 
@@ -82,7 +82,7 @@ class PodPipe(Pipe):
         else:
             time.sleep(seconds)
 
-    def send(self, request: Request) -> None:
+    def _send(self, request: Request) -> None:
         if isinstance(request, Cancel):
             self._cancel(request)
             return

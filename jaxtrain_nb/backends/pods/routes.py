@@ -26,16 +26,17 @@ def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec:
     shared = _notebook_sees_storage(options)
     if not (in_secret or may_exec or shared):
         raise SubmitError(_too_large(launch, chunked))
-    # A result in a shared folder holds no pod, and any machine can read it. A bucket may be closed
-    # to the notebook, and so is the second choice.
-    exec_first = may_exec and not (shared and "://" not in str(options.storage))
-    lasting = bool(options.storage) and not unshared_storage(options)
-    ways = ["exec"] * exec_first + ["storage"] * lasting + ["exec"] * may_exec
+    ways = ["exec"] if may_exec else []
+    if options.storage and not unshared_storage(options):
+        # A result in a shared folder holds no pod, and any machine can read it. A bucket may be closed
+        # to the notebook, and so is the second choice.
+        is_shared_folder = shared and "://" not in options.storage
+        ways = ["storage", *ways] if is_shared_folder else [*ways, "storage"]
     return Run(
         launch.record.id,
         chunked.files,
         arrives_by="secret" if in_secret else "exec" if may_exec else "storage",
-        leaves_by=list(dict.fromkeys(ways)),
+        leaves_by=ways,
         storage=options.storage,
         keep_warm=options.keep_warm or 0,
     )

@@ -87,24 +87,24 @@ def guard(pipe: PodPipe) -> None:
 
 
 def main() -> None:
-    errand, name = sys.argv[1:]
+    task, name = sys.argv[1:]
     if not (journal := Journal.find(name)):
         return
     pipe = reopen_backend(journal.record).pipe(journal)
     assert isinstance(pipe, PodPipe)
     with suppress(FileNotFoundError):  # The job was deleted meanwhile.
         try:
-            if errand == "deliver":
+            if task == "deliver":
                 with locked(journal.folder / "delivering", wait=False) as ours:
                     if ours:
                         deliver(pipe)
                 return
-            if errand == "guard":
+            if task == "guard":
                 guard(pipe)
                 return
             with locked(journal.folder / "collecting"):
                 collect(pipe)
-            if errand == "collect-and-delete":
+            if task == "collect-and-delete":
                 pipe.workloads.remove(pipe.history().workload)
         except JaxtrainError as error:
             sys.exit(str(error))

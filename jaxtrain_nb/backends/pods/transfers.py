@@ -25,12 +25,12 @@ if os.fork() == 0:
 """
 
 
-def start(journal: Journal, errand: str) -> None:
-    """`errand` is deliver, collect, collect-and-delete or guard."""
+def start(journal: Journal, task: str) -> None:
+    """`task` is deliver, collect, collect-and-delete or guard."""
     package_parent = Path(__file__).parents[3]
     with open(journal.folder / "transfer.log", "ab") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(package_parent), errand, journal.record.name],
+            [sys.executable, "-P", "-c", _START, str(package_parent), task, journal.record.name],
             env={**os.environ, "JAXTRAIN_HOME": str(journal.folder.parents[1])},
             stdin=subprocess.DEVNULL,
             stdout=log,

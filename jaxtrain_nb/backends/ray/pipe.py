@@ -24,7 +24,7 @@ from .packages import Package
 _END_PATIENCE = 120.0
 # Ray looks at a job for a second or two after its end. If it finds none, it makes a new, failed one.
 _SETTLING = 4.0
-_ERRAND = "-errand-"
+_CLEANUP = "-cleanup-"
 
 
 class _Over(Exception):
@@ -44,11 +44,9 @@ class RayPipe(Pipe):
     def read(self, attempt: int) -> None:
         self._follower.sync(self.journal, attempt)
 
-    def send(self, request: Request) -> None:
+    def _send(self, request: Request) -> None:
         if isinstance(request, Cancel):  # This way reaches a job that has no driver yet, too.
             self._dashboard.stop(self._job)
-        elif self.journal.record.pipe == 1:
-            self._run_errand("touch {folder}/stacks")
         else:
             self._hand_in(request.encode())
         self._follower.expect_news()
@@ -73,11 +71,11 @@ class RayPipe(Pipe):
             self._dashboard.upload(name, build())
 
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
-        # A pipe of version 1 names a result by its rank, and has no digests.
+        # A result of format 1 is named by its rank, and has no digest.
         name = bytes.fromhex(blob.digest).hex() if blob.digest else f"result-{rank}"
         cursor, storage, found = Cursor.of(self.journal), self.journal.record.storage, False
         node = cursor.node
-        if node and cursor.state != "ended" and self.journal.record.pipe > 1 and not blob.way:
+        if node and cursor.state != "ended" and blob.digest and not blob.way:
             with suppress(_Over):  # Then it is with the driver, if anywhere.
                 for part in self._from_rank(node, rank, blob.name):
                     found = True
@@ -143,33 +141,31 @@ class RayPipe(Pipe):
     def delete(self) -> None:
         if self._finished(self._job, stop=True):
             with suppress(Refused):  # The driver's node is gone, and its files with it.
-                log = shlex.quote(f"job-driver-{self._job}.log")
-                self._run_errand("cd {folder}/.. && rm -rf {folder} " + log)
+                self._remove_files()
         for name in [job["submission_id"] or "" for job in self._dashboard.jobs()]:
-            if name.startswith(self._job + _ERRAND):
+            if name.startswith(self._job + _CLEANUP):
                 self.remove(name)
         self.remove(self._job)
 
-    def _run_errand(self, command: str) -> None:
-        """Run a shell command beside the job's folder. A job is the API's only way to reach a node."""
-        journal, node = self.journal, Cursor.of(self.journal).node
-        where = self._dashboard.read(node, job_file(journal, ray_job.WHERE)) if node else None
-        if not where or PurePosixPath(where.decode()).name != ray_job.folder_name(journal.record.id):
+    def _remove_files(self) -> None:
+        """Remove the job's folder and log. A second job is the API's only way to reach their node."""
+        node = Cursor.of(self.journal).node
+        where = self._dashboard.read(node, job_file(self.journal, ray_job.WHERE)) if node else None
+        if not where or (folder := PurePosixPath(where.decode())).name != ray_job.folder_name(self._job):
             return
-        name = f"{journal.record.id}{_ERRAND}{secrets.token_hex(3)}"
-        folder = shlex.quote(where.decode())
-        own_log = shlex.quote(str(PurePosixPath(where.decode()).with_name(f"job-driver-{name}.log")))
+        name = f"{self._job}{_CLEANUP}{secrets.token_hex(3)}"
+        logs = [folder.with_name(f"job-driver-{each}.log") for each in (self._job, name)]
         self._dashboard.submit(
             {
                 "submission_id": name,
-                "entrypoint": f"{command.replace('{folder}', folder)} && rm -f {own_log}",
+                "entrypoint": shlex.join(["rm", "-rf", str(folder), *map(str, logs)]),
                 "entrypoint_label_selector": {"ray.io/node-id": node},
             }
         )
-        errand = self._finished(name, stop=False)
-        if errand and errand["status"] != "SUCCEEDED":
+        cleanup = self._finished(name, stop=False)
+        if cleanup and cleanup["status"] != "SUCCEEDED":
             raise BackendError(
-                f"A command for job {journal.record.name} failed on the cluster: {errand['message']}"
+                f"The files of job {self.journal.record.name} could not be removed: {cleanup['message']}"
             )
 
     def _finished(self, name: str, stop: bool) -> dict[str, Any] | None:

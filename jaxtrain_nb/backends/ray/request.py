@@ -3,12 +3,11 @@
 import hashlib
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from ...node.hosts.ray import ray_job
-from ...options import tpus
+from ...options import quantities, tpus
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ...shipping.program import MANIFEST
@@ -37,14 +36,13 @@ _PLATFORMS = {"cpu": {"JAX_PLATFORMS": "cpu"}, "tpu": {"JAX_PLATFORMS": "tpu,cpu
 def scaling(options: Options) -> dict[str, Any]:
     """The keywords of `ScalingConfig`."""
     cpu = options.cpu or "1"
-    cores = int(cpu[:-1]) / 1000 if cpu.endswith("m") else float(cpu)
+    cores = quantities.cores(cpu)
     resources: dict[str, float] = {"CPU": cores}
     keywords: dict[str, Any] = {"num_workers": options.nodes, "resources_per_worker": resources}
     if cores > 1 and not cores.is_integer():
         raise SubmitError(f"Ray takes a fraction of one core or whole cores, not --cpu {cpu}. Round it.")
     if options.memory:
-        number, unit, binary = re.findall(r"([\d.]+)(\w)(i?)", options.memory)[0]
-        resources["memory"] = int(float(number) * (1024 if binary else 1000) ** " KMGT".index(unit.upper()))
+        resources["memory"] = int(quantities.size_in_bytes(options.memory))
     if options.gpu:
         resources["GPU"] = options.gpu
         keywords["use_gpu"] = True

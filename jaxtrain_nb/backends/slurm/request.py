@@ -5,6 +5,7 @@ import re
 import shlex
 
 from ...node.hosts.machine import layout, slurm_log
+from ...options import quantities
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 from ..base import Launch
@@ -16,7 +17,6 @@ NODE_SCRIPT = "node.sh"
 _MARGIN = 180
 # Slurm may trim that margin, to fit a partition's limit, if the job is at least this long.
 _LONG = 600
-_UNITS = {"k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _OURS = {
     "--nodes -N --ntasks -n --ntasks-per-node": "--nodes gives the number of nodes, with one process on each",
     "--output -o --error -e --chdir -D --open-mode": "the log is job.logs(), and the folder is in --workdir",
@@ -60,8 +60,8 @@ def sbatch(launch: Launch, folder: str, cluster: str | None) -> list[str]:
         raise SubmitError("--sbatch asks for GPUs, and the job would not use them. Add --gpu N as well.")
     ours = {
         "--partition": options.queue,
-        "--cpus-per-task": options.cpu and math.ceil(_cores(options.cpu)),
-        "--mem": options.memory and f"{math.ceil(_bytes(options.memory) / 2**20)}M",
+        "--cpus-per-task": options.cpu and math.ceil(quantities.cores(options.cpu)),
+        "--mem": options.memory and f"{math.ceil(quantities.size_in_bytes(options.memory) / 2**20)}M",
         "--gres": options.gpu and not names_gpus and f"gpu:{options.gpu}",
     }
     if timeout := settings.timeout:
@@ -147,12 +147,3 @@ def _literal(path: str) -> str:
 
 def _flag(word: str) -> str:
     return word.partition("=")[0] if word.startswith("--") else word[:2]
-
-
-def _cores(text: str) -> float:
-    return int(text[:-1]) / 1000 if text.endswith("m") else float(text)
-
-
-def _bytes(text: str) -> float:
-    number = text.rstrip("kKMGTi")
-    return float(number) * _UNITS[text[len(number) :]]

@@ -2,12 +2,12 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from ...backends.base import Backend
 from ...backends.local import gpus
+from ...node import control_groups
 from ...node.rank.tuning import share_of_cores
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
@@ -15,7 +15,6 @@ from ...protocol.errors import SubmitError
 # What a rank is taken to need beside the values that it is sent.
 _RANK_BYTES = 500 << 20
 _ON_A_CLUSTER = 4
-_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def places(options: Options, backend: Backend, trials: int, size: int) -> list[dict[str, str]]:
@@ -35,11 +34,9 @@ def places(options: Options, backend: Backend, trials: int, size: int) -> list[d
 
 
 def _free_memory() -> int:
-    free = [psutil.virtual_memory().available]
-    for file in _LIMIT_FILES:
-        with suppress(OSError, ValueError):  # No such group, or the word for no limit.
-            free.append(int(Path(file).read_text()) - psutil.Process().memory_info().rss)
-    return min(free)
+    in_use = psutil.Process().memory_info().rss
+    within_limits = [limit - in_use for limit in control_groups.memory_limits()]
+    return min([psutil.virtual_memory().available, *within_limits])
 
 
 def _on_gpus(options: Options, wanted: int) -> list[dict[str, str]]:

@@ -1,18 +1,16 @@
 """Joins this process to the job's JAX world, and checks that it is the world that was asked for."""
 
-import fcntl
-import ipaddress
 import os
 import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 from ...compat import jax_collectives, jax_private
 from ...protocol.settings import Placement, Settings
+from .. import addresses
 from .tracebacks import SetupError
 from .versions import stale_plugin
 
@@ -21,7 +19,6 @@ _PATIENCE = 300
 # JAX measures this on the wall clock, so a machine that has slept would find every rank dead. The
 # supervisors notice real deaths.
 _HEARTBEAT_LIMIT = 2_000_000
-_SIOCGIFADDR = 0x8915
 _rank = 0
 
 
@@ -49,7 +46,7 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
     if not jax.distributed.is_initialized():
         if placement.rank:
             _wait_for(placement.host, port)
-        jax_private.keep_collectives_on(placement.address or own_address(placement.host, port))
+        jax_private.keep_collectives_on(placement.address or addresses.towards(placement.host, port))
         with _without_proxies():
             jax.distributed.initialize(
                 f"127.0.0.1:{port}" if placement.rank == 0 else address,
@@ -72,33 +69,6 @@ def connect(settings: Settings, placement: Placement, port: int) -> list[str]:
 def rank() -> int:
     """What users call this process, once it is connected. On a TPU slice it need not be `Placement.rank`."""
     return _rank
-
-
-def own_address(rank_0: str, port: int) -> str:
-    """The address at which the other ranks can reach this machine: the one that leads to rank 0.
-
-    Rank 0's own name may not say, since Debian and Ubuntu map it to 127.0.1.1.
-    """
-    if rank_0 == "127.0.0.1":
-        return rank_0
-    with suppress(OSError):
-        for family, kind, _, _, where in socket.getaddrinfo(rank_0, port, type=socket.SOCK_DGRAM):
-            with suppress(OSError), socket.socket(family, kind) as probe:
-                probe.connect(where)  # A datagram socket only looks up the route. Nothing is sent.
-                if not ipaddress.ip_address(address := probe.getsockname()[0]).is_loopback:
-                    return str(address)
-    return next(_interface_addresses(), "127.0.0.1")
-
-
-def _interface_addresses() -> Iterator[str]:
-    """Those of the interfaces that have a route, the default route's first."""
-    with suppress(OSError):
-        routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
-        for name, *_ in sorted(routes, key=lambda route: int(route[1], 16) != 0):
-            with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-                answer = fcntl.ioctl(probe, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
-                if not (address := ipaddress.ip_address(answer[20:24])).is_loopback:
-                    yield str(address)
 
 
 def _already_done(*args: Any, **kwargs: Any) -> None:

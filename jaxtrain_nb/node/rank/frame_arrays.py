@@ -27,8 +27,10 @@ def describe_arrays(frame: FrameType) -> list[str]:
         except Exception as error:
             _log.debug("%s was not described: %s", name, error)
             continue
-        lines += found[:_PER_VARIABLE] + [f"{name}: and more"] * (len(found) > _PER_VARIABLE)
-    return lines[:_MOST_LINES] + ["and more"] * (len(lines) > _MOST_LINES)
+        lines += found[:_PER_VARIABLE]
+        if len(found) > _PER_VARIABLE:
+            lines.append(f"{name}: and more")
+    return [*lines[:_MOST_LINES], "and more"] if len(lines) > _MOST_LINES else lines
 
 
 def _lines(name: str, value: Any, depth: int) -> Iterator[str]:

@@ -5,11 +5,12 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ...protocol.settings import Placement, Settings
+from .. import control_groups
 
 _log = logging.getLogger(__name__)
 # The libraries behind the others all fall back on the first.
@@ -40,34 +41,10 @@ def tune(settings: Settings, placement: Placement) -> None:
         _schedule_as_batch()
 
 
-def share_of_cores(ranks: int, root: Path = Path("/")) -> int:
+def share_of_cores(ranks: int) -> int:
     """For each of that many ranks, which have this process's affinity and CPU limit between them."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, math.ceil(min([allowed, *_cpu_limits(root)])) // ranks)
-
-
-def _cpu_limits(root: Path) -> Iterator[float]:
-    """Those of this process's control group and of the groups above it, in cores."""
-    try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for line in lines:
-        _, controllers, group = line.split(":", 2)
-        if not controllers:
-            mount, files = "sys/fs/cgroup", ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            mount, files = "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
-            continue
-        # A container may see its own group at the top, under whatever name.
-        path = Path(group.lstrip("/"))
-        for folder in (path, *path.parents):
-            with suppress(OSError, ValueError):  # No such group, or the word for no limit.
-                text = " ".join((root / mount / folder / name).read_text() for name in files)
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    yield quota / period
+    return max(1, math.ceil(min([allowed, *control_groups.cpu_limits()])) // ranks)
 
 
 def _cpu_devices(settings: Settings) -> int:

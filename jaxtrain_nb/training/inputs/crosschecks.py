@@ -15,8 +15,7 @@ from typing import Any
 
 import jax
 
-from ...compat import jax_private
-from .. import context
+from .. import context, key_value_store
 
 # Given the values of two ranks, by rank. It may warn, or raise.
 Complaint = Callable[[dict[int, Any]], None]
@@ -27,10 +26,12 @@ _log = logging.getLogger(__name__)
 
 
 class CrossCheck:
+    """Compares this rank's values with those of its neighbour among `ranks`, on a thread of its own."""
+
     def __init__(self, ranks: Sequence[int]) -> None:
         self._rank = jax.process_index()
         self._peer = ranks[ranks.index(self._rank) - 1]
-        self._folder = f"jaxtrain/checks/{hash(tuple(ranks))}"
+        self._folder = f"checks/{hash(tuple(ranks))}"
         self._fresh: deque[tuple[str, Any, Complaint]] = deque()
         self._mine: dict[str, tuple[Any, Complaint]] = {}
         self._theirs: dict[str, Any] = {}
@@ -77,15 +78,14 @@ class CrossCheck:
                 return
 
     def _compare(self) -> None:
-        client = jax_private.coordinator()
         with self._lock:
             if fresh := [self._fresh.popleft() for _ in range(len(self._fresh))]:
                 self._mine |= {key: (value, complain) for key, value, complain in fresh}
                 bundle = json.dumps({key: value for key, value, _ in fresh})
-                client.key_value_set(f"{self._folder}/{self._rank}/{next(self._bundles)}", bundle)
-            for name, bundle in client.key_value_dir_get(f"{self._folder}/{self._peer}/"):
+                key_value_store.put(f"{self._folder}/{self._rank}/{next(self._bundles)}", bundle)
+            for name, bundle in key_value_store.get_all(f"{self._folder}/{self._peer}").items():
                 self._theirs |= json.loads(bundle)
-                client.key_value_delete(name)
+                key_value_store.delete(f"{self._folder}/{self._peer}/{name}")
             for key in [key for key in self._mine if key in self._theirs]:
                 (mine, complain), theirs = self._mine[key], self._theirs.pop(key)
                 try:

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from ....history.allocations import AllocationRecord, allocation_records
 from ....history.journal import Journal
-from ....history.record import PIPE_VERSION, JobRecord
 from ..cluster import ApiError, Cluster
 from ..exec_client import Conversations
 from ..workloads import JOB, RANK_KEY, Pod
@@ -21,10 +20,9 @@ def first_pod(cluster: Cluster, pool: AllocationRecord) -> Pod | None:
 
 def close(cluster: Cluster, pool: AllocationRecord) -> bool:
     """End the pods if they are idle. Rank 0's decides, so a job that has just arrived is safe."""
-    job = JobRecord(pool.job, pool.jobs[-1], pool.backend, pool.nodes, pool.created, pipe=PIPE_VERSION)
     with suppress(ApiError):
         if first := first_pod(cluster, pool):
-            with Conversations(cluster, job).converse(first.name) as pod:
+            with Conversations(cluster, pool.jobs[-1]).converse(first.name) as pod:
                 return pod.close_pool()
     return False
 

@@ -74,14 +74,17 @@ def why_suspended(workload: Json, admission: Admission, has_run: bool) -> Wait:
         return Wait(f"Queued in {queue}, until Kueue admits the job. {remark}", queued=True)
     refusal = condition(entry, "QuotaReserved", status="False") or {}
     reason, message = refusal.get("reason"), refusal.get("message", "")
-    said, evicted = f" ({brief(message)})" * bool(message), why_evicted(entry)
+    said = f" ({brief(message)})" if message else ""
+    evicted = why_evicted(entry)
     if not entry["spec"].get("active", True) or reason == "Deactivated":
         return Wait(
             f"Kueue has deactivated the job{f' ({evicted})' if evicted else ''}, and will not run it until "
             f"someone sets spec.active of the Workload {entry['metadata']['name']} to true. Or cancel it.",
             queued=True,
         )
-    queued = f"Queued in {queue}" + f" again, after Kueue stopped it ({evicted})" * bool(evicted)
+    queued = f"Queued in {queue}"
+    if evicted:
+        queued += f" again, after Kueue stopped it ({evicted})"
     if wants_quota(entry):
         return Wait(f"{queued}, until other jobs free its quota.{said}", queued=True, crowded=True)
     if _NO_QUEUE.search(message):

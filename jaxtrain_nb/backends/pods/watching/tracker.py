@@ -31,7 +31,7 @@ class Tracker:
         self._cluster, self._journal, self._pool = cluster, journal, history.pool
         self._path = cluster.path(kind.plural, history.workload, api=kind.api)
         self.watcher = Watcher(cluster, kind, history.workload)
-        self.conversations = Conversations(cluster, journal.record, keep=True)
+        self.conversations = Conversations(cluster, journal.record.id, keep=True)
         self.watcher.on_close = self.conversations.close
         self._reconciler = Reconciler(journal, kind, self)
         # A job that was started just now has no past to catch up on.
@@ -143,7 +143,7 @@ class Tracker:
             sessions = [
                 name for name in idle_pods.open_sessions(self._cluster) if name != self._journal.record.name
             ]
-            self._in_the_way = f"Your open sessions hold pods too: {', '.join(sessions)}." * bool(sessions)
+            self._in_the_way = f"Your open sessions hold pods too: {', '.join(sessions)}." if sessions else ""
         return self._in_the_way
 
     def add_tolerations(self, pod: Pod, lacking: list[Json]) -> bool:

@@ -1,6 +1,5 @@
 """How ranks find rank 0. No name is taken on trust: each rank tries which address really leads there."""
 
-import fcntl
 import os
 import socket
 from contextlib import suppress
@@ -9,9 +8,9 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import BinaryIO
 
-_SIOCGIFADDR = 0x8915
+from ... import addresses
+
 _PATIENCE = 2.0
-LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,9 @@ class Invitation:
 
 def invite(alone: bool) -> tuple[socket.socket, Invitation]:
     """A socket on which rank 0 leads. With no peers, it listens on loopback only."""
-    listener = socket.create_server((LOOPBACK if alone else "", 0), backlog=4096)
+    listener = socket.create_server((addresses.LOOPBACK if alone else "", 0), backlog=4096)
     names = [socket.gethostname(), *os.environ.get("SSH_CONNECTION", "").split()[2:3]]
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, interface in socket.if_nameindex():
-            with suppress(OSError):
-                answer = fcntl.ioctl(probe, _SIOCGIFADDR, interface.encode().ljust(40, b"\0"))
-                names.append(socket.inet_ntoa(answer[20:24]))
+    names += addresses.of_interfaces()
     return listener, Invitation(listener.getsockname()[1], list(dict.fromkeys(names)))
 
 

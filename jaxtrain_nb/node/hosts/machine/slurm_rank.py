@@ -17,6 +17,7 @@ from ....protocol.files import write_whole
 from ....protocol.records import Ended, Status
 from ....protocol.settings import may_retry
 from ....protocol.typed import to_json
+from ... import addresses
 from . import layout, meeting, slurm_log
 from .rank_keeper import PATIENCE, RankKeeper
 
@@ -77,7 +78,7 @@ class _Round:
             attempt = keeper.attempt + 1
             listener, invitation = meeting.invite(alone)
             self._post("invitation", [attempt, invitation])
-            host = address = meeting.LOOPBACK if alone else self._await("reached", "rank 1")
+            host = address = addresses.LOOPBACK if alone else self._await("reached", "rank 1")
         else:
             attempt, said = self._await("invitation", "rank 0")
             invitation = meeting.Invitation(**said)

@@ -185,7 +185,7 @@ class _FirstProcess:
             os._exit(0)  # It was closed, or has paused by its own choice.
         if verdict.absent and not self._terminated:
             # The Job will delete the pods that still run, with their logs, so the others go first.
-            time.sleep(5 + 5 * (self._rank > 1))
+            time.sleep(10 if self._rank > 1 else 5)
             os._exit(EXIT_WHOLE_JOB)
         os._exit(EXIT_THIS_RANK)
 

@@ -34,7 +34,8 @@ def publish(pod: PodFolder, names: list[str], order: Run, writer: RecordWriter) 
             continue
         size = (folder / name).stat().st_size
         sent.append(_send(folder / name, size <= room, order, writer, pod.cache))
-        room -= size * (size <= room)
+        if size <= room:
+            room -= size
     return sent
 
 

@@ -31,7 +31,8 @@ class PodLog:
         text = self._text(event.data, event.rank) if event else ""
         lines = text.encode(errors="backslashreplace").split(b"\n")
         # What the user printed is never taken for a record.
-        self._log.write(b"\n".join(b" " * each.startswith(PREFIX) + each for each in lines) + line)
+        escaped = [b" " + each if each.startswith(PREFIX) else each for each in lines]
+        self._log.write(b"\n".join(escaped) + line)
 
     def flush(self) -> None:
         self._log.flush()

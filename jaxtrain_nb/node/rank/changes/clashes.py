@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ....compat import jax_private
 from ....protocol import records
 from ....protocol.typed import Tagged
+from ....training import key_value_store
 
 _log = logging.getLogger(__name__)
 # Each path costs a request to the coordinator.
@@ -49,15 +49,14 @@ class Clashes:
         if name in self._claimed or len(self._claimed) >= _MOST_PATHS:
             return
         self._claimed.add(name)
-        key = f"jaxtrain/files{self._cell}/{name.encode(errors='replace').hex()}"
+        key = f"files{self._cell}/{name.encode(errors='replace').hex()}"
         try:
-            client = jax_private.coordinator()
-            client.key_value_set(f"{key}/{self._rank}", f"{seen_opening:d}{self.place}")
-            claims = client.key_value_dir_get(key)
+            key_value_store.put(f"{key}/{self._rank}", f"{seen_opening:d}{self.place}")
+            claims = key_value_store.get_all(key)
         except RuntimeError as error:
             _log.debug("The other ranks were not asked about %s: %s", name, error)
             return
-        others = [claim for each, claim in claims if each.rpartition("/")[2] != str(self._rank)]
+        others = [claim for rank, claim in claims.items() if rank != str(self._rank)]
         if any(claim[1:] != self.place or (seen_opening and claim[0] == "1") for claim in others):
             self._warn(name.rpartition("\0")[2])
 

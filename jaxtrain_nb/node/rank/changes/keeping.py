@@ -171,7 +171,8 @@ class Changes:
         if not written:
             return
         packed: set[str] = set()
-        for room in [kept.PULLED_FILE_BYTES] * self._settings.pull + [kept.FILE_BYTES]:
+        limits = [kept.PULLED_FILE_BYTES, kept.FILE_BYTES] if self._settings.pull else [kept.FILE_BYTES]
+        for room in limits:
             with _logged("The job's files were not kept"):
                 fitting = files.pack(self._folder, written, room, self._placement.output(kept.FILES))
                 self._keep(kept.FILES)

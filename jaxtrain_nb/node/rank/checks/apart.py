@@ -5,7 +5,7 @@ That is certain only at the end. A job that has been training alone for a while 
 
 from collections.abc import Callable
 
-from .board import Board
+from .notes import RankNotes
 
 # Fewer calls of JAX's own functions than this are a look at some arrays, and not work.
 _MANY_CALLS = 100
@@ -27,8 +27,8 @@ class Solitude:
         together: Whether it has shared a computation with another rank.
     """
 
-    def __init__(self, board: Board, warn: Callable[[str], None]) -> None:
-        self._board, self._warn = board, warn
+    def __init__(self, notes: RankNotes, warn: Callable[[str], None]) -> None:
+        self._notes, self._warn = notes, warn
         self.calls = self._calls_before = 0
         self.worked = self.trains = self.together = False
         self._seconds = 0.0
@@ -51,9 +51,9 @@ class Solitude:
         if state == self._posted:
             return
         self._posted = state
-        self._board.post("work", state)
+        self._notes.post("work", state)
         if self.together:
             return
-        states = self._board.read_all("work")
-        if len(states) > 1 and "together" not in states.values() and self._board.claim("apart"):
+        states = self._notes.read_all("work")
+        if len(states) > 1 and "together" not in states.values() and self._notes.claim("apart"):
             self._warn(f"The ranks {finding}. {_FIX}")

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 from ....protocol.wording import name_ranks
-from .board import Board
+from .notes import RankNotes
 
 _TIMED_OUT = re.compile(r"Gloo .*(timed out|timeout)", re.I | re.S)
 # When one rank gives up, all that wait with it fail within this time.
@@ -19,8 +19,8 @@ _LOOK_AGAIN = 0.5
 
 
 class Meetings:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, notes: RankNotes) -> None:
+        self._notes = notes
         self._connected: set[str] = set()
 
     def meet(self, groups: Iterable[str], devices: Sequence[int], ranks: Iterable[int]) -> None:
@@ -29,38 +29,38 @@ class Meetings:
         topics -= self._connected
         self._connected |= topics
         for topic in topics:
-            self._board.post(topic)
-        for rank in sorted(set(ranks) - {self._board.rank}):
+            self._notes.post(topic)
+        for rank in sorted(set(ranks) - {self._notes.rank}):
             for topic in topics:
                 self._wait(topic, rank)
 
     def _wait(self, topic: str, rank: int) -> None:
         """A rank that has finished, or waits at another meeting, may never come. Gloo then has its say."""
-        board = self._board
-        if board.read(topic, rank, _LOOK_AGAIN):
+        notes = self._notes
+        if notes.read(topic, rank, _LOOK_AGAIN):
             return
-        board.post("state", "waiting")
-        while not board.read(topic, rank, _LOOK_AGAIN):
-            if board.read("state", rank) in ("waiting", "finished"):
+        notes.post("state", "waiting")
+        while not notes.read(topic, rank, _LOOK_AGAIN):
+            if notes.read("state", rank) in ("waiting", "finished"):
                 break
-        board.post("state", "running")
+        notes.post("state", "running")
 
     def leave(self) -> None:
-        self._board.post("state", "finished")
+        self._notes.post("state", "finished")
 
     def blame(self, error: str) -> str | None:
         """Answer the roll call after an error from Gloo. Returns the rest of "Rank N", if some were late."""
-        board, gave_up = self._board, bool(_TIMED_OUT.search(error))
-        board.post("failed", "gave up" if gave_up else "cut off")
+        notes, gave_up = self._notes, bool(_TIMED_OUT.search(error))
+        notes.post("failed", "gave up" if gave_up else "cut off")
         if not gave_up:
             # This failure would end the job before the rank that knows the cause has told it.
             time.sleep(_ROLL_CALL / 4)
-            if "gave up" in board.read_all("failed").values():
+            if "gave up" in notes.read_all("failed").values():
                 time.sleep(2 * _ROLL_CALL)
             return None
         time.sleep(_ROLL_CALL)
-        absent = set(range(board.nodes)) - set(board.read_all("failed"))
-        if finished := [rank for rank in absent if board.read("state", rank) == "finished"]:
+        absent = set(range(notes.nodes)) - set(notes.read_all("failed"))
+        if finished := [rank for rank in absent if notes.read("state", rank) == "finished"]:
             return (
                 f"waited in a collective, but {name_ranks(finished)} had finished without reaching it. "
                 "Every rank must run the same computations on global arrays"

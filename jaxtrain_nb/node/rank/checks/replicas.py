@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .board import Board
+from .notes import RankNotes
 
 _log = logging.getLogger(__name__)
 # What one sample may cost: how many arrays, the bytes copied on the device, the elements read of each.
@@ -38,8 +38,8 @@ Pieces = dict[tuple[str, str], Any]
 class Replicas:
     """`exact` is for ranks that round alike. Elsewhere, a difference in the last digits is no fault."""
 
-    def __init__(self, board: Board, warn: Callable[[str], None], exact: bool) -> None:
-        self._board, self._warn, self._exact = board, warn, exact
+    def __init__(self, notes: RankNotes, warn: Callable[[str], None], exact: bool) -> None:
+        self._notes, self._warn, self._exact = notes, warn, exact
         self._pending: deque[tuple[str, Pieces]] = deque(maxlen=16)
         self.found = False
 
@@ -79,11 +79,11 @@ class Replicas:
     def _compare(self, occasion: str, pieces: Pieces) -> None:
         if self.found or not pieces:
             return
-        board, topic = self._board, f"replicas/{occasion}"
+        notes, topic = self._notes, f"replicas/{occasion}"
         mine = {" ".join(key): digest(np.asarray(piece)) for key, piece in pieces.items()}
-        board.post(topic, json.dumps(mine))
-        for other in {board.rank - 1, board.rank + 1} & set(range(board.nodes)):
-            theirs = json.loads(board.read(topic, other) or "{}")
+        notes.post(topic, json.dumps(mine))
+        for other in {notes.rank - 1, notes.rank + 1} & set(range(notes.nodes)):
+            theirs = json.loads(notes.read(topic, other) or "{}")
             differing = [
                 key[0]
                 for key, piece in pieces.items()
@@ -93,8 +93,8 @@ class Replicas:
             if differing:
                 self.found = True
                 more = f" and {len(differing) - 1} more" if len(differing) > 1 else ""
-                if board.claim("differing"):
-                    self._warn(_MESSAGE.format(*sorted((board.rank, other)), differing[0] + more))
+                if notes.claim("differing"):
+                    self._warn(_MESSAGE.format(*sorted((notes.rank, other)), differing[0] + more))
                 return
 
 

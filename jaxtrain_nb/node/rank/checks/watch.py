@@ -26,7 +26,7 @@ from ....protocol.settings import Placement, Settings
 from ..tracebacks import SetupError
 from . import alone
 from .apart import Solitude
-from .board import Board
+from .notes import RankNotes
 from .lateness import Meetings
 from .replicas import Replicas, has_replicas
 
@@ -61,10 +61,10 @@ class Watch:
             emit(records.Warning(message))
 
         self.independent = settings.independent
-        board, self._on_cpus = Board(jax.process_index(), settings.nodes), jax.default_backend() == "cpu"
-        self._solitude = Solitude(board, lambda message: None if self.independent else warn(message))
-        self._replicas = Replicas(board, warn, exact=self._on_cpus and bool(placement.listen_on))
-        self._meetings = Meetings(board)
+        notes, self._on_cpus = RankNotes(jax.process_index(), settings.nodes), jax.default_backend() == "cpu"
+        self._solitude = Solitude(notes, lambda message: None if self.independent else warn(message))
+        self._replicas = Replicas(notes, warn, exact=self._on_cpus and bool(placement.listen_on))
+        self._meetings = Meetings(notes)
         self._seen: weakref.WeakKeyDictionary[Any, _Step | None] = weakref.WeakKeyDictionary()
         self._shared: set[str] = set()
         self._compared: Counter[str] = Counter()

@@ -114,7 +114,8 @@ class Carrier:
     def _warn_of(self, lost: dict[str, str], lead: str) -> None:
         if lost:
             reasons = list(lost.values())[:_MOST_NAMED]
-            reasons += [f"So were {', '.join(list(lost)[_MOST_NAMED:])}."] * (len(lost) > _MOST_NAMED)
+            if others := list(lost)[_MOST_NAMED:]:
+                reasons.append(f"So were {', '.join(others)}.")
             self._emit(
                 records.Warning(f"{lead} It has kept all its variables but these: {' '.join(reasons)}")
             )

@@ -32,7 +32,9 @@ class Contents(Stored):
 
     @property
     def why_left_out(self) -> str:
-        names = ", ".join(self.left_out[:_MOST_NAMED]) + " and more" * (len(self.left_out) > _MOST_NAMED)
+        names = ", ".join(self.left_out[:_MOST_NAMED])
+        if len(self.left_out) > _MOST_NAMED:
+            names += " and more"
         return f"The old nodes were taken away before these files could be saved, so they are gone: {names}."
 
 

@@ -128,7 +128,9 @@ class UndoLog:
         for body in (block.body, getattr(block, "orelse", [])):
             statements = []
             for statement in body:
-                statements += [self._call(statement, statement, targets)] * counted + [statement]
+                if counted:
+                    statements.append(self._call(statement, statement, targets))
+                statements.append(statement)
                 if isinstance(statement, _Block):
                     self._count_within(statement, targets, in_loop, counted)
             # What follows the last statement, such as a loader's next batch, may raise too.

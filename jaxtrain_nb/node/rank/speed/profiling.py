@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _INTERVAL = 0.004
 _PACKAGE = str(Path(__file__).parents[3])
 _COMPILING = re.compile(r"backend_compile|compile_or_get_cached|trace_to_jaxpr|lower_jaxpr_to_module")
-_WITH_PEERS = ("multihost_utils.py", "training/agreement.py", "inputs/lockstep.py", "checks/board.py")
+_WITH_PEERS = ("multihost_utils.py", "training/agreement.py", "inputs/lockstep.py", "checks/notes.py")
 # Putting a batch on the devices is the last step of the input.
 _PLACING = re.compile(r"device_put|make_array_from|asarray$|array$")
 _TRACES = ("xplane.pb", "trace.json.gz")
