@@ -129,7 +129,7 @@ def scrub(home: Path) -> None:
         shutil.rmtree(home / cache)
     for launch in home.glob("jobs/*/launch.json"):
         launch.unlink()
-    for named_pipe in list(home.rglob(".bell")):
+    for named_pipe in [path for path in home.rglob("*") if path.is_fifo()]:
         named_pipe.unlink()
     for file in [*home.rglob("*.json"), *home.rglob("*.jsonl")]:
         text = file.read_text().replace(f"{home}/", "")

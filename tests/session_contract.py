@@ -41,7 +41,7 @@ from unittest import mock
 def last_work():
     globals()["y"] = jt.shard(np.arange(8.0))
     return np.ones(100_000)
-with mock.patch("jaxtrain_nb.backends.session_cells.CellPipe._fetch_unasked"):
+with mock.patch("jaxtrain_nb.backends.sessions.cell_pipe.CellPipe._fetch_unasked"):
     unwatched = handle.submit(last_work).wait()
 """
 

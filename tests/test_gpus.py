@@ -14,7 +14,7 @@ from jaxtrain_nb.backends.local import gpus
 from jaxtrain_nb.node import tpu_lock
 from jaxtrain_nb.node.rank import connection
 from jaxtrain_nb.node.rank.speed import traces
-from jaxtrain_nb.node.rank.tracebacks import SetupError
+from jaxtrain_nb.protocol.errors import SetupError
 from jaxtrain_nb.protocol.settings import Settings
 
 

@@ -15,11 +15,10 @@ import psutil
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.backends.chunked_bundle import ChunkedBundle
 from jaxtrain_nb.backends.local import backend as local
-from jaxtrain_nb.backends.pods.chunked_bundle import ChunkedBundle
 from jaxtrain_nb.capture import capture_call
-from jaxtrain_nb.node import bundles, process_tree
-from jaxtrain_nb.node.rank import installer
+from jaxtrain_nb.node import bundles, installer, process_tree
 from jaxtrain_nb.protocol.blobs import BlobFolder
 
 from .cluster.wheels import write_wheel
@@ -103,11 +102,11 @@ def test_another_login_node_does_not_take_a_job_for_vanished(tmp_path, monkeypat
     for job in (healthy, lost):
         wait_for_line(job, "waiting")
     keeper = psutil.Process(lost.state().ranks[0].pid).parent().parent()
-    doomed = [keeper, *keeper.children(recursive=True)]
+    processes = [keeper, *keeper.children(recursive=True)]
     monkeypatch.setattr(socket, "gethostname", lambda: "login2")
     monkeypatch.setattr(fcntl, "flock", lambda *_: None)  # As on GPFS, where a lock holds on one node only.
     monkeypatch.setattr(local, "_CANCEL_PATIENCE", 0.1)
-    for process in doomed:
+    for process in processes:
         process.kill()
     assert (healthy.status, lost.status) == ("running", "running")
     (tmp_path / "go").touch()

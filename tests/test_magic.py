@@ -153,9 +153,9 @@ def test_interrupting_a_watcher_only_stops_watching(kernel, watching):
 
 def test_the_kernels_death_ends_only_the_job_that_it_waits_for(kernel, tmp_path):
     gate = tmp_path / "gate"
-    with Kernel(tmp_path, JAXTRAIN_VIEW="text") as doomed:
-        doomed.run("%load_ext jaxtrain_nb")
-        doomed.run("""%%jaxtrain --nodes 2 --detach --name outlives
+    with Kernel(tmp_path, JAXTRAIN_VIEW="text") as killed:
+        killed.run("%load_ext jaxtrain_nb")
+        killed.run("""%%jaxtrain --nodes 2 --detach --name outlives
 import os, time
 print("before")
 while not os.path.exists("gate"):
@@ -163,10 +163,10 @@ while not os.path.exists("gate"):
 print("after")
 "finished alone"
 """)
-        doomed.start(f"%%jaxtrain --nodes 2 --name orphan{WAITS}")
+        killed.start(f"%%jaxtrain --nodes 2 --name orphan{WAITS}")
         job, pids = pids_of("orphan")
         parent = psutil.Process(pids[1]).parent().ppid()
-        os.kill(doomed.pid, signal.SIGKILL)
+        os.kill(killed.pid, signal.SIGKILL)
         with pytest.raises(jt.JobCancelled, match="the kernel that was waiting for it ended"):
             job.wait()
         wait_until(lambda: not any(map(is_running, [*pids, parent])))

@@ -9,7 +9,7 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.base import Pipe
-from jaxtrain_nb.backends.session_cells import CellPipe
+from jaxtrain_nb.backends.sessions.cell_pipe import CellPipe
 from jaxtrain_nb.history.journal import Journal, Reader
 from jaxtrain_nb.history.record import JobRecord, new_id
 from jaxtrain_nb.history.state import JobState

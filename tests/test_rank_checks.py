@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.compat import jax_private
-from jaxtrain_nb.node.rank.checks import apart, replicas
+from jaxtrain_nb.node.rank.checks import communication, replicas
 
 from .waiting import wait_until
 
@@ -112,9 +112,9 @@ def test_no_false_alarm(program):
 
 def test_a_long_job_is_told_while_it_runs(tmp_path):
     def train(stop):
-        from jaxtrain_nb.node.rank.checks import apart
+        from jaxtrain_nb.node.rank.checks import communication
 
-        apart._SECONDS_ALONE = 0.4
+        communication._SECONDS_ALONE = 0.4
         step, w = jax.jit(descend, donate_argnums=0), placed(np.zeros(3, np.float32))
         while not Path(stop).exists():
             w = step(w, rows(jax.process_index()))
@@ -184,12 +184,12 @@ def test_only_time_spent_training_counts_as_time_alone():
         def read_all(self, topic):
             return {}
 
-    solitude = apart.Solitude(posted := RankNotes(), pytest.fail)
-    for solitude.trains, solitude.calls in [(False, 5), (True, 5)]:
-        solitude.tick(3600)
+    check = communication.CommunicationCheck(posted := RankNotes(), pytest.fail)
+    for check.trains, check.calls in [(False, 5), (True, 5)]:
+        check.tick(3600)
     assert posted == []
-    solitude.calls += 1
-    solitude.tick(3600)
+    check.calls += 1
+    check.tick(3600)
     assert posted == ["alone"]
 
 

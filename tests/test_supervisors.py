@@ -34,8 +34,8 @@ def supervisor_of(job, rank):
 def test_a_killed_supervisor_leaves_nothing_behind_and_is_retried(rank, retries):
     job = jt.submit(holds_the_gil_with_a_child_at_first, nodes=2, retries=retries)
     wait_for_line(job, "child", ranks=2)
-    doomed = [int(line.split()[-1]) for line in job.logs() if "child" in line]
-    doomed += [each.pid for each in job.state().ranks]
+    processes = [int(line.split()[-1]) for line in job.logs() if "child" in line]
+    processes += [each.pid for each in job.state().ranks]
     supervisor_of(job, rank).kill()
     if retries:
         assert job.result() == 3
@@ -43,7 +43,7 @@ def test_a_killed_supervisor_leaves_nothing_behind_and_is_retried(rank, retries)
         with pytest.raises(jt.JobFailed):
             job.wait(60)
     assert job.state().failures[0].headline.startswith(f"Rank {rank} vanished: its supervisor was killed")
-    wait_until(lambda: not any(map(is_running, doomed)), 30)
+    wait_until(lambda: not any(map(is_running, processes)), 30)
 
 
 def test_a_timeout_and_a_cancel_take_effect_though_the_supervisors_were_stopped():

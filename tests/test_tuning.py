@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.node import control_groups
 from jaxtrain_nb.node.rank import tuning
 
 from .contract import sum_of_ranks
@@ -44,7 +45,7 @@ def surroundings():
 
 
 def test_each_rank_gets_its_share_and_the_batch_policy():
-    share = tuning.share_of_cores(2)
+    share = control_groups.share_of_cores(2)
     assert jt.submit(surroundings, nodes=2).result(1) == {
         "policies": {os.SCHED_BATCH},
         "supervisor": os.SCHED_OTHER,
@@ -130,5 +131,5 @@ def test_the_share_follows_affinity_and_limits(tmp_path, monkeypatch, group, fil
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr("jaxtrain_nb.node.control_groups.ROOT", tmp_path)
-    assert tuning.share_of_cores(ranks) == expected
+    monkeypatch.setattr(control_groups, "ROOT", tmp_path)
+    assert control_groups.share_of_cores(ranks) == expected

@@ -134,7 +134,10 @@ def _place(journal: Journal, rank: int, blob: Blob) -> Path:
 
 
 class Backend(ABC):
-    """`describe` and `submit` raise SubmitError; the other methods raise BackendError."""
+    """Starts jobs on one kind of system, and finds them again.
+
+    `describe` and `submit` raise SubmitError; the other methods raise BackendError.
+    """
 
     # Whether the ranks see the notebook's files, and write straight into the journal.
     shares_disk = False

@@ -14,9 +14,10 @@ from ..node.hosts.pod.plan import CONTAINER, EXIT_WHOLE_JOB
 from ..options.definitions import Options
 from ..protocol import records
 from .base import Launch
+from .chunked_bundle import ChunkedBundle
 from .pods import exec_client, job_secret, manifests, patches, routes
+from .pods.archives import runner
 from .pods.backend import PodBackend
-from .pods.chunked_bundle import ChunkedBundle, runner
 from .pods.cluster import ApiError, Json, Right
 from .pods.manifests import Workload
 from .pods.watching import idle_pods

@@ -15,12 +15,12 @@ from ..protocol.errors import BackendError, SubmitError
 from ..protocol.records import Ended, Failure, Status
 from ..protocol.wording import plural
 from .base import Backend, Launch
+from .chunked_bundle import ChunkedBundle
 from .machines import checks, job_folder
 from .machines.host import Host
 from .machines.job_folder import JobFolder
 from .machines.link import ask, call, greet
 from .machines.pipe import FolderPipe, Following
-from .pods.chunked_bundle import ChunkedBundle
 
 # Once the other ranks have failed, a host that is silent for this long is not waited for.
 _LOST_AFTER = 10.0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol.errors import SubmitError
+from ..protocol.manifest import Manifest
 from ..protocol.requests import LinkNews
 from ..shipping import arrays, program
 from . import array_files
@@ -39,7 +40,7 @@ class Capture:
     arguments: dict[str, str]
     imports: list[str]
     versions: dict[str, str]
-    _manifest: dict[str, Any] = field(repr=False)
+    _manifest: Manifest = field(repr=False)
     _pickle: bytes = field(repr=False)
     _blobs: list[Any] = field(repr=False)
     _files: dict[str, Path] = field(repr=False)
@@ -85,7 +86,7 @@ class Capture:
         if large:
             array_files.write(large, self._digests, keep=may_rerun)
         (directory / program.VALUES).write_bytes(self._pickle)
-        manifest = {
+        manifest: Manifest = {
             "format": program.FORMAT,
             "python": self.versions["python"],
             "versions": self.versions,

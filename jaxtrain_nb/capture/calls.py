@@ -69,7 +69,7 @@ def capture_call(
     if not link_to:
         gathering.check_helpers(())
     return gathering.finish(
-        name, shown[0], include, trials=sweeping.described(trials, shown, [[]] * len(calls))
+        name, shown[0], include, {"trials": sweeping.described(trials, shown, [[]] * len(calls))}
     )
 
 

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ..protocol.errors import SubmitError
+from ..protocol.manifest import Manifest
 from ..shipping import sources
 from ..shipping.sources import Source
 from . import describing, header, ipython_syntax
@@ -60,7 +61,7 @@ def capture_cell(
     needs = dict.fromkeys(in_commands, flow.bound_at_end) | flow.needs
     for option, name in [("--entry", entry), *((f"`{key}`", name) for key, name in extras.items())]:
         if name is not None:
-            if not (link and name in link.holdings.variables):
+            if not (link and name in link.remote.variables):
                 _check_function(option, name, flow, notebook)
             if name not in flow.bound_at_end:
                 needs.setdefault(name, flow.bound_at_end)
@@ -97,7 +98,7 @@ def capture_cell(
         argv = [_command_line(cell, tree, call, "--sweep" if trials else "--arg") for call in calls]
         shown = [{key: describing.show(key, value) for key, value in call.items()} for call in calls]
     defined = [name for name in extras.values() if name in flow.binds]
-    program = {
+    program: Manifest = {
         "surely_assigns": sorted(flow.bound_at_end - set(deleted_by(tree))),
         "surely_deletes": [
             name for node in tree.body if isinstance(node, ast.Delete) for name in deleted_by(node)
@@ -110,7 +111,7 @@ def capture_cell(
         "argv": argv[0],
         "trials": sweeping.described(trials, shown, argv),
     }
-    capture = gathering.finish(entry or "cell", shown[0], include, **program)
+    capture = gathering.finish(entry or "cell", shown[0], include, program)
     return dataclasses.replace(capture, header=header.read(tree, notebook))
 
 

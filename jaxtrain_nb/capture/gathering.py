@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 from ..protocol.errors import SubmitError
+from ..protocol.manifest import Manifest
 from ..shipping import arrays, library_settings, log_settings, placements, program, references, sources
 from ..shipping.packing import CannotPack
 from ..shipping.sync import graph, kinds, memory
@@ -238,11 +239,14 @@ class Gathering:
         )
         return SubmitError(f"{where} uses `{name}`, which is not defined.{hint or advice}")
 
-    def finish(self, name: str, arguments: dict[str, str], include: Sequence[str], **entries: Any) -> Capture:
+    def finish(
+        self, name: str, arguments: dict[str, str], include: Sequence[str], entries: Manifest
+    ) -> Capture:
         """Add the files and the versions. `entries` are the manifest's for `Program`."""
         packer, outgoing, files = self.packer, self.outgoing, self._files
         script = self.main.get("__file__") if self.shell is None else None
-        manifest, modules = packer.manifest(), self._imported()
+        manifest = cast(Manifest, packer.manifest())
+        modules = self._imported()
         if modules & _SAVING_IMPORTS or any(map(_SAVING_CALL.search, manifest["sources"].values())):
             files.add_modules(["orbax.checkpoint"])  # It is slow to import, and so worth having ready.
         files.include([include] if isinstance(include, str) else include)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..protocol.manifest import Manifest
 from ..protocol.requests import LinkNews
 from ..shipping import library_settings, program, references, sources
 from ..shipping.sync import garbage, graph, kinds, states
@@ -101,7 +102,7 @@ class Outgoing:
         }
 
     def finish(
-        self, packer: DeliveryPacker, manifest: dict[str, Any], binds: Collection[str]
+        self, packer: DeliveryPacker, manifest: Manifest, binds: Collection[str]
     ) -> Sent | LinkNews | None:
         """Pack the numbers, and complete the manifest. Returns the `delivery` of the `Capture`."""
         variables = self.table.variables.values() if self._may_pull else ()
@@ -135,7 +136,7 @@ def module_of(value: Any) -> str | None:
     return str(name or "builtins").partition(".")[0]
 
 
-def has_arguments(manifest: dict[str, Any]) -> bool:
+def has_arguments(manifest: Manifest) -> bool:
     return any(key and key != program.CHANGES for key, _ in manifest["values"])
 
 

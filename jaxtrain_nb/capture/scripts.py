@@ -62,7 +62,7 @@ def capture_script(
             # With no handler in place, the script's own `basicConfig` takes effect, as under `python`.
             attributes=["basicConfig"],
         )
-        capture = gathering.finish(path.stem, _arguments(argv), include, argv=list(argv), trials=[])
+        capture = gathering.finish(path.stem, _arguments(argv), include, {"argv": list(argv), "trials": []})
     finally:
         sys.path.remove(str(path.parent))
     name = path.relative_to(root).as_posix()

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from ..protocol.manifest import Manifest
 from ..protocol.requests import LinkNews
 from ..shipping import functions, parts, sources
 from ..shipping.sync import kinds
@@ -53,19 +54,17 @@ class SessionOutgoing(Outgoing):
         """A module goes each time, since its submodules follow from it. The ranks keep a newer value."""
         if name in self._resent or isinstance(self.link.namespace[name], types.ModuleType):
             return False
-        return name in self.link.holdings.turns and not self.link.is_newer(name)
+        return name in self.link.remote.turns and not self.link.is_newer(name)
 
     def also_wanted(self, packer: DeliveryPacker, mentions: Collection[str]) -> list[str]:
-        link, table, holdings = self.link, self.table, self.link.holdings
+        link, table, remote = self.link, self.table, self.link.remote
         self._read = self._read or set(packer.reads)
         used = {*mentions, *packer.reads, *packer.writes}
-        on_ranks = {*holdings.turns, *link.may_bind}
+        on_ranks = {*remote.turns, *link.may_bind}
         is_dynamic = self._is_dynamic(used)
-        reachable = on_ranks if is_dynamic else on_ranks & (used | holdings.uses)
-        wanted = {
-            name for name in reachable | holdings.uses if name in link.namespace and link.is_newer(name)
-        }
-        wanted |= {name for name in holdings.uses & link.namespace.keys() if name not in holdings.turns}
+        reachable = on_ranks if is_dynamic else on_ranks & (used | remote.uses)
+        wanted = {name for name in reachable | remote.uses if name in link.namespace and link.is_newer(name)}
+        wanted |= {name for name in remote.uses & link.namespace.keys() if name not in remote.turns}
         self._compare((on_ranks | used) if is_dynamic else used, is_dynamic)
         for name in self._group & table.variables.keys() & link.namespace.keys():
             reasons = [reason for reason, _ in table.to_send(table.variables[name]).values()]
@@ -74,7 +73,7 @@ class SessionOutgoing(Outgoing):
         return sorted(name for name in wanted | self._resent if parts.is_variable(name))
 
     def _is_dynamic(self, used: set[str]) -> bool:
-        dynamic = (used | self.link.holdings.uses) & _DYNAMIC
+        dynamic = (used | self.link.remote.uses) & _DYNAMIC
         if dynamic & {"vars", "dir"} and not _calls_bare(self._tree, ("vars", "dir")):
             dynamic -= {"vars", "dir"}
         return bool(dynamic)
@@ -100,7 +99,7 @@ class SessionOutgoing(Outgoing):
     def _compare_variable(self, name: str) -> None:
         """One that the ranks have bound themselves is followed too, so that a change in it is not lost."""
         link, table = self.link, self.table
-        if name not in link.namespace or name not in link.holdings.turns or link.is_newer(name):
+        if name not in link.namespace or name not in link.remote.turns or link.is_newer(name):
             return
         variable = table.variable(name)
         self.scan.visit([variable])
@@ -115,7 +114,7 @@ class SessionOutgoing(Outgoing):
             module = outgoing.module_of(link.namespace[name])
         if module:
             return _MODULES if self._is_users(module) else None
-        is_defined = name in link.namespace or name in link.holdings.turns or name in link.may_bind
+        is_defined = name in link.namespace or name in link.remote.turns or name in link.may_bind
         return None if is_builtin(name) and not is_defined else name
 
     def _is_users(self, module: str) -> bool:
@@ -142,7 +141,7 @@ class SessionOutgoing(Outgoing):
 
         return self.link.settings.changes(packer.identity, is_wanted)
 
-    def finish(self, packer: DeliveryPacker, manifest: dict[str, Any], binds: Collection[str]) -> LinkNews:
+    def finish(self, packer: DeliveryPacker, manifest: Manifest, binds: Collection[str]) -> LinkNews:
         link, table = self.link, self.table
         sent = packer.sent_variables
         variables = [table.variables[name] for name in sent]
@@ -152,14 +151,14 @@ class SessionOutgoing(Outgoing):
         if not link.is_new("<logging>", manifest["logging"], packer.identity):
             manifest["logging"] = None
         binds = {*binds, *packer.writes} - {"*"}
-        on_ranks = {*link.holdings.variables, *link.may_bind}
+        on_ranks = {*link.remote.variables, *link.may_bind}
         deleted = [name for name in on_ranks if name not in link.namespace or name in manifest["left_out"]]
         changed = [name for name in [*sent, *deleted] if name not in self._resent]
         link.imports = {
             name: top for name, top in link.imports.items() if name not in {*binds, *sent}
         } | self._imports
         link.may_bind |= dict.fromkeys(binds, self.turn)
-        link.assignments.watch([*binds, *sent, *link.holdings.turns])
+        link.assignments.watch([*binds, *sent, *link.remote.turns])
         link.assignments.expect_change(binds)
         group = sorted({*self._group, *filter(None, map(self._in_groups, binds))})
         link.groups.join(group)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..protocol.manifest import Manifest
 from ..protocol.masking import without_credentials
 from ..shipping.packing import Packer
 from . import describing
@@ -29,7 +30,7 @@ _RANDOM = re.compile(r"'(?=[^']*\d)(?=[^']*[A-Za-z])[A-Za-z0-9+=]{24,}'")
 
 
 def compose(
-    manifest: Mapping[str, Any],
+    manifest: Manifest,
     packer: Packer,
     sent: Sequence[Item],
     files: Mapping[str, Path],

@@ -12,7 +12,10 @@ _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 
 @dataclass(frozen=True)
 class Switch:
-    """`flags` has the value that each flag sets. `default` is the value when none is given."""
+    """One option of a script that takes no value, such as `--verbose`.
+
+    `flags` has the value that each flag sets. `default` is the value when none is given.
+    """
 
     name: str
     flags: dict[str, bool]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..protocol.manifest import Manifest
 from . import describing
 
 Trials = Sequence[Mapping[str, Any]]
@@ -36,7 +37,7 @@ def described(trials: Trials, shown: Sequence[dict[str, str]], argv: Sequence[li
     return entries
 
 
-def manifest_of(manifest: Mapping[str, Any], trial: Mapping[str, Any]) -> dict[str, Any]:
+def manifest_of(manifest: Manifest, trial: Mapping[str, Any]) -> Manifest:
     """The sweep's manifest, as that of one trial."""
     own = {key: f"kwarg:{name}" for key, name in trial["keys"].items()}
     values = [(own.get(key, key), name) for key, name in manifest["values"]]

@@ -20,7 +20,7 @@ from ..backends import open_backend
 from ..backends.local import gpus
 from ..client import api
 from ..history.journal import private_folder
-from ..node.rank.versions import installed_version
+from ..node.versions import installed_version
 from ..options import config
 from ..options.definitions import Options
 from ..protocol.errors import JaxtrainError

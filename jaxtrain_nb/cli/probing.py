@@ -10,8 +10,8 @@ from ..backends import open_backend
 from ..client import api
 from ..client.job import Job
 from ..node import probe
-from ..node.rank.blob_storage import BlobStorage
-from ..node.rank.versions import installed_versions
+from ..node.blob_storage import BlobStorage
+from ..node.versions import installed_versions
 from ..options.definitions import Options
 from ..protocol.errors import JaxtrainError
 from ..protocol.wording import duration_text, name_ranks, plural, size_text

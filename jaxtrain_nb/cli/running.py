@@ -21,7 +21,10 @@ _NOT_FOR_SCRIPTS = {
 
 
 class ScriptFailed(JobFailed):
-    """`status` is what the script gave `sys.exit`, or else 1."""
+    """A script that raised, or exited with an error.
+
+    `status` is what the script gave `sys.exit`, or else 1.
+    """
 
     status = 1
 

@@ -94,7 +94,7 @@ def _parse_with_options(
             options.append(word)
         definition = DEFINITIONS.get(word.lstrip("-").replace("-", "_"))
         takes_value = not takes_value and word.startswith("-") and bool(definition and definition.metavar)
-    arguments, stray = parser.parse_known_args(own)
+    arguments, unexpected = parser.parse_known_args(own)
     arguments.argv = [str(word) for word in words[end + 1 :]]
     advice = " The script's own arguments go after `--`." if words[0] == "run" else ""
     try:
@@ -102,8 +102,8 @@ def _parse_with_options(
     except SubmitError as error:
         said, hint, _ = str(error).partition(" For an argument of your function")
         raise SubmitError(said + (advice if hint else "")) from None
-    if stray:
-        raise SubmitError(f"{stray[0].partition('=')[0]} is not expected here.{advice}")
+    if unexpected:
+        raise SubmitError(f"{unexpected[0].partition('=')[0]} is not expected here.{advice}")
     return arguments, given
 
 

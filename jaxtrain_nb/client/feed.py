@@ -11,8 +11,9 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..backends import reopen_backend, session_cells, session_pauses
+from ..backends import reopen_backend
 from ..backends.base import Backend, Pipe, fetched
+from ..backends.sessions import cell_pipe, pauses
 from ..capture import array_files
 from ..history.journal import Journal, Reader
 from ..history.numbering import node_of
@@ -61,7 +62,7 @@ class Feed:
     @cached_property
     def pipe(self) -> Pipe:
         if self.journal.record.session:
-            return session_cells.CellPipe(self.journal, session_feed(self.journal))
+            return cell_pipe.CellPipe(self.journal, session_feed(self.journal))
         return self.backend.pipe(self.journal)
 
     @cached_property
@@ -109,15 +110,15 @@ class Feed:
     def remove(self) -> None:
         """Remove every trace of the finished job."""
         self.leave_backend()
-        if self.journal.record.lease:
-            session_pauses.drop(self.state, self.journal)
+        if self.journal.record.is_session:
+            pauses.drop(self.state, self.journal)
         self.journal.remove()
         array_files.forget()
 
     def leave_backend(self) -> None:
         """Remove what it has there. A session's cells first take their records and blobs from it."""
         record = self.journal.record
-        for journal in Journal.all() if record.lease else ():
+        for journal in Journal.all() if record.is_session else ():
             if journal.record.session == record.id:
                 Feed(journal)._fetch_all()
         self.pipe.delete()
@@ -195,8 +196,8 @@ class Feed:
         shutil.rmtree(self.journal.bundle, ignore_errors=True)
         with self.lock:
             self._outcome = _summarise(self.state)
-            if self.journal.record.lease and (pause := session_pauses.find(self.state, self.journal)):
-                self._outcome["paused"] = session_pauses.whereabouts(pause, self.journal, self.backend)
+            if self.journal.record.is_session and (pause := pauses.find(self.state, self.journal)):
+                self._outcome["paused"] = pauses.whereabouts(pause, self.journal, self.backend)
         try:
             self.journal.store("outcome", self._outcome)
         except OSError as error:
@@ -212,7 +213,7 @@ def _feed_of_session(folder: Path, identity: str, name: str) -> Feed | None:
 def session_feed(journal: Journal) -> Feed | None:
     """That of a session, or of the session that a cell ran in. A process folds each only once."""
     record = journal.record
-    place = journal.load(session_cells.PLACE) if record.session else {"session": record.name}
+    place = journal.load(cell_pipe.PLACE) if record.session else {"session": record.name}
     if not place:
         return None
     return _feed_of_session(journal.folder.parent, record.session or record.id, place["session"])

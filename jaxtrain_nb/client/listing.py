@@ -11,7 +11,7 @@ from . import allocations, api
 from .job import Job
 
 Row = dict[str, Any]
-_FACTS = ("name", "id", "backend", "nodes", "created", "lease", "session", "sweep")
+_FACTS = ("name", "id", "backend", "nodes", "created", "idle_timeout", "session", "sweep")
 
 # Handles of unfinished jobs, so that listing again folds only their new records.
 _watched: dict[str, Job] = {}
@@ -46,7 +46,7 @@ def row(job: Job) -> Row:
 
 def facts(job: Job) -> Row:
     return {
-        "kind": "job" if job.record.lease is None else "session",
+        "kind": "session" if job.record.is_session else "job",
         **{name: getattr(job.record, name) for name in _FACTS},
         "namespace": job.record.location.get("namespace"),
         "options": job.record.line,

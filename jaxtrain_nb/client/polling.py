@@ -18,7 +18,8 @@ _lock = threading.Lock()
 
 
 class Poller:
-    """
+    """Polls one job's backend for all of its handles in this process.
+
     Attributes:
         problem: Why the last poll failed. It is tried again, ever more seldom.
         followed: Whether a thread keeps polling in the background.

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..backends import session_pauses
+from ..backends.sessions import pauses
 from ..capture import capture_call
 from ..capture.tracking import turn_counter
 from ..history import changes
 from ..options import config
 from ..options.definitions import checked
 from ..protocol.errors import JobFailed, JobNotFound, SubmitError
+from ..protocol.requests import Task
 from ..protocol.wording import name_variables, plural, size_text, table
 from . import api, session_ranks, turns
 from .job import Job
@@ -20,7 +21,10 @@ from .sessions import starting
 
 
 class Variables(dict[str, dict[str, Any]]):
-    """For each name: `type`, `shape`, `dtype`, `sharding`, and `bytes` on each rank. It shows as a table."""
+    """A description of a session's variables, which shows as a table.
+
+    For each name: `type`, `shape`, `dtype`, `sharding`, and `bytes` on each rank. It shows as a table.
+    """
 
     def __repr__(self) -> str:
         rows = [("NAME", "TYPE", "SHAPE", "SHARDING", "BYTES ON EACH RANK")]
@@ -58,7 +62,7 @@ class Session:
 
     def variables(self) -> Variables:
         """What the ranks hold. No array is moved. It waits for a cell that is running."""
-        theirs = turns.answers(self._ranks.feed, "variables")
+        theirs = turns.answers(self._ranks.feed, Task.VARIABLES)
         found = Variables()
         for name in sorted({name for each in theirs for name in each}):
             first = next(each[name] for each in theirs if name in each)
@@ -105,7 +109,7 @@ class Session:
         news = link.news(link.new_delivery(), turn_counter.advance())
         reverted = {
             name
-            for each in turns.answers(ranks.feed, "revert", names=list(names), link=news)
+            for each in turns.answers(ranks.feed, Task.REVERT, names=list(names), link=news)
             for name in each
         }
         if missing := set(names) - reverted:
@@ -118,9 +122,9 @@ class Session:
         """Forget every variable, and go on in new processes. A session that has ended is started again."""
         ranks = session_ranks.find(self.name)
         if ranks and not ranks.has_ended:
-            with turns.task(ranks.feed, "restart"):
+            with turns.task(ranks.feed, Task.RESTART):
                 ranks.feed.refresh()
-            session_pauses.drop_inherited(ranks.feed.journal)
+            pauses.drop_inherited(ranks.feed.journal)
             session_ranks.drop_links(self.name)
             return
         self._start(ranks.options_again(self._options) if ranks else self._options)
@@ -131,7 +135,7 @@ class Session:
             ranks.feed.journal.store("closed", True)
             ranks.is_used = True
             Job(ranks.feed).cancel()
-            session_pauses.drop(ranks.feed.state, ranks.feed.journal)
+            pauses.drop(ranks.feed.state, ranks.feed.journal)
         session_ranks.drop_links(self.name)
 
     def __enter__(self) -> "Session":

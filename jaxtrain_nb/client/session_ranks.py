@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..backends import session_pauses
-from ..capture.tracking.holdings import Holdings
+from ..backends.sessions import pauses
 from ..capture.tracking.link import Link
+from ..capture.tracking.remote_variables import RemoteVariables
 from ..history.journal import Journal
 from ..history.state import JobState
 from ..options import config, option_line
@@ -31,7 +31,7 @@ class Ranks:
     """A session that is on record. `options` are known only to the process that started it."""
 
     feed: Feed
-    holdings: Holdings
+    remote: RemoteVariables
     options: Options | None = None
     is_used: bool = False
 
@@ -39,8 +39,8 @@ class Ranks:
         """That namespace's link to these ranks, with all that they have said taken in."""
         self.feed.refresh()
         with self.feed.lock:
-            link = link_to(self.feed.journal.record.name, namespace, self.holdings)
-            link.catch_up(self.holdings, self.feed.journal.record.nodes)
+            link = link_to(self.feed.journal.record.name, namespace, self.remote)
+            link.catch_up(self.remote, self.feed.journal.record.nodes)
         return link
 
     @property
@@ -60,8 +60,8 @@ class Ranks:
             self.feed.wait(0.1)
 
     @property
-    def pause(self) -> session_pauses.Pause | None:
-        return session_pauses.find(self.feed.refresh(), self.feed.journal)
+    def pause(self) -> pauses.Pause | None:
+        return pauses.find(self.feed.refresh(), self.feed.journal)
 
     @property
     def is_gone(self) -> bool:
@@ -72,7 +72,7 @@ class Ranks:
     def stored(self) -> dict[str, Any]:
         """The ranks' options, with values that may be secret masked."""
         record = self.feed.journal.record
-        stored = record.location | option_line.parse(record.line) | {"keep_warm": record.lease}
+        stored = record.location | option_line.parse(record.line) | {"keep_warm": record.idle_timeout}
         return {name: value for name, value in stored.items() if name in OF_THE_RANKS}
 
     def options_again(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,10 +147,10 @@ _in_use: dict[Path, Ranks] = {}
 _links: dict[tuple[Path, str, int], Link] = {}
 
 
-def link_to(session: str, namespace: dict[str, Any], holdings: Holdings) -> Link:
+def link_to(session: str, namespace: dict[str, Any], remote: RemoteVariables) -> Link:
     """The link that these ranks know, or a new one."""
     key = config.home(), session, id(namespace)
-    if key in _links and _links[key].is_forgotten(holdings):
+    if key in _links and _links[key].is_forgotten(remote):
         _links.pop(key).table.close()
     if key not in _links:
         _links[key] = Link(namespace)
@@ -166,15 +166,15 @@ def drop_links(session: str) -> None:
 def find(name: str) -> Ranks | None:
     if not (journal := Journal.find(name)):
         return None
-    if not journal.record.lease:
+    if not journal.record.is_session:
         raise SubmitError(f"{name} is the name of a job. Give the session another, or delete that job.")
     ranks = _in_use.get(journal.folder)
     if not ranks or ranks.feed.journal.record.id != journal.record.id:
         feed = session_feed(journal)
         assert feed
-        ranks = _in_use[journal.folder] = Ranks(feed, Holdings())
+        ranks = _in_use[journal.folder] = Ranks(feed, RemoteVariables())
         with feed.lock:
-            feed.observers.append(ranks.holdings.observe)
+            feed.observers.append(ranks.remote.observe)
             feed.start_over()
         feed.follow_in_background()
     return ranks

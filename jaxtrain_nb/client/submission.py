@@ -46,16 +46,16 @@ def start(
     options: Options,
     given: Collection[str],
     attached: bool = False,
-    lease: float | None = None,
+    idle_timeout: float | None = None,
     furnish: Callable[[Journal], AbstractContextManager[object]] = nullcontext,
 ) -> Feed:
-    """Start a job, or with a `lease`, a session. `given` are the options that the user wrote on this call.
+    """Start a job, or a session if it has an `idle_timeout`. `given` are the options of this call.
 
     The job is submitted within `furnish`, which may add to its folder before anyone else can use that.
     """
     options = with_header(capture, options)
     backend = open_backend(options)
-    record = replace(record_for(capture, options, backend), lease=lease)
+    record = replace(record_for(capture, options, backend), idle_timeout=idle_timeout)
     targets = trackers.prepare(options.track)
     try:
         with Journal.create(record) as journal, furnish(journal):
@@ -164,7 +164,7 @@ def _launch(
     settings = Settings(
         token=secrets.token_hex(16),
         key=secrets.token_hex(16),
-        session=record.lease,
+        session=record.idle_timeout,
         pdb=options.pdb,
         attended=attached,
         nodes=options.nodes,

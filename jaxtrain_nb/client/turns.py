@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from ..backends import session_cells, session_pauses
+from ..backends.sessions import cell_pipe, pauses
 from ..history import failures
 from ..history.journal import Journal
 from ..history.record import JobRecord, new_id
 from ..protocol import kept
 from ..protocol.errors import BackendError, JaxtrainError, JobFailed, SubmitError
 from ..protocol.records import Status
-from ..protocol.requests import Cancel, RunCell
+from ..protocol.requests import Cancel, RunCell, Task
 from .feed import Feed
 
 
@@ -26,7 +26,7 @@ def check_alive(session: Feed, may_be_paused: bool = False) -> None:
             f"one's cells. Pull what you need with that version, or end it with "
             f"`jt.session({name!r}).close()`."
         )
-    if session_pauses.find(state, session.journal):
+    if pauses.find(state, session.journal):
         if not may_be_paused:
             raise SubmitError(
                 f"Session {name} is paused. A cell, or `jt.session({name!r}).pull()`, resumes it."
@@ -34,7 +34,7 @@ def check_alive(session: Feed, may_be_paused: bool = False) -> None:
     elif state.status.finished:
         raise SubmitError(
             f"Session {name} has ended, and its variables are gone: "
-            f"{session_cells.why_ended(state, session.journal)}\n"
+            f"{cell_pipe.why_ended(state, session.journal)}\n"
             f"To start new, empty ranks, run `jt.session({name!r}).restart()`."
         )
 
@@ -55,18 +55,18 @@ def begin(session: Feed, record: JobRecord, fill: Callable[[Journal], None], **r
         with Journal.create(record) as journal:
             fill(journal)
             folder = str(journal.bundle) if journal.bundle.exists() else None
-            session_cells.enqueue(journal, session, RunCell(record.id, folder=folder, **request))
+            cell_pipe.enqueue(journal, session, RunCell(record.id, folder=folder, **request))
     except OSError as error:
         raise SubmitError(f"The cell could not be set up: {error}.") from error
     feed = Feed(journal, session.backend)
-    assert isinstance(feed.pipe, session_cells.CellPipe)
+    assert isinstance(feed.pipe, cell_pipe.CellPipe)
     with suppress(BackendError):  # Whoever looks at the cell tries again, and reports it.
         feed.pipe.deliver(ready=session.state.started is not None)
     return feed
 
 
 @contextmanager
-def task(session: Feed, what: str, patience: float | None = None, **request: Any) -> Iterator[Feed]:
+def task(session: Feed, what: Task, patience: float | None = None, **request: Any) -> Iterator[Feed]:
     """A finished turn that leaves no job behind. It waits for the cells before it."""
     check_alive(session)
     host = session.journal.record
@@ -91,7 +91,7 @@ def task(session: Feed, what: str, patience: float | None = None, **request: Any
         feed.journal.remove()
 
 
-def answers(session: Feed, what: str, patience: float | None = None, **request: Any) -> list[Any]:
+def answers(session: Feed, what: Task, patience: float | None = None, **request: Any) -> list[Any]:
     """Each rank's."""
     with task(session, what, patience, **request) as feed:
         return [json.loads(feed.fetch(rank.rank, kept.ANSWER).read_bytes()) for rank in feed.state.ranks]

@@ -15,7 +15,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -25,11 +25,12 @@ from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.events import Event, decode
 from ..protocol.files import DISK_FULL, locked, write_whole
 from ..protocol.records import Gap, Record
-from ..protocol.typed import to_json
+from ..protocol.typed import check_format, to_json
 from .numbering import renumbered
 from .record import ID_PATTERN, JobRecord, slug
 
 BACKEND_SOURCE = "backend"
+_SMALL_FILE_FORMAT = 1
 _CHUNK = 1 << 16
 
 
@@ -136,10 +137,10 @@ class Journal:
 
     def remove(self) -> None:
         # Renamed first, so that a kill never leaves half a job in view.
-        doomed = self.folder
+        folder = self.folder
         with suppress(OSError):
-            doomed = self.folder.rename(self.folder.with_name(f".gone-{self.record.id}"))
-        shutil.rmtree(doomed, ignore_errors=True)
+            folder = self.folder.rename(self.folder.with_name(f".gone-{self.record.id}"))
+        shutil.rmtree(folder, ignore_errors=True)
 
     def exists(self) -> bool:
         """False once the job is deleted, even if a new one has taken its name."""
@@ -162,15 +163,26 @@ class Journal:
         return self.folder / "ranks" / str(rank)
 
     def store(self, name: str, value: object) -> None:
-        """Keep a JSON value or a dataclass with the job, such as a backend's cursor."""
+        """Keep a JSON value or a dataclass with the job, such as a backend's cursor.
+
+        An object gets the number of its format. Any other value is of format 1.
+        """
+        if is_dataclass(value):
+            value = vars(value)
+        if isinstance(value, dict):
+            value = {"format": _SMALL_FILE_FORMAT, **value}
         write_whole(self.folder / f"{name}.json", [to_json(value)])
 
     def load(self, name: str) -> Any:
-        """What `store` kept, or None."""
+        """What `store` kept, or None. A file of a later format is refused."""
+        path = self.folder / f"{name}.json"
         try:
-            return json.loads((self.folder / f"{name}.json").read_bytes())
+            value = json.loads(path.read_bytes())
         except (FileNotFoundError, ValueError):
             return None
+        if isinstance(value, dict):
+            check_format(value.pop("format", 1), _SMALL_FILE_FORMAT, str(path))
+        return value
 
     def stream(self, source: str) -> Path:
         return self.streams / f"{quote(source, safe='')}.jsonl"

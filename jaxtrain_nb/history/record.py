@@ -5,7 +5,7 @@ import logging
 import re
 import secrets
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from ..capture.describing import value_of
 from ..protocol.errors import JaxtrainError
@@ -16,7 +16,7 @@ PIPE_VERSION = 3
 # An id becomes part of paths, URLs and label selectors.
 ID_PATTERN = re.compile(r"\w[\w-]{0,79}", re.ASCII)
 _MOST_NODES = 1 << 16
-# In seconds. It is past any real time or lease, and can still be shown as a date.
+# In seconds. It is past any real time or timeout, and can still be shown as a date.
 _LATEST = 1e11
 _WITHHELD = "<withheld>"
 
@@ -46,12 +46,14 @@ class JobRecord(Stored):
         inventory: What travelled, largest first, as dicts of `name`, `kind` and `size_bytes`.
         versions: The notebook's Python and libraries.
         pipe: The `PIPE_VERSION` of the release that started it.
-        lease: If this is a session, the seconds that it may idle.
+        idle_timeout: If this is a session, the seconds that it may idle.
         session: If this is a cell of a session, that session's id.
         sweep: If this is a trial of a sweep, that sweep's id.
         resumes: If this is a session, the ids of the paused ones that it goes on from.
         cluster: At a Slurm site with several clusters, the one that it was sent to.
     """
+
+    STORED_AS: ClassVar = {"idle_timeout": "lease"}
 
     name: str
     id: str
@@ -66,11 +68,15 @@ class JobRecord(Stored):
     inventory: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     pipe: int = 1
-    lease: float | None = None
+    idle_timeout: float | None = None
     session: str | None = None
     sweep: str | None = None
     resumes: list[str] = field(default_factory=list)
     cluster: str | None = None
+
+    @property
+    def is_session(self) -> bool:
+        return self.idle_timeout is not None
 
     @property
     def is_of_another_version(self) -> bool:
@@ -111,7 +117,7 @@ def _check(record: JobRecord) -> None:
         "nodes": 1 <= record.nodes <= _MOST_NODES,
         "created": 0 <= record.created <= _LATEST,
         "retries": record.retries >= 0,
-        "lease": 0 <= (record.lease or 0) <= _LATEST,
+        "idle_timeout": 0 <= (record.idle_timeout or 0) <= _LATEST,
         "storage": "\0" not in (record.storage or ""),
         "session": record.session is None,  # A backend never holds the record of a cell.
         "sweep": record.sweep is None or ID_PATTERN.fullmatch(record.sweep),

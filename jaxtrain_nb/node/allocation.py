@@ -19,10 +19,10 @@ from pathlib import Path
 
 from ..compat import jax_private
 from ..protocol.settings import Placement, Settings
-from .rank import installer
+from . import installer
 from .rank.preload import preload
 from .rank.tracebacks import RUNTIME
-from .rank.versions import installed_versions
+from .versions import installed_versions
 
 _log = logging.getLogger(__name__)
 

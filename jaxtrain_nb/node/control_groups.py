@@ -1,5 +1,7 @@
 """The limits and counters that Linux's control groups hold for this process, in either version."""
 
+import math
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -7,7 +9,13 @@ from pathlib import Path
 ROOT = Path("/")
 
 
-def cpu_limits() -> Iterator[float]:
+def share_of_cores(ranks: int) -> int:
+    """The cores for each of that many ranks, which share this process's affinity and CPU limit."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, math.ceil(min([allowed, *_cpu_limits()])) // ranks)
+
+
+def _cpu_limits() -> Iterator[float]:
     """In cores, for each group around this process that has one."""
     for text in _read("cpu", version_2=["cpu.max"], version_1=["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         quota, period = text.split()

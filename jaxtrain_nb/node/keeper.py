@@ -29,7 +29,9 @@ class Keeper:
     def __init__(
         self, settings: Settings, placements: list[Placement], job: Path, listener: socket.socket, alive: int
     ) -> None:
-        self._settings, self._placements, self._job = settings, placements, job
+        self._settings = settings
+        self._placements = placements
+        self._job = job
         self._listener, self._alive = listener, alive
         self._supervisors: dict[int, Placement] = {}
         self._over = False

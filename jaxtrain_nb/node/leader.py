@@ -48,7 +48,9 @@ class Running:
 
 
 class Leader:
-    """`replaceable` says whether a lost node comes back.
+    """Decides the course of a job from what its supervisors say.
+
+    `replaceable` says whether a lost node comes back.
 
     Attributes:
         verdict: Set once, when the job has ended.
@@ -56,7 +58,9 @@ class Leader:
     """
 
     def __init__(self, world: World, settings: Settings, replaceable: bool, attempt: int = 1) -> None:
-        self._world, self._settings, self._replaceable = world, settings, replaceable
+        self._world = world
+        self._settings = settings
+        self._replaceable = replaceable
         self._attempt = attempt
         self.members: set[int] = set()
         self.verdict: messages.End | None = None

@@ -9,7 +9,10 @@ from ..protocol.typed import Tagged
 
 
 class Message(Tagged):
-    """`attempt` is the one that the message is about."""
+    """Anything that the processes of a job say to each other.
+
+    `attempt` is the one that the message is about.
+    """
 
     attempt: int = field(default=0, kw_only=True)
 
@@ -18,7 +21,10 @@ class Message(Tagged):
 
 
 class Hello(Message):
-    """`started` is when the job's time began, for a leader that replaces a lost one."""
+    """A supervisor's first message to the leader.
+
+    `started` is when the job's time began, for a leader that replaces a lost one.
+    """
 
     token: str
     rank: int
@@ -57,7 +63,7 @@ class Failed(Message):
 
 
 class Keeping(Message):
-    """When the job ends, this worker needs up to `seconds` between `Flush` and `Flushed`."""
+    """A worker's notice that, when the job ends, it needs up to `seconds` from `Flush` to `Flushed`."""
 
     seconds: float
 

@@ -8,8 +8,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from .rank.blob_storage import BlobStorage
-from .rank.versions import PLUGINS, installed_versions
+from .blob_storage import BlobStorage
+from .versions import PLUGINS, installed_versions
 
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint")
 LARGE_BYTES = 32 << 20

@@ -13,7 +13,7 @@ from enum import Enum
 
 from ..protocol import records
 from ..protocol.records import Blob, Failure, Phase, Record, Stack, Status
-from ..protocol.requests import BELL, Cancel, ForWorkers, GiveUp, Request, RunCell, Stacks
+from ..protocol.requests import WAKEUP_PIPE, Cancel, ForWorkers, GiveUp, Request, RunCell, Stacks
 from ..protocol.settings import Placement, Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text
@@ -22,8 +22,8 @@ from .flood_limit import FloodLimit, limit_for
 from .leader import LOST
 from .leader_server import LeaderServer
 from .loop import Channel, Loop
-from .session.messages import Renew
-from .session.relay import CellRelay
+from .session.cell_messages import Renew
+from .session.cell_router import CellRouter
 from .worker_process import WorkerProcess, restore_signals
 from .writer import RecordWriter
 
@@ -33,7 +33,7 @@ _SILENT = Stack("not responding", "The process does not respond; it may be stopp
 _LAST_WORDS = 0.08
 _PATIENCE = 1.5
 _TICK = 0.1
-# Between a session's cells there is nothing to report, and a request rings the bell.
+# Between a session's cells there is nothing to report, and a request wakes the supervisor.
 _IDLE_TICK = 1.0
 
 _Stage = Enum("_Stage", "PREPARING PREPARED STARTED HALTING")
@@ -59,7 +59,9 @@ class Conclusion:
 
 
 class Supervisor:
-    """Needs a process of its own, on the main thread: it handles signals and kills all its children.
+    """Runs and watches one rank's worker, attempt after attempt.
+
+    Needs a process of its own, on the main thread: it handles signals and kills all its children.
 
     Args:
         listener: On rank 0, a socket that listens on the control port.
@@ -76,15 +78,19 @@ class Supervisor:
         on_fork: Callable[[], None] = lambda: None,
         start_worker: Callable[..., WorkerProcess] = WorkerProcess,
     ) -> None:
-        self._settings, self._placement, self._writer = settings, placement, writer
-        self._listener, self._on_fork, self._start_worker = listener, on_fork, start_worker
+        self._settings = settings
+        self._placement = placement
+        self._writer = writer
+        self._listener = listener
+        self._on_fork = on_fork
+        self._start_worker = start_worker
         self._loop = Loop()
         self._wakeup = socket.socketpair()
         self._leader: Channel | None = None
         self._worker: WorkerProcess | None = None
         self._verdict: messages.End | None = None
-        self._leaving = self._over = self._absent = self._has_bell = False
-        self._cells: CellRelay | None = None
+        self._leaving = self._over = self._absent = self._has_wakeup_pipe = False
+        self._cells: CellRouter | None = None
         self._metrics = 0
         self._prepared_at = 0.0
         writer.attempt = placement.attempt
@@ -100,9 +106,9 @@ class Supervisor:
         self._writer.limit = FloodLimit(limit_for(self._settings.nodes, self._placement.workdir))
         process_tree.adopt_orphans()
         self._handle_signals()
-        self._hear_the_bell()
+        self._watch_wakeup_pipe()
         if self._settings.session:
-            self._cells = CellRelay(self._settings, self._placement, self._writer, self._tell)
+            self._cells = CellRouter(self._settings, self._placement, self._writer, self._tell)
         leader = None
         if self._listener:
             leader = LeaderServer(
@@ -138,24 +144,26 @@ class Supervisor:
             if signal.SIGTERM in reader.recv(4096):
                 self._on_sigterm(leaving=True)
             death = self._worker.death() if self._worker else None
-            if death and not (self._failure or self._verdict or (self._cells and self._cells.spent)):
+            if death and not (
+                self._failure or self._verdict or (self._cells and self._cells.is_replacing_worker)
+            ):
                 self._fail(death)
 
         self._loop.watch(reader, on_signal)
 
-    def _hear_the_bell(self) -> None:
-        path = self._placement.inbox / BELL
+    def _watch_wakeup_pipe(self) -> None:
+        path = self._placement.inbox / WAKEUP_PIPE
         with suppress(OSError):
             path.unlink(missing_ok=True)
             os.mkfifo(path, 0o600)
-            bell = open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
+            pipe = open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
 
-            def on_ring() -> None:
-                bell.read(4096)
+            def on_wakeup() -> None:
+                pipe.read(4096)
                 self._take_requests()
 
-            self._loop.watch(bell, on_ring)
-            self._has_bell = True
+            self._loop.watch(pipe, on_wakeup)
+            self._has_wakeup_pipe = True
 
     def _let_go(self) -> None:
         restore_signals()
@@ -397,8 +405,10 @@ class Supervisor:
     # Requests from the notebook
 
     def _tick(self) -> None:
-        hears_the_bell = self._has_bell and not self._placement.shared_cwd  # A FIFO reaches no other machine.
-        idle = self._cells and hears_the_bell and not self._writer.cell
+        can_be_woken = (
+            self._has_wakeup_pipe and not self._placement.shared_cwd
+        )  # A FIFO reaches no other machine.
+        idle = self._cells and can_be_woken and not self._writer.cell
         self._loop.later(_IDLE_TICK if idle else _TICK, self._tick)
         placement = self._placement
         if self._worker and (self._metrics or self._worker.printed):

@@ -27,7 +27,9 @@ _PIPE_SIZE = 1 << 20
 
 class _Pipe:
     def __init__(self, loop: Loop, stream: OutputStream, on_data: Callable[[], None]) -> None:
-        self._loop, self.stream, self._on_data = loop, stream, on_data
+        self._loop = loop
+        self.stream = stream
+        self._on_data = on_data
         read_end, self.write_end = os.pipe()
         os.set_blocking(read_end, False)
         with suppress(AttributeError, OSError):

@@ -77,6 +77,6 @@ def _names(sessions: bool = False) -> list[str]:
     from ..client.sweeps.folder import SweepFolder
     from ..history.journal import Journal
 
-    names = [each.record.name for each in Journal.all() if not sessions or each.record.lease is not None]
+    names = [each.record.name for each in Journal.all() if not sessions or each.record.is_session]
     names += [] if sessions else [each.record.name for each in SweepFolder.all()]
     return [*map(shlex.quote, names)]

@@ -23,7 +23,10 @@ class FrontEndKind(Enum):
 
 
 class FrontEnd:
-    """`run` tells this run of the cell from its others."""
+    """The program that shows the notebook, and the cell that it is running.
+
+    `run` tells this run of the cell from its others.
+    """
 
     def __init__(self) -> None:
         self.shell: Any = InteractiveShell.instance()

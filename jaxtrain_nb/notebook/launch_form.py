@@ -49,7 +49,9 @@ class Launcher(ipywidgets.VBox):
     def __init__(self, fn: Callable[..., Any], options: dict[str, Any]) -> None:
         if refused := sorted({"out", "entry", "dry_run", "arg"} & set(options)):
             raise SubmitError(f"jt.launcher has no use for {refused[0]}. Leave it out.")
-        self._fn, self._options, self._fields = fn, options, fields_of(fn, config.resolve(options).arg)
+        self._fn = fn
+        self._options = options
+        self._fields = fields_of(fn, config.resolve(options).arg)
         self._panel: Panel | None = None
         self._ready_at = 0.0
         self._front_end = panels.current().front_end.kind if showing.in_notebook() else None

@@ -10,7 +10,7 @@ from typing import Any
 from IPython.core.completer import IPCompleter
 from IPython.display import Image, display
 
-from ..backends.session_cells import PLACE
+from ..backends.sessions.cell_pipe import PLACE
 from ..capture.ipython_syntax import CELL_MAGICS
 from ..client import session_ranks, turns
 from ..client.feed import Feed
@@ -20,6 +20,7 @@ from ..history.record import new_id
 from ..options import config
 from ..protocol import records
 from ..protocol.errors import JaxtrainError, SubmitError
+from ..protocol.requests import Task
 from ..protocol.wording import name_ranks
 from ..views.ending import Ending
 from ..views.plain_view import PlainView
@@ -83,12 +84,12 @@ class Redirect:
             ranks = session_ranks.find(self.given["session"])
             if not ranks or ranks.has_ended or not text:
                 return []
-            known = ranks.holdings.variables
+            known = ranks.remote.variables
             if "." not in text:
                 return [name for name in known if name.startswith(text)]
             if text.partition(".")[0] not in known:
                 return []
-            return list(turns.answers(ranks.feed, "complete", _COMPLETING, names=[text])[0])
+            return list(turns.answers(ranks.feed, Task.COMPLETE, _COMPLETING, names=[text])[0])
         except (JaxtrainError, TimeoutError):
             return []
 
@@ -145,7 +146,7 @@ def debug(typed: list[str], last: Job | None) -> None:
         raise SubmitError(f"The last cell of session {name} raised no error, so there is nothing to debug.")
     if rank is not None and rank not in failed:
         raise SubmitError(f"Rank {rank} raised no error. The cell failed on {name_ranks(failed)}.")
-    with turns.task(ranks.feed, "debug", rank=failed[0] if rank is None else rank) as feed:
+    with turns.task(ranks.feed, Task.DEBUG, rank=failed[0] if rank is None else rank) as feed:
         if not feed.has_prompted:
             raise SubmitError(
                 "The failed cell's frames are gone, since the session has gone on in new processes."

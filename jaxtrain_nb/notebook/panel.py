@@ -26,7 +26,10 @@ def widget_view(widget: Any) -> dict[str, Any]:
 
 
 class Panel:
-    """With a `box` it appears in that ipywidgets box, and not in the cell's output."""
+    """The live view under one cell.
+
+    With a `box` it appears in that ipywidgets box, and not in the cell's output.
+    """
 
     def __init__(self, presenter: Presenter, box: Any = None) -> None:
         self.presenter, self._box = presenter, box

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class Panels:
-    """`control` is the type of the control-channel messages that this kernel hears, if it can."""
+    """All live views of this kernel.
+
+    `control` is the type of the control-channel messages that this kernel hears, if it can.
+    """
 
     def __init__(self) -> None:
         self.front_end = FrontEnd()

@@ -25,7 +25,7 @@ def parse(line: str | Iterable[str]) -> dict[str, Any]:
             given["pull"] = word if given["pull"] is True else given["pull"] + word
             continue
         if not word.startswith("-"):
-            raise SubmitError(_stray(word, previous))
+            raise SubmitError(_why_unexpected(word, previous))
         spelled, equals, attached = word.partition("=")
         if spelled.startswith("--no-") and DEFINITIONS[name := known("--" + spelled[5:])].shape == "flag":
             given[name] = False
@@ -56,7 +56,7 @@ def _continues_pull(option: str, so_far: Any, word: str) -> bool:
     return so_far is True or so_far.endswith(",") or word.startswith(",")
 
 
-def _stray(word: Word, previous: str) -> str:
+def _why_unexpected(word: Word, previous: str) -> str:
     if previous in ("env", "secret") and not word.expanded:
         return f"A word after {flag_of(previous)} belongs to no option. Write `--env NAME=VALUE`."
     shown = word.typed.partition("=")[0] + "=..." if "=" in word.typed else word.typed

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 
 class TpuType(NamedTuple):
-    """`gke` is empty for a type whose slices we cannot ask GKE for. `dimensions` are those of a topology."""
+    """One generation of TPU.
+
+    `gke` is empty for a type whose slices we cannot ask GKE for. `dimensions` are those of a topology.
+    """
 
     gke: str
     ray: str

@@ -13,7 +13,10 @@ _DOLLAR = "\ue000"
 
 
 class Word(str):
-    """Its repr is the text that was typed, so that no error shows what a variable held."""
+    """One word of an option line, after expansion.
+
+    Its repr is the text that was typed, so that no error shows what a variable held.
+    """
 
     typed: str
 

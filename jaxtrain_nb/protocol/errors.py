@@ -26,3 +26,15 @@ class JobNotFound(JaxtrainError, LookupError):
 
 class BackendError(JaxtrainError):
     """The backend could not be reached or refused a request. The job itself may be fine."""
+
+
+class SetupError(Exception):
+    """A rank's failure that is not the user's exception.
+
+    The message follows "Rank N". If it is `fatal`, no retry would help.
+    """
+
+    def __init__(self, message: str, cause: str = "setup", fatal: bool = True) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.fatal = fatal

@@ -20,7 +20,10 @@ R = TypeVar("R", bound=Record, covariant=True)
 
 @dataclass(frozen=True, slots=True)
 class Event(Generic[R]):
-    """`rank` is None for what is said about the whole job."""
+    """A record, with its source, number, time, rank and attempt.
+
+    `rank` is None for what is said about the whole job.
+    """
 
     source: str
     seq: int

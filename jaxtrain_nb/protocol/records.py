@@ -78,7 +78,10 @@ class Checkpoint(Record):
 
 
 class Stack(Record):
-    """`busy` says why a pause is expected. `request` is the id of the one that this answers."""
+    """Where a rank's code is now.
+
+    `busy` says why a pause is expected. `request` is the id of the one that this answers.
+    """
 
     where: str
     text: str = ""
@@ -101,7 +104,10 @@ class Warning(Record):
 
 
 class Failure(Record):
-    """With a rank, the message continues "Rank N". `leaving` marks a SIGTERM to the whole node."""
+    """One reason why an attempt or a job failed.
+
+    With a rank, the message continues "Rank N". `leaving` marks a SIGTERM to the whole node.
+    """
 
     cause: str
     message: str
@@ -178,7 +184,10 @@ class LeftBehind(Record):
 
 @dataclass(frozen=True)
 class WrittenFile:
-    """`opened` if this rank was seen to write it, and did not only find it."""
+    """A file that a job wrote.
+
+    `opened` if this rank was seen to write it, and did not only find it.
+    """
 
     path: str
     size: int

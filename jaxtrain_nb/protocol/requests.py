@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from .files import write_whole
@@ -12,7 +13,7 @@ from .records import Blob
 from .typed import Tagged
 
 # A named pipe in an inbox. A byte in it wakes the supervisor, which otherwise looks ten times a second.
-BELL = ".bell"
+WAKEUP_PIPE = ".wakeup"
 
 
 class Request(Tagged):
@@ -24,8 +25,11 @@ class Request(Tagged):
             write_whole(inbox / f"{time.time_ns()}-{self.id}", [self.encode()])
         except FileNotFoundError:
             return False
-        with suppress(OSError), open(os.open(inbox / BELL, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as bell:
-            bell.write(b".")
+        with (
+            suppress(OSError),
+            open(os.open(inbox / WAKEUP_PIPE, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe,
+        ):
+            pipe.write(b".")
         return True
 
     @staticmethod
@@ -47,7 +51,7 @@ class GiveUp(Request):
 
 
 class Stacks(Request):
-    """Every rank answers with a `Stack`."""
+    """Asks where each rank is. Every rank answers with a `Stack`."""
 
 
 class ForWorkers(Request):
@@ -107,12 +111,26 @@ class Pull:
     from_another_rank: bool = False
 
 
+class Task(StrEnum):
+    """What a session's ranks do in one turn."""
+
+    RUN = "run"
+    VARIABLES = "variables"
+    PULL = "pull"
+    REVERT = "revert"
+    COMPLETE = "complete"
+    DEBUG = "debug"
+    RESTART = "restart"
+    RESUME = "resume"
+    # The second half of a restart: it ends as soon as the new workers are up.
+    NOTHING = "nothing"
+
+
 class RunCell(Request):
     """A turn on a session's ranks.
 
     Attributes:
         cell: The id of the job that gets its records.
-        task: "run" a bundle; or "variables", "pull", "revert", "complete", "debug", "restart" or "resume".
         folder: The bundle, if the ranks see the notebook's disk; else it is a zip file, the blob `digest`.
         names: What to pull or revert, or the text to complete.
         rank: Whose values or frame.
@@ -123,7 +141,7 @@ class RunCell(Request):
     """
 
     cell: str
-    task: str = "run"
+    task: Task = Task.RUN
     folder: str | None = None
     digest: str | None = None
     size: int = 0
@@ -163,12 +181,12 @@ class Discard(Request):
 
 
 class Profile(ForWorkers):
-    """Every rank answers with a `Profiled`, after that long."""
+    """Asks for a profile of that many seconds. Every rank answers with a `Profiled`."""
 
     seconds: float
 
 
-class Run(Request):
+class RunJob(Request):
     """One job for an allocation.
 
     Attributes:

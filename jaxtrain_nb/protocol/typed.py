@@ -64,20 +64,27 @@ class Stored:
     """A dataclass that is kept in a file, with the number of its format."""
 
     FORMAT: ClassVar[int] = 1
+    # The fields that have another name in the file.
+    STORED_AS: ClassVar[dict[str, str]] = {}
 
     def encode(self) -> bytes:
-        return to_json({"format": self.FORMAT, **vars(self)})
+        stored = {self.STORED_AS.get(name, name): value for name, value in vars(self).items()}
+        return to_json({"format": self.FORMAT, **stored})
 
     @classmethod
     def decode(cls, text: bytes | str, what: object) -> Self:
         data = _be(dict, json.loads(text))
         check_format(data.get("format"), cls.FORMAT, str(what))
-        return from_json(cls, data)
+        renamed = {name: data[key] for name, key in cls.STORED_AS.items() if key in data}
+        return from_json(cls, data | renamed)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Tagged:
-    """Each subclass is a frozen dataclass that travels under its `kind`, its name in lower case."""
+    """A message that travels as a line of JSON.
+
+    Each subclass is a frozen dataclass that travels under its `kind`, its name in lower case.
+    """
 
     kind: ClassVar[str]
     kinds: ClassVar[dict[str, type["Tagged"]]] = {}

@@ -36,7 +36,10 @@ class _Shared:
 
 
 class _Refused(Exception):
-    """Not an HTTPError, which the server would log. A notebook from elsewhere names many unknown jobs."""
+    """A request that is answered with an error status.
+
+    Not an HTTPError, which the server would log. A notebook from elsewhere names many unknown jobs.
+    """
 
     def __init__(self, status: int, error: Exception) -> None:
         super().__init__(str(error))

@@ -113,7 +113,7 @@ def reduce_jax(packer: "Packer", array: Any) -> Reduction:
 
 
 def _jax_array(host: Any, weak: bool) -> Any:
-    if unpacking.current.get().homeward:
+    if unpacking.current.get().to_notebook:
         return host
     array = on_device(host, weak)
     arrived_as[id(array)] = host
@@ -146,12 +146,12 @@ def keeping_width(dtype: Any) -> contextlib.AbstractContextManager[Any]:
 def _key_array(data: Any, impl: str) -> Any:
     import jax
 
-    with placements.on_cpu() if unpacking.current.get().homeward else contextlib.nullcontext():
+    with placements.on_cpu() if unpacking.current.get().to_notebook else contextlib.nullcontext():
         return jax.random.wrap_key_data(jax.numpy.asarray(data), impl=impl)
 
 
 def new_ref(array: Any) -> Any:
-    if unpacking.current.get().homeward:
+    if unpacking.current.get().to_notebook:
         return array
     import jax
 

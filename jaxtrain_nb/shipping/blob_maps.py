@@ -34,7 +34,10 @@ class _Mapping(mmap.mmap):
 
 
 class BlobMaps:
-    """`places` has each blob's file in `folder`, and its offset and size there."""
+    """Maps the arrays of one bundle.
+
+    `places` has each blob's file in `folder`, and its offset and size there.
+    """
 
     def __init__(self, folder: Path, places: list[tuple[str, int, int]]) -> None:
         self._folder, self._places = folder, places

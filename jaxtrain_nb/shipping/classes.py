@@ -216,7 +216,7 @@ def _make_class(token: str, qualname: str, digest: str | None, make: Any, argume
     unpacker = unpacking.current.get()
     cls = unpacker.classes.get(token)
     if cls is None:
-        is_back_home = unpacker.homeward and not token.startswith(_OF_THE_RANKS)
+        is_back_home = unpacker.to_notebook and not token.startswith(_OF_THE_RANKS)
         cls = _by_token.get(token) or (_redefined(qualname, digest) if is_back_home else None)
     if cls is None:
         cls = make(*arguments)

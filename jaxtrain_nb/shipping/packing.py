@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from ..protocol.manifest import PackedSources
 from . import (
     arrays,
     classes,
@@ -51,7 +52,7 @@ class Packer(pickle.Pickler):
     # cloudpickle knows how to pickle properties, methods, loggers and many more.
     dispatch_table = cloudpickle.Pickler.dispatch_table
     # Whether the values go from a worker to the kernel.
-    homeward = False
+    to_notebook = False
 
     def __init__(self, main: dict[str, Any], finder: sources.Finder) -> None:
         self.stream = io.BytesIO()
@@ -107,7 +108,7 @@ class Packer(pickle.Pickler):
         while self._pending:
             yield self._pending.popleft()
 
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> PackedSources:
         """What an `Unpacker` needs besides the stream and the blobs, as JSON."""
         texts = {
             name: sources.trim(source, self._lines[name]) if name in self._lines else source.text
@@ -204,7 +205,7 @@ class Packer(pickle.Pickler):
         return name
 
     def is_on_ranks(self) -> bool:
-        return self.homeward
+        return self.to_notebook
 
     def note_module(self, name: str) -> str:
         self.modules.add(name)
@@ -213,7 +214,7 @@ class Packer(pickle.Pickler):
     def add_blob(self, array: Any) -> int:
         """One that is here already is stored once: a changed array may go both whole and as a change."""
         place = arrays.place_of(array)
-        if not (self.homeward and place in self._blob_places):
+        if not (self.to_notebook and place in self._blob_places):
             self._blob_places[place] = len(self.blobs)
             self.blobs.append(array)
         return self._blob_places[place]
@@ -246,7 +247,7 @@ class Packer(pickle.Pickler):
         if id(obj) in self.aliases:
             return references.resolve, self.aliases[id(obj)]
         if arrays.is_numpy(obj):
-            return (not self.homeward and mapped.reduce_mapped(obj)) or arrays.reduce_numpy(self, obj)
+            return (not self.to_notebook and mapped.reduce_mapped(obj)) or arrays.reduce_numpy(self, obj)
         if arrays.is_jax(obj):
             return arrays.reduce_jax(self, obj)
         if kind is types.CodeType:
@@ -256,7 +257,7 @@ class Packer(pickle.Pickler):
         if callable(obj) and kind is not types.MethodType and (name := references.exported_name(obj)):
             return references.resolve, (self.note_module(name[0]), name[1])
         if placements.is_placement(obj):
-            return placements.reduce_placement(obj, self.homeward)
+            return placements.reduce_placement(obj, self.to_notebook)
         return objects.reduce_object(obj)
 
     def _class(self, cls: type) -> Any:

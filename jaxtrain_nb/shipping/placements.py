@@ -74,16 +74,16 @@ def is_placement(obj: Any) -> bool:
     return isinstance(obj, jax.Device | jax.sharding.Mesh | jax.sharding.Sharding)
 
 
-def reduce_placement(obj: Any, homeward: bool) -> Reduction:
+def reduce_placement(obj: Any, to_notebook: bool) -> Reduction:
     """Going out, a mesh from `jt.mesh` is made again over the job's devices. Coming home, any is abstract."""
     import jax
 
     mesh = obj.mesh if isinstance(obj, jax.sharding.NamedSharding) else obj
-    if not homeward and mesh not in remakes:
+    if not to_notebook and mesh not in remakes:
         raise Refusal("it names devices of the process that made it")
     if mesh is not obj:
         return jax.sharding.NamedSharding, (mesh, obj.spec)
-    if not homeward:
+    if not to_notebook:
         return operator.call, (remakes[mesh],)
     if isinstance(obj, jax.sharding.Mesh):
         return jax.sharding.AbstractMesh, (obj.axis_sizes, obj.axis_names, obj.axis_types)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+from ..protocol.manifest import Manifest
 from . import blob_maps, generators, library_settings, log_settings, parts, sources, unpacking
 from .sync.delivery import Change
 from .sync.merging import Arrivals, Merge, usable
@@ -31,7 +32,7 @@ class LoadError(Exception):
 
 class _BundleUnpacker(unpacking.Unpacker):
     def __init__(
-        self, stream: IO[bytes], manifest: dict[str, Any], table: Table, blob: Callable[[int], Any]
+        self, stream: IO[bytes], manifest: Manifest, table: Table, blob: Callable[[int], Any]
     ) -> None:
         super().__init__(stream, manifest, table.namespace, blob)
         self._table = table
@@ -54,9 +55,11 @@ class Program:
     """
 
     def __init__(
-        self, manifest: dict[str, Any], values: dict[str, Any], merge: Merge, changes: list[Change]
+        self, manifest: Manifest, values: dict[str, Any], merge: Merge, changes: list[Change]
     ) -> None:
-        self.table, self.merge, self.changes = merge.table, merge, changes
+        self.table = merge.table
+        self.merge = merge
+        self.changes = changes
         self.namespace = main = merge.table.namespace
         self.is_cell = bool(manifest["cell"])
         # The notebook's variables that the cell was sent, or may assign.
@@ -159,9 +162,9 @@ def load(bundle: Path) -> Program:
     return loaded
 
 
-def read_manifest(bundle: Path) -> dict[str, Any]:
+def read_manifest(bundle: Path) -> Manifest:
     try:
-        manifest: dict[str, Any] = json.loads((bundle / MANIFEST).read_text(encoding="utf-8"))
+        manifest: Manifest = json.loads((bundle / MANIFEST).read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise LoadError(f"The job's bundle cannot be read: {error}") from error
     if manifest.get("format") not in range(1, FORMAT + 1):
@@ -180,7 +183,7 @@ def new_main() -> types.ModuleType:
 def load_into(
     main: types.ModuleType,
     bundle: Path,
-    manifest: dict[str, Any],
+    manifest: Manifest,
     files: Path,
     table: Table,
     rewrite: Rewrite = lambda statement: statement,
@@ -231,7 +234,7 @@ def load_into(
 _replaced: list[types.ModuleType | None] = []
 
 
-def _explain(label: str, error: BaseException, manifest: dict[str, Any]) -> str:
+def _explain(label: str, error: BaseException, manifest: Manifest) -> str:
     versions, start = manifest["versions"], f"The worker cannot load {label}: "
     if isinstance(error, unpacking.Missing):
         return f"{start}{error}"

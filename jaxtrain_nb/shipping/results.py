@@ -15,9 +15,10 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from ..protocol.files import drafting
+from ..protocol.manifest import PackedSources
 from . import arrays, paths, sources, unpacking
 from .packing import CannotPack, Packer
 from .recipes import Call, Refusal
@@ -32,7 +33,7 @@ class ResultError(Exception):
 
 
 class _ResultPacker(Packer):
-    homeward = True
+    to_notebook = True
 
     def __init__(self, left_out: set[str]) -> None:
         super().__init__(vars(sys.modules["__main__"]), sources.Finder())
@@ -183,14 +184,18 @@ class _FetchFailed(Exception):
 
 
 class _ResultUnpacker(unpacking.Unpacker):
-    homeward = True
+    to_notebook = True
 
     def __init__(self, rank: int, nodes: int, fetch: Callable[[int], Path]) -> None:
-        self.rank, self.nodes, self._fetch = rank, nodes, fetch
+        self.rank = rank
+        self.nodes = nodes
+        self._fetch = fetch
         self.own = ResultFile(fetch(rank), rank)
         self._files = {rank: self.own}
         stream = io.BytesIO(self.own.read(*self.own.index["pickle"]))
-        super().__init__(stream, self.own.index, unpacking.new_namespace(), self.own.blob)
+        super().__init__(
+            stream, cast(PackedSources, self.own.index), unpacking.new_namespace(), self.own.blob
+        )
 
     def file(self, rank: int) -> ResultFile:
         if rank not in self._files:

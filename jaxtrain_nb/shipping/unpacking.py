@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import IO, Any
 
+from ..protocol.manifest import PackedSources
 from . import generators, references, sources
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -43,10 +44,10 @@ class Unpacker:
     """
 
     # Whether arrays and classes are arriving in the kernel rather than on a worker.
-    homeward = False
+    to_notebook = False
 
     def __init__(
-        self, stream: IO[bytes], manifest: dict[str, Any], main: dict[str, Any], blob: Callable[[int], Any]
+        self, stream: IO[bytes], manifest: PackedSources, main: dict[str, Any], blob: Callable[[int], Any]
     ) -> None:
         self.main = main
         self.blob = blob

@@ -59,7 +59,9 @@ class S3Writer:
     def __init__(self, folder: Folder, meet: Callable[[], object]) -> None:
         import tensorstore
 
-        self._folder, self._meet, self._ts = folder, meet, tensorstore
+        self._folder = folder
+        self._meet = meet
+        self._ts = tensorstore
 
     def start(self, step: int, arrays: dict[str, Any]) -> None:
         ts, self._step = self._ts, step

@@ -123,7 +123,7 @@ def batches(
             f"The data has {plan.rows} rows, fewer than one batch of {plan.batch_size}. "
             "Use a smaller batch_size, or remainder='pad'."
         )
-    shares = sameness.Comparison(source, placement.ranks).along_with(
+    shares = sameness.DataComparison(source, placement.ranks).along_with(
         _shares(source, plan, placement.rows), plan.batch_size
     )
     if isinstance(source, Columns):

@@ -14,7 +14,7 @@ from .arguments import whole_number
 from .folders import Folder
 from .loading import load_into, load_plain
 from .preemption import StopPoint
-from .saving import Run
+from .saving import Checkpointer
 
 State = TypeVar("State")
 Location = str | os.PathLike[str]
@@ -146,13 +146,13 @@ class _Runs:
         self.job = job
         self.stop_point = StopPoint()
         self.has_restored_scratch = False
-        self._by_location: dict[Location, Run] = {}
-        self._scratch: Run | None = None
+        self._by_location: dict[Location, Checkpointer] = {}
+        self._scratch: Checkpointer | None = None
         if job is not None:
             job.on_return.append(self._wait)
             job.on_preemption.append(self.stop_point.choose)
 
-    def at(self, storage: Location | None) -> Run:
+    def at(self, storage: Location | None) -> Checkpointer:
         if self.job is None:
             if storage is None:
                 return self._scratch or self.new_scratch()
@@ -163,17 +163,17 @@ class _Runs:
         if location not in self._by_location:
             folder = Folder(location)
             same = (run for run in self._by_location.values() if str(run.folder) == str(folder))
-            self._by_location[location] = next(same, None) or Run(folder, self.job)
+            self._by_location[location] = next(same, None) or Checkpointer(folder, self.job)
         return self._by_location[location]
 
-    def new_scratch(self) -> Run:
+    def new_scratch(self) -> Checkpointer:
         if jax.process_count() > 1:
             raise RuntimeError("Several processes outside a job need storage=, a folder that they share.")
         if self._scratch is not None:
             shutil.rmtree(str(self._scratch.folder), ignore_errors=True)
         path = tempfile.mkdtemp(prefix="jaxtrain-checkpoints-")
         atexit.register(shutil.rmtree, path, ignore_errors=True)
-        self._scratch = Run(Folder(path), None)
+        self._scratch = Checkpointer(Folder(path), None)
         return self._scratch
 
     def _wait(self) -> None:

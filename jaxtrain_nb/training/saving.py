@@ -20,8 +20,8 @@ from .context import JobContext
 from .folders import Folder
 from .loading import load_into
 from .manifests import Leaf
-from .pauses import excused
 from .places import cause_of
+from .stall_excuses import excused
 
 # A network file system can take a moment to show one node what another wrote.
 _VISIBILITY_SECONDS = 5.0
@@ -33,7 +33,7 @@ class _PeerFailed(Exception):
     """Another rank could not write its part of a checkpoint."""
 
 
-class Run:
+class Checkpointer:
     """Saves to and restores from one folder. Every rank makes the same calls in the same order."""
 
     def __init__(self, folder: Folder, job: JobContext | None) -> None:

@@ -19,7 +19,10 @@ _PATIENCE = 1.0
 
 
 class Dashboard(Presenter):
-    """`find` gives the job that has an id."""
+    """Presents one job's status, charts and logs.
+
+    `find` gives the job that has an id.
+    """
 
     def __init__(self, job: Job, find: Callable[[str], Job], ending: Ending = NOTHING) -> None:
         super().__init__(Address(f"jobs/{job.id}", {}))

@@ -108,8 +108,8 @@ def _row(row: listing.Row) -> dict[str, Any]:
     progress = [] if row["step"] is None else [f"step {row['step']:,}"]
     progress += [f"{curves.label(n)} {curves.value_text(v)}" for n, v in list(metrics.items())[:2]]
     progress += filter(None, [row.get("note")])
-    if row.get("lease") and not row["ended"]:
-        progress.append(f"pauses after {duration_text(row['lease']).removesuffix(' 0 s')} idle")
+    if row.get("idle_timeout") and not row["ended"]:
+        progress.append(f"pauses after {duration_text(row['idle_timeout']).removesuffix(' 0 s')} idle")
     return {
         **{name: row.get(name) for name in ("kind", "name", "status", "backend", "created", "ended")},
         "id": row.get("id", row["name"]),

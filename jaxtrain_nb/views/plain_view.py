@@ -29,7 +29,7 @@ class PlainView:
         self._held: deque[tuple[float, int, str, int]] = deque()
         self._unsure: dict[str, str] = {}
         self._said: set[str] = set()
-        self._began, self._spent = time.monotonic(), 0
+        self._began, self._used = time.monotonic(), 0
 
     def update(self) -> None:
         state = self._job.feed.state
@@ -67,7 +67,7 @@ class PlainView:
                 self._held.append((now, rank, line, self._others[rank, line]))
 
     def _write(self, stream: str, text: str) -> None:
-        room, self._spent = _BUDGET - self._spent, self._spent + len(text)
+        room, self._used = _BUDGET - self._used, self._used + len(text)
         if text and room >= 0:
             cut = f"\n[The rest is in `%jaxtrain logs {self._job.name}`.]\n" if len(text) > room else ""
             print(text[:room] + cut, end="", file=sys.stderr if stream == "stderr" else sys.stdout)

@@ -38,7 +38,10 @@ class BadRequest(ValueError):
 
 
 class Routes:
-    """Every method may be slow, and may be called from many threads."""
+    """The table of requests that views can make.
+
+    Every method may be slow, and may be called from many threads.
+    """
 
     def __init__(self) -> None:
         self.catalog = Catalog()

@@ -46,10 +46,13 @@ class TextView:
     """Prints what is new at each `update`. Progress bars share one line that is drawn again in place."""
 
     def __init__(self, job: Job, out: TextIO, saved: bool, ending: Ending = NOTHING) -> None:
-        self._job, self._out, self._saved, self._ending = job, out, saved, ending
+        self._job = job
+        self._out = out
+        self._saved = saved
+        self._ending = ending
         self._redraws = saved or out.isatty()
         self._reader, self._assembler = Reader(job.feed.journal), Assembler()
-        self._spent = {"log": 0, "rest": 0}
+        self._used = {"log": 0, "rest": 0}
         self._skipped = 0
         self._said: set[str] = set()
         self._bar = self._progress = ""
@@ -143,13 +146,13 @@ class TextView:
     def _affordable(self, account: str, lines: list[str], new_write: bool = True) -> bool:
         if self._saved and lines:
             cost = sum(len(line.encode("unicode_escape")) + line.count('"') + _LINE_COST for line in lines)
-            self._spent[account] += cost + _WRITE_COST * new_write
-        return self._spent[account] <= _BUDGET
+            self._used[account] += cost + _WRITE_COST * new_write
+        return self._used[account] <= _BUDGET
 
     def _write(self, lines: list[str]) -> None:
         if lines:
             erase = f"\r{' ' * len(self._bar)}\r" if self._bar else ""
-            self._spent["rest"] += len(erase) * self._saved
+            self._used["rest"] += len(erase) * self._saved
             self._out.write(erase + "".join(f"{line}\n" for line in lines))
             self._out.flush()
             self._bar = ""

@@ -28,7 +28,7 @@ def keras():
         yield keras
 
 
-def send(value, known=(), homeward=False):
+def send(value, known=(), to_notebook=False):
     """A copy of `value`. `known` pairs the sender's objects with those that the receiver has for them."""
     numbers = {id(ours): number for number, (ours, _) in enumerate(known)}
 
@@ -44,7 +44,7 @@ def send(value, known=(), homeward=False):
     packer.pack("value", value)
     blobs = [np.frombuffer(bytearray(blob.tobytes()), "uint8") for blob in packer.blobs]
     receiver = Receiver(io.BytesIO(packer.stream.getvalue()), packer.manifest(), {}, blobs.__getitem__)
-    receiver.homeward = homeward
+    receiver.to_notebook = to_notebook
     return receiver.load()
 
 
@@ -64,7 +64,7 @@ def parts_of(*roots):
 def pull(pairs):
     """Update the first of each pair from the second."""
     known = [(theirs, ours) for ours, theirs in pairs]
-    states = send([keras_models.entries(theirs) for _, theirs in pairs], known, homeward=True)
+    states = send([keras_models.entries(theirs) for _, theirs in pairs], known, to_notebook=True)
     for (ours, _), state in zip(pairs, states, strict=True):
         keras_models.update(ours, state)
 
@@ -215,7 +215,7 @@ def test_another_release_of_keras_is_refused_by_a_rank_and_warned_of_at_home(ker
     with pytest.raises(Mismatch, match=r"made by Keras 3\.0\.0"):
         send(older)
     with pytest.warns(UserWarning, match=r"Install keras==3\.0\.0"):
-        send(older, homeward=True)
+        send(older, to_notebook=True)
 
 
 def test_the_functions_that_earlier_pickles_name_still_load(keras):

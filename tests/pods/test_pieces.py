@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxtrain_nb.backends.pods.chunked_bundle import (
+from jaxtrain_nb.backends.chunked_bundle import ChunkedBundle
+from jaxtrain_nb.backends.pods.archives import (
     MOST_IN_A_SECRET,
-    ChunkedBundle,
     as_arguments,
     runner,
     with_plan,
@@ -20,7 +20,7 @@ from jaxtrain_nb.node import bundles
 from jaxtrain_nb.node.hosts.pod import exec_server, peers
 from jaxtrain_nb.node.hosts.pod.plan import PodFolder, PodPlan
 from jaxtrain_nb.protocol.blobs import Damaged
-from jaxtrain_nb.protocol.requests import Run
+from jaxtrain_nb.protocol.requests import RunJob
 
 PLAN = PodPlan(2, "host-{rank}", "key", first="one")
 
@@ -52,7 +52,7 @@ def deliver(store, chunked, job, spoil=False):
         exec_server.serve(store, job, io.BytesIO(said), answers)
         return exec_server.Receipt.decode(answers.getvalue())
 
-    order = Run(job, chunked.files).encode()
+    order = RunJob(job, chunked.files).encode()
     if not (first := talk(order)).heard:
         return None
     lacking = map(chunked.blob, first.missing)

@@ -42,8 +42,10 @@ def container(**state):
 class Play:
     """The cluster, with the ranks and their leader, and the reconciler's surroundings."""
 
-    def __init__(self, kind, nodes, retries, lease=None):
-        self.journal = Memory(JobRecord("job", "job", "kubernetes", nodes, 0, retries, lease=lease))
+    def __init__(self, kind, nodes, retries, idle_timeout=None):
+        self.journal = Memory(
+            JobRecord("job", "job", "kubernetes", nodes, 0, retries, idle_timeout=idle_timeout)
+        )
         self.collections = 0
         self.history, self.reconciler = History("job", submitted=True), Reconciler(self.journal, kind, self)
         self.workload = {"metadata": {"generation": 1}, "spec": {"suspend": False}}
@@ -173,7 +175,7 @@ def test_a_suspension_that_is_over_before_it_is_seen_costs_no_attempt():
 
 
 def preempted_session(**surroundings):
-    play = Play(JOB, nodes=2, retries=0, lease=600)
+    play = Play(JOB, nodes=2, retries=0, idle_timeout=600)
     vars(play).update(surroundings)
     for rank in (0, 0, 1, 1):
         play.start(rank)

@@ -10,7 +10,7 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.runtime import runtime_folder
-from jaxtrain_nb.node.rank.blob_storage import BlobStorage
+from jaxtrain_nb.node.blob_storage import BlobStorage
 from jaxtrain_nb.training.places import Bucket
 
 from ..buckets import BUCKET, TOOLS, emulators
@@ -77,7 +77,7 @@ def test_a_python_without_tensorstore_reaches_both_kinds_of_bucket(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
     script = f"""
 import importlib.util
-from jaxtrain_nb.node.rank.blob_storage import BlobStorage
+from jaxtrain_nb.node.blob_storage import BlobStorage
 
 assert not importlib.util.find_spec("tensorstore")
 for scheme in ("gs", "s3"):

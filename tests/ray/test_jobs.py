@@ -173,7 +173,7 @@ def test_ranks_go_by_jaxs_indices_where_those_are_not_the_nodes(start, tmp_path)
 
 
 @pytest.fixture(scope="module")
-def doomed(start):
+def failing(start):
     """Jobs that never reach their function, side by side."""
     function = programs.nothing
     return {
@@ -183,8 +183,8 @@ def doomed(start):
     }
 
 
-def test_a_job_that_does_not_fit_is_queued_until_it_is_cancelled(doomed, holds_compute, leftovers):
-    job = doomed["queued"]
+def test_a_job_that_does_not_fit_is_queued_until_it_is_cancelled(failing, holds_compute, leftovers):
+    job = failing["queued"]
     wait_until(lambda: job.status == "queued", seconds=280)
     assert "the job needs 24 CPU, and the cluster has 16 CPU" in job.state().waiting
     assert holds_compute(job)
@@ -196,15 +196,15 @@ def test_a_job_that_does_not_fit_is_queued_until_it_is_cancelled(doomed, holds_c
     assert not leftovers(job)
 
 
-def test_an_error_in_a_dataset_function_is_shown(doomed):
+def test_an_error_in_a_dataset_function_is_shown(failing):
     with pytest.raises(jt.JobFailed, match="--dataset train raised KeyError: 'no such table'") as failed:
-        doomed["raises"].wait()
+        failing["raises"].wait()
     assert 'raise KeyError("no such table")' in str(failed.value)
 
 
-def test_a_gpu_job_never_falls_back_to_the_cpu(doomed):
+def test_a_gpu_job_never_falls_back_to_the_cpu(failing):
     with pytest.raises(jt.JobFailed, match="Rank 0 asked for a GPU"):
-        doomed["gpu"].wait()
+        failing["gpu"].wait()
 
 
 def test_nodes_with_too_old_a_python_are_told_which_one_is_needed(start, tmp_path):

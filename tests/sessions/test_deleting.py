@@ -13,11 +13,11 @@ def files_with(text):
 
 def test_a_deleted_cell_leaves_no_output_and_the_session_goes_on(kernel, ranks):
     ranks("kept = 5\nprint('stays'.upper() * 2)")
-    ranks("print('\"é', 'goes'.upper() * 2)", "--out doomed")
+    ranks("print('\"é', 'goes'.upper() * 2)", "--out deleted")
     ranks("print('later')", "--out later")
     session = Journal.find(kernel.session)
     assert any(session.folder in path.parents for path in files_with("GOESGOES"))
-    kernel.run("doomed.delete()")
+    kernel.run("deleted.delete()")
     assert files_with("GOESGOES") == []
     assert any(session.folder in path.parents for path in files_with("STAYSSTAYS"))
     assert "gap" not in {event.kind for event in Reader(session).read()}

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends import session_pauses
+from jaxtrain_nb.backends.sessions import pauses
 from jaxtrain_nb.client import listing
 from jaxtrain_nb.node import messages
 from jaxtrain_nb.node.rank.session import pausing
-from jaxtrain_nb.node.session import messages as say
+from jaxtrain_nb.node.session import cell_messages
 from jaxtrain_nb.node.session.leader import SessionLeader
 from jaxtrain_nb.protocol.requests import GiveWay, RunCell
 from jaxtrain_nb.protocol.settings import Placement, Settings
@@ -120,7 +120,7 @@ def test_an_idle_session_pauses_says_where_and_resumes_under_other_options():
                 jt.session("idle").submit(total, **fewer_devices).wait()
         job = jt.session("idle").submit(total, devices=2, keep_warm="1h", env={"WHERE": "there"})
         assert job.result() == (28, "there")
-        assert jt.attach("idle").record.lease == 3600
+        assert jt.attach("idle").record.idle_timeout == 3600
 
 
 def test_a_cell_from_before_a_pause_is_pulled(kernel):
@@ -196,7 +196,7 @@ def test_a_resume_that_is_interrupted_halfway_loses_nothing(monkeypatch):
         terminate(session.name, rank=0)
         wait_until(lambda: session.status == "paused")
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(session_pauses, "write_whole", interrupt)
+            patch.setattr(pauses, "write_whole", interrupt)
             session.submit(held_back)
         assert session.submit(held_back).result() == 0
 
@@ -276,22 +276,32 @@ def test_ranks_that_have_had_no_turn_leave_nothing_in_place_of_what_they_were_to
     world.now = 101
     leader.hear(0, cause)
     assert world.sent[-1] is messages.End
-    assert say.Pack not in world.sent
+    assert cell_messages.Pack not in world.sent
 
 
-WHOLE = say.Packed(50, whole=True)
+WHOLE = cell_messages.Packed(50, whole=True)
 
 
 @pytest.mark.parametrize(
     ("idle", "meanwhile", "second", "orders"),
     [
-        (101, None, WHOLE, [say.Pack, messages.End]),
+        (101, None, WHOLE, [cell_messages.Pack, messages.End]),
         (99, None, WHOLE, []),
-        (101, None, say.Packed(51, whole=True), [say.Pack, say.Stay]),
-        (101, None, say.Packed(50), [say.Pack, say.Stay]),
-        (101, None, say.Packed(), [say.Pack, say.Stay]),
-        (101, messages.Signed.of(RunCell("new"), ""), WHOLE, [say.Pack, say.Stay, messages.Signed]),
-        (101, messages.Signalled(attempt=1), say.Packed(51), [say.Pack, messages.Preempt, messages.End]),
+        (101, None, cell_messages.Packed(51, whole=True), [cell_messages.Pack, cell_messages.Stay]),
+        (101, None, cell_messages.Packed(50), [cell_messages.Pack, cell_messages.Stay]),
+        (101, None, cell_messages.Packed(), [cell_messages.Pack, cell_messages.Stay]),
+        (
+            101,
+            messages.Signed.of(RunCell("new"), ""),
+            WHOLE,
+            [cell_messages.Pack, cell_messages.Stay, messages.Signed],
+        ),
+        (
+            101,
+            messages.Signalled(attempt=1),
+            cell_messages.Packed(51),
+            [cell_messages.Pack, messages.Preempt, messages.End],
+        ),
     ],
     ids=["pauses", "just used", "too large", "a variable is lost", "no disk", "a cell comes", "evicted"],
 )
@@ -299,8 +309,8 @@ def test_what_the_leader_makes_of_an_offer(idle, meanwhile, second, orders):
     leader = started(world := World())
     leader.hear(0, messages.Signed.of(RunCell("first"), ""))
     for rank in range(2):
-        leader.hear(rank, say.Returned("first", "done"))
-        leader.hear(rank, say.Rested("first"))
+        leader.hear(rank, cell_messages.Returned("first", "done"))
+        leader.hear(rank, cell_messages.Rested("first"))
     world.now, world.sent = idle, []
     leader.hear(0, GiveWay(room=100))
     leader.hear(0, WHOLE)

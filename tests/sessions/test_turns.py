@@ -2,12 +2,12 @@
 
 import random
 
-from jaxtrain_nb.node.session import messages as say
+from jaxtrain_nb.node.session import cell_messages
 from jaxtrain_nb.node.session.turn import Turn
 from jaxtrain_nb.protocol.records import Status
 
 GRACE = 30
-FATES = ("done", "raises", "loops", "sleeps", "stuck", "stray", "broken")
+FATES = ("done", "raises", "loops", "sleeps", "stuck", "unmatched", "broken")
 
 
 class Rank:
@@ -17,8 +17,8 @@ class Rank:
         self.fate, self._chance, self.outbox = fate, chance, []
         self.has_rested = self.has_returned = False
         self.ticks = chance.randrange(4)
-        if fate in ("done", "raises", "stray", "broken"):
-            self._return(0, "done" if fate in ("done", "stray") else "raised")
+        if fate in ("done", "raises", "unmatched", "broken"):
+            self._return(0, "done" if fate in ("done", "unmatched") else "raised")
 
     def _say(self, now, message):
         self.outbox.append(
@@ -27,20 +27,22 @@ class Rank:
 
     def _return(self, now, outcome):
         self.has_returned = True
-        self._say(now, say.Returned("cell", outcome, self.ticks, broken=self.fate == "broken"))
-        self._say(now, say.Stray("cell") if self.fate == "stray" else say.Rested("cell"))
+        self._say(now, cell_messages.Returned("cell", outcome, self.ticks, broken=self.fate == "broken"))
+        self._say(
+            now, cell_messages.Unmatched("cell") if self.fate == "unmatched" else cell_messages.Rested("cell")
+        )
 
     def obey(self, now, order):
-        if isinstance(order, say.Settle):
+        if isinstance(order, cell_messages.Settle):
             self.settled_by = order
-            self._say(now, say.Settled("cell"))
+            self._say(now, cell_messages.Settled("cell"))
         elif self.has_returned or self.fate == "stuck":
             pass
-        elif isinstance(order, say.Stop):
+        elif isinstance(order, cell_messages.Stop):
             self._return(now, "stopped")
-        elif self.fate == "loops" and isinstance(order, say.Pause | say.Go):
+        elif self.fate == "loops" and isinstance(order, cell_messages.Hold | cell_messages.Go):
             self.ticks = max(self.ticks + 1, getattr(order, "ticks", 0))
-            self._say(now, say.Paused("cell", "top", self.ticks))
+            self._say(now, cell_messages.Held("cell", "top", self.ticks))
 
 
 def play(seed):
@@ -56,7 +58,9 @@ def play(seed):
         assert now < float("inf"), "nothing would ever happen"
         if who >= 0:
             message = ranks[who].outbox.pop(0)[1]
-            ranks[who].has_rested |= isinstance(message, say.Rested) and not hasattr(ranks[who], "settled_by")
+            ranks[who].has_rested |= isinstance(message, cell_messages.Rested) and not hasattr(
+                ranks[who], "settled_by"
+            )
             turn.hear(who, message, now)
         else:
             (turn.tick if who == -1 else turn.interrupt)(now)
@@ -69,12 +73,12 @@ def test_workers_are_used_again_only_if_all_have_come_to_rest():
         turn, ranks, ended, interrupt_at = play(seed)
         fates = {each.fate for each in ranks}
         in_step = all(each.has_rested for each in ranks) and "broken" not in fates
-        assert turn.spent != in_step, seed
+        assert turn.needs_new_workers != in_step, seed
         assert (turn.over.status is Status.SUCCEEDED) <= (fates == {"done"}), seed
         assert ended < interrupt_at + GRACE + 2, seed
         if "raises" in fates and interrupt_at == 100:
             assert (turn.over.status, ended < 5) == (Status.FAILED, True), seed
         if fates == {"loops"}:
-            assert (turn.spent, len({each.ticks for each in ranks})) == (False, 1), seed
-        seen.add((turn.over.status, turn.spent))
+            assert (turn.needs_new_workers, len({each.ticks for each in ranks})) == (False, 1), seed
+        seen.add((turn.over.status, turn.needs_new_workers))
     assert len(seen) == 5

@@ -21,7 +21,7 @@ from flax import nnx
 from flax.training.train_state import TrainState
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.training import checkpoints, context, credentials, pauses, places, reporting
+from jaxtrain_nb.training import checkpoints, context, credentials, places, reporting, stall_excuses
 from jaxtrain_nb.training.folders import Folder
 
 
@@ -320,14 +320,14 @@ def test_the_default_step_of_a_report_goes_on_from_the_checkpoint(tmp_path, orde
 
 
 def test_a_pause_is_excused_only_while_the_work_gets_on(monkeypatch):
-    monkeypatch.setattr(pauses, "QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(stall_excuses, "QUIET_SECONDS", 0.05)
     said, written, frozen = queue.SimpleQueue(), itertools.repeat(0), threading.Event()
     job = context.JobContext(0, 1, 1, None, print, said.put)
 
     def expect(reason):
         assert any(said.get(timeout=60) == reason for _ in range(1000))
 
-    with pauses.excused(job, "saving", 0, lambda: next(written)):
+    with stall_excuses.excused(job, "saving", 0, lambda: next(written)):
         expect("saving")
         expect(None)
         written = itertools.count(1)

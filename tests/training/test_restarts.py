@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.training import context, integrity, pauses
+from jaxtrain_nb.training import context, integrity, stall_excuses
 
 from . import faults, programs
 
@@ -60,7 +60,7 @@ def test_a_rank_that_freezes_in_a_save_is_a_stall_and_the_retry_loses_no_metric(
         for step in range(start + 1, 11):
             state = state + 1
             jt.report(loss=1 / step)
-            pauses.QUIET_SECONDS = 0.5 if (attempt, step) == (1, 6) else 60
+            stall_excuses.QUIET_SECONDS = 0.5 if (attempt, step) == (1, 6) else 60
             if (attempt, step, rank) == (1, 6, 1):
                 (damaged, *_) = Path(context.current().storage).glob("jt-step-*4/ocdbt.process_1/d/*")
                 damaged.write_bytes(damaged.read_bytes()[::-1])

@@ -12,8 +12,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from jaxtrain_nb.capture import capture_cell
-from jaxtrain_nb.capture.tracking.holdings import Holdings
 from jaxtrain_nb.capture.tracking.link import Link
+from jaxtrain_nb.capture.tracking.remote_variables import RemoteVariables
 from jaxtrain_nb.client.pulls import from_job, from_session
 from jaxtrain_nb.node.rank.session import pulling, rescue
 from jaxtrain_nb.node.rank.session.surroundings import Surroundings
@@ -21,7 +21,7 @@ from jaxtrain_nb.node.rank.session.variables import Variables
 from jaxtrain_nb.node.session.rescue_file import RescueFile
 from jaxtrain_nb.protocol import records
 from jaxtrain_nb.protocol.events import Event
-from jaxtrain_nb.protocol.requests import RunCell
+from jaxtrain_nb.protocol.requests import RunCell, Task
 from jaxtrain_nb.protocol.settings import Placement
 from jaxtrain_nb.shipping import classes, library_settings, program, results, sources
 from jaxtrain_nb.shipping.library_settings import seeds
@@ -95,13 +95,13 @@ class InProcess:
 
     def _start_session(self):
         self.said, self._touched = [], None
-        self.link, self._holdings, self._rank = Link(self.namespace), Holdings(), Process()
+        self.link, self._remote, self._rank = Link(self.namespace), RemoteVariables(), Process()
         with self._rank:
             self.variables = Variables(self._hear, self._new_folder() / "replaced")
             self._surroundings = Surroundings(self._folder)
 
     def _hear(self, record):
-        self._holdings.observe(Event("rank", 0, 0, 0, 1, record))
+        self._remote.observe(Event("rank", 0, 0, 0, 1, record))
         if isinstance(record, records.Warning):
             self.said.append(record.message)
         elif isinstance(record, records.LeftBehind):
@@ -132,7 +132,7 @@ class InProcess:
         return error
 
     def _capture(self, source, in_session):
-        self.link.catch_up(self._holdings, nodes=1)
+        self.link.catch_up(self._remote, nodes=1)
         self.link.unfinished = [lambda: True] if self._happens(0.3) else []  # As if a cell were ahead.
         link_to = (lambda _: self.link) if in_session else None
         self.shell.execution_count += 1
@@ -162,12 +162,12 @@ class InProcess:
             self._note(from_session.apply(self.link, file, lambda: iter(()), request))
 
     def _ask(self, choice, names, mentions):
-        self.link.catch_up(self._holdings, nodes=1)
+        self.link.catch_up(self._remote, nodes=1)
         request, folder = from_session.request_for(self.link, choice, 0, mentions), self._new_folder()
         with self._rank:
-            cell = RunCell("pull", "pull", names=list(names), **request)
+            cell = RunCell("pull", Task.PULL, names=list(names), **request)
             written = pulling.write(self.variables, cell, folder / "values", folder / "shards", self._hear)
-        self.link.catch_up(self._holdings, nodes=1)
+        self.link.catch_up(self._remote, nodes=1)
         return request, written and results.ResultFile(written[0], 0)
 
     def replace_worker(self):

@@ -156,7 +156,7 @@ def test_a_bad_request_is_told_why(routes, path, query, message):
 def test_the_list_reads_only_what_changed(routes, empty_home, monkeypatch):
     for number in range(5):
         Stream(f"old-{number}").end().job.wait()
-    running = Stream("running", lease=600.0, line="--gpu 8 --memory 16Gi", nodes=2).begin().write()
+    running = Stream("running", idle_timeout=600.0, line="--gpu 8 --memory 16Gi", nodes=2).begin().write()
     os.utime(empty_home / "jobs", (0, 0))
     wait_until(lambda: parts_of(routes, "jobs")["rows"][0]["status"] == "running")
     opened, read = [], Reader.read

@@ -81,7 +81,7 @@ class LocalBackend(Backend):
         for placement in placements:
             placement.inbox.mkdir(parents=True)
         journal.store("launch", placements)
-        journal.store("machine", {"format": 1, "host": socket.gethostname()})
+        journal.store("machine", {"host": socket.gethostname()})
         if launch.attached:
             # lockf, not flock: processes that the kernel forks must not keep the job alive.
             _owned[journal.folder] = open(owner, "wb")  # noqa: SIM115
@@ -126,7 +126,7 @@ class _LocalPipe(Pipe):
 
     def _cancel(self, request: Cancel) -> None:
         if _is_elsewhere(self.journal):
-            self.journal.store("cancelled-from-afar", {"format": 1, "time": time.time()})
+            self.journal.store("cancelled-from-afar", {"time": time.time()})
         for rank in range(self.journal.record.nodes):
             inbox = self.journal.rank_folder(rank) / "requests"
             if self.journal.record.is_of_another_version or not _has_left(request, inbox):

@@ -38,7 +38,10 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Host:
-    """`name` is as `ssh` takes it, or None for this machine. Equal hosts share one connection."""
+    """A machine that we can run commands on.
+
+    `name` is as `ssh` takes it, or None for this machine. Equal hosts share one connection.
+    """
 
     name: str | None
     python: str

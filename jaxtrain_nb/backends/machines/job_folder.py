@@ -17,7 +17,7 @@ from ...protocol.errors import SubmitError
 from ...protocol.records import Blob
 from ...protocol.settings import Placement
 from ..base import Launch
-from ..pods.chunked_bundle import ChunkedBundle
+from ..chunked_bundle import ChunkedBundle
 from .host import Host
 from .link import Answer, ask, call
 
@@ -27,7 +27,10 @@ _WINDOW = 8
 
 @dataclass(frozen=True)
 class JobFolder:
-    """`path` is relative to the host's private folder. `ranks` are those that work in it."""
+    """One folder of a job, on one host.
+
+    `path` is relative to the host's private folder. `ranks` are those that work in it.
+    """
 
     host: Host
     path: str
@@ -119,5 +122,5 @@ def keep_checkpoints_in(root: str, folder: JobFolder, launch: Launch, journal: J
         return
     name = journal.record.name
     of_session = f"checkpoints/{slug(name)}.{hashlib.sha256(ascii(name).encode()).hexdigest()[:10]}"
-    journal.amend(storage=f"{root}/{of_session if journal.record.lease else folder / 'checkpoints'}")
+    journal.amend(storage=f"{root}/{of_session if journal.record.is_session else folder / 'checkpoints'}")
     replace(launch.settings, storage=journal.record.storage).write(launch.bundle)

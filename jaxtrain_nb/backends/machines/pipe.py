@@ -15,7 +15,7 @@ from ...protocol.errors import BackendError
 from ...protocol.masking import without_credentials
 from ...protocol.records import Blob, Ended, Record, Status
 from ...protocol.requests import Cancel, GiveUp, Request
-from ...protocol.typed import Stored, from_json
+from ...protocol.typed import from_json
 from ..base import Pipe
 from . import job_folder
 from .job_folder import JobFolder
@@ -29,7 +29,7 @@ _LOG_TAIL = 8000
 
 
 @dataclass
-class Cursor(Stored):
+class Cursor:
     """How far the journal has got.
 
     Attributes:
@@ -72,8 +72,7 @@ class FolderPipe(Pipe):
 
     @cached_property
     def _cursor(self) -> Cursor:
-        stored = self.journal.load("cursor")
-        return from_json(Cursor, stored) if stored and stored.get("format") == Cursor.FORMAT else Cursor()
+        return from_json(Cursor, self.journal.load("cursor") or {})
 
     @property
     def blob_place(self) -> str:
@@ -209,7 +208,7 @@ class FolderPipe(Pipe):
         each.alive = answer.value["alive"] or answer.value["more"]
         if now > self._stored_at + 1:
             self._stored_at = now
-            self.journal.store("cursor", {"format": Cursor.FORMAT, **vars(cursor)})
+            self.journal.store("cursor", cursor)
 
     def _append(self, lines: bytes) -> None:
         found = list(filter(None, map(events.decode, lines.split(b"\n"))))

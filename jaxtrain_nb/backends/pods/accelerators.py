@@ -19,7 +19,10 @@ _NVIDIA_ENTRY_POINT = "/opt/nvidia/nvidia_entrypoint.sh"
 
 @dataclass(frozen=True)
 class Devices:
-    """`resource` is empty on the CPU. Nodes with a resource are usually tainted with its name."""
+    """The accelerators that each pod asks for.
+
+    `resource` is empty on the CPU. Nodes with a resource are usually tainted with its name.
+    """
 
     resource: str = ""
     count: int = 0

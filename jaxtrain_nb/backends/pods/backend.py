@@ -17,9 +17,10 @@ from ...protocol import records
 from ...protocol.errors import BackendError, SubmitError
 from ...protocol.wording import size_text
 from ..base import Backend, Launch
+from ..chunked_bundle import ChunkedBundle
 from . import exec_client, job_secret, patches, routes, transfers
 from .accelerators import default_image
-from .chunked_bundle import ChunkedBundle, as_arguments, runner, with_plan
+from .archives import as_arguments, for_secret, runner, with_plan
 from .cluster import ApiError, Cluster, Json, Right
 from .manifests import QUEUE_LABEL, Workload
 from .pipe import PodPipe
@@ -106,7 +107,7 @@ class PodBackend(Backend):
     def describe(self, launch: Launch) -> str:
         launch, template = self.template(launch)
         chunked, pool = ChunkedBundle.of(launch.bundle), self.pool_name(launch)
-        archive = None if pool else chunked.in_secret()
+        archive = None if pool else for_secret(chunked)
         held = f"{size_text(len(archive))}: code and values" if archive else "code and values follow apart"
         shown = replace(
             template,
@@ -172,7 +173,7 @@ class PodBackend(Backend):
             raise SubmitError(
                 f"--keep-warm hands jobs to the pods by exec. {self.cluster.forbidden(lacking)}"
             )
-        session = bool(record.lease)
+        session = record.is_session
         if session and lacking:
             raise SubmitError(f"A session's cells reach the pods by exec. {self.cluster.forbidden(lacking)}")
         name = pool or record.id
@@ -183,7 +184,7 @@ class PodBackend(Backend):
         if variables_in_bundle:
             job_secret.put_variables_in_bundle(options, launch.bundle)
         chunked = ChunkedBundle.of(launch.bundle)
-        archive = None if pool or no_secret else chunked.in_secret()
+        archive = None if pool or no_secret else for_secret(chunked)
         order = routes.order_for(launch, chunked, in_secret=bool(archive), may_exec=not lacking)
         unadapted, template = template, self.adapt(template)
         plan = PodPlan(

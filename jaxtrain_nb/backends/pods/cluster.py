@@ -32,7 +32,10 @@ _CONNECT_TIMEOUT = 5.0
 
 
 class ApiError(BackendError):
-    """`status` is the HTTP status, or 0 if there was no answer. `detail` is the server's message."""
+    """A request to the API server that failed.
+
+    `status` is the HTTP status, or 0 if there was no answer. `detail` is the server's message.
+    """
 
     def __init__(self, message: str, status: int = 0, detail: str = "") -> None:
         super().__init__(message)
@@ -102,7 +105,9 @@ class Cluster:
     """One namespace of one cluster. Making it sends no request; without credentials, requests fail."""
 
     def __init__(self, context: str | None, namespace: str | None) -> None:
-        self.context, self.user, self._problem = context, "", ""
+        self.context = context
+        self.user = ""
+        self._problem = ""
         self._source = _Source(None, None)
         usual = self._read_settings()
         self.namespace = namespace or usual

@@ -12,8 +12,8 @@ from ...node.hosts.pod.exec_server import Dismiss, Follow, Get, Put, Receipt, Re
 from ...node.hosts.pod.plan import CONTAINER, ROOT
 from ...protocol import blobs
 from ...protocol.records import Blob
-from ...protocol.requests import Request, Run
-from .chunked_bundle import ChunkedBundle
+from ...protocol.requests import Request, RunJob
+from ..chunked_bundle import ChunkedBundle
 from .cluster import ApiError, Cluster, Json, Right
 
 # A WebSocket begins as a GET, which newer API servers authorise as `create` too.
@@ -163,7 +163,9 @@ class Conversations:
         return Conversation(socket)
 
 
-def deliver(pod: Conversation, order: Run, bundle: ChunkedBundle, begin: Callable[[], None]) -> Json | None:
+def deliver(
+    pod: Conversation, order: RunJob, bundle: ChunkedBundle, begin: Callable[[], None]
+) -> Json | None:
     """Hand rank 0 a job. Returns the pod's `time` and the bytes `sent`, or None if it is not free.
 
     `begin` is called once the pod may be running the job.

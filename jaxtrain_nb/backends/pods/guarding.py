@@ -30,7 +30,7 @@ def guard(workloads: Workloads, name: str, first: Journal) -> None:
     while time.monotonic() < answered + _LONGEST_OUTAGE:
         pool = next((each for each in allocation_records() if each.name == name), None)
         journal = _latest_job(pool) if pool else first
-        if not (pool or (first.record.lease and _is_unfinished(first))):
+        if not (pool or (first.record.is_session and _is_unfinished(first))):
             return
         try:
             # Following a job is what sends it again after a preemption, or fetches a session's variables.

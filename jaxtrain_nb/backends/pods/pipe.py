@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from ...history.journal import BACKEND_SOURCE, Journal
-from ...node.rank.blob_storage import BlobStorage
+from ...node.blob_storage import BlobStorage
 from ...protocol import blobs
 from ...protocol.errors import BackendError, JobFailed
 from ...protocol.events import decode
@@ -19,9 +19,9 @@ from ..base import Pipe
 from . import exec_client, routes, transfers
 from .cluster import ApiError
 from .exec_client import Conversations
+from .watching.monitor import JobMonitor
 from .watching.pod_history import PodEntry, PodHistory
 from .watching.reconciler import Stop
-from .watching.tracker import Tracker
 from .workloads import RECORD_PREFIX, Pod, Workloads
 
 _WHY_LOST = {
@@ -38,7 +38,7 @@ _WAY_OUT = (
 _STATUS_LAG = 2.0
 
 # One for each job, however many handles it has.
-_trackers: dict[tuple[Path, str], Tracker] = {}
+_monitors: dict[tuple[Path, str], JobMonitor] = {}
 
 
 class PodPipe(Pipe):
@@ -61,24 +61,26 @@ class PodPipe(Pipe):
 
     def converse(self, pod: str) -> AbstractContextManager[exec_client.Conversation]:
         """It stays open for the next caller while the job is being watched."""
-        tracker = _trackers.get(self._key)
+        monitor = _monitors.get(self._key)
         conversations = (
-            tracker.conversations if tracker else Conversations(self._cluster, self.journal.record.id)
+            monitor.conversations if monitor else Conversations(self._cluster, self.journal.record.id)
         )
         return conversations.converse(pod)
 
     def read(self, attempt: int) -> None:
-        for stale in [key for key, tracker in list(_trackers.items()) if not tracker.watcher.rest(0)]:
-            _trackers.pop(stale, None)
-        if self._key not in _trackers:
+        for stale in [key for key, monitor in list(_monitors.items()) if not monitor.watcher.rest(0)]:
+            _monitors.pop(stale, None)
+        if self._key not in _monitors:
             if has_ended(self.journal):
                 return
-            _trackers[self._key] = Tracker(self._cluster, self.workloads.kind, self.journal, self.history())
-        _trackers[self._key].sync()
+            _monitors[self._key] = JobMonitor(
+                self._cluster, self.workloads.kind, self.journal, self.history()
+            )
+        _monitors[self._key].sync()
 
     def wait(self, seconds: float) -> None:
-        if tracker := _trackers.get(self._key):
-            tracker.watcher.await_news(seconds)
+        if monitor := _monitors.get(self._key):
+            monitor.watcher.await_news(seconds)
         else:
             time.sleep(seconds)
 
@@ -194,8 +196,8 @@ class PodPipe(Pipe):
 
     def delete(self) -> None:
         history = self.history()
-        if tracker := _trackers.pop(self._key, None):
-            tracker.watcher.close()
+        if monitor := _monitors.pop(self._key, None):
+            monitor.watcher.close()
         if history.pool:
             self.workloads.annotate(history.workload, {RECORD_PREFIX + self.journal.record.id: None})
         else:

@@ -5,14 +5,15 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from ...history.record import JobRecord
-from ...node.rank.blob_storage import BlobStorage
+from ...node.blob_storage import BlobStorage
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
-from ...protocol.requests import Run
+from ...protocol.requests import RunJob
 from ...protocol.wording import size_text
 from ..base import Launch
+from ..chunked_bundle import ChunkedBundle
 from . import job_secret, patches
-from .chunked_bundle import MOST_IN_A_SECRET, ChunkedBundle
+from .archives import MOST_IN_A_SECRET
 from .manifests import mount_points
 
 _SHARED_STORAGE = (
@@ -21,7 +22,7 @@ _SHARED_STORAGE = (
 )
 
 
-def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec: bool) -> Run:
+def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec: bool) -> RunJob:
     options = launch.options
     shared = _notebook_sees_storage(options)
     if not (in_secret or may_exec or shared):
@@ -32,7 +33,7 @@ def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec:
         # to the notebook, and so is the second choice.
         is_shared_folder = shared and "://" not in options.storage
         ways = ["storage", *ways] if is_shared_folder else [*ways, "storage"]
-    return Run(
+    return RunJob(
         launch.record.id,
         chunked.files,
         arrives_by="secret" if in_secret else "exec" if may_exec else "storage",

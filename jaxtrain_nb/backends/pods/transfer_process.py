@@ -8,11 +8,11 @@ from contextlib import suppress
 from ...history.journal import Journal
 from ...protocol.errors import BackendError, JaxtrainError
 from ...protocol.files import locked
-from ...protocol.requests import Release, Run
+from ...protocol.requests import Release, RunJob
 from ...protocol.typed import from_json
 from .. import reopen_backend
+from ..chunked_bundle import ChunkedBundle
 from . import exec_client, guarding, transfers
-from .chunked_bundle import ChunkedBundle
 from .cluster import ApiError
 from .pipe import PodPipe
 from .watching.pod_history import PodEntry
@@ -26,7 +26,7 @@ _PODS_AT_ONCE = 8
 def deliver(pipe: PodPipe) -> None:
     journal, history = pipe.journal, pipe.history()
     delivery = journal.load("delivery")
-    order = from_json(Run, delivery["order"])
+    order = from_json(RunJob, delivery["order"])
     bundle = ChunkedBundle(journal.bundle, order.files, delivery["pieces"])
     watcher = Watcher(pipe.workloads.cluster, pipe.workloads.kind, history.workload)
     watcher.start()

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...history.journal import Journal, private_folder
+from ...node.blob_storage import BlobStorage
 from ...node.hosts.pod.outputs import receipt_name
-from ...node.rank.blob_storage import BlobStorage
 from ...protocol.files import is_locked
 from ...protocol.records import Blob
 from ...protocol.typed import from_json

@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ...history.journal import Journal
+from ...node.blob_storage import BlobStorage
 from ...node.hosts.ray import pieces, ray_job
-from ...node.rank.blob_storage import BlobStorage
 from ...protocol.blobs import chunks
 from ...protocol.errors import BackendError
 from ...protocol.records import Blob
@@ -34,7 +34,9 @@ class _Over(Exception):
 class RayPipe(Pipe):
     def __init__(self, journal: Journal, dashboard: Dashboard) -> None:
         super().__init__(journal)
-        self._dashboard, self._follower, self._job = dashboard, Follower(dashboard), journal.record.id
+        self._dashboard = dashboard
+        self._follower = Follower(dashboard)
+        self._job = journal.record.id
         self._handed_in = 0
 
     @property

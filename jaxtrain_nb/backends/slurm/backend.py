@@ -14,11 +14,11 @@ from ...node.hosts.machine import layout
 from ...options.definitions import Options
 from ...protocol.errors import BackendError, SubmitError
 from ..base import Backend, Launch
+from ..chunked_bundle import ChunkedBundle
 from ..machines import checks, job_folder
 from ..machines.host import Host
 from ..machines.job_folder import JobFolder
 from ..machines.link import call, greet
-from ..pods.chunked_bundle import ChunkedBundle
 from . import queue, request
 from .pipe import SlurmPipe, scancel
 

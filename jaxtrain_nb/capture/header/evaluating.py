@@ -30,7 +30,7 @@ _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, 
 
 
 class Unknown(Exception):
-    """Only running the code would tell."""
+    """An expression whose value only running the code would tell."""
 
 
 class Os(enum.Enum):

@@ -61,7 +61,9 @@ class _Reader:
 
     def __init__(self, tree: ast.Module, notebook: Mapping[str, Any], finder: WriteFinder) -> None:
         self.header = Header()
-        self._tree, self._notebook, self._finder = tree, notebook, finder
+        self._tree = tree
+        self._notebook = notebook
+        self._finder = finder
         self._evaluator = Evaluator(_first_variables(notebook), {*notebook, *bound_by(tree)})
         self._variables = self._evaluator.variables
         # Any call may assign these.

@@ -25,7 +25,8 @@ _by_namespace: dict[int, "Assignments"] = {}
 
 
 class Assignment(NamedTuple):
-    """
+    """The latest assignment to a name.
+
     Attributes:
         turn: The last one before it.
         serial: Tells it from all other assignments.

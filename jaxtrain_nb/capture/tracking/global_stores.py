@@ -18,7 +18,8 @@ _Stores = dict[int, tuple[int | None, str]]
 
 
 class GlobalStores:
-    """
+    """Watches the notebook's functions for assignments to globals.
+
     Attributes:
         names: Those to look out for. Each is passed to `note` once, and then leaves this set.
     """

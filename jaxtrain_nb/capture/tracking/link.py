@@ -13,7 +13,7 @@ from ...shipping.sync.table import Table, as_runs, from_runs
 from .. import array_files
 from . import turn_counter
 from .assignments import Assignments
-from .holdings import Groups, Holdings
+from .remote_variables import Groups, RemoteVariables
 
 # A larger file is taken to be the same for as long as the system says that it has not been written to.
 _MOST_DIGESTED_BYTES = 1 << 20
@@ -23,7 +23,7 @@ class Link:
     """What one namespace shares with one session's ranks.
 
     Attributes:
-        holdings: The ranks' names, as they were at the last `catch_up`.
+        remote: The ranks' names, as they were at the last `catch_up`.
         groups: Those of all notebooks' cells, and of this one's that have not run yet.
         warned: What this notebook has been told already.
         pulled: For each name that a pull has set, the serial of that assignment.
@@ -43,7 +43,7 @@ class Link:
         self.table = Table(namespace, array_files.digest)
         self.settings = SharedSettings({})
         self.assignments = Assignments.of(namespace)
-        self.holdings = Holdings()
+        self.remote = RemoteVariables()
         self.groups = Groups()
         self._their_groups, self._joins_seen = Groups(), 0
         self.pulled: dict[str, int] = {}
@@ -68,35 +68,35 @@ class Link:
     def new_delivery(self) -> str:
         return f"{self.id}.{next(self._serials)}"
 
-    def is_forgotten(self, holdings: Holdings) -> bool:
+    def is_forgotten(self, remote: RemoteVariables) -> bool:
         """Whether these are other ranks than the ones that had this link's objects."""
-        return self.is_confirmed and self.id not in holdings.links
+        return self.is_confirmed and self.id not in remote.links
 
-    def catch_up(self, holdings: Holdings, nodes: int) -> None:
-        """Take in what the ranks have said. The caller keeps `holdings` from changing meanwhile."""
-        self.holdings = Holdings(dict(holdings.turns), set(holdings.deleted), set(holdings.uses))
-        if holdings.groups is not self._their_groups:
-            self._their_groups, self._joins_seen = holdings.groups, 0
-        for names in holdings.groups.joins[self._joins_seen :]:
+    def catch_up(self, remote: RemoteVariables, nodes: int) -> None:
+        """Take in what the ranks have said. The caller keeps `remote` from changing meanwhile."""
+        self.remote = RemoteVariables(dict(remote.turns), set(remote.deleted), set(remote.uses))
+        if remote.groups is not self._their_groups:
+            self._their_groups, self._joins_seen = remote.groups, 0
+        for names in remote.groups.joins[self._joins_seen :]:
             self.groups.join(names)
-        self._joins_seen = len(holdings.groups.joins)
-        if max(holdings.turns.values(), default=0) > turn_counter.current():  # It was used from elsewhere.
-            turn_counter.advance(max(holdings.turns.values()))
+        self._joins_seen = len(remote.groups.joins)
+        if max(remote.turns.values(), default=0) > turn_counter.current():  # It was used from elsewhere.
+            turn_counter.advance(max(remote.turns.values()))
             self.assignments.start_over()
-        ours = [each for each in holdings.received if each.startswith(self.id)]
-        confirmed = [each for each in ours if len(holdings.received[each]) == nodes]
+        ours = [each for each in remote.received if each.startswith(self.id)]
+        confirmed = [each for each in ours if len(remote.received[each]) == nodes]
         for delivery in confirmed:
-            del holdings.received[delivery]
+            del remote.received[delivery]
             receipts, released = self._told.pop(delivery, ((), ()))
             self._receipts = [each for each in self._receipts if each not in receipts]
             self.table.released = [number for number in self.table.released if number not in released]
         self.is_confirmed |= bool(confirmed)
         self.table.confirm(confirmed)
         self.settings.confirm(confirmed)
-        self.table.make_private(from_runs(holdings.released.pop(self.id, [])))
-        for path in holdings.lost_files:
+        self.table.make_private(from_runs(remote.released.pop(self.id, [])))
+        for path in remote.lost_files:
             self._sent.pop(path, None)
-        holdings.lost_files = []
+        remote.lost_files = []
 
     def news(self, delivery: str, turn: int) -> LinkNews:
         """What goes with each request, until the ranks confirm one that had it."""
@@ -112,7 +112,7 @@ class Link:
         last = self.assignments.last(name)
         if last is None or self.pulled.get(name) == last.serial:
             return False
-        return last.turn >= self.holdings.turns.get(name, 0)
+        return last.turn >= self.remote.turns.get(name, 0)
 
     def is_new(self, what: str, signature: object, delivery: str) -> bool:
         """Whether the ranks may lack this version of a thing that is no object. It then counts as sent."""

@@ -84,8 +84,12 @@ class Puller:
         forced: bool,
         rebinds: bool = False,
     ) -> None:
-        self._reader, self._table, self._namespace = reader, table, table.namespace
-        self._is_newer, self._forced, self._rebinds = is_newer, forced, rebinds
+        self._reader = reader
+        self._table = table
+        self._namespace = table.namespace
+        self._is_newer = is_newer
+        self._forced = forced
+        self._rebinds = rebinds
         self._applied = Applied(joined=reader.joined)
         self._loaded: dict[str, Any] = {}
         self._appeared: dict[str, Any] = {}
@@ -125,7 +129,7 @@ class Puller:
         applied.bound = [*dict.fromkeys([*appeared, *bound])]
         merge.finish(applied.bound)
         applied.conflicts = merge.conflicts
-        applied.kept.update(merge.astray(applied.changes, self._loaded.keys() - {*bound}))
+        applied.kept.update(merge.rebound_elsewhere(applied.changes, self._loaded.keys() - {*bound}))
         for change, _ in merge.conflicts:
             applied.kept.update(
                 self._loaded.keys() & change.names or [self._table.numbered[change.number].home]

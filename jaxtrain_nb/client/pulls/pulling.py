@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...backends.session_cells import PLACE
+from ...backends.sessions.cell_pipe import PLACE
 from ...history import changes
 from ...history.journal import Reader as JournalReader
 from ...history.state import JobState
 from ...protocol import kept
 from ...protocol.errors import JobFailed
 from ...protocol.records import Touched
+from ...protocol.requests import Task
 from ...protocol.wording import name_variables
 from ...shipping import references, results, sources
 from ...shipping.sync.pulls import Shards
@@ -26,7 +27,10 @@ from .applying import Applied
 
 @dataclass
 class Pulled:
-    """`news` are the `names` that are not imports. `problems` says why a name or a path did not come."""
+    """What a pull brought into the notebook.
+
+    `news` are the `names` that are not imports. `problems` says why a name or a path did not come.
+    """
 
     rank: int
     names: list[str] = field(default_factory=list)
@@ -65,7 +69,7 @@ def pull_session(
     link, pulled = ranks.link_to(notebook()), Pulled(rank)
     held = from_session.device_arrays(link)
     request = from_session.request_for(link, choice, rank, mentions)
-    with turns.task(ranks.feed, "pull", names=list(names), **request) as feed:
+    with turns.task(ranks.feed, Task.PULL, names=list(names), **request) as feed:
         ranks.link_to(link.namespace)  # Cells that were ahead of the pull have ended since.
         file = _values_file(feed, rank)
         stored = file.index["variables"] if file else {}

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...backends import session_pauses
+from ...backends.sessions import pauses
 from ...capture import Capture
 from ...capture.header import Header
-from ...capture.tracking.holdings import Holdings
 from ...capture.tracking.link import Link
+from ...capture.tracking.remote_variables import RemoteVariables
 from ...history import sources
 from ...history.journal import Journal
 from ...options.definitions import Options
@@ -47,7 +47,7 @@ def submit(
         link = (
             ranks.link_to(namespace)
             if ranks
-            else session_ranks.link_to(str(options.session), namespace, Holdings())
+            else session_ranks.link_to(str(options.session), namespace, RemoteVariables())
         )
         link.environment = ranks.stored.get("env", ()) if ranks else options.env
         links.append(link)
@@ -66,7 +66,7 @@ def submit(
             ranks, notice = starting.resume(ranks, given, replace(capture, header=Header()))
             notices += filter(None, [notice])
         elif ranks.feed.state.has_resumed:
-            session_pauses.drop_inherited(ranks.feed.journal)
+            pauses.drop_inherited(ranks.feed.journal)
     ranks.is_used = True
     (link,) = links
     notices += [warning for warning in capture.warnings if warning not in link.warned]

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...backends import session_cells, session_pauses
+from ...backends.sessions import cell_pipe, pauses
 from ...capture import Capture, capture_call
 from ...history.journal import Journal, Reader, private_folder
 from ...options import config
@@ -21,8 +21,8 @@ from ...protocol.wording import plural
 from .. import submission
 from ..session_ranks import OF_THE_RANKS, Ranks, find
 
-DEFAULT_LEASE = 1800.0
-_HEIRLOOMS = ("checkpoints", session_pauses.INHERITED)
+DEFAULT_IDLE_TIMEOUT = 1800.0
+_INHERITED_FILES = ("checkpoints", pauses.INHERITED)
 
 
 def start(name: str, capture: Capture, options: Options, given: Collection[str]) -> tuple[Ranks, list[str]]:
@@ -39,7 +39,7 @@ def start(name: str, capture: Capture, options: Options, given: Collection[str])
             notices.append(
                 f"These are new, empty ranks. The earlier session {name} has ended: {_why_ended(old)}"
             )
-            session_pauses.drop(old.feed.state, old.feed.journal)
+            pauses.drop(old.feed.state, old.feed.journal)
         ranks = _replace(old, name, capture, options, given)
     said = (event.data for event in Reader(ranks.feed.journal).read())
     return ranks, notices + [each.message for each in said if isinstance(each, Warning)]
@@ -64,7 +64,7 @@ def resume(paused: Ranks, given: Mapping[str, Any], capture: Capture | None = No
         if not (pause := old.pause):
             return old, ""
         try:
-            session_pauses.bring_home(pause, old.feed.pipe)
+            pauses.bring_home(pause, old.feed.pipe)
         except (BackendError, OSError) as error:
             raise SubmitError(
                 f"Session {record.name} is paused, but its variables cannot be had now. {error}\n"
@@ -91,7 +91,7 @@ def _one_at_a_time() -> AbstractContextManager[bool]:
 
 
 def _why_ended(old: Ranks) -> str:
-    return session_cells.why_ended(old.feed.state, old.feed.journal).partition("\n")[0]
+    return cell_pipe.why_ended(old.feed.state, old.feed.journal).partition("\n")[0]
 
 
 def _replace(
@@ -104,7 +104,11 @@ def _replace(
     with _set_aside(old) as aside:
         furnish = partial(_inheriting, aside, old)
         submission.start(
-            empty, ranks_options, ignored, lease=options.keep_warm or DEFAULT_LEASE, furnish=furnish
+            empty,
+            ranks_options,
+            ignored,
+            idle_timeout=options.keep_warm or DEFAULT_IDLE_TIMEOUT,
+            furnish=furnish,
         )
     ranks = find(name)
     assert ranks
@@ -133,17 +137,17 @@ def _set_aside(old: Ranks | None) -> Iterator[Path | None]:
 @contextmanager
 def _inheriting(aside: Path | None, old: Ranks | None, journal: Journal) -> Iterator[None]:
     """Move what outlives a session into the next one's folder, and back if that does not start."""
-    moved = [aside / name for name in _HEIRLOOMS if (aside / name).exists()] if aside else []
+    moved = [aside / name for name in _INHERITED_FILES if (aside / name).exists()] if aside else []
     for folder in moved:
         folder.rename(journal.folder / folder.name)
     try:
-        if old and (request := session_pauses.request_for(journal)):
+        if old and (request := pauses.request_for(journal)):
             journal.amend(resumes=old.lineage)
-            session_cells.post(journal, request)
+            cell_pipe.post(journal, request)
             # Any notebook must know what the new ranks will have, even while they wait in a queue.
             for rank in range(journal.record.nodes):
-                journal.note(Names(afresh=True), rank, source=session_pauses.INHERITED)
-            journal.note(old.holdings.as_news(), source=session_pauses.INHERITED)
+                journal.note(Names(afresh=True), rank, source=pauses.INHERITED)
+            journal.note(old.remote.as_news(), source=pauses.INHERITED)
         yield
     except BaseException:
         for folder in moved:

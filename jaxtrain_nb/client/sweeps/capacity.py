@@ -8,7 +8,6 @@ import psutil
 from ...backends.base import Backend
 from ...backends.local import gpus
 from ...node import control_groups
-from ...node.rank.tuning import share_of_cores
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
 
@@ -29,7 +28,7 @@ def places(options: Options, backend: Backend, trials: int, size: int) -> list[d
     in_memory = max(1, _free_memory() // (options.nodes * (_RANK_BYTES + 2 * size)))
     if options.gpu:
         return _on_gpus(options, min(trials, options.parallel or in_memory))
-    on_cores = share_of_cores(options.nodes * (options.devices or 1))
+    on_cores = control_groups.share_of_cores(options.nodes * (options.devices or 1))
     return [{}] * min(trials, options.parallel or min(on_cores, in_memory))
 
 

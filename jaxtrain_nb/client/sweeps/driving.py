@@ -24,10 +24,15 @@ _PAUSES = (1, 2, 5, 15)
 
 
 class Driver:
-    """`given` are the options that the user wrote."""
+    """Starts the trials of one sweep.
+
+    `given` are the options that the user wrote.
+    """
 
     def __init__(self, folder: SweepFolder, options: Options, given: Collection[str] = ()) -> None:
-        self._folder, self._options, self._given = folder, options, given
+        self._folder = folder
+        self._options = options
+        self._given = given
         record = folder.record
         size = sum(item.size_bytes for item in record.inventory)
         self._places = capacity.places(options, open_backend(options), len(record.trials), size)

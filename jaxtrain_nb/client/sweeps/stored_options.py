@@ -10,13 +10,13 @@ from ...protocol.masking import without_credentials
 from .folder import SweepRecord
 
 # The bundle has what these gave, or they concern only the cell.
-_SPENT = ("arg", "sweep", "entry", "include", "out", "detach", "name")
+_USED_AT_START = ("arg", "sweep", "entry", "include", "out", "detach", "name")
 
 
 def split(options: Options) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """Those that may be stored, and those that may not."""
     defaults = Options()
-    kept = {name: getattr(options, name) for name in DEFINITIONS if name not in _SPENT}
+    kept = {name: getattr(options, name) for name in DEFINITIONS if name not in _USED_AT_START}
     kept["dataset"] = dict.fromkeys(options.dataset, "") or defaults.dataset
     kept = {name: value for name, value in kept.items() if value != getattr(defaults, name)}
     secret = [

@@ -35,7 +35,8 @@ _LAST_TRIES = 2
 
 @dataclass(frozen=True)
 class _Ledger(Stored):
-    """
+    """How much of a job has been written to one tracker.
+
     Attributes:
         mark: What the tracker needs to go on, as the one item of a list.
         next_seq: For each source, its first record that has not been written.

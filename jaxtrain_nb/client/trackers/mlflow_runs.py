@@ -20,7 +20,10 @@ _opening = threading.Lock()
 
 
 class Run:
-    """`mark` is the run's id."""
+    """One job in MLflow.
+
+    `mark` is the run's id.
+    """
 
     def __init__(self, target: Target, record: JobRecord) -> None:
         self._target, self._record = target, record

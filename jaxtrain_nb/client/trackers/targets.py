@@ -22,7 +22,10 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """`place` is a folder or a URI; empty for MLflow's default. `parent` is a run that was active there."""
+    """A tracker that metrics go to.
+
+    `place` is a folder or a URI; empty for MLflow's default. `parent` is a run that was active there.
+    """
 
     kind: str
     place: str = field(repr=False)

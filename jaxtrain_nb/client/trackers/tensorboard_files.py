@@ -16,7 +16,10 @@ from .targets import Point, Target
 
 
 class Run:
-    """`mark` is how long the file was after the last whole write."""
+    """One job in TensorBoard's folder.
+
+    `mark` is how long the file was after the last whole write.
+    """
 
     def __init__(self, target: Target, record: JobRecord) -> None:
         self._record = record

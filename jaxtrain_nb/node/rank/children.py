@@ -36,7 +36,9 @@ class ChildReports:
     """The worker's end of a file, to which its children append their reports."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._read, self._lock = path, 0, threading.Lock()
+        self._path = path
+        self._read = 0
+        self._lock = threading.Lock()
 
     def open(self) -> None:
         self._path.unlink(missing_ok=True)  # An earlier attempt's.

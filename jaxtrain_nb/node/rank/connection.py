@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...compat import jax_collectives, jax_private
+from ...protocol.errors import SetupError
 from ...protocol.settings import Placement, Settings
 from .. import addresses
-from .tracebacks import SetupError
-from .versions import stale_plugin
+from ..versions import stale_plugin
 
 # Every supervisor has reported in before any worker connects, so the coordinator is never far off.
 _PATIENCE = 300

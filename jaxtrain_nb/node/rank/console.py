@@ -20,7 +20,10 @@ _LOOKS = ("p", "pp", "a", "args", "display", "whatis")
 
 
 class Console(pdb.Pdb):
-    """`ask` shows text, and gives the next line, or None for nobody. `leave` hears that the code goes on."""
+    """The debugger's command line on one rank.
+
+    `ask` shows text, and gives the next line, or None for nobody. `leave` hears that the code goes on.
+    """
 
     def __init__(self, ask: Callable[[str], str | None], leave: Callable[[], None]) -> None:
         self._printed = io.StringIO()

@@ -23,7 +23,9 @@ _STILL_THERE = 60.0
 
 
 class Debugger:
-    """`hear` is called from another thread.
+    """Opens a prompt at a breakpoint or after an error, and passes the user's lines to it.
+
+    `hear` is called from another thread.
 
     Attributes:
         attended: Whether a cell is known to be waiting.

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ...protocol import records
+from ...protocol.manifest import Manifest
 from ...shipping import sources
 from .tracebacks import shorten
 
@@ -64,7 +65,7 @@ def show_figures() -> None:
             display(pyplot.figure(number))
 
 
-def show_last_value(value: Any, manifest: dict[str, Any]) -> None:
+def show_last_value(value: Any, manifest: Manifest) -> None:
     """Show what the program returned, if it is a cell's last expression and no semicolon follows."""
     if value is None or _emit is None:
         return
@@ -81,7 +82,7 @@ def show_last_value(value: Any, manifest: dict[str, Any]) -> None:
         _log.warning("jaxtrain: the cell's value could not be shown: %r", error)
 
 
-def _ends_in_bare_expression(manifest: dict[str, Any]) -> bool:
+def _ends_in_bare_expression(manifest: Manifest) -> bool:
     if manifest["entry"] or not manifest["cell"]:
         return False
     source = sources.Source(manifest["cell"], manifest["sources"][manifest["cell"]])

@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ...protocol import records
+from ...protocol.errors import SetupError
 from ...protocol.requests import Answer, Attending
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
 from ...training import context, reporting
+from ..versions import installed_versions, mismatch
 from . import compile_cache, connection, display, finalizers, tuning, usage
 from .changes import Changes
 from .debugger import Debugger
 from .speed import recompiles
-from .tracebacks import SetupError, describe_failure, describe_stack
-from .versions import installed_versions, mismatch
+from .tracebacks import describe_failure, describe_stack
 
 if TYPE_CHECKING:
     from .checks.watch import Watch
@@ -35,7 +36,9 @@ _IDLE_INTERVAL = 2.0
 
 
 class Execution:
-    """`run` is called on the thread that is to run the user's code; the rest from any other.
+    """Runs the user's program on this rank.
+
+    `run` is called on the thread that is to run the user's code; the rest from any other.
 
     Args:
         emit: Hands the supervisor a record or a message.
@@ -50,7 +53,10 @@ class Execution:
         emit: Callable[[Tagged], None],
         keep: Callable[[str], None],
     ) -> None:
-        self._settings, self._placement, self._emit, self._keep = settings, placement, emit, keep
+        self._settings = settings
+        self._placement = placement
+        self._emit = emit
+        self._keep = keep
         self._context = context.JobContext(
             placement.rank, settings.nodes, attempt, settings.storage, self._on_record, self._set_busy
         )

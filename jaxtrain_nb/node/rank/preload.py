@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterable
 
-from .tracebacks import SetupError
+from ...protocol.errors import SetupError
 
 # Known to start no JAX backend and no thread on import, so safe before connecting and before a fork.
 # Anything else that the program imports waits until JAX is connected.

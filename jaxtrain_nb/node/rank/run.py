@@ -24,8 +24,7 @@ from ...protocol.records import Blob
 from ...protocol.requests import Profile, Stacks
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged, from_json
-from .. import messages
-from . import installer
+from .. import installer, messages
 from .execution import Execution
 from .finalizers import flush_open_files  # noqa: F401
 from .preload import preload
@@ -40,7 +39,9 @@ class Worker:
     _off_main_thread = False
 
     def __init__(self, settings: Settings, placement: Placement, link: socket.socket) -> None:
-        self._settings, self._placement, self._link = settings, placement, link
+        self._settings = settings
+        self._placement = placement
+        self._link = link
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._start: queue.SimpleQueue[messages.Start] = queue.SimpleQueue()

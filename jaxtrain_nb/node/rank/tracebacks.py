@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
+from ...protocol.errors import SetupError
 from ...protocol.records import Failure, Stack
 from .frame_arrays import describe_arrays
 
@@ -18,14 +19,6 @@ _FROM_A_PEER = re.compile(
     r"gloo|NCCL|heartbeat|coordination[ _]?service|Connection (closed|reset) by peer", re.I
 )
 _COMPILING = re.compile(r"backend_compile|compile_or_get_cached|trace_to_jaxpr|lower_jaxpr_to_module")
-
-
-class SetupError(Exception):
-    """A failure that is not the user's exception. The message follows "Rank N"; no retry helps if fatal."""
-
-    def __init__(self, message: str, cause: str = "setup", fatal: bool = True) -> None:
-        super().__init__(message)
-        self.cause, self.fatal = cause, fatal
 
 
 def describe_failure(error: BaseException) -> Failure:

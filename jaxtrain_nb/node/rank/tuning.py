@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -28,7 +27,7 @@ def tune(settings: Settings, placement: Placement) -> None:
     """Call it before JAX starts a backend."""
     on = os.environ.get("JAXTRAIN_TUNE") != "0"
     machine = os.cpu_count() or 1
-    cores = share_of_cores(settings.nodes if placement.listen_on else 1) if on else machine
+    cores = control_groups.share_of_cores(settings.nodes if placement.listen_on else 1) if on else machine
     on_cpus = settings.platform == "cpu" and os.environ.get("JAX_PLATFORMS", "") in ("", "cpu")
     devices = _cpu_devices(settings)
     if "NPROC" not in os.environ and (devices > 1 or (on_cpus and cores < machine)):
@@ -39,12 +38,6 @@ def tune(settings: Settings, placement: Placement) -> None:
         _limit_loaded_libraries()
     if on and on_cpus and settings.nodes > 1:
         _schedule_as_batch()
-
-
-def share_of_cores(ranks: int) -> int:
-    """For each of that many ranks, which have this process's affinity and CPU limit between them."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, math.ceil(min([allowed, *control_groups.cpu_limits()])) // ranks)
 
 
 def _cpu_devices(settings: Settings) -> int:

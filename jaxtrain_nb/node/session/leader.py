@@ -12,14 +12,14 @@ from dataclasses import replace
 
 from ...protocol import blobs
 from ...protocol.records import Failure, Stack, Status, Warning
-from ...protocol.requests import Discard, GiveWay, Interrupt, Request, RunCell
+from ...protocol.requests import Discard, GiveWay, Interrupt, Request, RunCell, Task
 from ...protocol.settings import Settings
 from ...protocol.typed import Tagged
 from ...protocol.wording import duration_text
 from .. import messages
 from ..leader import Leader, Running, World
 from ..stalls import StallWatch
-from . import messages as say
+from . import cell_messages
 from .turn import Turn
 
 # The share of its --keep-warm for which a session must have been idle, before it gives way to others.
@@ -33,7 +33,8 @@ _STAYED = (
 
 
 class SessionLeader(Leader):
-    """
+    """Queues a session's cells, gives each its turn, and decides when the session pauses.
+
     Args:
         received: Where rank 0 has the bundles of cells, which the other ranks fetch.
         wake: Has `tick` called after that many seconds.
@@ -49,7 +50,7 @@ class SessionLeader(Leader):
         self._turn: Turn | None = None
         self._cell: RunCell | None = None
         self._since = self._waking_at = 0.0
-        self._spent = False
+        self._needs_new_workers = False
         # While workers are being replaced, the ranks whose new one is prepared.
         self._renewed: set[int] | None = None
         # Before its first turn it leaves nothing, which could pass for a newer state than it has inherited.
@@ -61,21 +62,21 @@ class SessionLeader(Leader):
         self._offer: GiveWay | None = None
         self._has_offered = False
         # While it is pausing, the ranks that have answered.
-        self._packed: dict[int, say.Packed] | None = None
+        self._packed: dict[int, cell_messages.Packed] | None = None
 
     def hear(self, rank: int, message: Tagged) -> None:
         if self.verdict:
             return
         match message:
-            case say.AboutCell():
+            case cell_messages.AboutCell():
                 if self._turn and message.cell == self._turn.cell:
                     self._turn.hear(rank, message, self._world.monotonic())
             case Interrupt():
                 self._interrupt(message.cell)
             case Discard():
                 self._broadcast(message)
-            case say.Want():
-                self._world.send(rank, say.Piece(base64.b64encode(self._read(message)).decode()))
+            case cell_messages.Want():
+                self._world.send(rank, cell_messages.Piece(base64.b64encode(self._read(message)).decode()))
             case messages.Prepared() if self._renewed is not None:
                 self._renewed.add(rank)
             case messages.Signalled() if self._running:
@@ -86,7 +87,7 @@ class SessionLeader(Leader):
                     self._turn.interrupt(self._world.monotonic())
             case GiveWay():
                 self._consider(message)
-            case say.Packed() if self._packed is not None:
+            case cell_messages.Packed() if self._packed is not None:
                 self._packed[rank] = message
             case _:
                 super().hear(rank, message)
@@ -113,7 +114,7 @@ class SessionLeader(Leader):
             super()._on_signed(signed, request)
         elif request.cell not in self._seen:  # A notebook that was interrupted sends it again.
             self._seen.append(request.cell)
-            if request.task == "restart":
+            if request.task is Task.RESTART:
                 while self._queue:
                     self._interrupt(self._queue[0].cell)
                 if self._turn:
@@ -135,7 +136,7 @@ class SessionLeader(Leader):
         assert self._turn
         self._turn.interrupt(self._world.monotonic(), failure)
 
-    def _read(self, want: say.Want) -> bytes:
+    def _read(self, want: cell_messages.Want) -> bytes:
         with suppress(OSError, ValueError):
             return b"".join(blobs.read_file(self._received.path(want.digest), want.offset, blobs.CHUNK))
         return b""
@@ -146,7 +147,7 @@ class SessionLeader(Leader):
         elif cell not in self._seen or any(each.cell == cell for each in self._queue):
             self._seen.append(cell)
             self._queue = deque(each for each in self._queue if each.cell != cell)
-            self._broadcast(say.CellOver(cell, Status.CANCELLED))
+            self._broadcast(cell_messages.CellOver(cell, Status.CANCELLED))
 
     @property
     def _is_idle(self) -> bool:
@@ -156,8 +157,8 @@ class SessionLeader(Leader):
 
     @property
     def _idle_limit(self) -> float:
-        lease = self._settings.session or 0
-        return max(lease, _LEAST_FIRST_WAIT) if self._awaits_first_cell else lease
+        idle_timeout = self._settings.session or 0
+        return max(idle_timeout, _LEAST_FIRST_WAIT) if self._awaits_first_cell else idle_timeout
 
     @property
     def _why_it_leaves(self) -> str:
@@ -180,9 +181,9 @@ class SessionLeader(Leader):
             self._end(Status.CANCELLED, self._why_it_leaves)
         else:
             self._packed = {}
-            self._broadcast(say.Pack())
+            self._broadcast(cell_messages.Pack())
 
-    def _conclude_pause(self, packed: dict[int, say.Packed]) -> None:
+    def _conclude_pause(self, packed: dict[int, cell_messages.Packed]) -> None:
         """A session that may stay leaves only with its variables saved, and for others only with all."""
         problems = {rank: each.problem for rank, each in sorted(packed.items()) if each.size is None}
         if self._evicted:
@@ -193,14 +194,14 @@ class SessionLeader(Leader):
             self._end(Status.CANCELLED, self._why_it_leaves)
         else:
             self._packed = None
-            self._broadcast(say.Stay())
+            self._broadcast(cell_messages.Stay())
             if problems and not self._offer:
                 rank = min(problems)
                 self._why_it_stayed = Warning(_STAYED.format(rank=rank, problem=problems[rank]))
                 self._world.record(0, self._why_it_stayed)
                 self._since = self._world.monotonic()  # It tries again after as long.
 
-    def _suits_the_offer(self, packed: list[say.Packed]) -> bool:
+    def _suits_the_offer(self, packed: list[cell_messages.Packed]) -> bool:
         if not self._offer:
             return True
         fits = self._offer.room is None or sum(each.size or 0 for each in packed) <= self._offer.room
@@ -215,19 +216,25 @@ class SessionLeader(Leader):
         if self.verdict or not running:
             return
         if self._turn and self._turn.over and self._cell:
-            self._spent |= self._turn.spent
-            if self._cell.task == "restart" and self._turn.spent:  # It ends once the new workers are up.
+            self._needs_new_workers |= self._turn.needs_new_workers
+            if (
+                self._cell.task is Task.RESTART and self._turn.needs_new_workers
+            ):  # It ends once the new workers are up.
                 self._queue.appendleft(self._cell)
             elif not self._evicted or self._turn.over.status is not Status.CANCELLED:
                 # A cell that the eviction stopped ends with the session, whose cause says more.
                 self._broadcast(self._turn.over)
             self._go_idle()
         if self._evicted and not self._turn and self._packed is None:
-            if self._is_empty or self._renewed is not None or any(c.task == "restart" for c in self._queue):
+            if (
+                self._is_empty
+                or self._renewed is not None
+                or any(c.task is Task.RESTART for c in self._queue)
+            ):
                 self._fail()  # What the workers hold is not the session's state.
                 return
             self._packed = {}
-            self._broadcast(say.Pack(seconds=(running.grace_ends or now) - now))
+            self._broadcast(cell_messages.Pack(seconds=(running.grace_ends or now) - now))
         if self._packed is not None and len(self._packed) == self._settings.nodes:
             self._conclude_pause(self._packed)
         if self._packed is not None:
@@ -235,15 +242,15 @@ class SessionLeader(Leader):
         if self._renewed is not None:
             if len(self._renewed) < self._settings.nodes:
                 return
-            self._renewed, self._spent = None, False
+            self._renewed, self._needs_new_workers = None, False
             self._broadcast(messages.Start(self._world.coordinator_port(), now, attempt=self._attempt))
-            if self._queue and self._queue[0].task == "restart":
-                self._begin(running, replace(self._queue.popleft(), task="nothing"))
+            if self._queue and self._queue[0].task is Task.RESTART:
+                self._begin(running, replace(self._queue.popleft(), task=Task.NOTHING))
         if not self._turn and self._queue:
-            # Spent workers stay until they are in the way, so that their frames can be debugged.
-            if self._spent and self._queue[0].task != "debug":
+            # The old workers stay until they are in the way, so that their frames can be debugged.
+            if self._needs_new_workers and self._queue[0].task is not Task.DEBUG:
                 self._renewed = set()
-                self._broadcast(say.Renew(fresh=self._queue[0].task == "restart"))
+                self._broadcast(cell_messages.Renew(fresh=self._queue[0].task is Task.RESTART))
             else:
                 self._begin(running, self._queue.popleft())
         if self._turn and (due := self._turn.wake_at) < float("inf") and not now < self._waking_at <= due:
@@ -252,15 +259,15 @@ class SessionLeader(Leader):
 
     def _begin(self, running: Running, cell: RunCell) -> None:
         self._cell, self._since, self._is_empty = cell, self._world.monotonic(), False
-        self._awaits_first_cell &= cell.task == "resume"
-        if self._why_it_stayed and cell.task == "run":  # A cell shows the warnings since it was sent.
+        self._awaits_first_cell &= cell.task is Task.RESUME
+        if self._why_it_stayed and cell.task is Task.RUN:  # A cell shows the warnings since it was sent.
             self._world.record(0, self._why_it_stayed)
             self._why_it_stayed = None
         running.watch = StallWatch(self._since, cell.stall_timeout)
         self._turn = Turn(
             cell.cell, self._settings.nodes, self._settings.grace, self._since, self._world.send
         )
-        if cell.task == "restart":
+        if cell.task is Task.RESTART:
             self._turn.retire()
         else:
             self._broadcast(messages.Signed.of(cell, self._settings.key))

@@ -73,7 +73,7 @@ def _check_version(theirs: str, ours: str) -> None:
     if theirs.split(".")[:2] == ours.split(".")[:2]:
         return
     reason = f"it was made by Keras {theirs}, whose objects may have other attributes than those of {ours}"
-    if not getattr(unpacking.current.get(None), "homeward", False):
+    if not getattr(unpacking.current.get(None), "to_notebook", False):
         raise unpacking.Mismatch(reason)
     # A trained model is better read with a warning than not at all.
     warnings.warn(f"A Keras object may not work: {reason}. Install keras=={theirs}.", stacklevel=1)

@@ -68,7 +68,9 @@ class DeliveryPacker(Packer):
         has: Callable[[Node], bool] | None = None,
         first_number: int | None = None,
     ) -> None:
-        self.scan, self.table, self.identity = scan, scan.table, identity
+        self.scan = scan
+        self.table = scan.table
+        self.identity = identity
         self._has = has or self.table.is_known
         self._next_number = first_number
         # The objects that go whole; those of them that had no number; and those that go as a number.
@@ -146,7 +148,7 @@ class DeliveryPacker(Packer):
         if node.kind is kinds.CELL:
             return self.cell(node.obj)
         name = references.name_of(node.obj) if isinstance(node.obj, type) else (node.obj.__name__, "")
-        return Call(references.resolve_if_possible, *name) if name and not self.homeward else node.obj
+        return Call(references.resolve_if_possible, *name) if name and not self.to_notebook else node.obj
 
     def _methods(self) -> list[tuple[int, str, int]]:
         """The numbered functions that are a class's attributes. A class that is made again makes its own."""

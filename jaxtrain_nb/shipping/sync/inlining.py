@@ -28,7 +28,10 @@ class Inliner:
     def __init__(
         self, owner: Any, kind: Kind[Any], token: Callable[[Any], Any], mark: Callable[[Any], State]
     ) -> None:
-        self._owner, self._kind, self._token, self._mark = owner, kind, token, mark
+        self._owner = owner
+        self._kind = kind
+        self._token = token
+        self._mark = mark
         # The temporaries that are being read, with their depths, since they may lead back to each other.
         self._open: dict[int, int] = {}
 

@@ -54,7 +54,9 @@ class Merge:
     """
 
     def __init__(self, table: Table, sender_first: bool = False) -> None:
-        self.table, self.scan, self._sender_first = table, Scan(table), sender_first
+        self.table = table
+        self.scan = Scan(table)
+        self._sender_first = sender_first
         self.conflicts: list[tuple[Change, list[Any]]] = []
         self._new: list[Node] = []
         self._updated: list[Node] = []
@@ -148,7 +150,7 @@ class Merge:
             table.note_agreed(variable)
         self.scan.accept([*variables, *self._updated, *(node for node in self._new if node.state is None)])
 
-    def astray(self, changes: Iterable[Change], among: Iterable[str]) -> list[str]:
+    def rebound_elsewhere(self, changes: Iterable[Change], among: Iterable[str]) -> list[str]:
         """After `finish`: the variables that led the sender to a changed object, and here lead elsewhere."""
         among = set(among)
         made = [each for each in changes if among & {*each.names} and self._is_news(each)]

@@ -37,7 +37,9 @@ _OBJECT_BYTES, _PART_BYTES = 64, 2
 
 @dataclass(frozen=True)
 class Allowance:
-    """In bytes: for a rank's values, and for sharded arrays, counted whole. In seconds: for running work.
+    """The limits of one pull.
+
+    In bytes: for a rank's values, and for sharded arrays, counted whole. In seconds: for running work.
 
     The shards of the `unlimited` names are kept at any size, and on a rank that `leads`, their values.
     """
@@ -51,7 +53,10 @@ class Allowance:
 
 @dataclass
 class Outcome:
-    """`left` gives the reason for each changed variable that was not stored."""
+    """What was stored for a pull.
+
+    `left` gives the reason for each changed variable that was not stored.
+    """
 
     changed: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
@@ -141,7 +146,8 @@ def is_pulled_setting(name: str) -> bool:
 
 
 class PullWriter:
-    """
+    """Collects a rank's changes, and writes them as one file.
+
     Args:
         has: Says whether the notebook has a node's object, so that its number will do.
         is_read: False on a rank whose values nobody reads. It numbers its objects, and keeps its shards.
@@ -155,7 +161,9 @@ class PullWriter:
         has: Callable[[Node], bool],
         is_read: bool = True,
     ) -> None:
-        self.scan, self.table, self.is_read = scan, scan.table, is_read
+        self.scan = scan
+        self.table = scan.table
+        self.is_read = is_read
         self.deadline = time.monotonic() + allowance.patience
         self.snapshot, self.outcome = snapshots.SnapshotWriter(), Outcome()
         self._identity, self._notebook_has = identity, has
@@ -342,12 +350,14 @@ def _names_devices(value: Any) -> bool:
 
 
 class _PullPacker(DeliveryPacker):
-    homeward = True
+    to_notebook = True
 
     def __init__(
         self, writer: PullWriter, identity: str, left_out: set[str], places: dict[int, list[str]]
     ) -> None:
-        self._writer, self._left_out, self._places = writer, left_out, places
+        self._writer = writer
+        self._left_out = left_out
+        self._places = places
         # The notebook's numbers are positive. These follow from the name, so all ranks choose alike.
         block = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8])
         super().__init__(writer.scan, identity, sources.Finder(), writer.has, -((block + 1) << 32))
@@ -399,7 +409,7 @@ class PullReader(snapshots.SnapshotReader):
         joined: The paths to the arrays that were joined from several ranks' parts.
     """
 
-    homeward = True
+    to_notebook = True
 
     def __init__(
         self,

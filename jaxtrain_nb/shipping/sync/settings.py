@@ -11,7 +11,10 @@ Changes = dict[str, list[Any]]
 
 
 class SharedSettings:
-    """`agreed` is what both sides are taken to have at first."""
+    """The settings that this side and the other last agreed on.
+
+    `agreed` is what both sides are taken to have at first.
+    """
 
     def __init__(self, agreed: dict[str, Any]) -> None:
         self.agreed = agreed

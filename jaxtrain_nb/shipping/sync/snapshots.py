@@ -7,8 +7,9 @@ a result is. Its index has the format under `changes`, and a section for each va
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from ...protocol.manifest import PackedSources
 from ...protocol.typed import check_format
 from .. import results, unpacking
 from . import format_1
@@ -82,14 +83,16 @@ class SnapshotReader:
         outside: Gives this side's object for a number that the file does not hold.
     """
 
-    homeward = False
+    to_notebook = False
 
     def __init__(
         self, file: results.ResultFile, namespace: dict[str, Any], outside: Callable[[int], Any]
     ) -> None:
         self.format = file.index.get("changes", 1)
         check_format(self.format, FORMAT, "What the ranks have kept")
-        self.file, self.namespace, self._outside = file, namespace, outside
+        self.file = file
+        self.namespace = namespace
+        self._outside = outside
         self.sections: dict[str, dict[str, Any]] = file.index["variables"]
         if self.format == 1:
             self.sections = {name: format_1.section_of(entry) for name, entry in self.sections.items()}
@@ -143,11 +146,18 @@ class SnapshotReader:
 
 class SectionUnpacker(unpacking.Unpacker):
     def __init__(self, reader: SnapshotReader, name: str) -> None:
-        self.reader, self.name, self.homeward = reader, name, reader.homeward
+        self.reader = reader
+        self.name = name
+        self.to_notebook = reader.to_notebook
         section, file = reader.sections[name], reader.file
         first = section["first_blob"]
         stream = io.BytesIO(file.blob(first))
-        super().__init__(stream, section, reader.namespace, lambda number: file.blob(first + 1 + number))
+        super().__init__(
+            stream,
+            cast(PackedSources, section),
+            reader.namespace,
+            lambda number: file.blob(first + 1 + number),
+        )
 
     def follow(self, reference: Any) -> Any:
         return self.reader.follow(reference)

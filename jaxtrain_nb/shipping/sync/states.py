@@ -35,7 +35,9 @@ class Node:
 
     def __init__(self, obj: Any, kind: Kind[Any], home: str) -> None:
         self.held: Any = weakref.ref(obj) if kind is kinds.DEVICE_ARRAY else obj
-        self.key, self.kind, self.home = id(obj), kind, home
+        self.key = id(obj)
+        self.kind = kind
+        self.home = home
         self.state: State | None = None
         self.number: int | None = None
         self.delivery: str | None = None

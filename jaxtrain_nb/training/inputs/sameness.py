@@ -27,7 +27,7 @@ _REREADS = 6
 _numbers = itertools.count()
 
 
-class Comparison:
+class DataComparison:
     """Compares a sample of the rows at once, and the rest of large arrays in the course of an epoch."""
 
     def __init__(self, source: Columns | Records, ranks: Sequence[int]) -> None:

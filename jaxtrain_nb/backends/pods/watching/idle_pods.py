@@ -38,5 +38,7 @@ def close_all(cluster: Cluster) -> list[str]:
 
 def open_sessions(cluster: Cluster) -> list[str]:
     """This user's, in the namespace. Their owner may be about to use them, so they are only named."""
-    here = (each for each in Journal.all() if each.record.lease and each.record.location == cluster.location)
+    here = (
+        each for each in Journal.all() if each.record.is_session and each.record.location == cluster.location
+    )
     return [each.record.name for each in here if not each.load("outcome")]

@@ -20,7 +20,10 @@ _FULL = "insufficient unused quota"
 
 @dataclass(frozen=True)
 class Admission:
-    """`entry` is the job's Workload, if there is one yet. `status` is that of a request that was refused."""
+    """What Kueue shows of a job.
+
+    `entry` is the job's Workload, if there is one yet. `status` is that of a request that was refused.
+    """
 
     entry: Json | None = None
     status: int = 0

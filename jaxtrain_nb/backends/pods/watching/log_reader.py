@@ -51,10 +51,12 @@ class LogReader:
         batches: queue.Queue[Batch],
         since: float | None,
     ) -> None:
-        self._watcher, self._uid, self._batches = watcher, pod.uid, batches
+        self._watcher = watcher
+        self._uid = pod.uid
+        self._batches = batches
         self._path = cluster.path("pods", pod.name, "log")
         self._prefix = f"{job.id}."
-        self._by_exec = Conversations(cluster, job.id) if job.lease else None
+        self._by_exec = Conversations(cluster, job.id) if job.is_session else None
         self._exec_failures = 0
         self._since = since
         self._restarts = 0

@@ -1,6 +1,7 @@
 """What the notebook knows about a job's pods. It is kept in the journal, so all viewers share it."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from ....history.journal import Journal
 from ....protocol.files import write_whole
@@ -42,17 +43,20 @@ class PodEntry:
 
 @dataclass
 class PodHistory(Stored):
-    """
+    """Every pod that a job has had, and what has been concluded from them.
+
     Attributes:
         submitted: Whether the job was started from this journal. No other viewer tidies up after it.
         offsets: What to add to the attempts of each cohort.
         generation: The workload's, when the latest cohort began.
-        forgiven: The attempts up to the last suspension, which `--retries` does not count.
-        doomed: Whether a loss has left the job no way to succeed.
+        uncounted_attempts: The attempts up to the last suspension, which `--retries` does not count.
+        cannot_succeed: Whether a loss has left the job no way to succeed.
         abandoned: Whether it is a session that was suspended, and so must not be resumed.
         collecting: Whether the variables of a session that is pausing are being fetched.
         has_storage: Whether its `--storage` outlives the pods.
     """
+
+    STORED_AS: ClassVar = {"uncounted_attempts": "forgiven", "cannot_succeed": "doomed"}
 
     workload: str
     pool: bool = False
@@ -62,8 +66,8 @@ class PodHistory(Stored):
     offsets: list[int | None] = field(default_factory=lambda: [0])
     generation: int | None = None
     highest: int = 0
-    forgiven: int = 0
-    doomed: bool = False
+    uncounted_attempts: int = 0
+    cannot_succeed: bool = False
     waiting: str | None = None
     abandoned: bool = False
     collecting: bool = False

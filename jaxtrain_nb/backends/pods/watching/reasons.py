@@ -26,7 +26,10 @@ _SHORTAGES = {
 
 @dataclass(frozen=True)
 class Wait:
-    """`hopeless` if waiting will not help, and `crowded` if the end of other pods might."""
+    """Why a job's pods are not running yet.
+
+    `hopeless` if waiting will not help, and `crowded` if the end of other pods might.
+    """
 
     reason: str | None = None
     queued: bool = False

@@ -1,6 +1,6 @@
 """Decides, from what the cluster shows and the pods say, when and how a job has ended.
 
-It is a state machine that makes no request: `Tracker` shows it the cluster, and acts for it.
+It is a state machine that makes no request: `JobMonitor` shows it the cluster, and acts for it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ STOP_PATIENCE = 15.0
 
 @dataclass(frozen=True)
 class Stop:
-    """When someone asked for the job to stop, and whether they deleted its workload."""
+    """A request to stop the job: when it was made, and whether the workload was deleted."""
 
     time: float
     deleted: bool = False
@@ -45,6 +45,8 @@ class Sight:
 
 
 class Surroundings(Protocol):
+    """All that the reconciler may ask of the cluster, or do to it."""
+
     def read_logs(self, pods: Mapping[str, Pod]) -> Iterable[Batch]:
         """Start to read these pods' logs, if that is new, and give what has come from any."""
 
@@ -77,7 +79,9 @@ class Surroundings(Protocol):
 
 class Reconciler:
     def __init__(self, journal: Journal, kind: WorkloadKind, around: Surroundings) -> None:
-        self._journal, self._kind, self._around = journal, kind, around
+        self._journal = journal
+        self._kind = kind
+        self._around = around
         self._reading: set[str] = set()
         self._read_out: set[str] = set()
         self._ending_since: float | None = None
@@ -93,7 +97,7 @@ class Reconciler:
             with suppress(BackendError):
                 self._delete()
         recorder.enrol(seen.values())
-        known = history.current if self._journal.record.lease else history.pods
+        known = history.current if self._journal.record.is_session else history.pods
         readable = {uid: pod for uid, pod in pods.items() if pod.started and uid in known}
         self._reading.update(readable)
         for batch in self._around.read_logs(readable):
@@ -108,7 +112,7 @@ class Reconciler:
         if stop and not self._deleted and sight.now > stop.time + STOP_PATIENCE:
             self._delete()
         leaving = any(pod.over and not self._is_read_out(uid) for uid, pod in pods.items())
-        if not (stop or leaving or history.verdicts or history.doomed or workload is None):
+        if not (stop or leaving or history.verdicts or history.cannot_succeed or workload is None):
             if recorder.suspended:
                 wait = kueue.why_suspended(workload, self._around.admission(workload), history.highest > 0)
             else:
@@ -116,9 +120,9 @@ class Reconciler:
             if wait.crowded and history.submitted and (remark := self._around.make_room()):
                 wait = replace(wait, reason=f"{wait.reason} {remark}")
             recorder.note_waiting(wait)
-        if recorder.suspended and not (history.verdicts or history.doomed):
+        if recorder.suspended and not (history.verdicts or history.cannot_succeed):
             return
-        if self._journal.record.lease and not stop:
+        if self._journal.record.is_session and not stop:
             self._collect_variables()
             if self._is_pausing():
                 return
@@ -176,14 +180,18 @@ class Reconciler:
         if workload is None or self._deleted or (stop and stop.deleted):
             if unheard or not (idle or status is Status.SUCCEEDED):
                 return
-            if status is Status.SUCCEEDED or (history.doomed and not stop):
+            if status is Status.SUCCEEDED or (history.cannot_succeed and not stop):
                 self._end(status)
             else:
                 gone = f"its {self._kind.kind} was deleted from the cluster, or has expired"
                 self._end(Status.CANCELLED, None if stop else gone)
             return
-        if idle and not (unheard or said or history.doomed) and condition(workload, "Complete", "Failed"):
-            honest = not (self._restarts(workload) or history.pool or self._journal.record.lease)
+        if (
+            idle
+            and not (unheard or said or history.cannot_succeed)
+            and condition(workload, "Complete", "Failed")
+        ):
+            honest = not (self._restarts(workload) or history.pool or self._journal.record.is_session)
             if condition(workload, "Complete") and (honest or self._around.has_receipt()):
                 lost = (
                     "The job's pods were removed after it had ended, with whatever of their logs was unread."
@@ -192,7 +200,7 @@ class Reconciler:
                 self._end(Status.SUCCEEDED)
                 return
             self._fail_unseen(reasons.why_ended(self._kind.kind, workload))
-        if not (said or history.doomed):
+        if not (said or history.cannot_succeed):
             return
         self._ending_since = self._ending_since or sight.now
         # Ranks that have succeeded may take long to put a large result into storage.
@@ -222,14 +230,19 @@ class Reconciler:
         if self._history.abandoned:
             return False
         now, before = self._around.workload_now(), self._sight.workload
-        refused = self._history.doomed and not self._history.current and before and before["spec"]["suspend"]
+        refused = (
+            self._history.cannot_succeed
+            and not self._history.current
+            and before
+            and before["spec"]["suspend"]
+        )
         return now is None or bool(now and now["spec"]["suspend"] and not refused)
 
     def _fail_unseen(self, message: str) -> None:
         history = self._history
         if not any(entry.lost for entry in history.current.values()):
             self._journal.note(records.Failure("vanished", message), attempt=max(history.highest, 1))
-        history.doomed = True
+        history.cannot_succeed = True
 
     def _tidy_up(self, workload: Json) -> None:
         """Free what would not end by itself. The workload stays where it can, for those who attach later."""
@@ -246,7 +259,7 @@ class Reconciler:
         )
         sidecar = not history.pool and any(pod.has_sidecar for pod in pods.values())
         # Once admitted again, a suspended session's pods would be empty.
-        held_back = bool(self._journal.record.lease) and workload.get("spec", {}).get("suspend", False)
+        held_back = self._journal.record.is_session and workload.get("spec", {}).get("suspend", False)
         unwanted = sidecar or held_back or (stranded and not self._superseded())
         if self._pods_hold_blobs() and not history.collecting:
             history.save(self._journal)
@@ -271,7 +284,7 @@ class Reconciler:
         reason = next(filter(None, (verdict.reason for verdict in verdicts)), None) or reason
         at = max((verdict.time for verdict in verdicts), default=self._sight.now)
         self._history.save(self._journal)
-        if self._journal.record.lease:
+        if self._journal.record.is_session:
             self._note_stored_parts()
         ending = records.Ended(status, None if status is Status.SUCCEEDED else reason, at)
         self._journal.note(ending, attempt=max(self._history.highest, 1))

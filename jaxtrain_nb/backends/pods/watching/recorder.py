@@ -31,7 +31,9 @@ class Recorder:
         stopping: bool,
     ) -> None:
         self._journal, self._history = journal, history
-        self._workload, self._pods, self._is_stopped = workload, pods, stopping
+        self._workload = workload
+        self._pods = pods
+        self._is_stopped = stopping
 
     @property
     def _stopping(self) -> bool:
@@ -61,18 +63,18 @@ class Recorder:
             return
         if any(verdict.status is not Status.FAILED for verdict in history.verdicts.values()):
             return
-        if history.highest > history.forgiven:
+        if history.highest > history.uncounted_attempts:
             stopped = f"was suspended{f' ({said})' if (said := why()) else ''}, which stopped its pods"
-            if self._journal.record.lease:
+            if self._journal.record.is_session:
                 self._journal.note(Failure("suspended", f"The session {stopped}."), attempt=history.highest)
-                history.abandoned = history.doomed = True
+                history.abandoned = history.cannot_succeed = True
                 return
             message = f"The job {stopped}. It starts again when it is resumed."
             self._journal.note(Failure("suspended", message), attempt=history.highest)
             for rank in range(self._journal.record.nodes):
                 self._journal.note(Phase("pending"), rank, history.highest + 1)
         history.offsets.append(history.highest)
-        history.forgiven, history.doomed, history.generation = history.highest, False, None
+        history.uncounted_attempts, history.cannot_succeed, history.generation = history.highest, False, None
 
     def enrol(self, pods: Iterable[Pod]) -> None:
         history = self._history
@@ -85,7 +87,7 @@ class Recorder:
             cohort = history.current
             replaces = any(entry.rank == pod.rank for entry in cohort.values())
             alone = all(entry.lost or uid not in self._pods for uid, entry in cohort.items())
-            if replaces and self._journal.record.lease and history.highest:
+            if replaces and self._journal.record.is_session and history.highest:
                 history.pods[pod.uid] = PodEntry(pod.name, pod.rank, cohort=-1)
                 continue
             if replaces and alone and not history.verdicts:
@@ -120,7 +122,10 @@ class Recorder:
         if entry.cohort == history.cohort:
             history.highest = max(history.highest, *entry.attempts.values())
         else:  # A suspended pod's last words belong to the attempt that was stopped.
-            shown = [replace(event, attempt=min(event.attempt, max(history.forgiven, 1))) for event in shown]
+            shown = [
+                replace(event, attempt=min(event.attempt, max(history.uncounted_attempts, 1)))
+                for event in shown
+            ]
         self._journal.append(shown)
 
     def explain(self, uid: str, last_seen: Pod | None, read_out: bool, last_words: Iterable[str]) -> None:
@@ -154,25 +159,29 @@ class Recorder:
 
     def _lose(self, entry: PodEntry, loss: Failure, container: int, doom: bool = True) -> None:
         history = self._history
-        attempts = list(entry.attempts.values()) or [max(history.highest, history.forgiven + 1)]
+        attempts = list(entry.attempts.values()) or [max(history.highest, history.uncounted_attempts + 1)]
         attempt = attempts[min(container, len(attempts) - 1)]
         self._journal.note(loss, entry.rank, attempt)
         record = self._journal.record
-        fatal = loss.fatal or bool(record.lease)  # A new pod would lack the session's variables.
-        history.doomed |= doom and not may_retry(attempt - history.forgiven, record.retries, fatal)
+        fatal = loss.fatal or record.is_session  # A new pod would lack the session's variables.
+        history.cannot_succeed |= doom and not may_retry(
+            attempt - history.uncounted_attempts, record.retries, fatal
+        )
 
     def note_never_run(self, pods: Iterable[Pod]) -> None:
         history = self._history
-        if not history.doomed and (failure := next(filter(None, map(reasons.why_never_run, pods)), None)):
-            history.doomed = True
+        if not history.cannot_succeed and (
+            failure := next(filter(None, map(reasons.why_never_run, pods)), None)
+        ):
+            history.cannot_succeed = True
             self._journal.note(failure, attempt=max(history.highest, 1))
             for entry in history.current.values():
                 entry.lost = entry.lost or not entry.attempts
 
     def note_waiting(self, wait: reasons.Wait) -> None:
         history = self._history
-        if wait.hopeless and not history.doomed:
-            history.doomed = True
+        if wait.hopeless and not history.cannot_succeed:
+            history.cannot_succeed = True
             self._journal.note(Failure("setup", str(wait.reason)), attempt=max(history.highest, 1))
         if wait.reason != history.waiting:
             history.waiting = wait.reason

@@ -17,7 +17,9 @@ _UNUSED_SECONDS = 60.0
 
 
 class Watcher:
-    """Its threads end when it is closed, or has not been `touch`ed for a minute.
+    """Keeps one workload and its pods up to date, on threads of its own.
+
+    Its threads end when it is closed, or has not been `touch`ed for a minute.
 
     Attributes:
         pods: By uid; those that exist now.
@@ -29,7 +31,9 @@ class Watcher:
     """
 
     def __init__(self, cluster: Cluster, kind: WorkloadKind, name: str) -> None:
-        self._cluster, self._kind, self._name = cluster, kind, name
+        self._cluster = cluster
+        self._kind = kind
+        self._name = name
         self._collection = cluster.path(kind.plural, api=kind.api)
         self._selector = {"labelSelector": kind.selector.format(name=name)}
         self.pods: dict[str, Pod] = {}

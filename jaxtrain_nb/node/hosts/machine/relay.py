@@ -40,10 +40,15 @@ _INHERITED_ALL_THE_SAME = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class Relay:
-    """Each public method but `serve` is something that the notebook can ask for."""
+    """Serves the notebook's requests on one host.
+
+    Each public method but `serve` is something that the notebook can ask for.
+    """
 
     def __init__(self, runtime: str, is_whole: Callable[[str], bool], answers: IO[bytes]) -> None:
-        self._runtime, self._is_whole, self._answers = runtime, is_whole, answers
+        self._runtime = runtime
+        self._is_whole = is_whole
+        self._answers = answers
         self._answering = threading.Lock()
         self._commands = ThreadPoolExecutor(1)
         self._news = threading.Condition()

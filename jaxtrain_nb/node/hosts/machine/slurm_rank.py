@@ -36,7 +36,7 @@ class _Round:
         self._folder, self._rank = folder, rank
         self._number = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
         self._keeper = RankKeeper(layout.placement(str(folder), rank), (signal.SIGTERM, TIME_IS_UP))
-        self._spent = 0.0
+        self._elapsed = 0.0
 
     def run(self) -> None:
         keeper = self._keeper
@@ -51,10 +51,10 @@ class _Round:
         except OSError as error:
             keeper.give_up(f"on {socket.gethostname()} {error}")
         else:
-            began = time.time() - self._spent
-            keeper.run(listener, lambda: None, began if self._spent else None)
+            began = time.time() - self._elapsed
+            keeper.run(listener, lambda: None, began if self._elapsed else None)
             if self._rank == 0 and not keeper.ended:
-                self._post("spent", time.time() - began, self._number + 1)
+                self._post("elapsed", time.time() - began, self._number + 1)
         if not keeper.ended:
             self._leave()
         elif self._rank == 0:
@@ -69,7 +69,7 @@ class _Round:
             keeper.say(failure)
         for request in keeper.placement.inbox.iterdir():
             request.unlink()
-        self._spent = self._read("spent") or 0.0
+        self._elapsed = self._read("elapsed") or 0.0
 
     def _meet(self) -> socket.socket | None:
         keeper, alone = self._keeper, self._keeper.settings.nodes == 1

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from ....protocol import blobs
 from ....protocol.files import write_whole
 from ....protocol.records import Blob
-from ....protocol.requests import Release, Request, Run
+from ....protocol.requests import Release, Request, RunJob
 from ....protocol.typed import Tagged
 from . import record_copy
 from .plan import PodFolder
@@ -49,7 +49,7 @@ class Dismiss(Tagged):
 
 
 class Receipt(Tagged):
-    """A `Run` is taken only once no blob is `missing`. `time` is by the pod's clock."""
+    """A `RunJob` is taken only once no blob is `missing`. `time` is by the pod's clock."""
 
     heard: bool
     missing: list[str] = field(default_factory=list)
@@ -92,7 +92,7 @@ def serve(pod: PodFolder, job: str, incoming: BinaryIO, outgoing: BinaryIO) -> N
                 write_whole(pod.resumed, [job.encode()])
             case Dismiss():
                 outgoing.write(Receipt(_dismiss(pod)).encode())
-            case Run():
+            case RunJob():
                 outgoing.write(_take(pod, message).encode())
             case Release():
                 for mark in ("only-copy", "held"):
@@ -124,7 +124,7 @@ def _dismiss(pod: PodFolder) -> bool:
         return dismissed
 
 
-def _take(pod: PodFolder, order: Run) -> Receipt:
+def _take(pod: PodFolder, order: RunJob) -> Receipt:
     with pod.claim() as ours:
         count = pod.order_count()
         last = pod.order(count).job if count else None

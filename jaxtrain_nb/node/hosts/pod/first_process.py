@@ -15,7 +15,7 @@ from typing import NoReturn
 from ....protocol.events import Event
 from ....protocol.files import write_whole
 from ....protocol.records import Status, Verdict
-from ....protocol.requests import Run
+from ....protocol.requests import RunJob
 from ....protocol.settings import Placement, Settings
 from ...allocation import Allocation, fork, next_to_end
 from ...leader_server import listen
@@ -92,7 +92,7 @@ class _FirstProcess:
         elif not self._is_pausing():
             self._exit()
 
-    def _run_job(self, order: Run) -> Placement | None:
+    def _run_job(self, order: RunJob) -> Placement | None:
         folder, placement, self._verdict = self._pod.jobs / order.job, None, None
         if not verdict_in(folder):  # Else the container was restarted after the job had ended.
             job = PodJob(self._pod, order, self._rank, _load_secrets(self._plan))
@@ -124,7 +124,7 @@ class _FirstProcess:
             python = Allocation.python_for(Settings.read(Path(placement.bundle)), placement.cache)
             self._allocation.renew("hosts.pod.first_process", [str(done)], python)
 
-    def _next_order(self, done: int) -> Run | None:
+    def _next_order(self, done: int) -> RunJob | None:
         """Rank 0 decides when the pods have been idle for long enough; the others follow it."""
         pod, name = self._pod, f"orders/{done + 1}"
         deadline = time.monotonic() + (pod.order(done).keep_warm if done else patience())

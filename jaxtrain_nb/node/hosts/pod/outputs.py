@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ....protocol import blobs, kept
 from ....protocol.records import Blob, Result, Warning
-from ....protocol.requests import Run
+from ....protocol.requests import RunJob
 from ....protocol.typed import to_json
-from ...rank.blob_storage import BlobStorage
+from ...blob_storage import BlobStorage
 from ...writer import RecordWriter
 from .plan import SMALL_RESULT, PodFolder
 
@@ -22,7 +22,7 @@ def receipt_name(rank: int) -> str:
     return f"rank-{rank}"
 
 
-def publish(pod: PodFolder, names: list[str], order: Run, writer: RecordWriter) -> list[Blob]:
+def publish(pod: PodFolder, names: list[str], order: RunJob, writer: RecordWriter) -> list[Blob]:
     """Returns each blob with the way that it went."""
     folder, nodes = pod.jobs / order.job, pod.plan.nodes
     # Hundreds of copies of the same weights would swamp the notebook.
@@ -39,7 +39,7 @@ def publish(pod: PodFolder, names: list[str], order: Run, writer: RecordWriter) 
     return sent
 
 
-def _send_paused(path: Path, order: Run, writer: RecordWriter, cache: Path) -> Blob:
+def _send_paused(path: Path, order: RunJob, writer: RecordWriter, cache: Path) -> Blob:
     """Never by the log, which goes with the pod. From storage, the next pods take it themselves."""
     blob = blobs.describe(blobs.read_file(path), path.name)
     if order.storage and "storage" in order.leaves_by:
@@ -54,7 +54,7 @@ def _send_paused(path: Path, order: Run, writer: RecordWriter, cache: Path) -> B
     return replace(blob, way="exec")
 
 
-def _send(path: Path, small: bool, order: Run, writer: RecordWriter, cache: Path) -> Blob:
+def _send(path: Path, small: bool, order: RunJob, writer: RecordWriter, cache: Path) -> Blob:
     blob, stored = blobs.describe(blobs.read_file(path), path.name), False
     if order.storage and (not small or not order.keep_warm):
         # Also when it goes another way: a finished pod and its log vanish when their node is scaled away.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ....protocol.blobs import BlobFolder
 from ....protocol.files import locked
-from ....protocol.requests import Run
+from ....protocol.requests import RunJob
 from ....protocol.typed import Stored
 
 # The pod's scratch volume. It outlives a restart of the container.
@@ -44,7 +44,7 @@ class PodPlan(Stored):
     hosts: str
     key: str
     first: str
-    order: Run | None = None
+    order: RunJob | None = None
     retries: int = 0
     restarts: bool = False
     secrets: int = 0
@@ -61,7 +61,7 @@ class PodFolder:
     """A pod's scratch volume.
 
     pieces/DIGEST    the blobs that were put
-    orders/N         an allocation's Nth `Run`
+    orders/N         an allocation's Nth `RunJob`
     jobs/ID/         a job's `bundle`, blobs and `verdict`; `held` while a blob awaits collection, and
                      `only-copy` too if that is in no storage
     presence         what the pod tells those that replace it
@@ -71,8 +71,12 @@ class PodFolder:
 
     def __init__(self, root: Path) -> None:
         self.root, self.blobs = root, BlobFolder(root / "pieces")
-        self.orders, self.jobs, self.closed = root / "orders", root / "jobs", root / "closed"
-        self.resumed, self.presence, self.cache = root / "resumed", root / "presence", root / "cache"
+        self.orders = root / "orders"
+        self.jobs = root / "jobs"
+        self.closed = root / "closed"
+        self.resumed = root / "resumed"
+        self.presence = root / "presence"
+        self.cache = root / "cache"
         for folder in (self.orders, self.jobs):
             folder.mkdir(exist_ok=True)
         self.plan = PodPlan.decode((root / "plan.json").read_bytes(), "The pod's plan")
@@ -84,8 +88,8 @@ class PodFolder:
     def order_count(self) -> int:
         return len(list(self.orders.glob("[0-9]*")))
 
-    def order(self, number: int) -> Run:
-        return Run.decode((self.orders / str(number)).read_bytes())
+    def order(self, number: int) -> RunJob:
+        return RunJob.decode((self.orders / str(number)).read_bytes())
 
     def claim(self) -> AbstractContextManager[bool]:
         """Whoever adds an order or closes the allocation holds this. Gives False if another does."""

@@ -16,17 +16,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ....protocol.errors import SetupError
 from ....protocol.events import Event, decode
 from ....protocol.files import write_whole
 from ....protocol.masking import Mask
 from ....protocol.records import Blob, Failure, InCell, Metrics, Output, Phase, Ready, Status, Usage, Verdict
-from ....protocol.requests import Run
+from ....protocol.requests import RunJob
 from ....protocol.settings import Placement, Settings, may_retry
 from ....protocol.wording import duration_text
 from ... import bundles
 from ...allocation import fork
-from ...rank.blob_storage import BlobStorage
-from ...rank.tracebacks import SetupError
+from ...blob_storage import BlobStorage
 from ...supervisor import Supervisor
 from ...writer import RecordWriter
 from . import outputs, peers, predecessors, trainer_status
@@ -46,8 +46,11 @@ def patience() -> float:
 
 
 class PodJob:
-    def __init__(self, pod: PodFolder, order: Run, rank: int, hidden: list[str]) -> None:
-        self._pod, self._plan, self._order, self._rank = pod, pod.plan, order, rank
+    def __init__(self, pod: PodFolder, order: RunJob, rank: int, hidden: list[str]) -> None:
+        self._pod = pod
+        self._plan = pod.plan
+        self._order = order
+        self._rank = rank
         self.folder = pod.jobs / order.job
         self.bundle = self.folder / "bundle"
         (self.folder / "requests").mkdir(parents=True, exist_ok=True)

@@ -16,10 +16,15 @@ _QUICKEST, _SLOWEST = 0.001, 0.02
 
 
 class RecordCopy:
-    """Each file is named for the time, in nanoseconds, at which it was begun."""
+    """Writes a session's records into a series of files.
+
+    Each file is named for the time, in nanoseconds, at which it was begun.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._path, self._size = folder, folder, _FILE_BYTES
+        self._folder = folder
+        self._path = folder
+        self._size = _FILE_BYTES
         folder.mkdir(exist_ok=True)
 
     def write(self, line: bytes) -> None:

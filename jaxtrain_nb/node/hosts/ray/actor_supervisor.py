@@ -51,7 +51,10 @@ _log = logging.getLogger(__name__)
 
 
 class Assignment(Tagged):
-    """From the actor of that `pid`. `lifeline` and `listener` are file descriptors."""
+    """The attempt that an actor hands to its supervisor.
+
+    From the actor of that `pid`. `lifeline` and `listener` are file descriptors.
+    """
 
     placement: Placement
     collector: list[Any]
@@ -65,7 +68,9 @@ class _Actor(WorkerProcess):
     """The actor, which gets its pipes over `lifeline`, and shows its death by closing that."""
 
     def __init__(self, pid: int, lifeline: socket.socket, loop: Loop, *arguments: Any) -> None:
-        self.pid, self._lifeline, self._loop = pid, lifeline.dup(), loop
+        self.pid = pid
+        self._lifeline = lifeline.dup()
+        self._loop = loop
         self._died = False
         super().__init__(loop, *arguments)
         loop.watch(self._lifeline, self._on_death)

@@ -32,7 +32,10 @@ _LONGEST_HELLO = 4096
 
 
 class Joining(Hello):
-    """`group` tells one of Ray's worker groups from the next."""
+    """A supervisor's greeting to the collector.
+
+    `group` tells one of Ray's worker groups from the next.
+    """
 
     group: str = ""
 
@@ -42,7 +45,10 @@ class Welcome(Message):
 
 
 class Concluded(Message):
-    """`unexplained` if the worker died with no sign of why."""
+    """A supervisor's last message about an attempt.
+
+    `unexplained` if the worker died with no sign of why.
+    """
 
     status: Status = Status.FAILED
     reason: str | None = None
@@ -87,7 +93,10 @@ class Attempt:
 
 
 class Collector:
-    """`writer` is for the driver's own records."""
+    """Receives the records and blobs of all ranks, and stores them among the driver's logs.
+
+    `writer` is for the driver's own records.
+    """
 
     def __init__(self, folder: Path, settings: Settings, host: str) -> None:
         self._blobs, self._settings = BlobFolder(folder), settings

@@ -28,7 +28,10 @@ class RayPiece(Tagged):
 
 
 class RayPieceWanted(Tagged):
-    """From the notebook. The rank's answer appears in the driver's folder, under `file_name(id)`."""
+    """A request for one piece of a rank's blob.
+
+    From the notebook. The rank's answer appears in the driver's folder, under `file_name(id)`.
+    """
 
     id: str
     rank: int

@@ -23,15 +23,16 @@ from ray.train.collective import broadcast_from_rank_zero
 
 from ....compat import ray_private
 from ....protocol import blobs
+from ....protocol.errors import SetupError
 from ....protocol.records import Failure
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
 from ....protocol.wording import size_text
 from ....training import reporting
+from ...blob_storage import BlobStorage
 from ...leader_server import listen
 from ...rank import run
-from ...rank.blob_storage import BlobStorage
-from ...rank.tracebacks import RUNTIME, SetupError
+from ...rank.tracebacks import RUNTIME
 from . import ray_job
 from .actor_supervisor import Assignment
 

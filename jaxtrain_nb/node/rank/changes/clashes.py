@@ -22,12 +22,17 @@ _MOST_WARNINGS = 3
 
 
 class Clashes:
-    """`ours` are folders in which we, or libraries, write on every rank on purpose."""
+    """Tells the other ranks which paths this one writes, and warns if they write them too.
+
+    `ours` are folders in which we, or libraries, write on every rank on purpose.
+    """
 
     def __init__(
         self, rank: int, folder: Path, ours: list[Path], emit: Callable[[Tagged], None], shared: bool = False
     ) -> None:
-        self._rank, self._folder, self._emit = rank, folder, emit
+        self._rank = rank
+        self._folder = folder
+        self._emit = emit
         self._ours = [*ours, *map(Path, {"/dev", "/proc", "/sys", sys.prefix, sys.base_prefix})]
         self._ours = [each for each in self._ours if not folder.is_relative_to(each)]
         self._pid = os.getpid()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ....protocol import kept, records
+from ....protocol.errors import SetupError
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
 from ....shipping import library_settings, references
@@ -17,10 +18,9 @@ from ....shipping.sync.settings import SharedSettings
 from ....shipping.sync.table import Table
 from ... import messages
 from .. import connection
-from ..tracebacks import SetupError
 from . import files
 from .clashes import Clashes, is_scratch
-from .pausing import Pause
+from .freezing import Freezer
 
 if TYPE_CHECKING:
     from ....shipping.program import Program
@@ -39,12 +39,15 @@ class Changes:
         emit: Callable[[Tagged], None],
         keep: Callable[[str], None],
     ) -> None:
-        self._settings, self._placement, self._emit, self._keep = settings, placement, emit, keep
+        self._settings = settings
+        self._placement = placement
+        self._emit = emit
+        self._keep = keep
         self._lock = threading.Lock()
         self._over = threading.Event()
         self._program: Program | None = None
         self._library_settings: SharedSettings | None = None
-        self._pause: Pause | None = None
+        self._freezer: Freezer | None = None
         self._clashes: Clashes | None = None
         self._before: dict[str, files.Stamp] | None = None
 
@@ -65,7 +68,7 @@ class Changes:
                     self._before = files.scan(self._folder, self._ours)
             if program.is_cell and not cell:
                 with _logged("What the cell changes is not followed"):
-                    self._pause = Pause(program.namespace)
+                    self._freezer = Freezer(program.namespace)
                     self._library_settings = SharedSettings(library_settings.read())
                     threading.Thread(target=self._release, name="jaxtrain-garbage", daemon=True).start()
             self._program = program
@@ -75,8 +78,8 @@ class Changes:
 
     def end(self, cleanly: bool, before_files: Callable[[], None] = lambda: None) -> None:
         """The code has returned or raised; or, from another thread, the job is ending under it."""
-        if self._pause:
-            self._pause.note_end()
+        if self._freezer:
+            self._freezer.note_end()
         with self._lock:
             program, self._program = self._program, None
             self._over.set()
@@ -114,9 +117,9 @@ class Changes:
     def _keep_variables(self, program: "Program", cleanly: bool) -> None:
         if not program.is_cell and not self._settings.session:
             self._emit(records.Changed(from_cell=False))
-        if not self._library_settings or not self._pause:
+        if not self._library_settings or not self._freezer:
             return
-        self._pause.stop(1 if self._settings.pull else 0.02)
+        self._freezer.stop(1 if self._settings.pull else 0.02)
         with Table.at_work():
             outcome = self._write(program, self._library_settings, cleanly)
         known, namespace = program.notebook_names, program.namespace

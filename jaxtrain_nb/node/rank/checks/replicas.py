@@ -36,10 +36,15 @@ Pieces = dict[tuple[str, str], Any]
 
 
 class Replicas:
-    """`exact` is for ranks that round alike. Elsewhere, a difference in the last digits is no fault."""
+    """Compares this rank's replicated arrays with those of its neighbours.
+
+    `exact` is for ranks that round alike. Elsewhere, a difference in the last digits is no fault.
+    """
 
     def __init__(self, notes: RankNotes, warn: Callable[[str], None], exact: bool) -> None:
-        self._notes, self._warn, self._exact = notes, warn, exact
+        self._notes = notes
+        self._warn = warn
+        self._exact = exact
         self._pending: deque[tuple[str, Pieces]] = deque(maxlen=16)
         self.found = False
 

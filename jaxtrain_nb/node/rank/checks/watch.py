@@ -22,12 +22,12 @@ import jax
 
 from ....compat import jax_programs
 from ....protocol import records
+from ....protocol.errors import SetupError
 from ....protocol.settings import Placement, Settings
-from ..tracebacks import SetupError
 from . import alone
-from .apart import Solitude
-from .notes import RankNotes
+from .communication import CommunicationCheck
 from .lateness import Meetings
+from .notes import RankNotes
 from .replicas import Replicas, has_replicas
 
 _log = logging.getLogger(__name__)
@@ -62,7 +62,9 @@ class Watch:
 
         self.independent = settings.independent
         notes, self._on_cpus = RankNotes(jax.process_index(), settings.nodes), jax.default_backend() == "cpu"
-        self._solitude = Solitude(notes, lambda message: None if self.independent else warn(message))
+        self._communication = CommunicationCheck(
+            notes, lambda message: None if self.independent else warn(message)
+        )
         self._replicas = Replicas(notes, warn, exact=self._on_cpus and bool(placement.listen_on))
         self._meetings = Meetings(notes)
         self._seen: weakref.WeakKeyDictionary[Any, _Step | None] = weakref.WeakKeyDictionary()
@@ -83,7 +85,7 @@ class Watch:
         self._thread.start()
 
     def note_metrics(self) -> None:
-        self._solitude.trains = True
+        self._communication.trains = True
 
     def finish(self, variables: Mapping[str, Any]) -> None:
         """The code has returned, and left these."""
@@ -94,8 +96,8 @@ class Watch:
     def review(self) -> None:
         """A session's cell has ended. Only training counts there, since a cell may merely set things up."""
         with _harmless():
-            if self._watching and self._solitude.trains:
-                self._solitude.finish()
+            if self._watching and self._communication.trains:
+                self._communication.finish()
             self._replicas.compare()
 
     def stop(self) -> None:
@@ -124,7 +126,7 @@ class Watch:
     # On the threads of the user's code
 
     def _on_gradient(self) -> None:
-        self._differentiated = self._solitude.trains = self._solitude.worked = True
+        self._differentiated = self._communication.trains = self._communication.worked = True
 
     def _launch(self, launch: jax_programs.Launch) -> Callable[[Any], None] | None:
         """Before a run that goes through Python. Returns what is to see its results."""
@@ -134,7 +136,7 @@ class Watch:
                 raise alone.refusal()
             return None
         with _harmless():
-            self._solitude.calls += 1
+            self._communication.calls += 1
             if launch.program not in self._seen:
                 self._seen[launch.program] = None
                 step = self._seen[launch.program] = self._first_run(launch)
@@ -144,18 +146,18 @@ class Watch:
 
     def _first_run(self, launch: jax_programs.Launch) -> _Step | None:
         trains, self._differentiated = self._differentiated, False
-        self._solitude.worked |= launch.in_pmap
+        self._communication.worked |= launch.in_pmap
         if not launch.spans_processes:
             return None
         bookkeeping = _is_bookkeeping()
         # A pmap is split among the ranks whether or not it combines anything.
         split = not launch.in_pmap and not all(each.is_fully_replicated for each in launch.shardings)
         compared = not (bookkeeping or launch.in_pmap) and (trains or self._others < _OTHER_PROGRAMS)
-        known = split or bookkeeping or self._solitude.together
+        known = split or bookkeeping or self._communication.together
         needs_text = self._on_cpus or not known or (compared and not trains)
         groups = set(_GROUPS.findall(launch.text())) if needs_text else set()
         if not bookkeeping:
-            self._solitude.together |= split or bool(groups)
+            self._communication.together |= split or bool(groups)
             self._shared.add(launch.signature)
         if groups and self._on_cpus:
             devices = launch.devices
@@ -190,17 +192,17 @@ class Watch:
         return jax_programs.watch_calls(self._on_call)
 
     def _on_call(self, jitted: Any, _: Any, __: Any, results: Any) -> None:
-        solitude, function = self._solitude, jax_programs.function_of(jitted)
-        solitude.calls += 1
+        communication, function = self._communication, jax_programs.function_of(jitted)
+        communication.calls += 1
         if step := self._steps.get(id(function)):
             self._on_results(step, results)
-        elif not solitude.together:
+        elif not communication.together:
             home = str(getattr(function, "__module__", ""))
             if home == "jax.experimental.multihost_utils":
                 # `process_allgather` may reuse the program of an earlier barrier.
-                solitude.together = not _is_bookkeeping()
+                communication.together = not _is_bookkeeping()
             elif not home.startswith("jax."):
-                solitude.worked = True
+                communication.worked = True
         self._allowance -= 1
         if self._allowance < 0:
             self._steps.clear()  # Their counts are about to go wrong.
@@ -213,14 +215,14 @@ class Watch:
             with _harmless():
                 if self._watching and not self._count_calls():
                     self._steps.clear()
-                self._solitude.tick(_TICK)
+                self._communication.tick(_TICK)
                 self._replicas.compare()
         if self._variables is None:
             return
         with _harmless():
             self._meetings.leave()
             if self._watching:
-                self._solitude.finish()
+                self._communication.finish()
         with _harmless():
             # Ranks that ran different programs may well have different values under one name.
             path = zlib.crc32(str(sorted(self._shared)).encode())

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ....protocol import blobs
+from ....protocol.errors import SetupError
 from ....protocol.files import write_whole
 from ....protocol.records import Blob
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement
-from ..tracebacks import SetupError
 from . import reloading
 
 

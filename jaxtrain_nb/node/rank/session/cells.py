@@ -11,20 +11,21 @@ from typing import Any
 import jax
 
 from ....protocol import blobs, kept, records
-from ....protocol.requests import LinkNews, RunCell
+from ....protocol.errors import SetupError
+from ....protocol.manifest import Manifest
+from ....protocol.requests import LinkNews, RunCell, Task
 from ....protocol.typed import Tagged
 from ....shipping import library_settings, program, results
 from ....training import context, reporting, sharding
 from ... import messages
-from ...session import messages as say
+from ...session import cell_messages
 from .. import children, display, finalizers
 from ..changes import Changes
 from ..execution import Execution, Outcome
-from ..tracebacks import SetupError
 from . import arrivals, inspecting, pulling
-from .brakes import Brakes, Halted
-from .carrying import Carrier
+from .cell_control import CellControl, Halted
 from .devices import Devices
+from .handover import Handover
 from .shell import Shell
 from .variables import Variables
 
@@ -32,9 +33,9 @@ from .variables import Variables
 @dataclass
 class _Turn:
     cell: RunCell
-    brakes: Brakes
+    control: CellControl
     # The cell's manifest, once it is loaded and until its effects are noted.
-    manifest: dict[str, Any] | None = None
+    manifest: Manifest | None = None
     # Set once the variables are no longer being restored or received.
     loaded: threading.Event = field(default_factory=threading.Event)
     code_ended: threading.Event = field(default_factory=threading.Event)
@@ -53,7 +54,7 @@ class Cells(Execution):
         self._turn: _Turn | None = None
         self._error: BaseException | None = None
         self._shell = Shell(self._variables.namespace, self._placement, self._emit)
-        self._carrier = Carrier(self._settings, self._placement, self._variables, self._shell, self._emit)
+        self._handover = Handover(self._settings, self._placement, self._variables, self._shell, self._emit)
 
     @property
     def thread(self) -> int | None:
@@ -65,22 +66,22 @@ class Cells(Execution):
             case RunCell():
                 has_peers = self._settings.nodes > 1
                 self._turn = _Turn(
-                    order, Brakes(order.cell, self._variables.namespace, has_peers, self._emit)
+                    order, CellControl(order.cell, self._variables.namespace, has_peers, self._emit)
                 )
                 self._debugger.begin_cell(order.attended)
-                if order.task == "debug":  # The main thread may be stuck in a collective.
+                if order.task is Task.DEBUG:  # The main thread may be stuck in a collective.
                     _aside(self._debug, order)
                 else:
                     self._turns.put(self._turn)
-            case say.Pack():
-                _aside(lambda: self._emit(self._carrier.pack(order.seconds)))
-            case say.Settle() if turn:
-                turn.brakes.close()
+            case cell_messages.Pack():
+                _aside(lambda: self._emit(self._handover.pack(order.seconds)))
+            case cell_messages.Settle() if turn:
+                turn.control.close()
                 _aside(self._settle, turn, order)
-            case say.AboutCell() if turn and order.cell == turn.cell.cell:
-                if isinstance(order, say.Pause | say.Stop):
+            case cell_messages.AboutCell() if turn and order.cell == turn.cell.cell:
+                if isinstance(order, cell_messages.Hold | cell_messages.Stop):
                     self._debugger.give_up()
-                turn.brakes.obey(order)
+                turn.control.obey(order)
             case _:
                 super().obey(order)
 
@@ -108,17 +109,17 @@ class Cells(Execution):
             self._at_work.clear()
 
     def _take(self, turn: _Turn) -> None:
-        cell, brakes = turn.cell, turn.brakes
+        cell, control = turn.cell, turn.control
         self._busy = "starting"
-        if cell.task == "resume":
-            self._carrier.unpack(cell)
-        elif not self._carrier.start:  # In a cell's turn, so that it gets any warning.
-            self._carrier.take_up()
+        if cell.task is Task.RESUME:
+            self._handover.unpack(cell)
+        elif not self._handover.start:  # In a cell's turn, so that it gets any warning.
+            self._handover.take_up()
             self._start_checks()
-        self._carrier.look_around()
+        self._handover.look_around()
         outcome, failure = "done", None
         try:
-            if cell.task == "run":
+            if cell.task is Task.RUN:
                 self._run_cell(turn)
             else:
                 turn.loaded.set()
@@ -128,45 +129,47 @@ class Cells(Execution):
             outcome = "stopped"
         except BaseException as error:
             turn.loaded.set()
-            stopped = isinstance(error, Halted | KeyboardInterrupt) and brakes.has_stopped_it
+            stopped = isinstance(error, Halted | KeyboardInterrupt) and control.has_stopped_it
             outcome = "stopped" if stopped else "raised"
-            if not stopped and not brakes.is_closed:
+            if not stopped and not control.is_closed:
                 failure = self._on_error(cell, error)
-        self._carrier.look_around()
+        self._handover.look_around()
         turn.code_ended.set()
-        if not brakes.is_closed:
+        if not control.is_closed:
             self._rest(
                 turn, outcome, broken=bool(failure and (failure.consequence or failure.cause == "late"))
             )
 
     def _rest(self, turn: _Turn, outcome: str, broken: bool) -> None:
-        cell, brakes = turn.cell.cell, turn.brakes
-        self._emit(say.Returned(cell, outcome, brakes.undo.ticks, broken))
+        cell, control = turn.cell.cell, turn.control
+        self._emit(cell_messages.Returned(cell, outcome, control.undo.ticks, broken))
         try:
-            if not self._devices.drain(lambda: not brakes.is_closed, lambda: self._emit(say.Stray(cell))):
+            if not self._devices.drain(
+                lambda: not control.is_closed, lambda: self._emit(cell_messages.Unmatched(cell))
+            ):
                 return
         except RuntimeError as error:
-            if not brakes.is_closed:
-                self._emit(say.Raised(self._describe(error)))
-            self._emit(say.Returned(cell, "raised", brakes.undo.ticks, broken=True))
+            if not control.is_closed:
+                self._emit(cell_messages.Raised(self._describe(error)))
+            self._emit(cell_messages.Returned(cell, "raised", control.undo.ticks, broken=True))
         self.flush()
-        self._emit(say.Rested(cell))
+        self._emit(cell_messages.Rested(cell))
 
     def _on_error(self, cell: RunCell, error: BaseException) -> records.Failure:
         if isinstance(error, NameError) and (why := self._variables.lost.get(error.name or "")):
             error.add_note(f"It was lost when the session got new processes: {why}")
         failure = self._describe(error)
-        if cell.task == "run":
+        if cell.task is Task.RUN:
             self._error = error
         if cell.pdb and failure.cause == "exception" and not failure.consequence:
             self._debugger.post_mortem(error, error.__traceback__)
-        self._emit(say.Raised(failure))
+        self._emit(cell_messages.Raised(failure))
         return failure
 
     def _run_cell(self, turn: _Turn) -> None:
         cell, placement, self._error = turn.cell, self._placement, None
         self._prepare_helpers(cell)
-        files = self._carrier.files
+        files = self._handover.files
         with arrivals.bundle_of(cell, placement) as bundle:
             try:
                 manifest = program.read_manifest(bundle)
@@ -174,22 +177,22 @@ class Cells(Execution):
                     self._emit(records.Warning(warning))
                 loaded = self._variables.receive(
                     lambda table: program.load_into(
-                        self._variables.main, bundle, manifest, files, table, turn.brakes.rewrite
+                        self._variables.main, bundle, manifest, files, table, turn.control.rewrite
                     ),
                     manifest,
                     turn.news,
                 )
             except program.LoadError as error:
                 raise SetupError(f"could not load the cell: {error}") from error.__cause__
-        loaded.before, turn.manifest = turn.brakes.before, manifest
+        loaded.before, turn.manifest = turn.control.before, manifest
         self._changes = Changes(self._settings, placement, self._emit, self._keep_for(cell))
         self._changes.begin(loaded, cell.cell)
         turn.loaded.set()
         self._emit(records.Phase("running"))
         self._busy = None
-        self._carrier.look_around()
+        self._handover.look_around()
         _aside(self._variables.collect_garbage, turn.code_ended)
-        self._finish(turn, turn.brakes.run(lambda: _to_its_end(loaded), self._devices))
+        self._finish(turn, turn.control.run(lambda: _to_its_end(loaded), self._devices))
 
     def _prepare_helpers(self, cell: RunCell) -> None:
         self._context.on_return.remove(self._reporter.finish)
@@ -204,10 +207,10 @@ class Cells(Execution):
     def _finish(self, turn: _Turn, value: Any) -> None:
         """The cell's code has returned. What follows may wait for values, so for peers that have failed."""
         cell, manifest = turn.cell, turn.manifest
-        self._emit(say.Returned(cell.cell, "done", turn.brakes.undo.ticks))
+        self._emit(cell_messages.Returned(cell.cell, "done", turn.control.undo.ticks))
         turn.code_ended.set()
         if not self._devices.drain(
-            lambda: not turn.brakes.is_closed, lambda: self._emit(say.Stray(cell.cell))
+            lambda: not turn.control.is_closed, lambda: self._emit(cell_messages.Unmatched(cell.cell))
         ):
             return
         for callback in list(self._context.on_return):
@@ -238,7 +241,7 @@ class Cells(Execution):
 
         return keep
 
-    def _settle(self, turn: _Turn, order: say.Settle) -> None:
+    def _settle(self, turn: _Turn, order: cell_messages.Settle) -> None:
         """The main thread is idle, or is stuck for good. If this fails, the session ends."""
         turn.loaded.wait()
         try:
@@ -247,16 +250,16 @@ class Cells(Execution):
             if order.compare and turn.manifest:
                 digests = self._variables.digests(turn.manifest, may_compute=order.donor is None)
             if order.donor is not None:
-                self._carrier.save(order.donor)
+                self._handover.save(order.donor)
         except Exception as error:
             self._emit(records.Failure("rescue", f"could not keep its variables after an error: {error!r}"))
         else:
-            self._emit(say.Settled(order.cell, order.donor is not None, digests))
+            self._emit(cell_messages.Settled(order.cell, order.donor is not None, digests))
 
-    def _go_back(self, turn: _Turn, order: say.Settle) -> None:
+    def _go_back(self, turn: _Turn, order: cell_messages.Settle) -> None:
         if order.ticks is not None:
-            turn.brakes.undo.go_back(order.ticks)
-        turn.brakes.undo.clear()
+            turn.control.undo.go_back(order.ticks)
+        turn.control.undo.clear()
         if turn.manifest:
             self.flush()
             if order.donor is None:
@@ -270,21 +273,21 @@ class Cells(Execution):
             self._debugger.post_mortem(error, error.__traceback__)
         assert self._turn
         self._turn.loaded.set()
-        self._emit(say.Returned(cell.cell, "done"))
-        self._emit(say.Rested(cell.cell))
+        self._emit(cell_messages.Returned(cell.cell, "done"))
+        self._emit(cell_messages.Rested(cell.cell))
 
     def _answer(self, cell: RunCell) -> None:
         variables = self._variables
-        if cell.task == "pull":
+        if cell.task is Task.PULL:
             values, shards = map(self._placement.output, (kept.VALUES, kept.SHARDS))
             for path in pulling.write(variables, cell, values, shards, self._emit):
                 self._keep_for(cell)(path.name)
-        elif cell.task == "revert":
+        elif cell.task is Task.REVERT:
             self._revert(cell)
-        elif cell.task not in ("nothing", "resume"):
+        elif cell.task not in (Task.NOTHING, Task.RESUME):
             found = (
                 inspecting.describe(variables.all())
-                if cell.task == "variables"
+                if cell.task is Task.VARIABLES
                 else inspecting.complete(cell.names[0], variables.namespace)
             )
             self._placement.output(kept.ANSWER).write_text(json.dumps(found), encoding="utf-8")

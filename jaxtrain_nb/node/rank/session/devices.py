@@ -19,8 +19,12 @@ class Devices:
         # CUDA loads a program at its first run. Behind a stuck collective, that would block all copies.
         jax.block_until_ready([program(zero) for program, zero in self._markers])
 
-    def drain(self, is_wanted: Callable[[], bool], on_stray: Callable[[], None], after: float = 1.0) -> bool:
-        """Wait while `is_wanted()`. `after` that long, `on_stray` hears if all that is left may need peers.
+    def drain(
+        self, is_wanted: Callable[[], bool], on_unmatched: Callable[[], None], after: float = 1.0
+    ) -> bool:
+        """Wait until the devices are idle, and return True. Give up once `is_wanted()` is false.
+
+        After `after` seconds, `on_unmatched` is called if all the work that is left may need peers.
 
         Raises:
             RuntimeError: Work on a device has failed.
@@ -35,7 +39,7 @@ class Devices:
                 ours = set(map(id, pending))
                 told = not any(_is_local_work(each) for each in jax.live_arrays() if id(each) not in ours)
                 if told:
-                    on_stray()
+                    on_unmatched()
             time.sleep(min(0.00005 + waited / 20, 0.05))
         jax.block_until_ready(pending)
         jax.effects_barrier()

@@ -12,7 +12,7 @@ from ....protocol.files import drafting, require_room
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Stored
-from ..blob_storage import BlobStorage
+from ...blob_storage import BlobStorage
 from . import arrivals
 
 _CONTENTS = "contents.json"
@@ -25,7 +25,10 @@ _ALWAYS_TAKEN = 1 << 20
 
 @dataclass(frozen=True)
 class Contents(Stored):
-    """`installs` has the requirements of each `%pip install`, and `left_out` the files that had no time."""
+    """The table of contents of a paused rank's zip file.
+
+    `installs` has the requirements of each `%pip install`, and `left_out` the files that had no time.
+    """
 
     installs: list[list[str]]
     left_out: list[str]

@@ -17,7 +17,9 @@ _log = logging.getLogger(__name__)
 
 
 class Replaced:
-    """`folder` has one snapshot for all that was replaced at one time, with a hard link for each name.
+    """The replaced values of one rank.
+
+    `folder` has one snapshot for all that was replaced at one time, with a hard link for each name.
 
     The table of a snapshot knows which of its objects are still in use. A reverted value gets those
     again, and not copies.

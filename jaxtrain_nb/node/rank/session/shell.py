@@ -24,7 +24,7 @@ from ....protocol.typed import to_json
 from ....protocol.wording import plural
 from ....training import context
 from ....training.agreement import gather
-from .. import installer
+from ... import installer
 from ..display import as_text
 
 _TIMEIT_SECONDS, _TIMEIT_RUNS = 0.2, 7
@@ -36,7 +36,9 @@ class Shell:
     def __init__(
         self, namespace: dict[str, Any], placement: Placement, emit: Callable[[Record], None]
     ) -> None:
-        self._namespace, self._cache, self._emit = namespace, Path(placement.cache), emit
+        self._namespace = namespace
+        self._cache = Path(placement.cache)
+        self._emit = emit
         self._installs = placement.output("installs.json")
 
     @property

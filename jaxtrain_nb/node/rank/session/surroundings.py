@@ -21,7 +21,10 @@ _HOME = "\0"
 
 
 class Surroundings:
-    """Made before any cell runs, so that only the cells' doing is carried over."""
+    """The state of the process outside the variables, as far as cells have changed it.
+
+    Made before any cell runs, so that only the cells' doing is carried over.
+    """
 
     def __init__(self, home: Path) -> None:
         self._environment, self._config = dict(os.environ), dict(jax.config.values)

@@ -39,7 +39,10 @@ class _Site:
 
 
 class UndoLog:
-    """`on_overrun` is called when the count passes `limit`."""
+    """Counts a cell's statements as they run, and can take the latest ones back.
+
+    `on_overrun` is called when the count passes `limit`.
+    """
 
     def __init__(self, namespace: dict[str, Any], on_overrun: Callable[[], None]) -> None:
         self._namespace, self._on_overrun = namespace, on_overrun

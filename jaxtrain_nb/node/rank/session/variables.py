@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ....protocol import records
+from ....protocol.manifest import Manifest
 from ....protocol.requests import LinkNews
 from ....protocol.wording import name_variables
 from ....shipping import blob_maps, library_settings, parts, program, references, unpacking
@@ -87,7 +88,7 @@ class Variables:
         return link
 
     def receive(
-        self, load: Callable[[Table], program.Program], manifest: dict[str, Any], news: LinkNews
+        self, load: Callable[[Table], program.Program], manifest: Manifest, news: LinkNews
     ) -> program.Program:
         """Load a cell's bundle. If that fails, the variables are as they were."""
         delivery = manifest["delivery"]
@@ -148,7 +149,7 @@ class Variables:
     def _contested(self, loaded: program.Program, taken: set[str]) -> set[str]:
         """The names through which the notebook has made a change that the ranks do not see."""
         merge, numbered = loaded.merge, loaded.table.numbered
-        names = set(merge.astray(loaded.changes, self.turns.keys() - taken))
+        names = set(merge.rebound_elsewhere(loaded.changes, self.turns.keys() - taken))
         for change, keys in merge.conflicts:
             node = numbered[change.number]
             names.update(
@@ -219,7 +220,7 @@ class Variables:
             for name in link.table.variables.keys() & names:
                 link.table.mark_due(link.table.variables[name], [Part.WHOLE], Reason.AGAIN)
 
-    def note_effects(self, manifest: dict[str, Any], news: LinkNews, completed: bool) -> None:
+    def note_effects(self, manifest: Manifest, news: LinkNews, completed: bool) -> None:
         """The cell has run, to its end if `completed`."""
         with Table.at_work():
             current = self.all()
@@ -239,7 +240,7 @@ class Variables:
             )
         )
 
-    def digests(self, manifest: dict[str, Any], may_compute: bool) -> comparing.Digests:
+    def digests(self, manifest: Manifest, may_compute: bool) -> comparing.Digests:
         """After `note_effects`: those of the variables that the cell has assigned, or may have changed."""
         table = Table(self.namespace, None)
         with Table.at_work():

@@ -46,7 +46,7 @@ class _Watch:
         self._sites: dict[tuple[str, str], _Site] = {}
         self._warned: set[str] = set()
 
-    def note(self, call: jax_compiles.Call) -> None:
+    def note(self, call: jax_compiles.JitCall) -> None:
         function = inspect.unwrap(call.function)
         while isinstance(function, functools.partial):
             function = function.func
@@ -63,7 +63,7 @@ class _Watch:
             self._emit(records.Warning(f"`{name}`, called at {where}, compiles again at every step: {cause}"))
 
 
-def _callers_line(call: jax_compiles.Call) -> str:
+def _callers_line(call: jax_compiles.JitCall) -> str:
     for frame, line in traceback.walk_stack(call.frame):
         file = frame.f_code.co_filename
         if is_users_file(file) and not file.startswith(_PACKAGE):
@@ -71,7 +71,7 @@ def _callers_line(call: jax_compiles.Call) -> str:
     return ""
 
 
-def _describe(call: jax_compiles.Call) -> dict[str, str]:
+def _describe(call: jax_compiles.JitCall) -> dict[str, str]:
     """All that JAX compiles for: each array's type, and each static value."""
     import jax
 

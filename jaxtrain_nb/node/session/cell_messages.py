@@ -18,11 +18,11 @@ class AtGate(AboutCell):
 
 
 class Draining(AboutCell):
-    """After `Pause`: the rank is at the top of a loop, and its devices are still at work."""
+    """The rank has come to the top of a loop after a `Hold`, and its devices are still at work."""
 
 
-class Paused(AboutCell):
-    """After `Pause`: the rank waits at the top of a loop, with its devices idle."""
+class Held(AboutCell):
+    """The rank waits at the top of a loop after a `Hold`, with its devices idle."""
 
     place: str
     ticks: int
@@ -46,12 +46,12 @@ class Rested(AboutCell):
     """All that the rank has launched is computed."""
 
 
-class Stray(AboutCell):
+class Unmatched(AboutCell):
     """The code has ended, and what the devices still work on needs other ranks."""
 
 
 class Settled(AboutCell):
-    """After `Settle`. If that said to compare, `digests` are those of the variables in reach."""
+    """The rank has obeyed `Settle`. If that said to compare, `digests` are those of its variables."""
 
     saved: bool = False
     digests: dict[str, list[str]] = field(default_factory=dict)
@@ -64,7 +64,10 @@ class Raised(Message):
 
 
 class Packed(Message):
-    """After `Pack`. With no `size`, it failed for that `problem`. `whole` if nothing was left out."""
+    """The rank's answer to `Pack`.
+
+    With no `size`, it failed for that `problem`. `whole` if nothing was left out.
+    """
 
     size: int | None = None
     whole: bool = False
@@ -82,20 +85,23 @@ class Want(Message):
 
 
 class Piece(Message):
-    """`data` is in base64, and empty if rank 0 has no such blob."""
+    """A piece of a blob, in answer to `Want`.
+
+    `data` is in base64, and empty if rank 0 has no such blob.
+    """
 
     data: str
 
 
 class Go(AboutCell):
-    """Leave a gate, with all the other ranks if `together`; or a pause, for at least that many ticks."""
+    """Leave a gate, with all the other ranks if `together`; or a hold, for at least that many ticks."""
 
     together: bool = False
     ticks: int = 0
 
 
-class Pause(AboutCell):
-    pass
+class Hold(AboutCell):
+    """Wait at the top of the next loop, so that an interrupt can stop all ranks in one iteration."""
 
 
 class Halt(AboutCell):
@@ -142,11 +148,14 @@ class Pack(Message):
 
 
 class Stay(Message):
-    """It does not pause after all."""
+    """The session does not pause after all."""
 
 
 class CellOver(AboutCell):
-    """`failure` is one that only the leader saw. The ranks now differ in the `differing` variables."""
+    """The cell has ended on all ranks.
+
+    `failure` is one that only the leader saw. The ranks now differ in the `differing` variables.
+    """
 
     status: Status
     failure: Failure | None = None

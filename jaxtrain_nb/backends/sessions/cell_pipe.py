@@ -12,22 +12,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..history import failures
-from ..history.journal import Journal, whole_lines
-from ..history.state import JobState
-from ..protocol import blobs, events, kept, records
-from ..protocol.errors import BackendError, JaxtrainError
-from ..protocol.files import locked, write_whole
-from ..protocol.records import Blob, Ended, Failure, Status
-from ..protocol.requests import Cancel, Discard, Interrupt, Request, RunCell
-from ..protocol.settings import cell_file
-from . import session_pauses
-from .base import Backend, Pipe
+from ...history import failures
+from ...history.journal import Journal, whole_lines
+from ...history.state import JobState
+from ...protocol import blobs, events, kept, records
+from ...protocol.errors import BackendError, JaxtrainError
+from ...protocol.files import locked, write_whole
+from ...protocol.records import Blob, Ended, Failure, Status
+from ...protocol.requests import Cancel, Discard, Interrupt, Request, RunCell
+from ...protocol.settings import cell_file
+from ..base import Backend, Pipe
+from . import pauses
 
 _log = logging.getLogger(__name__)
 # In a cell's journal: its session's name, and how long that one's streams were before the cell.
 PLACE = "in-session"
-_FORMAT = 1
 # The cell does not wait for a larger blob, which is fetched in the background.
 _FETCHED_AT_ONCE = 64 << 20
 _PAUSED = (
@@ -39,7 +38,7 @@ _STILL_PAUSED = (
 )
 
 
-class Session(Protocol):
+class SessionFeed(Protocol):
     """A session's feed."""
 
     journal: Journal
@@ -61,15 +60,15 @@ def why_ended(state: JobState, journal: Journal) -> str:
         why = failures.explain(state.failures).rstrip(".") + "."
     else:
         why = f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
-    if loss := session_pauses.why_there_is_none(state, journal):
+    if loss := pauses.why_there_is_none(state, journal):
         first, newline, rest = why.partition("\n")
         return f"{first.rstrip('.')}. {loss}{newline}{rest}"
     return why
 
 
-def enqueue(cell: Journal, session: Session, request: RunCell) -> None:
+def enqueue(cell: Journal, session: SessionFeed, request: RunCell) -> None:
     sizes = {each.name: each.stat().st_size for each in os.scandir(session.journal.streams)}
-    cell.store(PLACE, {"format": _FORMAT, "session": session.journal.record.name, "from": sizes})
+    cell.store(PLACE, {"session": session.journal.record.name, "from": sizes})
     post(session.journal, request)
 
 
@@ -81,9 +80,12 @@ def post(session: Journal, request: RunCell) -> None:
 
 
 class CellPipe(Pipe):
-    """`session` is None if it has been deleted."""
+    """The pipe of one cell, which goes through that of its session.
 
-    def __init__(self, journal: Journal, session: Session | None) -> None:
+    `session` is None if it has been deleted.
+    """
+
+    def __init__(self, journal: Journal, session: SessionFeed | None) -> None:
         super().__init__(journal)
         self._session = session
         self._offsets: dict[str, int] = (journal.load(PLACE) or {}).get("from", {})
@@ -94,7 +96,7 @@ class CellPipe(Pipe):
         self._traces: set[str] = set()
 
     @property
-    def _live(self) -> Session:
+    def _live(self) -> SessionFeed:
         if not (self._session and self._session.journal.exists()):
             raise BackendError(f"The session of job {self.journal.record.name} has been deleted.")
         return self._session
@@ -164,7 +166,7 @@ class CellPipe(Pipe):
             for path in journal.folder.glob(f"ranks/*/{cell_file(cell, '*')}"):
                 path.unlink(missing_ok=True)
 
-    def _has_news(self, session: Session) -> bool:
+    def _has_news(self, session: SessionFeed) -> bool:
         with suppress(FileNotFoundError), os.scandir(session.journal.streams) as streams:
             return any(each.stat().st_size > self._offsets.get(each.name, 0) for each in streams)
         return True
@@ -181,7 +183,7 @@ class CellPipe(Pipe):
             return
         if finished:
             name, why = session.journal.record.name, why_ended(state, session.journal)
-            if pause := session_pauses.find(state, session.journal):
+            if pause := pauses.find(state, session.journal):
                 what = _PAUSED if pause.session == session.journal.record.id else _STILL_PAUSED
                 self._end(Status.FAILED, f"{what.format(name=name)} The cause: {why}")
             else:
@@ -214,9 +216,9 @@ class CellPipe(Pipe):
                     path.unlink()
         return True
 
-    def _deliver(self, session: Session, request: RunCell) -> None:
+    def _deliver(self, session: SessionFeed, request: RunCell) -> None:
         if request.parts and not session.backend.shares_disk:
-            request = session_pauses.send_parts(request, session.pipe)
+            request = pauses.send_parts(request, session.pipe)
         elif request.folder and not session.backend.shares_disk:
             bundle = Path(request.folder)
             if not bundle.exists():  # The cell has been deleted.
@@ -239,7 +241,7 @@ class CellPipe(Pipe):
                 path.unlink()
         return bool(mine)
 
-    def _take_records(self, session: Session) -> None:
+    def _take_records(self, session: SessionFeed) -> None:
         for stream in os.scandir(session.journal.streams):
             offset = self._offsets.get(stream.name, 0)
             if stream.stat().st_size <= offset:
@@ -249,7 +251,7 @@ class CellPipe(Pipe):
                 offset += sum(map(len, lines))
                 self._offsets[stream.name] = offset
 
-    def _unwrapped(self, session: Session, line: bytes) -> events.Event[Any] | None:
+    def _unwrapped(self, session: SessionFeed, line: bytes) -> events.Event[Any] | None:
         if self._mark not in line and b'"kind":"warning"' not in line[:200]:
             return None
         outer = events.decode(line)
@@ -264,7 +266,7 @@ class CellPipe(Pipe):
             self._act_on(session, event.rank, event.data)
         return event
 
-    def _act_on(self, session: Session, rank: int, record: records.Record) -> None:
+    def _act_on(self, session: SessionFeed, rank: int, record: records.Record) -> None:
         def own(name: str) -> Path:
             self.journal.rank_folder(rank).mkdir(parents=True, exist_ok=True)
             return self.journal.rank_folder(rank) / Path(name).name
@@ -316,7 +318,7 @@ def _erase(stream: Path, offset: int, cell: str) -> None:
             offset += len(line)
 
 
-def _is_connected(session: Session) -> bool:
+def _is_connected(session: SessionFeed) -> bool:
     return all(rank.pid for rank in session.refresh().ranks)
 
 

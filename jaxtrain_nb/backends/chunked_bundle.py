@@ -1,26 +1,16 @@
-"""A bundle as blobs named by their content, and the archives that a pod starts from."""
+"""A bundle as blobs named by their content, so that a node is sent only those that it lacks."""
 
-import base64
-import io
 import itertools
 import json
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from ...node.bundles import ARCHIVE
-from ...node.hosts.pod.plan import PodPlan
-from ...protocol import blobs
-from ...protocol.records import Blob
-from ..runtime import runtime_files
+from ..node.bundles import ARCHIVE
+from ..protocol import blobs
+from ..protocol.records import Blob
 
-# A Secret takes 1 MiB, and the values of --env come on top of this.
-MOST_IN_A_SECRET = 600_000
-_WORTH_COMPRESSING = 8 << 20
-# Linux takes 131,071 bytes an argument.
-_ARGUMENT = 120_000
 # Smaller files and arrays travel together.
 _OWN_PIECE = 256 << 10
 _ARCHIVE_FILE = ".archive"
@@ -28,7 +18,12 @@ _ARCHIVE_FILE = ".archive"
 
 @dataclass(frozen=True)
 class ChunkedBundle:
-    """`files` is as in `Run`. `pieces` gives each digest's file in the bundle, offset and size."""
+    """A bundle, cut into pieces.
+
+    Attributes:
+        files: Each file of the bundle, as the digests of its pieces.
+        pieces: For each digest, the file in the bundle, the offset and the size.
+    """
 
     bundle: Path
     files: dict[str, list[str]]
@@ -74,36 +69,3 @@ class ChunkedBundle:
     def read(self, blob: Blob) -> Iterator[bytes]:
         name, offset, size = self.pieces[str(blob.digest)]
         return blobs.read_file(self.bundle / name, offset, size)
-
-    def in_secret(self) -> bytes | None:
-        """This bundle as one archive, if that fits a Secret."""
-        if self.size > _WORTH_COMPRESSING:
-            return None
-        packed = b""
-        for digest in self.pieces:
-            packed = _with(packed, {f"pieces/{digest}": b"".join(self.read(self.blob(digest)))})
-            if len(packed) > MOST_IN_A_SECRET:
-                return None
-        return packed
-
-
-@cache
-def runner() -> bytes:
-    return _with(b"", {f"runtime/{name}": text for name, text in runtime_files("pod").items()})
-
-
-def with_plan(archive: bytes, plan: PodPlan) -> bytes:
-    return _with(archive, {"plan.json": plan.encode()})
-
-
-def as_arguments(archive: bytes) -> list[str]:
-    text = base64.b64encode(archive).decode()
-    return [text[start : start + _ARGUMENT] for start in range(0, len(text), _ARGUMENT)]
-
-
-def _with(archive: bytes, files: dict[str, bytes]) -> bytes:
-    buffer = io.BytesIO(archive)
-    with zipfile.ZipFile(buffer, "a") as opened:
-        for name, content in files.items():
-            opened.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()

@@ -19,10 +19,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ...protocol.files import locked
-from ...protocol.masking import without_credentials
-from ...protocol.records import Phase, Record
-from .tracebacks import SetupError
+from ..protocol.errors import SetupError
+from ..protocol.files import locked
+from ..protocol.masking import without_credentials
+from ..protocol.records import Phase, Record
 from .versions import PLUGINS, accelerator_plugin, installed_version
 
 _DONE = ".jaxtrain-installed"

@@ -33,7 +33,7 @@ class Groups:
 
 
 @dataclass
-class Holdings:
+class RemoteVariables:
     """The fold of a session's `Names`, which has the meaning of each field.
 
     Attributes:
@@ -57,7 +57,7 @@ class Holdings:
         # Each rank says that it is new. Only the first counts, as a quick one may have more to say by then.
         if news.afresh:
             if event.rank in self._started:
-                vars(self).update(vars(Holdings()))
+                vars(self).update(vars(RemoteVariables()))
             self._started.add(event.rank)
         # Whatever a session of format 1 assigned is older than all that has been counted in turns.
         turns = dict.fromkeys(filter(str.isidentifier, news.stamps), 0) | news.turns

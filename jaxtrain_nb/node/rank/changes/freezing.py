@@ -13,8 +13,11 @@ from typing import Any
 _SIGNAL = signal.SIGURG
 
 
-class Pause:
-    """Made on the thread that runs the cell. Signals reach only the main one, so no other can be stopped."""
+class Freezer:
+    """Stops the thread that runs the cell, for good.
+
+    Made on the thread that runs the cell. Signals reach only the main one, so no other can be stopped.
+    """
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._namespace, self._thread = namespace, threading.get_ident()

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Protocol
 
 from ...protocol import blobs, kept, records
-from ...protocol.requests import Discard, RunCell
+from ...protocol.requests import Discard, RunCell, Task
 from ...protocol.settings import Placement, Settings, cell_file
 from ...protocol.typed import Tagged
 from ...protocol.wording import name_variables
 from .. import messages
 from ..flood_limit import FloodLimit, limit_for
 from ..writer import RecordWriter
-from . import messages as say
+from . import cell_messages
 from .rescue_file import RescueFile
 
 # A smaller blob travels among the records, which saves the notebook a request.
@@ -45,10 +45,11 @@ class _Wrapper:
         """The session's writer has."""
 
 
-class CellRelay:
-    """
+class CellRouter:
+    """Stands between a session's leader and one worker, and gives each cell its own records.
+
     Attributes:
-        spent: Whether the worker is about to be replaced, so that its death is no news.
+        is_replacing_worker: Whether the worker is about to be replaced, so that its death is no news.
     """
 
     def __init__(
@@ -58,7 +59,9 @@ class CellRelay:
         writer: RecordWriter,
         tell: Callable[[messages.Message], None],
     ) -> None:
-        self._settings, self._placement, self._writer = settings, placement, writer
+        self._settings = settings
+        self._placement = placement
+        self._writer = writer
         self._tell = tell
         self._received = blobs.BlobFolder(placement.received)
         self._rescued = RescueFile(placement)
@@ -70,7 +73,7 @@ class CellRelay:
         self._unfetched: dict[tuple[str, str], records.Blob] = {}
         # While a bundle is being fetched, the orders that wait for it.
         self._held: list[Tagged] = []
-        self.spent = False
+        self.is_replacing_worker = False
         self._paused: records.Blob | None = None
 
     @property
@@ -91,34 +94,34 @@ class CellRelay:
         if cell.digest and self._received.missing([cell.digest]):
             self._held = [cell]
             self._draft.write_bytes(b"")
-            self._tell(say.Want(cell.digest, 0))
+            self._tell(cell_messages.Want(cell.digest, 0))
         else:
             worker.send(cell)
 
     def obey(self, order: Tagged, worker: Worker) -> None:
         match order:
-            case say.Piece():
+            case cell_messages.Piece():
                 self._add(base64.b64decode(order.data), worker)
-            case say.CellOver():
+            case cell_messages.CellOver():
                 self._end(order, worker)
-            case say.Retire():
-                self.spent, self._held = True, []
-                self._tell(say.Settled(order.cell))
-            case say.Renew():
-                self.spent, self._ready = False, None
+            case cell_messages.Retire():
+                self.is_replacing_worker, self._held = True, []
+                self._tell(cell_messages.Settled(order.cell))
+            case cell_messages.Renew():
+                self.is_replacing_worker, self._ready = False, None
                 if order.fresh:
                     self._rescued.clear()
                     shutil.rmtree(self._placement.output(kept.REPLACED), ignore_errors=True)
             case Discard() if order.rank in (None, self._placement.rank):
                 self._discard(order)
-            case say.Pack():
+            case cell_messages.Pack():
                 worker.send(order)
-            case say.Stay():
+            case cell_messages.Stay():
                 self._paused = None
                 self._placement.output(kept.PAUSED).unlink(missing_ok=True)
-            case say.AboutCell() if self._held:
+            case cell_messages.AboutCell() if self._held:
                 self._held.append(order)
-            case say.AboutCell():
+            case cell_messages.AboutCell():
                 worker.send(order)
 
     def takes(self, message: Tagged) -> bool:
@@ -130,21 +133,21 @@ class CellRelay:
                     self._writer.emit_about(self._writer.rank, record, in_cell=False)
                 if self._writer.cell:
                     self._writer.cell.emit(message)
-            case say.Raised():
+            case cell_messages.Raised():
                 if self._writer.cell:
                     self._writer.cell.emit(message.failure)
-            case say.Settled(saved=True):
-                self.spent = True
+            case cell_messages.Settled(saved=True):
+                self.is_replacing_worker = True
                 self._tell(message)
-            case say.Packed():
+            case cell_messages.Packed():
                 self._paused = None if message.size is None else records.Blob(kept.PAUSED, message.size)
                 self._tell(message)
-            case say.AboutCell():
+            case cell_messages.AboutCell():
                 self._tell(message)
             case records.Blob() if self._cell:
                 self._publish(message, self._placement.cell_output(self._cell.cell, message.name))
             case _:
-                return self.spent and isinstance(message, records.Failure)
+                return self.is_replacing_worker and isinstance(message, records.Failure)
         return True
 
     @property
@@ -164,7 +167,7 @@ class CellRelay:
                 file.write(data)
                 size = file.tell()
             if data and size < cell.size:
-                self._tell(say.Want(cell.digest, size))
+                self._tell(cell_messages.Want(cell.digest, size))
                 return
             # The worker checks it, and tells the cell if it is not whole.
             self._draft.replace(self._received.path(cell.digest))
@@ -180,7 +183,7 @@ class CellRelay:
             self._writer.cell.emit(records.Result([base64.b64encode(path.read_bytes()).decode()], blob.name))
             blob = replace(blob, digest=None, way="records")
             path.unlink()
-        elif blob.digest and self._cell.task == "run":
+        elif blob.digest and self._cell.task is Task.RUN:
             self._unfetched[self._cell.cell, blob.name] = blob
         elif blob.digest:
             self._answers.append(path)
@@ -194,7 +197,7 @@ class CellRelay:
                 del self._unfetched[cell, name]
                 self._placement.cell_output(cell, name).unlink(missing_ok=True)
 
-    def _end(self, over: say.CellOver, worker: Worker) -> None:
+    def _end(self, over: cell_messages.CellOver, worker: Worker) -> None:
         if self._cell and self._writer.cell and over.cell == self._cell.cell:
             worker.end_lines()
             writer, self._writer.cell = self._writer.cell, None

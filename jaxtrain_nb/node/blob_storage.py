@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ...protocol.blobs import read_file
-from ...protocol.files import write_whole
-from ...training.places import Bucket
+from ..protocol.blobs import read_file
+from ..protocol.errors import SetupError
+from ..protocol.files import write_whole
+from ..training.places import Bucket
 from . import installer
-from .tracebacks import SetupError
 
 _SUBFOLDER = ".jaxtrain"
 _CHUNKS_IN_AN_OBJECT = 32
@@ -29,7 +29,9 @@ class BlobStorage:
 
     def __init__(self, storage: str, job: str, cache: str | Path | None = None) -> None:
         storage = storage.removeprefix("file://")
-        self._storage, self._inside, self._cache = storage, f"{_SUBFOLDER}/{job}", cache
+        self._storage = storage
+        self._inside = f"{_SUBFOLDER}/{job}"
+        self._cache = cache
         self.place = f"{storage.rstrip('/')}/{_SUBFOLDER}/{job}"
         self._folder = None if "://" in storage else Path(self.place)
 

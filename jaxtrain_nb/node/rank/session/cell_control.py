@@ -1,7 +1,7 @@
 """Holds and stops a running cell, at the leader's word.
 
 Between two statements, the ranks wait for each other at a gate, so that none runs on past another's
-error. An interrupt pauses each at the top of a loop, until they are all in the same iteration.
+error. An interrupt holds each at the top of a loop, until they are all in the same iteration.
 """
 
 import ast
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ...session import messages as say
+from ...session import cell_messages
 from .devices import Devices
 from .undo import UndoLog
 
@@ -25,30 +25,36 @@ class Halted(BaseException):
     """Ends the cell on a rank whose peer has failed."""
 
 
-class Brakes:
-    """One cell's. `obey` and `close` are called from another thread, and the rest from the main one."""
+class CellControl:
+    """Holds and stops one cell on this rank.
+
+    `obey` and `close` are called from another thread, and the rest from the main one.
+    """
 
     def __init__(
         self,
         cell: str,
         namespace: dict[str, Any],
         has_peers: bool,
-        emit: Callable[[say.AboutCell], None],
+        emit: Callable[[cell_messages.AboutCell], None],
     ) -> None:
-        self._cell, self._namespace, self._has_peers, self._emit = cell, namespace, has_peers, emit
+        self._cell = cell
+        self._namespace = namespace
+        self._has_peers = has_peers
+        self._emit = emit
         self.undo = UndoLog(namespace, self._halt)
         self._changed = threading.Condition()
         self._devices: Devices | None = None
         self._gated = has_peers
         self._previous: ast.stmt | None = None
         self._goes = self._least_ticks = 0
-        self._pausing = self._halting = self._stopping = self._running = False
+        self._holding = self._halting = self._stopping = self._running = False
         self._offsets: dict[FrameType, int] = {}
         self.is_closed = False
 
     @property
     def has_stopped_it(self) -> bool:
-        return self._pausing or self._halting or self._stopping
+        return self._holding or self._halting or self._stopping
 
     def rewrite(self, statement: ast.stmt) -> ast.stmt:
         return self.undo.rewrite(statement) if self._has_peers else statement
@@ -70,38 +76,38 @@ class Brakes:
         if self._gated and statement and previous and not isinstance(previous, _Definition):
             with self._changed:
                 goes = self._goes
-                self._emit(say.AtGate(self._cell))
+                self._emit(cell_messages.AtGate(self._cell))
                 self._changed.wait_for(lambda: self._goes > goes or not self._gated or self.has_stopped_it)
                 passed = self._goes > goes and self._gated
             if passed:
                 self.undo.clear()
             elif self._halting and self._gated:
                 self._halt()
-        if self._pausing or self._stopping:
+        if self._holding or self._stopping:
             self._stop()
         if self._has_peers:
             self.undo.note(statement)
 
-    def obey(self, order: say.AboutCell) -> None:
+    def obey(self, order: cell_messages.AboutCell) -> None:
         with self._changed:
             match order:
-                case say.Go():
+                case cell_messages.Go():
                     self._goes, self._least_ticks = self._goes + 1, order.ticks
-                    self._gated &= order.together or self._pausing
-                case say.Halt():
+                    self._gated &= order.together or self._holding
+                case cell_messages.Halt():
                     self._halting, self.undo.limit = True, order.ticks
-                case say.Pause():
-                    self._pausing = True
-                case say.Stop():
+                case cell_messages.Hold():
+                    self._holding = True
+                case cell_messages.Stop():
                     self._stopping = True
             self._changed.notify_all()
-        if isinstance(order, say.Pause | say.Stop):
+        if isinstance(order, cell_messages.Hold | cell_messages.Stop):
             self._signal()
 
     def close(self) -> None:
         """The cell is over for the others, wherever this rank is."""
         self.is_closed = True
-        self.obey(say.Stop(self._cell))
+        self.obey(cell_messages.Stop(self._cell))
 
     def _signal(self) -> None:
         if self._running:
@@ -122,7 +128,7 @@ class Brakes:
             threading.Timer(0.01, self._signal).start()
         elif self._stopping:
             self._stop()
-        elif self._pausing and not self._offsets:
+        elif self._holding and not self._offsets:
             while frame:
                 if frame.f_globals is self._namespace:
                     self._offsets[frame], frame.f_trace = frame.f_lasti, self._on_line
@@ -134,17 +140,17 @@ class Brakes:
         if event == "line" and frame in self._offsets:
             went_back, self._offsets[frame] = frame.f_lasti <= self._offsets[frame], frame.f_lasti
             if went_back and self.undo.ticks >= self._least_ticks:
-                self._pause(frame)
+                self._hold(frame)
         return self._on_line
 
-    def _pause(self, frame: FrameType) -> None:
+    def _hold(self, frame: FrameType) -> None:
         assert self._devices
         if self._devices.drain(
-            lambda: not self._stopping, lambda: self._emit(say.Draining(self._cell)), 0.02
+            lambda: not self._stopping, lambda: self._emit(cell_messages.Draining(self._cell)), 0.02
         ):
             with self._changed:
                 goes, place = self._goes, f"{frame.f_code.co_filename}:{frame.f_lineno}"
-                self._emit(say.Paused(self._cell, place, self.undo.ticks))
+                self._emit(cell_messages.Held(self._cell, place, self.undo.ticks))
                 self._changed.wait_for(lambda: self._goes > goes or self._stopping)
         if self._stopping:
             self._stop()

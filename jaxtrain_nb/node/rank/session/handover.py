@@ -5,13 +5,12 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from ....protocol import kept, records
-from ....protocol.errors import JaxtrainError
+from ....protocol.errors import JaxtrainError, SetupError
 from ....protocol.files import DISK_FULL
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
-from ...session import messages as say
+from ...session import cell_messages
 from ...session.rescue_file import RescueFile
-from ..tracebacks import SetupError
 from . import pausing, rescue
 from .shell import Shell
 from .surroundings import Surroundings
@@ -26,8 +25,9 @@ _OTHER_OPTIONS = (
 )
 
 
-class Carrier:
-    """
+class Handover:
+    """Saves this worker's variables and files, and takes up those of the last worker.
+
     Attributes:
         files: The folder of the session's files.
         start: None until `take_up` has given the worker its variables.
@@ -41,7 +41,9 @@ class Carrier:
         shell: Shell,
         emit: Callable[[records.Record], None],
     ) -> None:
-        self._settings, self._placement, self._emit = settings, placement, emit
+        self._settings = settings
+        self._placement = placement
+        self._emit = emit
         self._variables, self._shell = variables, shell
         self._rescued = RescueFile(placement)
         self._resumed: pausing.Contents | None = None
@@ -77,7 +79,7 @@ class Carrier:
     def save(self, donor: int) -> None:
         self._warn_of(self._save(donor), _RENEWED)
 
-    def pack(self, seconds: float | None) -> say.Packed:
+    def pack(self, seconds: float | None) -> cell_messages.Packed:
         """Write the blob of a pause. The main thread must be idle, or have had its variables saved."""
         unsaved = self.start and not self._rescued.find()
         installs = self._resumed.installs if self._resumed and not self.start else self._shell.installs
@@ -85,10 +87,10 @@ class Carrier:
             lost = self._save(donor=0) if unsaved else {}
             contents = pausing.pack(self._placement, self._rescued.find(), self.files, installs, seconds)
             size = self._placement.output(kept.PAUSED).stat().st_size
-            return say.Packed(size, whole=not (lost or contents.left_out))
+            return cell_messages.Packed(size, whole=not (lost or contents.left_out))
         except Exception as error:
             is_full = isinstance(error, OSError) and error.errno in DISK_FULL
-            return say.Packed(
+            return cell_messages.Packed(
                 problem=f"its disk is full, at {self._placement.workdir}" if is_full else repr(error)
             )
         finally:

@@ -17,7 +17,7 @@ _FIX = (
 )
 
 
-class Solitude:
+class CommunicationCheck:
     """What this rank has done alone.
 
     Attributes:

@@ -26,9 +26,11 @@ _QUEUE_PACE = 2.0
 _GUARD_START = 60.0
 
 
-class Tracker:
+class JobMonitor:
     def __init__(self, cluster: Cluster, kind: WorkloadKind, journal: Journal, history: PodHistory) -> None:
-        self._cluster, self._journal, self._pool = cluster, journal, history.pool
+        self._cluster = cluster
+        self._journal = journal
+        self._pool = history.pool
         self._path = cluster.path(kind.plural, history.workload, api=kind.api)
         self.watcher = Watcher(cluster, kind, history.workload)
         self.conversations = Conversations(cluster, journal.record.id, keep=True)
@@ -50,7 +52,7 @@ class Tracker:
     def _revive_guard(self, history: PodHistory) -> None:
         """The one that was started with the pods may have gone with a restart of this machine."""
         workload = self.watcher.workload or {}
-        is_guarded = self._journal.record.lease or (history.pool and kueue.queue_of(workload))
+        is_guarded = self._journal.record.is_session or (history.pool and kueue.queue_of(workload))
         if history.submitted and workload and is_guarded:
             is_due = time.time() > moment(workload["metadata"]["creationTimestamp"]) + _GUARD_START
             if is_due and not is_locked(transfers.guard_lock(history.workload)):

@@ -9,17 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..history.journal import Journal
-from ..history.numbering import node_of
-from ..history.state import JobState
-from ..node.rank.blob_storage import BlobStorage
-from ..protocol import blobs, kept
-from ..protocol.files import link_or_copy, write_whole
-from ..protocol.records import Blob, Status
-from ..protocol.requests import RunCell
-from ..protocol.typed import Stored
-from ..protocol.wording import size_text
-from .base import Backend, Pipe, fetched
+from ...history.journal import Journal
+from ...history.numbering import node_of
+from ...history.state import JobState
+from ...node.blob_storage import BlobStorage
+from ...protocol import blobs, kept
+from ...protocol.files import link_or_copy, write_whole
+from ...protocol.records import Blob, Status
+from ...protocol.requests import RunCell, Task
+from ...protocol.typed import Stored
+from ...protocol.wording import size_text
+from ..base import Backend, Pipe, fetched
 
 # In a session's journal: the description of a pause, and its parts by digest, unless they are in storage.
 INHERITED = "inherited"
@@ -27,7 +27,10 @@ INHERITED = "inherited"
 
 @dataclass(frozen=True)
 class Pause(Stored):
-    """`session` is the id of the one that paused, and `line` its options. `parts` are by rank."""
+    """A description of what a paused session has left.
+
+    `session` is the id of the one that paused, and `line` its options. `parts` are by rank.
+    """
 
     session: str
     parts: list[Blob]
@@ -115,7 +118,7 @@ def request_for(journal: Journal) -> RunCell | None:
     folder = str(journal.folder / INHERITED)
     return RunCell(
         f"{journal.record.id}-resume",
-        "resume",
+        Task.RESUME,
         folder,
         parts=pause.parts,
         saved_by=pause.session,
