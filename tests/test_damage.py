@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.local.backend import LocalBackend, _LocalPipe
+from jaxtrain_nb.client import listing
 from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.record import JobRecord, new_id
 from jaxtrain_nb.history.state import JobState
+from jaxtrain_nb.protocol.errors import JaxtrainError
 from jaxtrain_nb.protocol.records import Ended, Phase
 from jaxtrain_nb.shipping import results
 
@@ -159,3 +162,22 @@ def test_the_records_do_not_travel_with_the_folder_that_holds_them(tmp_path, mon
     plan = str(jt.submit(print, include=pattern, dry_run=True))
     assert "words.txt" in plan
     assert "records/" not in plan
+
+
+def test_a_small_file_of_a_later_format_is_refused_and_not_misread():
+    journal = jt.submit(int).wait().feed.journal
+    journal.store("outcome", {"format": 2, "status": "something new"})
+    with pytest.raises(JaxtrainError, match=r"outcome.json has format 2.*Upgrade jaxtrain-nb"):
+        jt.attach(journal.record.name).wait()
+    statuses = {row["name"]: row["status"] for row in listing.rows({})}
+    assert statuses[journal.record.name] == "unknown"
+    journal.remove()
+
+
+def test_a_request_that_cannot_be_read_does_not_end_the_job():
+    job = jt.submit(time.sleep, args=(600,))
+    (job.feed.journal.rank_folder(0) / "requests" / "0-unknown").write_bytes(b'{"op":"from-the-future"}\n')
+    wait_until(lambda: job.status == "running")
+    assert 0 in job.stacks()
+    job.cancel()
+    assert job.status == "cancelled"

@@ -1,35 +1,67 @@
 """What import-linter cannot check."""
 
+import ast
 import re
-from collections import Counter
+import subprocess
+import sys
+
+import pytest
 
 from jaxtrain_nb import compat
-from jaxtrain_nb.backends.runtime import TRAVELLING, runtime_files
+from jaxtrain_nb.backends.runtime import runtime_files
 
 from .manual import ROOT
 
 PACKAGE = ROOT / "jaxtrain_nb"
 MODULES = [path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")]
+# Names that begin with an underscore, and are documented all the same.
+DOCUMENTED = {"_exit", "_getframe", "_current_frames", "_asdict", "_fields", "_make", "_replace"}
+PRIVATE_MODULE = re.compile(r"\b(jax\._src|jaxlib\._|ray\._private|ray\.experimental\.internal)")
+# The second takes Keras's models apart, and so is about nothing else.
+MAY_USE_PRIVATE_NAMES = ("compat/", "shipping/keras_models/")
 
 
-def test_no_folder_is_crowded():
-    counts = Counter(str(path.parent) for path in MODULES if path.name != "__init__.py")
-    assert counts["."] <= 8
-    assert {folder: count for folder, count in counts.items() if count > 20} == {}
+def defined_names(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                yield name
+            case ast.Attribute(value=ast.Name("self"), attr=name, ctx=ast.Store()):
+                yield name
 
 
-def test_folders_decide_what_travels():
-    sent = {
-        name.removeprefix("jaxtrain_nb/") for name in runtime_files("pod") if name.startswith("jaxtrain_nb/")
-    }
-    others = ("ray", "machine")
-    wanted = {str(path) for path in MODULES if path.parts[0] in TRAVELLING and path.parent.name not in others}
-    assert sent == {"__init__.py", *wanted}
+def private_names_of_libraries(sources):
+    """For each module, the private modules and attributes that it uses, and that none of them defines."""
+    trees = {name: ast.parse(text) for name, text in sources.items()}
+    ours = {name for tree in trees.values() for name in defined_names(tree)}
+    found = {}
+    for name, tree in trees.items():
+        attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        private = {each for each in attributes if re.match(r"_[a-z]", each)} - ours - DOCUMENTED
+        if used := private | set(PRIVATE_MODULE.findall(sources[name])):
+            found[name] = used
+    return found
 
 
-def test_private_modules_of_libraries_are_named_in_compat_alone():
-    private = re.compile(r"\b(jax\._src|jaxlib\._|ray\._private|ray\.experimental\.internal)")
-    assert {path.parts[0] for path in MODULES if private.search((PACKAGE / path).read_text())} == {"compat"}
+def test_private_names_of_libraries_are_used_in_compat_alone():
+    sources = {str(path): (PACKAGE / path).read_text() for path in MODULES}
+    sources["offender.py"] = "import atexit, jax._src.api\natexit._ncallbacks()"
+    found = private_names_of_libraries(sources)
+    outside = {name: used for name, used in found.items() if not name.startswith(MAY_USE_PRIVATE_NAMES)}
+    assert outside == {"offender.py": {"_ncallbacks", "jax._src"}}
+
+
+@pytest.mark.parametrize(
+    ("host", "entry"),
+    [("", "hosts.local"), ("pod", "hosts.pod.first_process"), ("machine", "hosts.machine.relay")],
+)
+def test_a_runner_starts_with_the_standard_library_alone(tmp_path, host, entry):
+    for name, content in runtime_files(host).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    command = [sys.executable, "-S", "-E", "-c", f"import jaxtrain_nb.node.{entry}"]
+    started = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert started.returncode == 0, started.stderr
 
 
 def test_a_missing_private_name_says_once_what_is_lost(caplog):

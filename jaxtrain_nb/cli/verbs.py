@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from ..compat import python_private
 from ..options import option_line, values
 from ..options.definitions import DEFINITIONS, checked, flag_of
 from ..protocol.errors import SubmitError
@@ -63,7 +64,7 @@ def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[
             raise SubmitError(f"There is no option {slips[0]}. Did you mean --reset?")
         return arguments, option_line.parse(rest)
     if rest:
-        guesses = difflib.get_close_matches(rest[0], subparsers[arguments.verb]._option_string_actions, 1)
+        guesses = difflib.get_close_matches(rest[0], python_private.flags_of(subparsers[arguments.verb]), 1)
         advice = f" (did you mean {guesses[0]}?)" if guesses else ""
         subparsers[arguments.verb].error(f"{rest[0].partition('=')[0]} is not expected here{advice}")
     # An unset notebook parameter expands to the word None.
@@ -77,7 +78,7 @@ def flags(verb: str) -> list[str]:
     """A verb's long options, for tab completion."""
     if verb not in VERBS:
         return []
-    own = [flag for flag in _build("jaxtrain")[1][verb]._option_string_actions if flag.startswith("--")]
+    own = [flag for flag in python_private.flags_of(_build("jaxtrain")[1][verb]) if flag.startswith("--")]
     return own + ([*map(flag_of, DEFINITIONS)] if verb in ("config", "run", "resume") else [])
 
 

@@ -36,7 +36,6 @@ class Feed:
         self._backend = backend
         self._reader = Reader(journal)
         self._folding = False
-        self._outcome = journal.load("outcome")
         # Each is shown every record. After an interrupt, they may see some again.
         self.observers: list[Callable[[Event[Any]], None]] = [self._note_prompt]
         self._prompts: dict[int, Prompt] = {}
@@ -44,6 +43,11 @@ class Feed:
     @cached_property
     def state(self) -> JobState:
         return JobState(self.journal.record)
+
+    @cached_property
+    def _outcome(self) -> Any:
+        """The stored summary of a finished job. Read late, so that one that is refused spoils no list."""
+        return self.journal.load("outcome")
 
     @cached_property
     def _poller(self) -> Poller:
@@ -77,9 +81,10 @@ class Feed:
 
     def refresh(self, patience: float | None = None) -> JobState:
         """Fold what is new. With `patience`, a slow backend is not awaited for longer."""
+        outcome = self._outcome  # Read first, so that all records before it are there to be folded.
         if not self._fold().status.finished:
-            if self._outcome:  # The record of the end is damaged.
-                ending = Ended(Status(self._outcome["status"]), at=self._outcome["ended"])
+            if outcome:  # The record of the end is damaged.
+                ending = Ended(Status(outcome["status"]), at=outcome["ended"])
                 with self.lock:
                     self.state.apply(Event("outcome", 0, time.time(), None, self.state.attempt, ending))
             elif self._backend and self._backend.shares_disk:

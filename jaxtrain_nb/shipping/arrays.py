@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import mmap
 import pickle
 import sys
 import threading
@@ -12,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import IO, TYPE_CHECKING, Any
 
-from ..compat import jax_private
+from ..compat import jax_private, python_private
 from . import placements, unpacking
 from .recipes import Reduction, Refusal
 
@@ -285,7 +284,7 @@ def write_blob(file: IO[bytes], array: Any, write: Callable[[Any], object] | Non
 def release_pages(array: Any) -> None:
     """Let go of a memmap's pages. In mode "c" they may hold the only copy of a change."""
     if getattr(array, "mode", None) in ("r", "r+", "w+"):
-        array._mmap.madvise(mmap.MADV_DONTNEED)
+        python_private.drop_pages(array)
 
 
 def chunks(array: Any) -> Iterator[Any]:

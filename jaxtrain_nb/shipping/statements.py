@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from ..compat import python_private
 from . import references, sources
 from .recipes import Call, is_plain
 from .sources import Source
@@ -251,7 +252,7 @@ class ClassStatement:
         expr = node if isinstance(node, ast.ClassDef) else getattr(node, "value", None)
         if expr is None:
             return
-        if spec and spec._field_type.name != "_FIELD_CLASSVAR":
+        if spec and not python_private.is_class_variable(spec):
             written_as_field = isinstance(expr, ast.Call) or spec.default is dataclasses.MISSING
             value = field_recipe(spec) if written_as_field else spec.default
         elif name in members.get("_field_defaults", ()):
@@ -277,8 +278,10 @@ class ClassStatement:
             # dataclasses would look these three up in a module that is not there.
             if value.endswith("KW_ONLY"):
                 return Call(references.resolve, "dataclasses", "KW_ONLY")
-            markers = {"_FIELD_CLASSVAR": typing.ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
-            return markers.get(spec._field_type.name, value) if spec else value
+            if spec and python_private.is_class_variable(spec):
+                return typing.ClassVar
+            if spec and python_private.is_init_variable(spec):
+                return dataclasses.InitVar
         return value
 
     def _plan_names(self, node: ast.AST, bound: set[str]) -> None:

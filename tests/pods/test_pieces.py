@@ -12,6 +12,7 @@ from jaxtrain_nb.backends.chunked_bundle import ChunkedBundle
 from jaxtrain_nb.backends.pods.archives import (
     MOST_IN_A_SECRET,
     as_arguments,
+    for_secret,
     runner,
     with_plan,
 )
@@ -109,9 +110,9 @@ def test_a_damaged_piece_is_not_kept_and_starts_nothing(tmp_path):
 
 def test_what_a_pod_starts_from_fits_a_secret_etcd_and_the_arguments_of_a_process(tmp_path):
     room = MOST_IN_A_SECRET
-    assert chunked_of(tmp_path / "large", noise(0, room)).in_secret() is None
-    assert len(with_plan(chunked_of(tmp_path / "a", noise(0, room - 10_000)).in_secret(), PLAN)) < 1 << 20
-    assert chunked_of(tmp_path / "zeros", np.zeros(5_000_000, np.uint8)).in_secret()
+    assert for_secret(chunked_of(tmp_path / "large", noise(0, room))) is None
+    assert len(with_plan(for_secret(chunked_of(tmp_path / "a", noise(0, room - 10_000))), PLAN)) < 1 << 20
+    assert for_secret(chunked_of(tmp_path / "zeros", np.zeros(5_000_000, np.uint8)))
     arguments = as_arguments(with_plan(runner(), PLAN))
     assert max(map(len, arguments)) <= 131_071
     assert sum(map(len, arguments)) < 1_350_000

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from ...compat import python_private
 from ...protocol import records
 from ...protocol.errors import SetupError
 from ...protocol.requests import Answer, Attending
@@ -207,7 +208,7 @@ class Execution:
         if self._watch:
             self._watch.finish({"result": value, **variables})
         if own_process:
-            threading._shutdown()  # type: ignore[attr-defined]
+            python_private.join_threads()
         # Exit handlers and finalizers spoil values, and complete files.
         self._changes.end(cleanly=True, before_files=lambda: finalizers.run(variables, own_process))
         self.flush(wait=True)

@@ -1,6 +1,5 @@
 """What the end of a script does for its objects. A worker is killed, so Python never gets to it."""
 
-import atexit
 import gc
 import io
 import sys
@@ -11,7 +10,7 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
-from ...compat import jax_private
+from ...compat import jax_private, python_private
 from .tracebacks import is_users_file
 
 # Their files lack an index or a header until they are closed.
@@ -27,7 +26,7 @@ def run(variables: Mapping[str, Any], exit_handlers: bool) -> None:
     """
     if exit_handlers:
         jax_private.skip_exit_barrier()
-        atexit._run_exitfuncs()
+        python_private.run_exit_handlers()
     objects = gc.get_objects()
     kinds = {kind: turn for kind in set(map(type, objects)) if (turn := _turn(kind))}
     named = set(map(id, variables.values()))
