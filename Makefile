@@ -59,7 +59,7 @@ test-newest: $(BIN)/uv .venv/.dev
 
 docs: .venv/.docs
 	rm -rf build/manual && mkdir -p build/manual
-	tar -cf - README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs deploy notebooks/*.ipynb tests/tutorials/with_*.py | tar -xf - -C build/manual
+	tar -cf - README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs deploy notebooks/*.ipynb tests/tutorials/with_*.py jaxtrain_nb/protocol/records.py | tar -xf - -C build/manual
 	$(BIN)/mkdocs build --quiet
 	@echo "The site is in build/site."
 

@@ -58,10 +58,10 @@ class Pipe(ABC):
         """
         if self.journal.record.is_of_another_version and not isinstance(request, Cancel | Interrupt):
             raise BackendError(_OTHER_VERSION.format(name=self.journal.record.name))
-        self._send(request)
+        self.transmit(request)
 
     @abstractmethod
-    def _send(self, request: Request) -> None:
+    def transmit(self, request: Request) -> None:
         """Deliver a request of any kind. A `Cancel` must free the compute even if no rank has started."""
 
     @abstractmethod

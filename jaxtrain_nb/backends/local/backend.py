@@ -114,7 +114,7 @@ class LocalBackend(Backend):
 
 
 class _LocalPipe(Pipe):
-    def _send(self, request: Request) -> None:
+    def transmit(self, request: Request) -> None:
         if isinstance(request, Cancel):
             self._cancel(request)
             return

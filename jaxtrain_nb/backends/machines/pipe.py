@@ -79,7 +79,7 @@ class FolderPipe(Pipe):
         hosts = ", ".join(dict.fromkeys(str(folder.host) for folder in self._folders))
         return f"{self._folders[0].host.root} on {hosts}"
 
-    def _send(self, request: Request) -> None:
+    def transmit(self, request: Request) -> None:
         first = self._folders[0]
         if not isinstance(request, Cancel):
             call(first.host, "leave", first.inboxes[:1], data=request.encode())

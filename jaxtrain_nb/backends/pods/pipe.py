@@ -84,7 +84,7 @@ class PodPipe(Pipe):
         else:
             time.sleep(seconds)
 
-    def _send(self, request: Request) -> None:
+    def transmit(self, request: Request) -> None:
         if isinstance(request, Cancel):
             self._cancel(request)
             return

@@ -46,7 +46,7 @@ class RayPipe(Pipe):
     def read(self, attempt: int) -> None:
         self._follower.sync(self.journal, attempt)
 
-    def _send(self, request: Request) -> None:
+    def transmit(self, request: Request) -> None:
         if isinstance(request, Cancel):  # This way reaches a job that has no driver yet, too.
             self._dashboard.stop(self._job)
         else:

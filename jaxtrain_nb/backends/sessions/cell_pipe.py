@@ -101,7 +101,7 @@ class CellPipe(Pipe):
             raise BackendError(f"The session of job {self.journal.record.name} has been deleted.")
         return self._session
 
-    def _send(self, request: Request) -> None:
+    def transmit(self, request: Request) -> None:
         self._active_at = time.monotonic()
         if not isinstance(request, Cancel):
             self._live.pipe.send(request)

@@ -55,12 +55,12 @@ class SlurmPipe(FolderPipe):
         self._over_since: float | None = None
         self._force_at: float | None = None
 
-    def _send(self, request: Request) -> None:
+    def transmit(self, request: Request) -> None:
         if not isinstance(request, Cancel):
-            super()._send(request)
+            super().transmit(request)
             return
         self._folder.write(layout.CANCELLED, b"\n")
-        super()._send(request)
+        super().transmit(request)
         # Ranks that run stop by themselves, and keep what the cell has changed.
         scancel(self._folder, self.journal.record, "--state=PENDING").result()
         self._stir()
