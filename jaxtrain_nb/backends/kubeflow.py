@@ -253,7 +253,7 @@ class KubeflowBackend(PodBackend):
         if not self.cluster.find(f"/apis/{TRAIN_JOB.api}"):
             raise BackendError(f"Kubeflow Trainer is not installed on {self.cluster.server}. {_INSTEAD}")
         version = None
-        with suppress(ApiError):
+        with suppress(ApiError):  # The version is a courtesy, and may be closed to this user.
             version = self.cluster.get(_VERSION).get("data", {}).get("kubeflow_trainer_version")
         numbers = re.match(r"v?(\d+)\.(\d+)", version or "")
         if numbers and (int(numbers[1]), int(numbers[2])) < (2, 2):
@@ -289,7 +289,7 @@ class KubeflowBackend(PodBackend):
             self._submit(job, _CACHE_LAG)
             return image_packages.read(self.cluster, self.kind, job["metadata"]["name"])
         finally:
-            with suppress(ApiError):
+            with suppress(ApiError):  # A later submission removes finished jobs.
                 self.workloads.remove(job["metadata"]["name"])
 
     def check(self) -> list[tuple[bool, str]]:

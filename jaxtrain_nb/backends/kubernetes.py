@@ -160,7 +160,7 @@ class KubernetesBackend(PodBackend):
         jobs = [*pool.jobs, record.id]
         replace(pool, keep_warm=order.keep_warm, job=record.name, jobs=jobs[-_JOBS_LISTED_FOR_A_POOL:]).save()
         unlisted = {RECORD_PREFIX + job: None for job in jobs[:-_JOBS_LISTED_FOR_A_POOL]}
-        with suppress(ApiError):
+        with suppress(ApiError):  # The job runs all the same. Only other machines will not find it.
             self.workloads.annotate(pool.name, {**annotation(record), **unlisted})
         return True
 

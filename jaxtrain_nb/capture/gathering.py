@@ -329,7 +329,7 @@ def _job_cell_defining(name: str, shell: Any) -> int | None:
     for count, raw, _ in sources.Finder(shell).history()[1:]:  # The newest is the cell being captured.
         magic, _, body = raw.lstrip().partition("\n")
         if magic.startswith("%%jaxtrain"):
-            with contextlib.suppress(SyntaxError, ValueError):
+            with contextlib.suppress(SyntaxError, ValueError):  # A cell that does not parse defines nothing.
                 if name in bound_by(sources.parse(sources.Source("", body))):
                     return count
     return None

@@ -14,7 +14,7 @@ _CALL = re.compile(r"(\s*)get_ipython\(\)\.run_line_magic\('(\w+)'.*")
 
 def split(cell: str) -> tuple[str, str]:
     """Python for the ranks, on the same lines as the cell; and Python for the kernel, to be run first."""
-    with suppress(SyntaxError, ValueError, RecursionError):
+    with suppress(SyntaxError, ValueError, RecursionError):  # It is not plain Python.
         sources.compile_quietly(cell, "<cell>", ast.PyCF_ONLY_AST)
         return cell, ""
     from IPython.core.inputtransformer2 import TransformerManager

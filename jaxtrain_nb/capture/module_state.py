@@ -186,7 +186,7 @@ def _definitions(path: str, *stamp: int) -> _Definitions:
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             for name in {each.id for each in targets if isinstance(each, ast.Name)} & once - changed:
-                with contextlib.suppress(ValueError, TypeError):
+                with contextlib.suppress(ValueError, TypeError):  # It is not a literal.
                     literals[name] = ast.literal_eval(node.value)
     changeable = frozenset(name for node in ast.walk(tree) for name in _changed_by(node))
     return _Definitions(

@@ -21,6 +21,7 @@ def nodes_mentioning(shell: Any, word: str = "") -> Iterator[ast.AST]:
 
 @functools.lru_cache(maxsize=4096)
 def _effects(text: str) -> list[ast.AST]:
+    # A cell that does not parse has not run.
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         nodes = ast.walk(sources.compile_quietly(text, "<cell>", ast.PyCF_ONLY_AST))
         found: list[Any] = [

@@ -112,7 +112,7 @@ def _read_alike(texts: set[str]) -> bool:
 def _trees_of(files: Iterable[Path]) -> Iterator[ast.Module]:
     """Those of the modules that may define a command line."""
     for file in files:
-        with suppress(OSError, SyntaxError, ValueError):
+        with suppress(OSError, SyntaxError, ValueError):  # The job reports a module that is broken.
             if file.suffix == ".py" and b"add_argument" in (code := file.read_bytes()):
                 yield sources.compile_quietly(code, str(file), ast.PyCF_ONLY_AST)
 

@@ -137,6 +137,6 @@ def _commit() -> str | None:
 @functools.lru_cache(maxsize=1)
 def _commit_at(folder: Path, *stamp: int) -> str | None:
     command = ["git", "-C", str(folder), "rev-parse", "--verify", "HEAD"]
-    with suppress(OSError, subprocess.SubprocessError):
+    with suppress(OSError, subprocess.SubprocessError):  # There is no Git, or no repository.
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=5).stdout.strip()
     return None

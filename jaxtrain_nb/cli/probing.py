@@ -38,7 +38,7 @@ def run(given: Mapping[str, Any], options: Options) -> list[Found]:
     except (JaxtrainError, TimeoutError) as error:
         return [(False, "job", str(error))]
     finally:
-        with suppress(OSError):
+        with suppress(OSError):  # The report already says if the storage does not work.
             if ours:
                 ours.remove()
     started = f"{plural(len(reports), 'rank')} started in {duration_text(seconds)}."

@@ -16,6 +16,6 @@ def attach(name: str, **options: Any) -> Job | sweeps.Sweep:
 
 def sweep_named(name: str) -> sweeps.Sweep | None:
     """None if there is none, or if a job has the name."""
-    with suppress(JobNotFound):
+    with suppress(JobNotFound):  # There is no such sweep.
         return None if Journal.find(name) else sweeps.find(name)
     return None

@@ -72,7 +72,7 @@ class Catalog:
 
     def _scan(self) -> None:
         folder, changed = home() / "jobs", 0.0
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # There are no jobs yet.
             changed = folder.stat().st_mtime
         if self._scanned == (folder, changed):
             return

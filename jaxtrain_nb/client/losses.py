@@ -29,7 +29,7 @@ def checkpoints_of(journal: Journal) -> str | None:
 def _size(folder: Path) -> int:
     size = 0
     for path in folder.rglob("*"):
-        with suppress(OSError):
+        with suppress(OSError):  # It was removed meanwhile.
             if path.is_file():
                 size += path.stat().st_size
     return size

@@ -85,6 +85,7 @@ def task(session: Feed, what: Task, patience: float | None = None, **request: An
             raise JobFailed(state.end_reason or failures.explain(state.failures))
         yield feed
     finally:
+        # A turn that cannot be cancelled only gives an answer that nobody reads.
         with suppress(JaxtrainError):
             if not feed.state.status.finished:
                 feed.pipe.send(Cancel())

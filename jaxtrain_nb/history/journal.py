@@ -107,7 +107,7 @@ class Journal:
     @staticmethod
     def folders() -> list[str]:
         """The folder of every job on record. Not as Paths, which take longer to make than to list."""
-        with suppress(FileNotFoundError), os.scandir(home() / "jobs") as entries:
+        with suppress(FileNotFoundError), os.scandir(home() / "jobs") as entries:  # There are no jobs yet.
             return [each.path for each in entries if not each.name.startswith(".")]
         return []
 
@@ -138,7 +138,7 @@ class Journal:
     def remove(self) -> None:
         # Renamed first, so that a kill never leaves half a job in view.
         folder = self.folder
-        with suppress(OSError):
+        with suppress(OSError):  # Then it is removed under its own name.
             folder = self.folder.rename(self.folder.with_name(f".gone-{self.record.id}"))
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -189,6 +189,7 @@ class Journal:
 
     def last(self, source: str) -> Event[Any] | None:
         """A source's latest record, if it is a short one."""
+        # There is no record yet.
         with suppress(FileNotFoundError, IndexError), open(self.stream(source), "rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - _CHUNK, 0))
             return decode(file.readlines()[-1])

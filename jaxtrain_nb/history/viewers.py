@@ -32,7 +32,7 @@ class Origin(Stored):
 
 
 def origin_of(journal: Journal) -> Origin | None:
-    with suppress(OSError, ValueError, TypeError, JaxtrainError):
+    with suppress(OSError, ValueError, TypeError, JaxtrainError):  # Views do without it.
         return Origin.decode((journal.folder / _ORIGIN).read_bytes(), _ORIGIN)
     return None
 
@@ -42,7 +42,7 @@ def note_origin(journal: Journal, notebook: str, cell: str, run: str) -> None:
     # A session runs one cell at a time, and its cells must start at once however many jobs are on record.
     for folder in () if journal.record.session else Journal.folders():
         if not os.path.exists(f"{folder}/outcome.json") and os.path.exists(f"{folder}/{_ORIGIN}"):
-            with suppress(JaxtrainError):
+            with suppress(JaxtrainError):  # A job that cannot be read is not pointed out.
                 other = Journal.open(Path(folder))
                 its = origin_of(other) if other else None
                 if other and its and (its.notebook, its.cell) == (notebook, cell) and its.run != run:
@@ -60,7 +60,7 @@ def awaiting(journal: Journal) -> Iterator[Callable[[], bool]]:
     path = journal.folder / f"{_WAITER}{secrets.token_hex(4)}"
     with ExitStack() as stack:
         stack.callback(path.unlink, missing_ok=True)
-        with suppress(OSError):
+        with suppress(OSError):  # Views then offer no Detach button.
             stack.enter_context(locked(path))
         signed = path.exists()
         yield lambda: signed and not path.exists() and journal.exists()
@@ -68,6 +68,7 @@ def awaiting(journal: Journal) -> Iterator[Callable[[], bool]]:
 
 def is_awaited(journal: Journal) -> bool:
     for path in journal.folder.glob(f"{_WAITER}*"):
+        # No cell has waited for it.
         with suppress(FileNotFoundError), locked(path, wait=False, mode="r+b") as free:
             if not free:
                 return True

@@ -110,7 +110,7 @@ def next_to_end(supervisors: Collection[int]) -> tuple[int, bool]:
 
 
 def _stamp(path: str) -> int:
-    with suppress(OSError):
+    with suppress(OSError):  # A missing file has a stamp of its own.
         return os.stat(path).st_mtime_ns
     return 0
 

@@ -59,14 +59,14 @@ class BlobStorage:
             return
         bucket = self._bucket()
         yield from bucket.read(f"{self._inside}/{digest}.0")
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # That was the last piece.
             for number in itertools.count(1):
                 yield from bucket.read(f"{self._inside}/{digest}.{number}")
 
     def remove(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-            with suppress(OSError):
+            with suppress(OSError):  # Other jobs have files there.
                 self._folder.parent.rmdir()
             return
         self._bucket().remove_folder(self._inside)
@@ -89,6 +89,6 @@ def _make_like_parent(folder: Path) -> None:
     """The notebook and the pods may be different users, so a folder is as open as the one that it is in."""
     if not folder.exists():
         _make_like_parent(folder.parent)
-        with suppress(FileExistsError):
+        with suppress(FileExistsError):  # Another rank has made it.
             folder.mkdir()
             folder.chmod(folder.parent.stat().st_mode & 0o2777)

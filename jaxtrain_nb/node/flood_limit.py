@@ -22,7 +22,7 @@ _NAMES = {Output: "output", Metrics: "metrics", Display: "images"}
 
 def limit_for(nodes: int, folder: str) -> int:
     """The bytes that a rank may record of each kind. Together they leave most of the disk free."""
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError):  # No number is set, so the default holds.
         return int(os.environ[VARIABLE])
     return max(
         min(_FOR_A_RANK, _FOR_A_JOB // nodes, shutil.disk_usage(folder).free // (10 * nodes)), _TAIL // 10

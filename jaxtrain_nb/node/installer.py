@@ -95,7 +95,7 @@ def _build(requirements: list[str], folder: Path, say: Callable[[str], None]) ->
     """
     folder.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        with suppress(OSError):
+        with suppress(OSError):  # On a disk with no locks, builders only repeat each other's work.
             stack.enter_context(locked(folder.with_suffix(".lock")))
         if (folder / _DONE).exists():
             return
@@ -113,7 +113,7 @@ def _publish(own: Path, folder: Path) -> None:
     if os.path.lexists(folder) and not (folder / _DONE).exists():  # A purge of old files has spoilt it.
         with suppress(FileNotFoundError):  # Another node has seen that too.
             shutil.rmtree(folder.rename(own.with_name(f"{own.name}-spoilt")), ignore_errors=True)
-    with suppress(FileExistsError):
+    with suppress(FileExistsError):  # Another builder was quicker.
         folder.symlink_to(own.name)
 
 

@@ -71,7 +71,7 @@ class LeaderServer:
             return int(probe.getsockname()[1])
 
     def _accept(self) -> None:
-        with suppress(OSError):
+        with suppress(OSError):  # That connection failed before it was accepted.
             Channel(self._loop, self._listener.accept()[0], self._on_message, self._on_close)
 
     def _on_message(self, channel: Channel, message: Tagged) -> None:

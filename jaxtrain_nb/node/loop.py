@@ -108,7 +108,7 @@ class Channel:
         if b"\n" in data:
             *lines, self._buffer = self._buffer.split(b"\n")
         messages: list[Tagged] = []
-        with suppress(ValueError):
+        with suppress(ValueError):  # Only a stranger sends what is not a message.
             messages += map(Tagged.decode, lines)
         for message in messages:
             if self.open:
@@ -130,5 +130,5 @@ def _notice_dead_peers(connection: socket.socket) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     options = {"NODELAY": 1, "KEEPIDLE": 10, "KEEPINTVL": 5, "KEEPCNT": 4, "USER_TIMEOUT": 30_000}
     for name, value in options.items():
-        with suppress(AttributeError, OSError):
+        with suppress(AttributeError, OSError):  # This system lacks the option.
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_{name}"), value)

@@ -77,12 +77,12 @@ def _try_storage(storage: BlobStorage) -> dict[str, Any]:
     found = {"unwritable": problem, "unseen": unseen, "notebook": not problem and _has(storage, NOTEBOOK)}
     gather("the probe", None)
     if not problem:
-        with suppress(OSError):
+        with suppress(OSError):  # Another rank has removed it.
             storage.remove()
     return found
 
 
 def _has(storage: BlobStorage, name: str) -> bool:
-    with suppress(OSError):
+    with suppress(OSError):  # A file that cannot be read counts as missing.
         return bool(b"".join(storage.get(name)))
     return False

@@ -30,11 +30,11 @@ def kill_all(group: int) -> None:
         for pid in _descendants(group):
             _kill(pid)
     for kill in (os.killpg, os.kill):
-        with suppress(ProcessLookupError, PermissionError):
+        with suppress(ProcessLookupError, PermissionError):  # It has ended already.
             kill(group, signal.SIGKILL)
-    with suppress(ChildProcessError):
+    with suppress(ChildProcessError):  # It has been reaped already.
         os.waitpid(group, 0)
-    with suppress(ChildProcessError):
+    with suppress(ChildProcessError):  # No child is left.
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
@@ -74,7 +74,7 @@ def _descendants(pid: int) -> list[int]:
 def _children() -> list[int]:
     children = []
     for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
+        with suppress(OSError, IndexError):  # That process has just ended.
             if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
                 children.append(int(stat.parent.name))
     return children

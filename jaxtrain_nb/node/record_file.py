@@ -25,7 +25,7 @@ class RecordFile:
         self._reserve = reserve
         self._waiting: deque[bytes] = deque()
         self._waiting_size = 0
-        with suppress(OSError):
+        with suppress(OSError):  # The disk is full already.
             reserve.write_bytes(os.urandom(_RESERVE))
 
     def resume(self) -> Event[Record] | None:

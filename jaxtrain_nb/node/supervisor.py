@@ -153,7 +153,7 @@ class Supervisor:
 
     def _watch_wakeup_pipe(self) -> None:
         path = self._placement.inbox / WAKEUP_PIPE
-        with suppress(OSError):
+        with suppress(OSError):  # This disk has no named pipes, so the inbox is only polled.
             path.unlink(missing_ok=True)
             os.mkfifo(path, 0o600)
             pipe = open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
@@ -315,7 +315,7 @@ class Supervisor:
         if self._worker:
             self._worker.drain()
         self._writer.emit(failure)
-        with suppress(OSError):
+        with suppress(OSError):  # The failure itself is on record.
             if shutil.disk_usage(self._placement.workdir).free < 1 << 20:
                 self._writer.emit(Failure("disk", f"found its disk full, at {self._placement.workdir}"))
         if self._stage is not _Stage.HALTING and not self._failure:
@@ -447,7 +447,7 @@ class Supervisor:
 
 
 def _abandoned(owner: str) -> bool:
-    with suppress(OSError), open(owner, "rb") as file:
+    with suppress(OSError), open(owner, "rb") as file:  # The lock is held, or the cell has detached.
         fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         return os.path.exists(owner)  # Detaching removes the file first, and unlocks it afterwards.
     return False

@@ -32,7 +32,7 @@ class _Pipe:
         self._on_data = on_data
         read_end, self.write_end = os.pipe()
         os.set_blocking(read_end, False)
-        with suppress(AttributeError, OSError):
+        with suppress(AttributeError, OSError):  # The default size works too.
             fcntl.fcntl(read_end, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         self._file = open(read_end, "rb", buffering=0)  # noqa: SIM115
         self.muted = False
@@ -151,7 +151,7 @@ class WorkerProcess:
 
     def _exit_code(self) -> int | None:
         code = None
-        with suppress(ChildProcessError):
+        with suppress(ChildProcessError):  # No child is left.
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == self.pid:
                     code = os.waitstatus_to_exitcode(reaped[1])
@@ -159,7 +159,7 @@ class WorkerProcess:
 
     def force_dump(self) -> None:
         """Get a stack from a worker whose Python threads cannot run. Read it with `dumped_stack`."""
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError):  # It has just died, which is reported.
             os.kill(self.pid, run.DUMP_SIGNAL)
 
     def dumped_stack(self) -> Stack | None:

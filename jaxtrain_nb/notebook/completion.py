@@ -39,7 +39,7 @@ def _offers(line: str, word: str) -> list[str]:
     """Where there are none, IPython offers files and variables."""
     before = line.removesuffix(word)
     if before.lstrip().partition(" ")[0] in _MAGICS:
-        with suppress(JaxtrainError), warnings.catch_warnings(action="ignore"):
+        with suppress(JaxtrainError), warnings.catch_warnings(action="ignore"):  # Tab must never raise.
             return [each for each in candidates(before) if each.startswith(word)]
     return []
 

@@ -96,7 +96,7 @@ class Field:
     def _text_of(self, default: Any) -> str:
         if self._kind is str and isinstance(default, str):
             return default
-        with suppress(ValueError, SyntaxError):
+        with suppress(ValueError, SyntaxError):  # It is no literal, so the field stays empty.
             ast.literal_eval(repr(default))
             return repr(default)
         return ""

@@ -39,7 +39,7 @@ def _list_file() -> Path:
 
 def _is_trusted(path: Path) -> bool:
     entries = os.environ.get(VARIABLE, "").split(os.pathsep)
-    with suppress(OSError):
+    with suppress(OSError):  # A list that cannot be read trusts nothing.
         entries += _list_file().read_text("utf-8-sig", "surrogateescape").splitlines()
     named = [Path(os.path.expanduser(entry.strip())) for entry in entries]
     # A relative entry would trust whatever lies in the working folder.

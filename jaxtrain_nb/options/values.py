@@ -53,7 +53,7 @@ def flag(value: Any) -> bool:
 
 def flag_or_names(value: Any) -> bool | tuple[str, ...]:
     """True or false; or names, from a list or from text such as `model,optimizer`."""
-    with suppress(ValueError):
+    with suppress(ValueError):  # It must be names, then.
         return flag(value)
     try:
         names = [name for each in several()(value) for name in each.replace(",", " ").split()]

@@ -25,6 +25,7 @@ class Request(Tagged):
             write_whole(inbox / f"{time.time_ns()}-{self.id}", [self.encode()])
         except FileNotFoundError:
             return False
+        # The supervisor also polls its inbox.
         with (
             suppress(OSError),
             open(os.open(inbox / WAKEUP_PIPE, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe,

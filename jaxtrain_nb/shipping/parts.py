@@ -78,7 +78,7 @@ def attributes_of(obj: Any) -> dict[str, Any]:
     kind: Any = type(obj)
     found = dict(dict_of(obj))
     for name, slot in slots_of(kind).items():
-        with contextlib.suppress(AttributeError):
+        with contextlib.suppress(AttributeError):  # The slot is empty.
             found[name] = slot.__get__(obj)
     return found
 

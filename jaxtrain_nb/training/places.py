@@ -37,7 +37,7 @@ class Disk:
         """NFS remembers for up to a minute that a name was not there, unless its folder is listed again."""
         path = self._root / name
         if not path.exists():
-            with suppress(FileNotFoundError, NotADirectoryError):
+            with suppress(FileNotFoundError, NotADirectoryError):  # The folder itself is not there.
                 os.listdir(path.parent)
         return path.exists()
 
@@ -72,7 +72,7 @@ class Disk:
         (self._root / name).unlink(missing_ok=True)
 
     def remove_folder(self, name: str) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # It is gone already.
             shutil.rmtree(self._root / name)
 
 

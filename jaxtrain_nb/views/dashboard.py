@@ -36,7 +36,7 @@ class Dashboard(Presenter):
         self._earlier: list[Job] = []
         origin = viewers.origin_of(job.feed.journal)
         for earlier in origin.earlier if origin else ():
-            with suppress(JaxtrainError):
+            with suppress(JaxtrainError):  # That job has been deleted.
                 self._earlier.append(find(earlier))
 
     def set_ending(self, ending: Ending) -> None:
@@ -121,6 +121,6 @@ class Dashboard(Presenter):
 
 
 def _is_unfinished(job: Job) -> bool:
-    with suppress(JaxtrainError, OSError):
+    with suppress(JaxtrainError, OSError):  # A job that cannot be asked is not pointed out.
         return not job.feed.refresh(_PATIENCE).status.finished
     return False

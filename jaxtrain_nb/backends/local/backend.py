@@ -197,7 +197,7 @@ def _alive(journal: Journal) -> bool:
 
 def _vanished(journal: Journal, started: bool) -> str:
     message = "The job's processes vanished without an outcome: they were killed, or the machine restarted."
-    with suppress(OSError):
+    with suppress(OSError):  # There is no more to be learned.
         if shutil.disk_usage(journal.folder).free < 1 << 20:
             return f"The job left no outcome, because the disk of {journal.folder} is full."
         log = journal.folder / "supervisor.log" if started else warm_parent.log_path()
@@ -243,7 +243,7 @@ def _checked_python(name: str) -> str:
 @cache
 def _recent_enough(python: str) -> str:
     check = "import sys; print(sys.version_info >= (3, 11))"
-    with suppress(OSError):
+    with suppress(OSError):  # It cannot be run, which is reported below.
         if (
             subprocess.run([python, "-S", "-c", check], capture_output=True, check=False).stdout.strip()
             == b"True"

@@ -69,7 +69,7 @@ def unused() -> str | None:
     if any(_ROOT.glob(_NVIDIA_FILES)) or ((_ROOT / _WSL_FILE).exists() and shutil.which("nvidia-smi")):
         return "This job runs on the CPU. Add `--gpu 1` to use this machine's GPUs."
     for device in _ROOT.glob("sys/bus/pci/devices/*"):
-        with suppress(OSError):
+        with suppress(OSError):  # Not every device has these files.
             vendor, chip = ((device / name).read_text().strip() for name in ("vendor", "device"))
             if vendor == _TPU_VENDOR and chip in _TPU_CHIPS:
                 return f"This job runs on the CPU. Add {USE_TPUS}, with one node, to use this machine's TPUs."
@@ -90,7 +90,7 @@ def checked_platforms(nodes: int, platforms: str) -> str:
 
 def count() -> int:
     """How many NVIDIA GPUs the driver knows."""
-    with suppress(OSError, SubmitError):
+    with suppress(OSError, SubmitError):  # There is no working driver.
         return len(_query("index,uuid"))
     return 0
 

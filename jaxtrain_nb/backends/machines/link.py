@@ -132,14 +132,14 @@ class _Link:
                 threading.Thread(target=self._end_if_silent, args=[process], daemon=True).start()
             while up and (frame := frames.read(process.stdout)):
                 self._deliver(*frame)
-            with suppress(subprocess.TimeoutExpired):
+            with suppress(subprocess.TimeoutExpired):  # It is killed below.
                 process.wait(2)
         finally:
             process.kill()
             if up:
                 self._outbox.put(None)
             for stream in (process.stdin, process.stdout):
-                with suppress(OSError):
+                with suppress(OSError):  # What is unsent has nowhere to go.
                     stream.close()
             process.wait()
         if not up and time.monotonic() >= began + _START_PATIENCE:

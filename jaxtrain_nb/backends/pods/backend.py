@@ -74,7 +74,7 @@ class PodBackend(Backend):
 
     def adapt(self, workload: Workload) -> Workload:
         """Add what only the cluster can say."""
-        with suppress(ApiError):
+        with suppress(ApiError):  # Any other cluster has no such API.
             workload = replace(workload, openshift=bool(self.cluster.get(_OPENSHIFT)))
         if not workload.queue and self.manifests(workload) != self.manifests(replace(workload, queue="any")):
             with suppress(ApiError):  # The real request will say what is wrong.
@@ -219,7 +219,7 @@ class PodBackend(Backend):
             if session or (pool and template.queue):
                 transfers.start(journal, "guard")
         except BaseException:
-            with suppress(BackendError):
+            with suppress(BackendError):  # The first error is the one to report.
                 self.workloads.remove(name)
             if order.arrives_by == "storage":
                 routes.clear_storage(record)

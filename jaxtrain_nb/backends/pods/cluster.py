@@ -253,7 +253,7 @@ class Cluster:
 
     def _refusal(self, status: int, body: bytes, verb: str) -> ApiError:
         detail = body.decode(errors="replace").strip()
-        with suppress(ValueError, TypeError, KeyError):
+        with suppress(ValueError, TypeError, KeyError):  # The body is not JSON, so it is shown as it is.
             detail = json.loads(body)["message"]
         detail = detail[:1500].rstrip(".")
         if status == 401:

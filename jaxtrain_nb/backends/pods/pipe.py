@@ -105,7 +105,7 @@ class PodPipe(Pipe):
         """A pod takes a request once, so it is safe to try again on a new connection."""
         if not (first := self.history().latest(0)):
             return False
-        with suppress(ApiError), self.converse(first.name) as pod:
+        with suppress(ApiError), self.converse(first.name) as pod:  # The connection may have been cut.
             return pod.send(request).heard
         with self.converse(first.name) as pod:
             return pod.send(request).heard
@@ -122,7 +122,7 @@ class PodPipe(Pipe):
         all_running = len(heard) == journal.record.nodes and not history.waiting
         journal.store("stop", Stop(began))
         if journal.load("delivered") if history.pool else all_running:
-            with suppress(ApiError):
+            with suppress(ApiError):  # The workload is deleted instead.
                 if self._heard(request):
                     return
         try:
@@ -215,6 +215,7 @@ def _names(entry: PodEntry, blob: Blob) -> bool:
 
 
 def _logged(stream: Path, name: str) -> Iterator[bytes]:
+    # No record has come, so the blob reads as empty.
     with suppress(FileNotFoundError), open(stream, "rb") as lines:
         for line in lines:
             if b'"kind":"result"' in line[:300] and (event := decode(line)) and event.data.name == name:

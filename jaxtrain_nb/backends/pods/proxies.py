@@ -34,6 +34,6 @@ def configure(configuration: Any, proxy_url: str | None) -> None:
 
 
 def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
+    with suppress(ValueError):  # It is a name.
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"

@@ -70,7 +70,7 @@ def put_in_storage(launch: Launch, chunked: ChunkedBundle) -> None:
 
 def clear_storage(record: JobRecord) -> None:
     if record.storage and ("://" in record.storage or os.path.isdir(record.storage)):
-        with suppress(OSError):
+        with suppress(OSError):  # The storage may be closed to the notebook.
             BlobStorage(record.storage, record.id).remove()
 
 

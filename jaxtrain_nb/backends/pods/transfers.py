@@ -64,7 +64,7 @@ def guard_lock(workload: str) -> Path:
 def receipt(journal: Journal, rank: int, paused: bool = False) -> Blob | None:
     """What a rank that succeeded, or `paused`, says of its blob in `--storage`, if that can be read here."""
     if journal.record.storage:
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, ValueError, TypeError):  # There is none that can be read from here.
             open_storage = BlobStorage.of_pause if paused else BlobStorage
             storage = open_storage(journal.record.storage, journal.record.id)
             return from_json(Blob, json.loads(b"".join(storage.get(receipt_name(rank)))))

@@ -167,6 +167,7 @@ class CellPipe(Pipe):
                 path.unlink(missing_ok=True)
 
     def _has_news(self, session: SessionFeed) -> bool:
+        # The session has been deleted, which is news.
         with suppress(FileNotFoundError), os.scandir(session.journal.streams) as streams:
             return any(each.stat().st_size > self._offsets.get(each.name, 0) for each in streams)
         return True
@@ -272,7 +273,7 @@ class CellPipe(Pipe):
             return self.journal.rank_folder(rank) / Path(name).name
 
         def take(theirs: str, name: str) -> None:
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):  # Another reader has moved it, or it lies on a node.
                 (session.journal.rank_folder(rank) / Path(theirs).name).rename(own(name))
 
         match record:

@@ -154,7 +154,7 @@ def drop(state: JobState, journal: Journal) -> None:
 
 def _clear_storage(journal: Journal, pause: Pause) -> None:
     if journal.record.storage and pause.is_in_storage:
-        with suppress(OSError):
+        with suppress(OSError):  # The storage may be closed to the notebook.
             BlobStorage.of_pause(journal.record.storage, pause.session).remove()
 
 
@@ -163,6 +163,6 @@ def _description(journal: Journal) -> Path:
 
 
 def _inherited(journal: Journal) -> Pause | None:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):  # The session inherited nothing.
         return Pause.decode(_description(journal).read_bytes(), f"Session {journal.record.name}'s pause")
     return None

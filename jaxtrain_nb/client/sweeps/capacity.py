@@ -42,7 +42,7 @@ def _on_gpus(options: Options, wanted: int) -> list[dict[str, str]]:
     """Trials that start together would otherwise each find the same GPU free."""
     environment, each = {**os.environ, **options.env}, options.nodes * options.gpu
     shares = [",".join(gpus.assign(options.nodes, options.gpu, environment))]
-    with suppress(SubmitError):
+    with suppress(SubmitError):  # There are no GPUs for one more.
         while len(shares) < wanted:
             shares = gpus.assign(len(shares) + 1, each, environment)
     if options.parallel and len(shares) < wanted:

@@ -67,7 +67,7 @@ class Driver:
     def _drive(self, lock: ExitStack) -> None:
         atexit.register(self._say_goodbye)
         pauses = iter(_PAUSES)
-        with lock, suppress(JobNotFound):
+        with lock, suppress(JobNotFound):  # The sweep has been deleted.
             while self._waiting():
                 try:
                     if self._start_one():
@@ -111,7 +111,7 @@ class Driver:
             self._folder.drop_bundle()
 
     def _say_goodbye(self) -> None:
-        with suppress(JaxtrainError):
+        with suppress(JaxtrainError):  # The sweep has been deleted.
             if waiting := self._waiting():
                 name = self._folder.record.name
                 print(

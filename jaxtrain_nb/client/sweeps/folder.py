@@ -133,7 +133,7 @@ class SweepFolder:
     def journal(self, index: int) -> Journal | None:
         """None if that trial has no job, or its job has been deleted."""
         name = self.trial_name(index)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # The trial has not started.
             name = (self.path / "started" / str(index)).read_bytes().decode()
         journal = Journal.find(name)
         return journal if journal and journal.record.sweep == self.record.id else None

@@ -61,7 +61,7 @@ class Sweep:
         for index, job in enumerate(self._started()):
             status = self._ended.get(index, "deleted")
             if job and index not in self._ended:
-                with suppress(JobNotFound):
+                with suppress(JobNotFound):  # The trial's job has been deleted.
                     status = job.status.value
                 if status not in _ACTIVE:
                     self._ended[index] = status
@@ -203,7 +203,7 @@ class Sweep:
         if self._folder.cancelled or self._driven() or not (waiting := len(self.unstarted())):
             return []
         why = "The process that was starting its trials has ended."
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # None was refused.
             why = f"The next was refused: {(self._folder.path / 'problem').read_text()}"
         return [
             f"Sweep {self.name} has {plural(waiting, 'trial')} waiting. {why} "

@@ -86,7 +86,7 @@ class _Exporter:
 
     def _open(self) -> _Ledger:
         ledger = _Ledger()
-        with suppress(FileNotFoundError, ValueError, TypeError):
+        with suppress(FileNotFoundError, ValueError, TypeError):  # With no ledger, the export starts afresh.
             ledger = _Ledger.decode(self._path.read_bytes(), self._path)
         known = self._run is not None and ledger.mark == [self._run.mark]
         if self._run is None:
@@ -152,7 +152,7 @@ class _Follower(threading.Thread):
 
     def run(self) -> None:
         began, tries_left = time.monotonic(), _LAST_TRIES
-        with suppress(JobNotFound):
+        with suppress(JobNotFound):  # The job has been deleted.
             while tries_left:
                 try:
                     if self.exporter.export()[1]:
@@ -173,7 +173,7 @@ class _Follower(threading.Thread):
         )
         if not self.warned:
             self.warned = True
-            with suppress(JobNotFound, OSError), journal.lock():
+            with suppress(JobNotFound, OSError), journal.lock():  # The caller still gets the message.
                 journal.note(records.Warning(message), source="trackers")
         return message
 
@@ -207,7 +207,7 @@ def _at_exit() -> None:
     feeds = []
     for follower in list(_followers):
         exporter, name = follower.exporter, follower.exporter.feed.journal.record.name
-        with suppress(JaxtrainError):
+        with suppress(JaxtrainError):  # `job.export` can write the rest later.
             if exporter.feed.refresh(patience=1).status.finished:
                 feeds.append(exporter.feed)
             else:

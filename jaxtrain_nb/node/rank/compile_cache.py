@@ -28,7 +28,7 @@ class CompiledPrograms:
         self._unchecked = limit
 
     def get(self, key: str) -> bytes | None:
-        with suppress(OSError):
+        with suppress(OSError):  # The program is compiled again.
             os.utime(self._path / key)
             return (self._path / key).read_bytes()
         return None

@@ -35,7 +35,7 @@ def install(emit: Callable[[records.Record], None], imports: Iterable[str]) -> N
     sys.meta_path.insert(0, _TextBars())
     if any(name.partition(".")[0] == "IPython" for name in imports):
         for module in ("IPython.core.display_functions", "IPython.display", "IPython"):
-            with suppress(ImportError):
+            with suppress(ImportError):  # The node has no IPython.
                 vars(importlib.import_module(module))["display"] = display
 
 

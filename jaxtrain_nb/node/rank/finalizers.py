@@ -73,5 +73,5 @@ def _outermost_first(objects: list[Any], turns: Mapping[type, int]) -> list[Any]
 def flush_open_files(objects: list[Any] | None = None) -> None:
     files = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
     for file in [each for each in objects or gc.get_objects() if type(each) in files]:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError):  # As at Python's own exit, a file may be closed or broken.
             file.flush()

@@ -125,7 +125,7 @@ class Worker:
         threading.Thread(target=listen, name="jaxtrain-signals", daemon=True).start()
 
     def _obey(self) -> None:
-        with suppress(OSError):
+        with suppress(OSError):  # A broken link means the same as a closed one.
             for line in self._link.makefile("rb"):
                 execution = self._execution
                 match order := Tagged.decode(line):

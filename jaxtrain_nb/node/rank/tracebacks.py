@@ -97,7 +97,7 @@ def describe_stack(frame: FrameType) -> Stack:
 def from_fault_dump(dump: str, bundle: Path) -> Stack | None:
     """The last stack that `faulthandler` wrote."""
     sources = {}
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):  # The stack is then shown without its lines.
         sources = json.loads((bundle / "bundle.json").read_bytes()).get("sources", {})
     frames = []
     for file, number, name in re.findall(

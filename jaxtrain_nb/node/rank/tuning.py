@@ -78,7 +78,7 @@ def _limit_openblas(library: ctypes.CDLL, threads: int) -> None:
 
     So the count is written directly, except in builds that hide it, such as NumPy 2.6's.
     """
-    with suppress(ValueError):
+    with suppress(ValueError):  # This build hides the count.
         count = ctypes.c_int.in_dll(library, "blas_cpu_number")
         count.value = min(count.value, threads)
         return

@@ -28,7 +28,7 @@ class Meter:
 
 
 def _resident() -> int:
-    with suppress(OSError):
+    with suppress(OSError):  # This is not Linux.
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS: the peak, in bytes.
 
@@ -36,7 +36,7 @@ def _resident() -> int:
 def _device_memory() -> tuple[float, ...]:
     import jax
 
-    with suppress(RuntimeError, KeyError):
+    with suppress(RuntimeError, KeyError):  # These devices do not report their memory.
         if stats := [each for device in jax.local_devices() if (each := device.memory_stats())]:
             return tuple(sum(each[name] for each in stats) for name in ("bytes_in_use", "bytes_limit"))
     return ()

@@ -137,7 +137,7 @@ class SessionLeader(Leader):
         self._turn.interrupt(self._world.monotonic(), failure)
 
     def _read(self, want: cell_messages.Want) -> bytes:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError):  # An empty piece tells the rank that there is none.
             return b"".join(blobs.read_file(self._received.path(want.digest), want.offset, blobs.CHUNK))
         return b""
 

@@ -20,7 +20,7 @@ def first_pod(cluster: Cluster, pool: AllocationRecord) -> Pod | None:
 
 def close(cluster: Cluster, pool: AllocationRecord) -> bool:
     """End the pods if they are idle. Rank 0's decides, so a job that has just arrived is safe."""
-    with suppress(ApiError):
+    with suppress(ApiError):  # Pods that cannot be asked end by themselves.
         if first := first_pod(cluster, pool):
             with Conversations(cluster, pool.jobs[-1]).converse(first.name) as pod:
                 return pod.close_pool()

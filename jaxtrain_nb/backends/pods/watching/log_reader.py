@@ -99,7 +99,7 @@ class LogReader:
 
     def _read(self, pod: Pod, follow: bool) -> None:
         if pod.restarts > self._restarts:
-            with suppress(ApiError):
+            with suppress(ApiError):  # That log is gone, which shows as a gap.
                 self._stream({"previous": "true"})
             self._restarts = pod.restarts
         if self._by_exec and pod.running and not pod.over:
@@ -162,7 +162,7 @@ class LogReader:
 
     def _put(self, batch: Batch) -> None:
         while self._watcher.rest(0):
-            with suppress(queue.Full):
+            with suppress(queue.Full):  # The loop tries again.
                 self._batches.put(batch, timeout=1)
                 self._watcher.announce()
                 return

@@ -94,7 +94,7 @@ class Reconciler:
         recorder = Recorder(self._journal, history, workload, pods, stopping=bool(stop) or workload is None)
         recorder.note_suspension(lambda: kueue.why_evicted(self._around.admission(workload or {}).entry))
         if history.abandoned and workload and not self._deleted:
-            with suppress(BackendError):
+            with suppress(BackendError):  # This user may not delete it, and the outcome is the same.
                 self._delete()
         recorder.enrol(seen.values())
         known = history.current if self._journal.record.is_session else history.pods
@@ -265,7 +265,7 @@ class Reconciler:
             history.save(self._journal)
             self._around.collect(then_delete=unwanted)
         elif unwanted:
-            with suppress(BackendError):
+            with suppress(BackendError):  # This user may not delete it, and the outcome is the same.
                 self._delete()
 
     def _delete(self) -> None:

@@ -91,7 +91,7 @@ class Watcher:
     def close(self) -> None:
         self._closed.set()
         for response in list(self._responses):
-            with suppress(AttributeError, OSError, RuntimeError, ValueError):
+            with suppress(AttributeError, OSError, RuntimeError, ValueError):  # It has ended already.
                 response.shutdown()
         self.on_close()
 
@@ -188,7 +188,7 @@ class Watcher:
     def _poll_warnings(self) -> None:
         while self.rest(_POLL_SECONDS):
             if self.wants_warnings:
-                with suppress(ApiError):
+                with suppress(ApiError):  # Events only explain a wait.
                     events = self._cluster.get(self._cluster.path("events"), fieldSelector="type=Warning")
                     ours = [
                         event

@@ -51,7 +51,7 @@ def open_late(path: Path) -> BinaryIO:
 
     NFS remembers for up to a minute that a file was not there, unless its folder is opened again.
     """
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):  # It is tried again below.
         return open(path, "rb")
     os.listdir(path.parent)
     return open(path, "rb")

@@ -122,7 +122,7 @@ class Relay:
     def texts(self, pattern: str, locked_only: bool = False) -> list[str]:
         found = []
         for path in Path().glob(pattern):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):  # It was removed meanwhile.
                 if not locked_only or is_locked(path):
                     found.append(path.read_text(errors="replace"))
         return found

@@ -118,6 +118,7 @@ class _Round:
         write_whole(self._folder / f"{name}-{number or self._number}.json", [to_json(value)])
 
     def _read(self, name: str) -> Any:
+        # Nobody has posted it yet.
         with (
             suppress(FileNotFoundError),
             meeting.open_late(self._folder / f"{name}-{self._number}.json") as file,

@@ -84,10 +84,10 @@ class _FirstProcess:
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
-        with suppress(OSError):
+        with suppress(OSError):  # A full disk must not keep the signal from the supervisor.
             write_whole(self._pod.presence, [replace(self._presence, leaving=True).encode()])
         if self._supervisor:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError):  # It has just ended.
                 os.kill(self._supervisor, signal.SIGTERM)
         elif not self._is_pausing():
             self._exit()
@@ -167,7 +167,7 @@ class _FirstProcess:
 
     def _exit(self) -> NoReturn:
         if self._verdict:
-            with suppress(OSError):
+            with suppress(OSError):  # The verdict is in the log too.
                 Path("/dev/termination-log").write_bytes(self._verdict.encode())
             if self._rank == 0 and trainer_status.URL in os.environ:
                 trainer_status.post(self._pod.root / "progress")

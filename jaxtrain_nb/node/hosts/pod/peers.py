@@ -46,6 +46,7 @@ def serve(listener: socket.socket, pod: PodFolder) -> NoReturn:
 
 
 def answer(connection: socket.socket, pod: PodFolder) -> None:
+    # A peer asks again, and a stranger gets nothing.
     with connection, suppress(OSError, ValueError, TypeError), connection.makefile("rb") as incoming:
         connection.settimeout(60)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -69,6 +70,7 @@ def answer(connection: socket.socket, pod: PodFolder) -> None:
 
 def presence(address: tuple[str, int], pod: PodFolder) -> Presence | None:
     """None if no pod of this workload runs there."""
+    # Nothing of ours answers.
     with suppress(OSError, ValueError), socket.create_connection(address, timeout=2) as connection:
         connection.settimeout(30)
         connection.sendall(Get("presence", _sign(pod, "presence")).encode())

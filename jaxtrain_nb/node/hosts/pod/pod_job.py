@@ -40,7 +40,7 @@ _RECAP_BYTES, _RECAP_DELAY = 4 << 20, 15.0
 
 def patience() -> float:
     """How long a pod waits for its bundle, for its peers, and for a blob that may be given up."""
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError):  # No number is set, so the default holds.
         return float(os.environ["JAXTRAIN_POD_PATIENCE"])
     return 3600.0
 
@@ -55,7 +55,7 @@ class PodJob:
         self.bundle = self.folder / "bundle"
         (self.folder / "requests").mkdir(parents=True, exist_ok=True)
         self._recorded_attempt = 0
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # This is the container's first run.
             self._recorded_attempt = int((self.folder / "attempt").read_text())
         self.attempt = max(self._recorded_attempt, int(os.environ.get("JAXTRAIN_POD_FAILURES") or 0)) + 1
         source = f"{order.job}.{rank}.{secrets.token_hex(4)}"
@@ -124,7 +124,7 @@ class PodJob:
                 raise SetupError(f"the notebook did not send them within {duration_text(patience())}")
             # Rank 0 gets them first, unless it is the pod that was replaced.
             peer = 0 if self._rank and turn % 2 == 0 else random.choice(others) if others else None
-            with suppress(OSError):
+            with suppress(OSError):  # The peer is not up yet, and the loop tries again.
                 if peer is not None and all(self._fetch(peer, digest) for digest in missing):
                     return
             time.sleep(0.05)
@@ -191,6 +191,6 @@ class _Recap:
 
 
 def verdict_in(folder: Path) -> Event[Verdict] | None:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):  # The job has not ended.
         return decode((folder / "verdict").read_bytes())
     return None

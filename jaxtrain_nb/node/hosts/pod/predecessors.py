@@ -55,7 +55,7 @@ def _addresses(service: str) -> list[str]:
 def own_hosts(hosts: str, rank: int) -> str:
     """The pods' DNS names in the subdomain that this pod really has, which a training runtime may choose."""
     name = hosts.partition(".")[0]
-    with suppress(OSError):
+    with suppress(OSError):  # The planned names are used instead.
         labels = socket.getaddrinfo(socket.gethostname(), None, flags=socket.AI_CANONNAME)[0][3].split(".")
         if labels[0] == name.format(rank=rank) and labels[3:4] == ["svc"]:
             return f"{name}.{labels[1]}"

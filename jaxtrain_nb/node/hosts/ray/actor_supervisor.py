@@ -142,7 +142,7 @@ class _CollectorLink:
         return blob
 
     def _listen(self, lines: BinaryIO) -> None:
-        with suppress(OSError):
+        with suppress(OSError):  # The driver is gone, so the job is cancelled below.
             for line in lines:
                 try:
                     self._take(Tagged.decode(line), lines)
@@ -162,7 +162,7 @@ class _CollectorLink:
 
 def _end_with_actor(lifeline: socket.socket) -> None:
     """Ray gives a dead actor's devices to others. This process's parent ends the workers."""
-    with suppress(OSError):
+    with suppress(OSError):  # That means the actor's end too.
         lifeline.recv(1)
     os._exit(1)
 
@@ -219,7 +219,7 @@ def main() -> None:
         os.close(file)
     if not next_to_end([supervisor])[1]:
         process_tree.kill_orphans(spared=())
-        with suppress(OSError):
+        with suppress(OSError):  # It has ended already.
             os.killpg(task.pid, signal.SIGKILL)
         shutil.rmtree(task.placement.workdir, ignore_errors=True)
     os._exit(0)

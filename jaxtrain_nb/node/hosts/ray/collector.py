@@ -122,7 +122,7 @@ class Collector:
     def pass_on(self, content: bytes) -> None:
         """What the notebook has sent. All but its calls for pieces goes to rank 0 as it is."""
         message = None
-        with suppress(ValueError):
+        with suppress(ValueError):  # Then it is not meant for the driver.
             message = Tagged.decode(content[: content.find(b"\n")])
         match message:
             case pieces.RayPieceTaken():
@@ -138,14 +138,14 @@ class Collector:
         return self._blobs.folder / pieces.file_name(wanted)
 
     def _tell(self, rank: int, content: bytes) -> bool:
-        with self._sending, suppress(OSError, KeyError):
+        with self._sending, suppress(OSError, KeyError):  # The rank is not connected.
             self.latest.links[rank].sendall(content)
             return True
         return False
 
     def _accept(self, listener: socket.socket) -> None:
         while True:
-            with suppress(OSError):
+            with suppress(OSError):  # That connection failed before it was accepted.
                 threading.Thread(target=self._serve, args=(listener.accept()[0],), daemon=True).start()
 
     def _serve(self, link: socket.socket) -> None:

@@ -37,7 +37,7 @@ class ModuleText:
             elif isinstance(statement, ast.Import):
                 self.modules.update(alias.name for alias in statement.names)
             elif isinstance(statement, ast.ImportFrom):
-                with suppress(ImportError):
+                with suppress(ImportError):  # An import that leads nowhere binds nothing.
                     relative = "." * statement.level + (statement.module or "")
                     self._note_import(statement, importlib.util.resolve_name(relative, package))
             elif isinstance(statement, ast.Assign | ast.AnnAssign):
