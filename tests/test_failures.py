@@ -97,7 +97,7 @@ def test_a_job_whose_processes_vanished_reads_as_failed():
     wait_for_line(job, "going to wait", ranks=2)
     workers = [psutil.Process(rank.pid) for rank in job.state().ranks]
     supervisors = [worker.parent() for worker in workers]
-    everyone = [supervisors[0].parent(), *supervisors, *workers]
+    everyone = [*(each.parent() for each in supervisors), *supervisors, *workers]
     assert os.getpid() not in [process.pid for process in everyone]
     for stage in (psutil.Process.suspend, psutil.Process.kill):
         for process in everyone:

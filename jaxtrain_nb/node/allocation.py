@@ -12,7 +12,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -96,17 +96,17 @@ def fork(work: Callable[[], object]) -> int:
         os._exit(1)
 
 
-def next_to_end(supervisors: Collection[int]) -> tuple[int, bool]:
-    """Wait for one of these children, and say whether it ended well.
+def wait_for_supervisor(supervisor: int) -> bool:
+    """Wait for that child to end, and say whether it ended well. Other children are reaped meanwhile.
 
-    One that is stopped is continued, since it keeps the job's time and takes its requests.
+    If it is stopped, it is continued, since it keeps the job's time and takes its requests.
     """
     while True:
         pid, status = os.waitpid(-1, os.WUNTRACED)
-        if pid in supervisors and os.WIFSTOPPED(status):
+        if pid == supervisor and os.WIFSTOPPED(status):
             os.kill(pid, signal.SIGCONT)
-        elif pid in supervisors:
-            return pid, status == 0
+        elif pid == supervisor:
+            return status == 0
 
 
 def _stamp(path: str) -> int:

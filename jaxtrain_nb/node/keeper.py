@@ -1,106 +1,137 @@
-"""The parent of a local job's supervisors. It does for them what a cluster does for pods."""
+"""The parent of one rank's supervisor, wherever no cluster looks after it as it does after a pod."""
 
+import mmap
 import os
 import signal
 import socket
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from ..protocol.records import Ended, Status
-from ..protocol.requests import GiveUp
+from ..protocol import blobs
+from ..protocol.events import Event
+from ..protocol.records import Blob, Ended, Record, Status
 from ..protocol.settings import Placement, Settings, may_retry
 from . import process_tree
-from .allocation import fork, next_to_end
+from .allocation import fork, wait_for_supervisor
 from .leader import LOST
-from .record_file import RecordFile
+from .record_file import RECORDS, RecordFile
 from .supervisor import Supervisor
 from .writer import RecordWriter
 
+# Places in the memory that a keeper shares with its supervisor.
+_SIGNALLED, _ENDED = range(2)
+
 
 class Keeper:
-    """Clears up after a supervisor that is killed, and starts another while `--retries` last.
+    """Runs a rank to its last record.
 
-    Args:
-        job: The job's folder.
-        alive: The lock that the keeper and the supervisors hold, but no worker.
+    It ends what a killed supervisor leaves behind, and starts another while `--retries` last. The
+    records go to `RECORDS` in the rank's working folder. A host overrides what it does differently.
+
+    Attributes:
+        signals: Those of `stop_signals` that have come. The supervisor gets each as a SIGTERM, and then
+            only a success or a cancel is recorded as the rank's end: the caller knows what follows.
+        attempt: The latest that this rank has on record; 0 if none.
+        is_lost: Whether the rank has ended because its supervisor was killed, with no retry left.
     """
 
-    def __init__(
-        self, settings: Settings, placements: list[Placement], job: Path, listener: socket.socket, alive: int
+    def __init__(self, settings: Settings, placement: Placement, stop_signals: tuple[int, ...] = ()) -> None:
+        self.settings = settings
+        self.placement = placement
+        self.signals: set[int] = set()
+        self.attempt = 0
+        self.is_lost = False
+        self._flags = mmap.mmap(-1, 2)
+        self._supervisor: int | None = None
+        self._stop_signals = stop_signals
+        for number in stop_signals:
+            signal.signal(number, self._on_signal)
+
+    @property
+    def ended(self) -> bool:
+        return bool(self._flags[_ENDED])
+
+    def run(
+        self,
+        listener: socket.socket | None,
+        on_fork: Callable[[], None] = lambda: None,
+        started: float | None = None,
     ) -> None:
-        self._settings = settings
-        self._placements = placements
-        self._job = job
-        self._listener, self._alive = listener, alive
-        self._supervisors: dict[int, Placement] = {}
-        self._over = False
-
-    def run(self) -> None:
-        os.setsid()
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        """Return when the rank has ended, or has been signalled. The arguments are the supervisor's."""
         process_tree.adopt_orphans()
-        log = os.open(self._job / "supervisor.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        for stream in (1, 2):
-            os.dup2(log, stream)
-        os.close(log)
-        for placement in self._placements:
-            self._start(placement, seq=0)
-        while self._supervisors:
-            pid, concluded = next_to_end(self._supervisors)
-            placement = self._supervisors.pop(pid)
-            if not concluded:
-                process_tree.kill_orphans(spared=self._supervisors)
-                self._replace(placement)
-            elif not self._over:
-                self._over = True
-                self._dismiss_replacements()
+        while not self.signals and not self.ended:
+            self._supervisor = fork(partial(self._supervise, listener, on_fork, started))
+            has_cleaned_up = wait_for_supervisor(self._supervisor)
+            self._supervisor = None
+            if not has_cleaned_up:
+                process_tree.kill_orphans()
+            if not self.signals and not self.ended:
+                self._note_loss()
 
-    def _dismiss_replacements(self) -> None:
-        """One that comes after the leader's verdict would wait for a leader."""
-        for placement in self._supervisors.values():
-            if placement.attempt > 1:
-                GiveUp().leave_in(placement.inbox)
-
-    def _start(self, placement: Placement, seq: int) -> None:
-        self._supervisors[fork(partial(self._supervise, placement, seq))] = placement
-
-    def _open(self, placement: Placement) -> RecordFile:
-        return RecordFile(self._job / "events" / f"rank-{placement.rank}.jsonl", placement.output(".reserve"))
-
-    def _supervise(self, placement: Placement, seq: int) -> None:
-        os.setsid()
-        if placement.rank:
-            self._listener.close()
-        file = self._open(placement)
-
-        def on_fork() -> None:
-            os.close(self._alive)
-            file.close()
-
-        writer = RecordWriter(file, placement.rank, source=f"rank-{placement.rank}", seq=seq)
-        listener = None if placement.rank else self._listener
-        if not (end := Supervisor(self._settings, placement, writer, listener, on_fork).run()):
-            os._exit(1)
-        for record in (*end.blobs, Ended(end.status, end.reason)):
+    def say(self, *records: Record) -> Event[Record] | None:
+        """Add to the rank's records, while no supervisor runs. Returns the one before them."""
+        file = self._open()
+        if last := file.resume():
+            self.attempt = max(self.attempt, last.attempt)
+        writer = self._writer(file, max(self.attempt, self.placement.attempt), last)
+        for record in records:
             writer.emit(record)
-        file.finish()
-
-    def _replace(self, placement: Placement) -> None:
-        file = self._open(placement)
-        last = file.resume()
-        attempt = max(last.attempt if last else 1, placement.attempt)
-        if not (last and isinstance(last.data, Ended)):
-            seq = last.next_seq if last else 0
-            writer = RecordWriter(file, placement.rank, attempt, f"rank-{placement.rank}", seq)
-            writer.emit(LOST)
-            if may_retry(attempt, self._settings.retries) and not self._over:
-                file.close()
-                self._start(replace(placement, attempt=attempt + 1), seq + 1)
-                return
-            writer.emit(Ended(Status.FAILED))
+            self._flags[_ENDED] |= isinstance(record, Ended)
         file.finish()
         file.close()
-        self._over = True
-        for other in self._supervisors.values():
-            GiveUp().leave_in(other.inbox)
+        return last
+
+    def _open(self) -> RecordFile:
+        return RecordFile(self.placement.output(RECORDS), self.placement.output(".reserve"))
+
+    def _writer(self, file: RecordFile, attempt: int, last: Event[Record] | None) -> RecordWriter:
+        """A writer that goes on after `last`. Each is a new source, so it need not know where that was."""
+        return RecordWriter(file, self.placement.rank, attempt)
+
+    def _published(self, blob: Blob) -> Blob:
+        """The blob as the notebook is to hear of it: with a digest, since it has to be fetched."""
+        return blobs.describe(blobs.read_file(self.placement.output(blob.name)), blob.name)
+
+    def _note_loss(self) -> None:
+        last = self.say()
+        if last and isinstance(last.data, Ended):  # It was killed just after its last record.
+            self._flags[_ENDED] = True
+            return
+        self.say(LOST)
+        attempt = max(self.attempt, self.placement.attempt)
+        if may_retry(attempt, self.settings.retries):
+            self.placement = replace(self.placement, attempt=attempt + 1)
+        else:
+            self.is_lost = True
+            self.say(Ended(Status.FAILED))
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self.signals.add(number)
+        self._flags[_SIGNALLED] = True
+        if self._supervisor:
+            with suppress(ProcessLookupError):  # It has just ended.
+                os.kill(self._supervisor, signal.SIGTERM)
+
+    def _supervise(
+        self, listener: socket.socket | None, on_fork: Callable[[], None], started: float | None
+    ) -> None:
+        for number in self._stop_signals:
+            signal.signal(number, signal.SIG_DFL)
+        file = self._open()
+        writer = self._writer(file, self.placement.attempt, file.resume())
+
+        def let_go() -> None:
+            on_fork()
+            file.close()
+
+        end = Supervisor(self.settings, self.placement, writer, listener, let_go).run(started)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if end:
+            for blob in end.blobs:
+                writer.emit(self._published(blob))
+            if end.status is not Status.FAILED or not self._flags[_SIGNALLED]:
+                writer.emit(Ended(end.status, end.reason))
+                self._flags[_ENDED] = True
+        file.finish()

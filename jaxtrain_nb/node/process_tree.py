@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,9 +43,9 @@ def kill_all(group: int) -> None:
             os.waitpid(killed[0], 0)
 
 
-def kill_orphans(spared: Collection[int]) -> None:
-    """Kill and reap all our children but those, with their descendants."""
-    while orphans := [pid for pid in _children() if pid not in spared and _kill(pid)]:
+def kill_orphans() -> None:
+    """Kill and reap all our children, with their descendants."""
+    while orphans := [pid for pid in _children() if _kill(pid)]:
         for pid in orphans:
             os.waitpid(pid, 0)
 

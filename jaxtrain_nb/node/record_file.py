@@ -9,6 +9,8 @@ from ..protocol.events import Event, decode
 from ..protocol.files import DISK_FULL
 from ..protocol.records import Record
 
+# Its name in a rank's working folder.
+RECORDS = "records.jsonl"
 _RESERVE = 128 << 10
 _MOST_WAITING = 32 << 20
 _BULK = (b'"kind":"output"', b'"kind":"metrics"', b'"kind":"display"', b'"kind":"usage"')

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 from ...history.journal import Journal
 from ...node.hosts.machine import layout
+from ...node.record_file import RECORDS
 from ...protocol import events
 from ...protocol.errors import BackendError
 from ...protocol.masking import without_credentials
@@ -178,7 +179,7 @@ class FolderPipe(Pipe):
 
     def _ask(self, each: Following) -> None:
         folder = each.folder
-        paths = [str(folder.placement(rank).output(layout.RECORDS)) for rank in self._silent_ranks(folder)]
+        paths = [str(folder.placement(rank).output(RECORDS)) for rank in self._silent_ranks(folder)]
         # The log is read first: when it says that all is over, the records that follow are complete.
         offsets = {path: self._cursor.offsets.get(path, 0) for path in [folder / layout.LOG, *paths]}
         lock = self._lock_name and folder / self._lock_name

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from ...history.journal import Journal
 from ...history.record import JobRecord
 from ...node.hosts.machine import layout, slurm_log
+from ...node.record_file import RECORDS
 from ...protocol.errors import BackendError
 from ...protocol.records import Ended, Failure, Status, Waiting
 from ...protocol.requests import Cancel, Request
@@ -170,7 +171,7 @@ class SlurmPipe(FolderPipe):
 
     @property
     def _first_records(self) -> str:
-        return str(self._folder.placement(0).output(layout.RECORDS))
+        return str(self._folder.placement(0).output(RECORDS))
 
     def _unexplained(self, state: str | None, log: str, last: str) -> str:
         if complaints := sorted(set(re.findall(r"jaxtrain: (\S+ (?:has no|could not) .*)", last))):

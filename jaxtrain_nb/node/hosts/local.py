@@ -11,15 +11,61 @@ import socket
 import sys
 import traceback
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from ...protocol.settings import REQUEST_SIZE, Placement
+from ...protocol.events import Event
+from ...protocol.records import Blob, Record
+from ...protocol.requests import GiveUp
+from ...protocol.settings import REQUEST_SIZE, Placement, Settings
 from ...protocol.typed import from_json
 from ..allocation import Allocation, fork
 from ..keeper import Keeper
 from ..leader_server import listen
+from ..record_file import RecordFile
+from ..writer import RecordWriter
 
 _IDLE_SECONDS = 600
+
+
+class _LocalKeeper(Keeper):
+    """A keeper whose rank writes straight into the journal in `job`, the job's folder."""
+
+    def __init__(self, settings: Settings, placement: Placement, job: Path) -> None:
+        super().__init__(settings, placement)
+        self._job = job
+        self._source = f"rank-{placement.rank}"
+
+    def dismiss(self, ranks: list[Placement]) -> None:
+        """Tell the ranks that would wait for this one in vain, now that it has ended.
+
+        After a loss, that is all of them. Otherwise it is any that were replaced just before the end:
+        rank 0 would wait for the others, and they for rank 0.
+        """
+        if not (self.is_lost or self.settings.retries):
+            return
+        for other in ranks:
+            if other.rank != self.placement.rank and (self.is_lost or 0 in (other.rank, self.placement.rank)):
+                GiveUp().leave_in(other.inbox)
+
+    def _open(self) -> RecordFile:
+        return RecordFile(self._job / "events" / f"{self._source}.jsonl", self.placement.output(".reserve"))
+
+    def _writer(self, file: RecordFile, attempt: int, last: Event[Record] | None) -> RecordWriter:
+        return RecordWriter(file, self.placement.rank, attempt, self._source, last.next_seq if last else 0)
+
+    def _published(self, blob: Blob) -> Blob:
+        return blob
+
+
+def _detach(kernel: socket.socket, log_path: Path) -> None:
+    """Make a fork independent of the warm parent."""
+    kernel.close()
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with open(os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
 
 
 def _launch(allocation: Allocation, kernel: socket.socket, path: str, alive: int) -> None:
@@ -32,11 +78,18 @@ def _launch(allocation: Allocation, kernel: socket.socket, path: str, alive: int
             port = listener.getsockname()[1]
             placed = [replace(each, control_port=port, forkable=forkable) for each in placements]
 
-            def keep() -> None:
-                kernel.close()
-                Keeper(settings, placed, Path(path).parent, listener, alive).run()
+            def keep(placement: Placement) -> None:
+                job = Path(path).parent
+                _detach(kernel, job / "supervisor.log")
+                keeper = _LocalKeeper(settings, placement, job)
+                if placement.rank:
+                    listener.close()
+                # The keeper and its supervisor hold the lock, and no worker does.
+                keeper.run(None if placement.rank else listener, lambda: os.close(alive))
+                keeper.dismiss(placed)
 
-            fork(keep)
+            for placement in placed:
+                fork(partial(keep, placement))
     except OSError:
         traceback.print_exc()
     finally:

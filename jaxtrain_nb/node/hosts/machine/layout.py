@@ -4,7 +4,6 @@ from pathlib import PurePosixPath
 
 from ....protocol.settings import Placement
 
-RECORDS = "records.jsonl"
 RECORD = "job.json"
 LOG = "log"
 ALIVE = "alive"

@@ -17,7 +17,7 @@ from ....protocol.files import write_whole
 from ....protocol.records import Status, Verdict
 from ....protocol.requests import RunJob
 from ....protocol.settings import Placement, Settings
-from ...allocation import Allocation, fork, next_to_end
+from ...allocation import Allocation, fork, wait_for_supervisor
 from ...leader_server import listen
 from ...rank.tracebacks import RUNTIME
 from . import peers, predecessors, trainer_status
@@ -104,7 +104,7 @@ class _FirstProcess:
                     job.await_predecessors(self._presence)
                 self._supervisor = fork(partial(job.supervise, self._listener, settings, placed))
                 self._allocation.remember_files()
-                next_to_end([self._supervisor])
+                wait_for_supervisor(self._supervisor)
                 self._supervisor = None
         self._verdict, self._heartbeat = verdict_in(folder), time.monotonic()
         if (self._terminated and not self._is_pausing()) or not self._verdict:

@@ -29,7 +29,7 @@ from ....protocol.requests import Cancel, Request
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
 from ... import process_tree
-from ...allocation import fork, next_to_end
+from ...allocation import fork, wait_for_supervisor
 from ...loop import Loop
 from ...rank.tracebacks import from_fault_dump
 from ...supervisor import Supervisor
@@ -217,8 +217,8 @@ def main() -> None:
     supervisor = fork(partial(_see_off, task))
     for file in filter(None, (task.lifeline, task.listener)):
         os.close(file)
-    if not next_to_end([supervisor])[1]:
-        process_tree.kill_orphans(spared=())
+    if not wait_for_supervisor(supervisor):
+        process_tree.kill_orphans()
         with suppress(OSError):  # It has ended already.
             os.killpg(task.pid, signal.SIGKILL)
         shutil.rmtree(task.placement.workdir, ignore_errors=True)
