@@ -18,7 +18,7 @@ from unittest import mock
 import psutil
 
 from tests.jupyter import running_server
-from tests.widgets.streams import Stream
+from tests.views.streams import Stream
 
 from .measuring import ROUNDS, Row, timed
 

@@ -18,7 +18,7 @@ from playwright.sync_api import Locator, expect
 
 import jaxtrain_nb as jt
 from tests.browser.lab import Notebook, running_lab
-from tests.widgets.streams import replay
+from tests.views.streams import replay
 
 ROOT = Path(__file__).parents[1]
 WIDE, NARROW = {"width": 1060, "height": 1600}, {"width": 470, "height": 1600}

@@ -6,8 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.views.streams import Stream, replay
 from tests.waiting import wait_until
-from tests.widgets.streams import Stream, replay
 
 from .conftest import SETUP
 from .test_live import MARKUP, button, confirm, expect_status

@@ -52,7 +52,7 @@ def test_the_next_job_runs_afresh_in_the_same_pods_and_its_array_is_not_sent_aga
         assert visits(second, rank) == ["visit second"]
     assert second.result()["seen"] == (None, None, False)
     assert second.result()["table"] == programs.digest(TABLE)
-    assert sent(first) > TABLE.nbytes > 5 * sent(second)
+    assert sent(first) - sent(second) == pytest.approx(TABLE.nbytes, rel=0.01)
 
     changed = start(programs.visit, (TABLE + 1, "third"), **WARM)
     assert changed.result(1)["table"] == programs.digest(TABLE + 1)

@@ -10,7 +10,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.cli import main
 from jaxtrain_nb.client.sweeps import grids
 
-from ..test_cli import PROGRAM
+from ..cli.test_cli import PROGRAM
 from ..waiting import wait_until
 
 ARGPARSE = """

@@ -12,7 +12,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.capture import describing, source_text
 from jaxtrain_nb.cli import main
 
-from ..test_stored import format_1  # noqa: F401
+from ..history.test_stored import format_1  # noqa: F401
 
 NOTEBOOK = """
 import numpy as np, layers

@@ -18,8 +18,8 @@ from jaxtrain_nb.cli import main
 from jaxtrain_nb.client.sweeps import capacity, driving, grids
 from jaxtrain_nb.options.definitions import Options
 
+from ..backends.test_gpus import machine  # noqa: F401
 from ..kernel import Kernel
-from ..test_gpus import machine  # noqa: F401
 from ..waiting import wait_until
 
 HELD = """

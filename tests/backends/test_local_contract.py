@@ -3,8 +3,8 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.history import record
 
-from .contract import BackendContract, one_rank_sleeps
-from .waiting import is_running, wait_for_line
+from ..contract import BackendContract, one_rank_sleeps
+from ..waiting import is_running, wait_for_line
 
 
 @pytest.fixture(scope="module")

@@ -21,10 +21,10 @@ from jaxtrain_nb.capture import capture_call
 from jaxtrain_nb.node import bundles, installer, process_tree
 from jaxtrain_nb.protocol.blobs import BlobFolder
 
-from .cluster.wheels import write_wheel
-from .contract import sum_of_ranks
-from .manual import ROOT
-from .waiting import is_running, wait_for_line, wait_until
+from ..cluster.wheels import write_wheel
+from ..contract import sum_of_ranks
+from ..manual import ROOT
+from ..waiting import is_running, wait_for_line, wait_until
 
 # Adds the seconds in the file CLOCK_OFFSET to the wall clock.
 SHIFTED_CLOCK = """

@@ -19,9 +19,9 @@ from jaxtrain_nb.protocol.events import Event, decode
 from jaxtrain_nb.protocol.records import InCell, Output, Stack
 from jaxtrain_nb.protocol.requests import Cancel
 
-from . import contract
-from .manual import ROOT, blocks
-from .waiting import wait_for_line
+from .. import contract
+from ..manual import ROOT, blocks
+from ..waiting import wait_for_line
 
 CONTENT = b"0123456789"
 BLOB = blobs.describe([CONTENT], "result")

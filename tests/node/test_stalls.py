@@ -10,8 +10,8 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.node.stalls import StallWatch, diagnose
 from jaxtrain_nb.protocol.records import Stack
 
-from .contract import one_rank_sleeps, sum_of_ranks
-from .waiting import wait_for_line, wait_until
+from ..contract import one_rank_sleeps, sum_of_ranks
+from ..waiting import wait_for_line, wait_until
 
 STALLS = """%%jaxtrain --nodes 3 --detach
 import os, time, jax

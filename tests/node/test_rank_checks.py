@@ -17,7 +17,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.compat import jax_private
 from jaxtrain_nb.node.rank.checks import communication, replicas
 
-from .waiting import wait_until
+from ..waiting import wait_until
 
 APART, DIFFER = "never exchanged anything", "takes to be replicated differ between ranks 0 and 1"
 

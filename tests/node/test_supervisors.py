@@ -12,9 +12,9 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.training import context
 
-from .contract import one_rank_sleeps, sum_of_ranks
-from .manual import ROOT
-from .waiting import is_running, wait_for_line, wait_until
+from ..contract import one_rank_sleeps, sum_of_ranks
+from ..manual import ROOT
+from ..waiting import is_running, wait_for_line, wait_until
 
 
 def holds_the_gil_with_a_child_at_first():

@@ -18,9 +18,9 @@ from jaxtrain_nb.protocol.errors import JaxtrainError
 from jaxtrain_nb.protocol.records import Ended, Phase
 from jaxtrain_nb.shipping import results
 
-from .waiting import wait_until
+from ..waiting import wait_until
 
-STORED = Path(__file__).parent / "stored" / "format-1" / "jobs"
+STORED = Path(__file__).parents[1] / "stored" / "format-1" / "jobs"
 DAMAGE = {
     "garbled": lambda lines, at: [*lines[:at], b"\0" + lines[at][1:], *lines[at + 1 :]],
     "retyped": lambda lines, at: [

@@ -13,7 +13,7 @@ from jaxtrain_nb.history.journal import Journal, Reader
 from jaxtrain_nb.history.record import JobRecord, new_id
 from jaxtrain_nb.history.state import JobState
 
-from .records import event_of
+from ..records import event_of
 
 RECORD = JobRecord("job", "job-000000", "local", 2, 0.0, retries=1)
 

@@ -9,7 +9,7 @@ import pytest
 
 import jaxtrain_nb as jt
 
-from .kernel import Kernel
+from ..kernel import Kernel
 
 # The notebook that started the jobs, as far as its variables matter to a pull.
 NOTEBOOK = """
@@ -31,7 +31,7 @@ model = nnx.Linear(2, 1, kernel_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
 
 @pytest.fixture
 def stored(empty_home):
-    shutil.copytree(Path(__file__).parent / "stored" / "variables-1", empty_home, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "variables-1", empty_home, dirs_exist_ok=True)
 
 
 @pytest.fixture

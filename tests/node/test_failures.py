@@ -10,8 +10,8 @@ import pytest
 
 import jaxtrain_nb as jt
 
-from .contract import one_rank_sleeps, sum_of_ranks
-from .waiting import is_running, wait_for_line, wait_until
+from ..contract import one_rank_sleeps, sum_of_ranks
+from ..waiting import is_running, wait_for_line, wait_until
 
 
 def on_rank_one(action):

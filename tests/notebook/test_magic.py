@@ -9,8 +9,8 @@ import pytest
 
 import jaxtrain_nb as jt
 
-from .kernel import Kernel
-from .waiting import is_running, wait_for_line, wait_until
+from ..kernel import Kernel
+from ..waiting import is_running, wait_for_line, wait_until
 
 WAITS = """
 import os, subprocess, time

@@ -11,7 +11,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.node import control_groups
 from jaxtrain_nb.node.rank import tuning
 
-from .contract import sum_of_ranks
+from ..contract import sum_of_ranks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the tuning uses Linux's interfaces")
 

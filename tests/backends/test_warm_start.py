@@ -13,9 +13,9 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.node.rank.compile_cache import CompiledPrograms
 
-from .contract import sum_of_ranks
-from .kernel import Kernel
-from .waiting import is_running, wait_until
+from ..contract import sum_of_ranks
+from ..kernel import Kernel
+from ..waiting import is_running, wait_until
 
 
 def parent_and_python():

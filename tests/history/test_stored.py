@@ -14,7 +14,7 @@ import jaxtrain_nb as jt
 
 @pytest.fixture
 def format_1(empty_home):
-    shutil.copytree(Path(__file__).parent / "stored" / "format-1", empty_home, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", empty_home, dirs_exist_ok=True)
     return empty_home
 
 

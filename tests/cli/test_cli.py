@@ -16,8 +16,8 @@ from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.options import config
 from jaxtrain_nb.protocol.records import Checkpoint, Ended, Metrics
 
-from .contract import one_rank_raises, one_rank_sleeps
-from .waiting import wait_for_line
+from ..contract import one_rank_raises, one_rank_sleeps
+from ..waiting import wait_for_line
 
 PROGRAM = str(Path(sys.executable).with_name("jaxtrain"))
 
