@@ -62,14 +62,15 @@ def sleeps_through_a_jump_of_the_clock(offset_file):
 
     import jax
 
-    before = sum_of_ranks(), time.time()
+    began = time.time()  # Before the sum, since rank 0 may move the clock straight after it.
+    before = sum_of_ranks()
     if jax.process_index() == 0:
         with open(offset_file, "r+b") as file:
             file.write(struct.pack("l", 600))
-    while time.time() < before[1] + 500:
+    while time.time() < began + 500:
         pass
     ctypes.CDLL(None).sleep(3)  # The coordinator looks once a second.
-    return before[0], sum_of_ranks()
+    return before, sum_of_ranks()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it preloads a library")
