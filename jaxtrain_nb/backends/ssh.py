@@ -14,6 +14,7 @@ from ..options.definitions import Options
 from ..protocol.errors import BackendError, SubmitError
 from ..protocol.records import Ended, Failure, Status
 from ..protocol.wording import plural
+from . import nvidia_smi
 from .base import Backend, Launch
 from .chunked_bundle import ChunkedBundle
 from .machines import checks, job_folder
@@ -24,7 +25,6 @@ from .machines.pipe import FolderPipe, Following
 
 # Once the other ranks have failed, a host that is silent for this long is not waited for.
 _LOST_AFTER = 10.0
-_LIST_GPUS = ["nvidia-smi", "--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits"]
 
 
 def connect(options: Options) -> "SshBackend":
@@ -142,7 +142,7 @@ def _gpus(folders: Sequence[JobFolder], options: Options) -> list[str]:
     if not options.gpu or "CUDA_VISIBLE_DEVICES" in options.env:
         return [""] * len(folders)
     asked = {
-        host: (ask(host, "run", _LIST_GPUS, {}), ask(host, "texts", f"ssh/*/{layout.ALIVE}", True))
+        host: (ask(host, "run", nvidia_smi.COMMAND, {}), ask(host, "texts", f"ssh/*/{layout.ALIVE}", True))
         for host in {folder.host for folder in folders}
     }
     shares: list[str] = []
@@ -151,21 +151,18 @@ def _gpus(folders: Sequence[JobFolder], options: Options) -> list[str]:
         if status:
             said = (table + complaint).strip()
             raise SubmitError(f"--gpu needs a working NVIDIA driver on {folder.host}, and there: {said}.")
-        rows = [[cell.strip() for cell in line.split(",")] for line in table.splitlines() if "," in line]
-        free = [row for row in rows if row[0] not in ",".join([*claims, *shares])]
+        gpus = nvidia_smi.parse(table)
+        free = [gpu for gpu in gpus if gpu.uuid not in ",".join([*claims, *shares])]
         if len(free) < options.gpu:
-            taken = (
-                f", of which other ranks or jobs of yours have {len(rows) - len(free)}"
-                if free != rows
-                else ""
-            )
+            ours = len(gpus) - len(free)
+            taken = f", of which other ranks or jobs of yours have {ours}" if ours else ""
             raise SubmitError(
                 f"--gpu {options.gpu} is more than is free on {folder.host}. It has "
-                f"{plural(len(rows), 'GPU')}{taken}. Ask for fewer, or choose them with "
+                f"{plural(len(gpus), 'GPU')}{taken}. Ask for fewer, or choose them with "
                 "`--env CUDA_VISIBLE_DEVICES=...`."
             )
-        chosen = sorted(free, key=lambda row: int(row[1]) if row[1].isdigit() else 0)[: options.gpu]
-        shares.append(",".join(row[0] for row in free if row in chosen))
+        chosen = sorted(free, key=lambda gpu: gpu.total_mib - gpu.free_mib)[: options.gpu]
+        shares.append(",".join(gpu.uuid for gpu in free if gpu in chosen))
     return shares
 
 

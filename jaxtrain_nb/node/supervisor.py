@@ -13,12 +13,13 @@ from enum import Enum
 
 from ..protocol import records
 from ..protocol.records import Blob, Failure, Phase, Record, Stack, Status
-from ..protocol.requests import WAKEUP_PIPE, Cancel, ForWorkers, GiveUp, Request, RunCell, Stacks
+from ..protocol.requests import Cancel, ForWorkers, GiveUp, Request, RunCell, Stacks
 from ..protocol.settings import Placement, Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text
 from . import messages, process_tree, tpu_lock
 from .flood_limit import FloodLimit, limit_for
+from .inbox import Inbox
 from .leader import LOST
 from .leader_server import LeaderServer
 from .loop import Channel, Loop
@@ -89,7 +90,7 @@ class Supervisor:
         self._leader: Channel | None = None
         self._worker: WorkerProcess | None = None
         self._verdict: messages.End | None = None
-        self._leaving = self._over = self._absent = self._has_wakeup_pipe = False
+        self._leaving = self._over = self._absent = False
         self._cells: CellRouter | None = None
         self._metrics = 0
         self._prepared_at = 0.0
@@ -102,11 +103,10 @@ class Supervisor:
         job goes on without this node, which got SIGTERM or was replaced.
         """
         self._started = started
-        self._placement.inbox.mkdir(parents=True, exist_ok=True)
+        self._inbox = Inbox(self._placement.inbox, self._loop, self._on_request)
         self._writer.limit = FloodLimit(limit_for(self._settings.nodes, self._placement.workdir))
         process_tree.adopt_orphans()
         self._handle_signals()
-        self._watch_wakeup_pipe()
         if self._settings.session:
             self._cells = CellRouter(self._settings, self._placement, self._writer, self._tell)
         leader = None
@@ -150,20 +150,6 @@ class Supervisor:
                 self._fail(death)
 
         self._loop.watch(reader, on_signal)
-
-    def _watch_wakeup_pipe(self) -> None:
-        path = self._placement.inbox / WAKEUP_PIPE
-        with suppress(OSError):  # This disk has no named pipes, so the inbox is only polled.
-            path.unlink(missing_ok=True)
-            os.mkfifo(path, 0o600)
-            pipe = open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
-
-            def on_wakeup() -> None:
-                pipe.read(4096)
-                self._take_requests()
-
-            self._loop.watch(pipe, on_wakeup)
-            self._has_wakeup_pipe = True
 
     def _let_go(self) -> None:
         restore_signals()
@@ -406,7 +392,7 @@ class Supervisor:
 
     def _tick(self) -> None:
         can_be_woken = (
-            self._has_wakeup_pipe and not self._placement.shared_cwd
+            self._inbox.wakes_up and not self._placement.shared_cwd
         )  # A FIFO reaches no other machine.
         idle = self._cells and can_be_woken and not self._writer.cell
         self._loop.later(_IDLE_TICK if idle else _TICK, self._tick)
@@ -414,7 +400,7 @@ class Supervisor:
         if self._worker and (self._metrics or self._worker.printed):
             self._tell(messages.Progress(self._metrics))
             self._metrics, self._worker.printed = 0, False
-        self._take_requests()
+        self._inbox.look()
         if placement.owner and _abandoned(placement.owner):
             self._on_request(Cancel("the kernel that was waiting for it ended"))
         waiting = self._stage is _Stage.PREPARED and not self._failure
@@ -423,14 +409,6 @@ class Supervisor:
                 f"gave up after waiting {duration_text(placement.patience)} for the other ranks to start"
             )
             self._fail(Failure("late", message, fatal=True))
-
-    def _take_requests(self) -> None:
-        try:
-            requests = list(Request.take_from(self._placement.inbox))
-        except FileNotFoundError:
-            requests = [Cancel("its folder was removed")]
-        for request in requests:
-            self._on_request(request)
 
     def _on_request(self, request: Request) -> None:
         """The leader passes it on to every rank. A cancel takes effect without the leader too."""

@@ -28,7 +28,7 @@ BLOB = blobs.describe([CONTENT], "result")
 
 
 class Flaky(Pipe):
-    send = put = read = None
+    transmit = put = read = None
 
     def __init__(self, *downloads):
         with Journal.create(JobRecord("flaky", new_id("flaky"), "local", 2, 0)) as self.journal:

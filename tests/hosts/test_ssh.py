@@ -160,7 +160,9 @@ def test_a_host_that_loses_all_its_processes_is_named(site, start):
 def test_ranks_and_jobs_take_different_gpus(site, start):
     """The driver is a script, so each job is held before JAX would miss the GPUs."""
     tools = site.folder()
-    (tools / "nvidia-smi").write_text("#!/bin/sh\nprintf 'GPU-a, 9000\\nGPU-b, 0\\nGPU-c, 5\\nGPU-d, 0\\n'")
+    free = {"a": 1000, "b": 10000, "c": 9995, "d": 10000}
+    table = "".join(f"{index}, GPU-{name}, 10000, {free[name]}\n" for index, name in enumerate(free))
+    (tools / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{table}'")
     (tools / "nvidia-smi").chmod(0o755)
     (tools / "jax.py").write_text("import time; time.sleep(600)")
     more = {"setup": f"PATH={tools}:$PATH", "env": {"PYTHONPATH": tools, "JAXTRAIN_WARM_START": "0"}}

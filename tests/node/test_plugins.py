@@ -49,7 +49,7 @@ def image(tmp_path):
 
     def run(code, python=tmp_path / "image/bin/python", platforms=""):
         env = {**os.environ, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "JAX_PLATFORMS": platforms}
-        command = [python, "-c", f"from jaxtrain_nb.node.rank import installer, versions\n{code}"]
+        command = [python, "-c", f"from jaxtrain_nb.node import installer, versions\n{code}"]
         return subprocess.check_output(command, cwd=runtime_folder(), env=env, text=True).splitlines()[-1]
 
     run.packages = packages

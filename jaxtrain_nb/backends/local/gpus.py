@@ -5,12 +5,13 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...compat import jax_private
 from ...protocol.errors import SubmitError
 from ...protocol.wording import plural
+from .. import nvidia_smi
+from ..nvidia_smi import Gpu
 from . import gpu_claims
 
 # The share of a GPU's memory that JAX takes at its first allocation, unless told otherwise.
@@ -23,14 +24,6 @@ _TPU_VENDOR, _TPU_CHIPS = "0x1ae0", ("0x0027", "0x0056", "0x005e", "0x0062", "0x
 USE_TPUS = "`--env JAX_PLATFORMS=tpu,cpu`"
 
 
-@dataclass(frozen=True)
-class Gpu:
-    index: str
-    uuid: str
-    total_mib: float
-    free_mib: float
-
-
 def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
     """The `CUDA_VISIBLE_DEVICES` of each rank."""
     if not shutil.which("nvidia-smi"):
@@ -38,8 +31,7 @@ def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
             "--gpu needs an NVIDIA GPU, and this machine has no nvidia-smi. Leave --gpu out to run on "
             "the CPU, or choose a --backend that has GPUs."
         )
-    rows = _query("index,uuid,memory.total,memory.free")
-    gpus = [Gpu(index, uuid, _mib(total), _mib(free)) for index, uuid, total, free in rows]
+    gpus = _query()
     visible = _visible(gpus, environment.get("CUDA_VISIBLE_DEVICES"))
     needed = nodes * each
     if len(visible) < needed:
@@ -91,21 +83,16 @@ def checked_platforms(nodes: int, platforms: str) -> str:
 def count() -> int:
     """How many NVIDIA GPUs the driver knows."""
     with suppress(OSError, SubmitError):  # There is no working driver.
-        return len(_query("index,uuid"))
+        return len(_query())
     return 0
 
 
-def _query(columns: str) -> list[list[str]]:
-    command = ["nvidia-smi", f"--query-gpu={columns}", "--format=csv,noheader,nounits"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+def _query() -> list[Gpu]:
+    answer = subprocess.run(nvidia_smi.COMMAND, capture_output=True, text=True, check=False)
     if answer.returncode:
         said = (answer.stdout + answer.stderr).strip()
         raise SubmitError(f"--gpu needs a working NVIDIA driver, and nvidia-smi said: {said}")
-    return [[cell.strip() for cell in line.split(",")] for line in answer.stdout.splitlines() if "," in line]
-
-
-def _mib(text: str) -> float:
-    return float(text) if text.isdigit() else 0.0  # "[N/A]" where memory is shared with the host.
+    return nvidia_smi.parse(answer.stdout)
 
 
 def _visible(gpus: list[Gpu], limit: str | None) -> list[Gpu]:
