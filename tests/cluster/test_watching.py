@@ -13,6 +13,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.backends.kubernetes import JOB
 from jaxtrain_nb.backends.pods.cluster import ApiError, Cluster
 from jaxtrain_nb.backends.pods.watching import log_reader, watcher
+from jaxtrain_nb.backends.pods.watching.monitor import JobMonitor
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
@@ -69,6 +70,19 @@ def watched(site, start, volume):
 def to_the_end(site, start, volume):
     with watching(site, start, volume) as made:
         yield made
+
+
+def test_a_viewer_whose_watch_is_behind_takes_no_pod_for_deleted(watched, monkeypatch):
+    """A kernel, the Jupyter server and a session's guard each have a watch, and share one journal."""
+    pipe = watched.job.feed.pipe
+    monkeypatch.setattr(watcher.Watcher, "start", watcher.Watcher.refresh_workload)  # No pod has come.
+    late = JobMonitor(pipe.workloads.cluster, JOB, pipe.journal, pipe.history())
+    with pipe.journal.lock():
+        late.sync()
+    late.watcher.close()
+    monkeypatch.undo()
+    assert watched.job.state().failures == []
+    watched.talk()
 
 
 def test_a_cut_connection(watched):

@@ -27,6 +27,8 @@ _GUARD_START = 60.0
 
 
 class JobMonitor:
+    """Follows one job's pods in this process. Others may do so too, through the same journal."""
+
     def __init__(self, cluster: Cluster, kind: WorkloadKind, journal: Journal, history: PodHistory) -> None:
         self._cluster = cluster
         self._journal = journal
@@ -66,12 +68,9 @@ class JobMonitor:
             self._seen = (watcher.version, time.monotonic())
             history = PodHistory.load(self._journal)
             assert history
-            before = history.encode()
-            try:
-                self._reconciler.look(history, self._sight(history), self._catch_up)
-            finally:
-                if history.encode() != before:
-                    history.save(self._journal)
+            # Another process may have put a new pod on record. Here it would pass for a deleted one.
+            if not watcher.is_behind(history.current.keys()):
+                self._look(history)
             if arrived or self._reconciler.ended:  # Other threads may be waiting for what was journalled.
                 watcher.announce()
             watcher.wants_warnings = bool(history.waiting)
@@ -79,6 +78,14 @@ class JobMonitor:
                 watcher.close()
         for problem in list(watcher.problems.values()):
             raise BackendError(str(problem))
+
+    def _look(self, history: PodHistory) -> None:
+        before = history.encode()
+        try:
+            self._reconciler.look(history, self._sight(history), self._catch_up)
+        finally:
+            if history.encode() != before:
+                history.save(self._journal)
 
     def _sight(self, history: PodHistory) -> Sight:
         watcher, server = self.watcher, self._cluster.server

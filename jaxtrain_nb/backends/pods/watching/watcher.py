@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Any
 
@@ -38,6 +38,7 @@ class Watcher:
         self._selector = {"labelSelector": kind.selector.format(name=name)}
         self.pods: dict[str, Pod] = {}
         self.departed: dict[str, Pod] = {}
+        self._gone_unseen: set[str] = set()
         self.workload: Json | None = {}
         self.warnings: list[Json] = []
         self.wants_warnings = False
@@ -117,6 +118,19 @@ class Watcher:
             return ""
         self._on_workload("MODIFIED" if found else "DELETED", found or {})
         return ""
+
+    def is_behind(self, uids: Set[str]) -> bool:
+        """Whether any of these pods exists, and the watch has yet to show it.
+
+        The server is asked, since a pod that was never seen here may also have come and gone.
+        """
+        unseen = uids - self.pods.keys() - self.departed.keys() - self._gone_unseen
+        if not unseen:
+            return False
+        listed = self._cluster.get(self._cluster.path("pods"), **self._selector)
+        existing = unseen & {each["metadata"]["uid"] for each in listed["items"] or ()}
+        self._gone_unseen |= unseen - existing
+        return bool(existing)
 
     def _on_workload(self, change: str, found: Json) -> None:
         if change == "DELETED" or found["metadata"].get("deletionTimestamp"):
