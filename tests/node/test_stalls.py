@@ -1,9 +1,9 @@
 """A job that stops making progress says where its ranks are."""
 
 import os
-import signal
 import time
 
+import psutil
 import pytest
 
 import jaxtrain_nb as jt
@@ -67,7 +67,9 @@ def test_a_long_compile_is_no_stall_even_past_the_limit():
 def test_a_frozen_rank_is_named_in_the_stacks():
     job = jt.submit(one_rank_sleeps, nodes=2)
     wait_for_line(job, "going to wait", ranks=2)
-    os.kill(job.state().ranks[1].pid, signal.SIGSTOP)
+    worker = psutil.Process(job.state().ranks[1].pid)
+    worker.suspend()
+    wait_until(lambda: worker.status() == psutil.STATUS_STOPPED)  # Until then, another thread can answer.
     assert "does not respond" in job.stacks()[1]
     job.delete()
 
