@@ -82,6 +82,7 @@ def test_busy_pods_are_not_shared_and_outlive_a_cancel_and_a_failure(site, start
     other = start(programs.rank, **WARM)
     assert workload_of(busy) == workload_of(first) != workload_of(other)
     other.cancel()
+    listing.cancel(workload_of(other), {})  # If its pods had started, they would take the next job.
     busy.cancel()
     assert busy.status == "cancelled"
 
