@@ -80,13 +80,13 @@ def test_jobs_that_start_together_get_different_gpus(machine, tmp_path):
     machine([1000, 1000])
     (tmp_path / "jax.py").write_text("import time; time.sleep(600)")
     held = {"gpu": 1, "env": {"PYTHONPATH": str(tmp_path), "JAXTRAIN_WARM_START": "0"}}
-    first, second = (jt.submit(print, name=name, **held) for name in ("first", "second"))
+    first, second = (jt.submit(print, name=name, **held) for name in ("gpu-a", "gpu-b"))
     try:
         chosen = [
             job.feed.journal.load("launch")[0]["env"]["CUDA_VISIBLE_DEVICES"] for job in (first, second)
         ]
         assert chosen == ["GPU-000", "GPU-111"]
-        with pytest.raises(jt.SubmitError, match="GPU 0 is taken by your job first"):
+        with pytest.raises(jt.SubmitError, match="GPU 0 is taken by your job gpu-a"):
             jt.submit(print, **held)
         second.cancel()
         assert gpus.assign(1, 1, {}) == ["GPU-111"]

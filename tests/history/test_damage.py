@@ -121,8 +121,8 @@ def test_a_second_job_that_saves_in_the_same_storage_is_refused(tmp_path):
     first = jt.submit(saves_for_ever, storage=tmp_path / "run")
     try:
         with pytest.raises(jt.SubmitError, match=f"Job {first.name} is still using --storage"):
-            jt.submit(saves_for_ever, storage=f"{tmp_path}/other/../run/", name="second")
-        assert not Journal.find("second")
+            jt.submit(saves_for_ever, storage=f"{tmp_path}/other/../run/", name="latecomer")
+        assert not Journal.find("latecomer")
         jt.submit(len, ([],), storage=tmp_path / "run").delete()
     finally:
         first.cancel()
