@@ -13,7 +13,7 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.training import context
 
 from ..contract import one_rank_sleeps, sum_of_ranks
-from ..manual import ROOT
+from ..small_disk import run_on_a_small_disk
 from ..waiting import is_running, wait_for_line, wait_until
 
 
@@ -98,12 +98,4 @@ def on_a_small_disk():
 
 
 def test_a_full_disk_is_named_and_can_be_freed(tmp_path):
-    namespaces = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc"]
-    if sys.platform != "linux" or subprocess.run([*namespaces, "true"]).returncode:
-        pytest.skip("this system has no user namespaces")
-    script = 'mount -t tmpfs -o size=16m tmpfs "$JAXTRAIN_HOME" && "$0" -c "$1"'
-    code = f"from {__name__} import on_a_small_disk; on_a_small_disk()"
-    environment = {**os.environ, "JAXTRAIN_HOME": str(tmp_path)}
-    subprocess.run(
-        [*namespaces, "sh", "-c", script, sys.executable, code], cwd=ROOT, env=environment, check=True
-    )
+    run_on_a_small_disk(on_a_small_disk, tmp_path, megabytes=16)

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -11,7 +9,7 @@ import pytest
 
 import jaxtrain_nb as jt
 
-from ..manual import ROOT
+from ..small_disk import run_on_a_small_disk
 from ..waiting import wait_until
 
 UNEVEN = """
@@ -78,15 +76,7 @@ def on_a_small_disk():
 
 
 def test_a_full_disk_costs_a_cell_and_a_pause_that_it_spoils_says_so(tmp_path):
-    namespaces = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc"]
-    if sys.platform != "linux" or subprocess.run([*namespaces, "true"]).returncode:
-        pytest.skip("this system has no user namespaces")
-    script = 'mount -t tmpfs -o size=24m tmpfs "$JAXTRAIN_HOME" && "$0" -c "$1"'
-    code = f"from {__name__} import on_a_small_disk; on_a_small_disk()"
-    environment = {**os.environ, "JAXTRAIN_HOME": str(tmp_path)}
-    subprocess.run(
-        [*namespaces, "sh", "-c", script, sys.executable, code], cwd=ROOT, env=environment, check=True
-    )
+    run_on_a_small_disk(on_a_small_disk, tmp_path, megabytes=24)
 
 
 def test_a_rescue_holds_one_array_on_the_host_at_a_time_and_keeps_memory_kinds(ranks):
