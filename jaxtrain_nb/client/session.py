@@ -14,10 +14,10 @@ from ..options.definitions import checked
 from ..protocol.errors import JobFailed, JobNotFound, SubmitError
 from ..protocol.requests import Task
 from ..protocol.wording import name_variables, plural, size_text, table
-from . import api, session_ranks, turns
+from . import api
 from .job import Job
 from .pulls import pulling
-from .sessions import starting
+from .sessions import session_ranks, starting, turns
 
 
 class Variables(dict[str, dict[str, Any]]):

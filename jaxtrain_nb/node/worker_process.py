@@ -14,9 +14,8 @@ from typing import NoReturn
 from ..protocol.records import Failure, Stack
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged, to_json
-from . import control_groups, process_tree
+from . import control_groups, process_tree, worker
 from .loop import Channel, Loop
-from .rank import run
 from .rank.tracebacks import RUNTIME, from_fault_dump
 from .writer import OutputStream, RecordWriter
 
@@ -108,9 +107,9 @@ class WorkerProcess:
                 os.close(source)
             os.environ.update(self._placement.env)
             if self._placement.forkable and not settings.pip:
-                run.work(settings, self._placement, link)
+                worker.work(settings, self._placement, link)
             link.set_inheritable(True)
-            arguments = ["rank.run", str(link.fileno()), to_json(self._placement).decode()]
+            arguments = ["worker", str(link.fileno()), to_json(self._placement).decode()]
             os.execv(sys.executable, [sys.executable, "-u", RUNTIME, *arguments])
         except BaseException:
             traceback.print_exc()
@@ -160,7 +159,7 @@ class WorkerProcess:
     def force_dump(self) -> None:
         """Get a stack from a worker whose Python threads cannot run. Read it with `dumped_stack`."""
         with suppress(ProcessLookupError):  # It has just died, which is reported.
-            os.kill(self.pid, run.DUMP_SIGNAL)
+            os.kill(self.pid, worker.DUMP_SIGNAL)
 
     def dumped_stack(self) -> Stack | None:
         text = self._dump.read_text(errors="replace")

@@ -12,9 +12,9 @@ from IPython.display import Image, display
 
 from ..backends.sessions.cell_pipe import PLACE
 from ..capture.ipython_syntax import CELL_MAGICS
-from ..client import session_ranks, turns
 from ..client.feed import Feed
 from ..client.job import Job
+from ..client.sessions import session_ranks, turns
 from ..history.journal import Journal
 from ..history.record import new_id
 from ..options import config

@@ -167,9 +167,9 @@ class Options:
     runtime: str | None = _option("NAME", "Kubeflow training runtime.", on=("kubeflow",))
     keep_warm: float | None = _option(
         "DURATION",
-        "How long a session idles before it pauses (30m); or on kubernetes, keep the pods for the next job.",
+        "How long a session idles before it pauses (30m); or on a cluster, keep the nodes for the next job.",
         values.duration,
-        on=("kubernetes",),
+        on=(*_PODS, *_HOSTS),
     )
     node_selector: Mapping[str, str] = _pairs("LABEL=VALUE", "Label that nodes must have.", _texts, on=_PODS)
     toleration: tuple[str, ...] = _list("KEY[=VALUE][:EFFECT]", "Node taint to tolerate.", on=_PODS)

@@ -220,10 +220,16 @@ class Prompt(Record):
 
 
 class InCell(Record):
-    """In a session's stream, a line of the stream of one of its cells."""
+    """In format 1 of a session's stream, a line of the stream of one of its cells."""
 
     cell: str
     line: str
+
+
+class Submitted(Record):
+    """The first record of a job on warm nodes. Other machines find the job by its `description`."""
+
+    description: str
 
 
 class Names(Record):

@@ -35,6 +35,7 @@ class Settings(Stored):
         independent: Whether the ranks are meant to work apart.
         keep_files: Whether the files that the job writes are lost unless it keeps them.
         session: If the job is a session, which runs cells, how long it may idle.
+        is_warm: Whether that session is a set of warm nodes: each of its cells is a job in fresh workers.
         pdb: Whether a rank that raises opens the debugger.
         attended: Whether a cell waits for the job from its start.
     """
@@ -57,6 +58,7 @@ class Settings(Stored):
     independent: bool = False
     keep_files: bool = False
     session: float | None = None
+    is_warm: bool = False
     key: str = ""
     pdb: bool = False
     attended: bool = False

@@ -17,7 +17,7 @@ MOVED = {
     "jaxtrain_nb.shipping.changes.reading": "jaxtrain_nb.shipping.kernel_devices",
 }
 # The same for single functions.
-_OLD_RESCUE, _SESSION = "jaxtrain_nb.node.rank.session.rescue", "jaxtrain_nb.node.rank.session"
+_OLD_RESCUE, _SESSION = "jaxtrain_nb.node.rank.session.rescue", "jaxtrain_nb.node.session.worker"
 RENAMED = {
     ("jaxtrain_nb.shipping.objects", "_set_state"): ("jaxtrain_nb.shipping.objects", "set_plain_state"),
     ("jaxtrain_nb.shipping.changes.reading", "assemble"): ("jaxtrain_nb.shipping.sync.pulls", "assemble"),

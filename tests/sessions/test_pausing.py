@@ -11,9 +11,9 @@ import jaxtrain_nb as jt
 from jaxtrain_nb.backends.sessions import pauses
 from jaxtrain_nb.client import listing
 from jaxtrain_nb.node import messages
-from jaxtrain_nb.node.rank.session import pausing
 from jaxtrain_nb.node.session import cell_messages
 from jaxtrain_nb.node.session.leader import SessionLeader
+from jaxtrain_nb.node.session.worker import pausing
 from jaxtrain_nb.protocol.requests import GiveWay, RunCell
 from jaxtrain_nb.protocol.settings import Placement, Settings
 

@@ -15,10 +15,10 @@ from jaxtrain_nb.capture import capture_cell
 from jaxtrain_nb.capture.tracking.link import Link
 from jaxtrain_nb.capture.tracking.remote_variables import RemoteVariables
 from jaxtrain_nb.client.pulls import from_job, from_session
-from jaxtrain_nb.node.rank.session import pulling, rescue
-from jaxtrain_nb.node.rank.session.surroundings import Surroundings
-from jaxtrain_nb.node.rank.session.variables import Variables
 from jaxtrain_nb.node.session.rescue_file import RescueFile
+from jaxtrain_nb.node.session.worker import pulling, rescue
+from jaxtrain_nb.node.session.worker.surroundings import Surroundings
+from jaxtrain_nb.node.session.worker.variables import Variables
 from jaxtrain_nb.protocol import records
 from jaxtrain_nb.protocol.events import Event
 from jaxtrain_nb.protocol.requests import RunCell, Task

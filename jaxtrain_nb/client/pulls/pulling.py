@@ -18,9 +18,8 @@ from ...protocol.requests import Task
 from ...protocol.wording import name_variables
 from ...shipping import references, results, sources
 from ...shipping.sync.pulls import Shards
-from .. import session_ranks, turns
 from ..feed import Feed
-from ..sessions import starting
+from ..sessions import session_ranks, starting, turns
 from . import file_copies, from_job, from_session
 from .applying import Applied
 

@@ -14,9 +14,9 @@ from ...history.journal import Journal
 from ...options.definitions import Options
 from ...protocol import records
 from ...protocol.errors import SubmitError
-from .. import session_ranks, submission, trackers, turns
+from .. import submission, trackers
 from ..feed import Feed
-from . import starting
+from . import session_ranks, starting, turns
 
 
 def submit(

@@ -19,7 +19,7 @@ from ...protocol.files import locked
 from ...protocol.records import Names, Warning
 from ...protocol.wording import plural
 from .. import submission
-from ..session_ranks import OF_THE_RANKS, Ranks, find
+from .session_ranks import OF_THE_RANKS, Ranks, find
 
 DEFAULT_IDLE_TIMEOUT = 1800.0
 _INHERITED_FILES = ("checkpoints", pauses.INHERITED)

@@ -24,7 +24,7 @@ _OWN = (
     "shipping.sync.pulls",
     "node.rank.checks.watch",
     "node.rank.children",
-    "node.rank.session.cells",
+    "node.session.worker.cells",
 )
 FIGURE_BACKEND = "module://jaxtrain_nb.node.rank.figures"
 

@@ -1,1 +1,1 @@
-"""A session on its nodes: one long job whose workers run cell after cell. `rank/session/` is the worker."""
+"""A session on its nodes: one long job whose workers run cell after cell. `worker/` is the worker's part."""

@@ -29,9 +29,9 @@ from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
 from ....protocol.wording import size_text
 from ....training import reporting
+from ... import worker
 from ...blob_storage import BlobStorage
 from ...leader_server import listen
-from ...rank import run
 from ...rank.tracebacks import RUNTIME
 from . import ray_job
 from .actor_supervisor import Assignment
@@ -39,7 +39,7 @@ from .actor_supervisor import Assignment
 _COMMIT_PATIENCE = 10
 
 
-class _ActorWorker(run.Worker):
+class _ActorWorker(worker.Worker):
     _off_main_thread = True
     _reported_to_ray = False
 
@@ -84,7 +84,7 @@ class _ActorWorker(run.Worker):
 
     def _before_outcome(self) -> None:
         """The process is Ray's, so its threads and exit handlers are left alone."""
-        run.flush_open_files()
+        worker.flush_open_files()
 
     def keep(self, name: str) -> None:
         plan, path = ray_job.RayPlan.read(Path(self._placement.bundle)), self._placement.output(name)

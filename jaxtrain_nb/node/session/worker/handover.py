@@ -9,8 +9,8 @@ from ....protocol.errors import JaxtrainError, SetupError
 from ....protocol.files import DISK_FULL
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
-from ...session import cell_messages
-from ...session.rescue_file import RescueFile
+from .. import cell_messages
+from ..rescue_file import RescueFile
 from . import pausing, rescue
 from .shell import Shell
 from .surroundings import Surroundings

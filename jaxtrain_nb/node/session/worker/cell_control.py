@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ...session import cell_messages
+from .. import cell_messages
 from .devices import Devices
 from .undo import UndoLog
 

@@ -20,16 +20,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from ...protocol.records import Blob
-from ...protocol.requests import Profile, Stacks
-from ...protocol.settings import Placement, Settings
-from ...protocol.typed import Tagged, from_json
-from .. import installer, messages
-from .execution import Execution
-from .finalizers import flush_open_files  # noqa: F401
-from .preload import preload
-from .speed import profiling
-from .tracebacks import describe_failure
+from ..protocol.records import Blob
+from ..protocol.requests import Profile, Stacks
+from ..protocol.settings import Placement, Settings
+from ..protocol.typed import Tagged, from_json
+from . import installer, messages
+from .rank.execution import Execution
+from .rank.finalizers import flush_open_files  # noqa: F401
+from .rank.preload import preload
+from .rank.speed import profiling
+from .rank.tracebacks import describe_failure
 
 DUMP_SIGNAL = signal.SIGUSR2
 
@@ -75,7 +75,7 @@ class Worker:
             self.emit(messages.Finished(preempted=outcome == "preempted"))
 
     def _new_execution(self, attempt: int) -> Execution:
-        from .session.cells import Cells
+        from .session.worker.cells import Cells
 
         kind = Cells if self._settings.session else Execution
         return kind(self._settings, self._placement, attempt, self.emit, self.keep)

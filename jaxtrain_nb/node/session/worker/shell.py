@@ -25,7 +25,7 @@ from ....protocol.wording import plural
 from ....training import context
 from ....training.agreement import gather
 from ... import installer
-from ..display import as_text
+from ...rank.display import as_text
 
 _TIMEIT_SECONDS, _TIMEIT_RUNS = 0.2, 7
 

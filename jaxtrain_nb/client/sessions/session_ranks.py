@@ -6,17 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..backends.sessions import pauses
-from ..capture.tracking.link import Link
-from ..capture.tracking.remote_variables import RemoteVariables
-from ..history.journal import Journal
-from ..history.state import JobState
-from ..options import config, option_line
-from ..options.definitions import DEFINITIONS, Options, flag_of
-from ..protocol import kept
-from ..protocol.errors import SubmitError
-from ..protocol.records import Status
-from .feed import Feed, session_feed
+from ...backends.sessions import pauses
+from ...capture.tracking.link import Link
+from ...capture.tracking.remote_variables import RemoteVariables
+from ...history.journal import Journal
+from ...history.state import JobState
+from ...options import config, option_line
+from ...options.definitions import DEFINITIONS, Options, flag_of
+from ...protocol import kept
+from ...protocol.errors import SubmitError
+from ...protocol.records import Status
+from ..feed import Feed, session_feed
 
 # Each cell has its own. All others belong to the ranks.
 _OF_A_CELL = {

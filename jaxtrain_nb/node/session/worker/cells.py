@@ -18,10 +18,10 @@ from ....protocol.typed import Tagged
 from ....shipping import library_settings, program, results
 from ....training import context, reporting, sharding
 from ... import messages
-from ...session import cell_messages
-from .. import children, display, finalizers
-from ..changes import Changes
-from ..execution import Execution, Outcome
+from ...rank import children, display, finalizers
+from ...rank.changes import Changes
+from ...rank.execution import Execution, Outcome
+from .. import cell_messages
 from . import arrivals, inspecting, pulling
 from .cell_control import CellControl, Halted
 from .devices import Devices

@@ -15,7 +15,7 @@ from ....shipping import arrays, parts, results
 from ....shipping.recipes import is_plain
 from ....shipping.sync.table import Table, as_runs, from_runs
 from ....training.agreement import gather
-from ...session.rescue_file import RescueFile
+from ..rescue_file import RescueFile
 from . import saved_links, saving, surroundings
 from .variables import Variables
 

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from ..backends.sessions import cell_pipe, pauses
-from ..history import failures
-from ..history.journal import Journal
-from ..history.record import JobRecord, new_id
-from ..protocol import kept
-from ..protocol.errors import BackendError, JaxtrainError, JobFailed, SubmitError
-from ..protocol.records import Status
-from ..protocol.requests import Cancel, RunCell, Task
-from .feed import Feed
+from ...backends.sessions import cell_pipe, pauses
+from ...history import failures
+from ...history.journal import Journal
+from ...history.record import JobRecord, new_id
+from ...protocol import kept
+from ...protocol.errors import BackendError, JaxtrainError, JobFailed, SubmitError
+from ...protocol.records import Status
+from ...protocol.requests import Cancel, RunCell, Task
+from ..feed import Feed
 
 
 def check_alive(session: Feed, may_be_paused: bool = False) -> None:
