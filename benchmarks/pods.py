@@ -70,10 +70,7 @@ def samples(image: str, rounds: int = ROUNDS) -> dict[str, list[float]]:
                 seconds = cell_seconds(kernel, f"{line} --keep-warm 2m{SUM}total + {edit}")
                 seen["warm_rerun" if edit else "first_of_warm_pods"].append(seconds)
                 assert kernel.value("_job.result()") == 3 + edit
-            kernel.run(
-                "from jaxtrain_nb.client import allocations as kept\n"
-                "for row in kept.rows({}): kept.stop(row['name'], {})"
-            )
+            kernel.run("jt.attach(_job.record.warm_nodes).delete()")
             time.sleep(SETTLE_SECONDS)
             kernel.run(f"{line} --session timed{SUM}total")
             for edit in range(5):

@@ -100,7 +100,6 @@ class SessionContract:
         assert steps >= 5
         assert weight == 2 * 28 * steps
 
-    @pytest.mark.nightly
     def test_sigterm_pauses_the_session(self, session, notebook):
         cell = "if jax.process_index() == 1:\n    os.kill(os.getpid(), 15)\nwhile True:\n    float(total(x))"
         assert "was paused before this cell had ended" in session(cell, fails=True).error

@@ -53,7 +53,12 @@ def test_private_names_of_libraries_are_used_in_compat_alone():
 
 @pytest.mark.parametrize(
     ("host", "entry"),
-    [("", "hosts.local"), ("pod", "hosts.pod.first_process"), ("machine", "hosts.machine.relay")],
+    [
+        ("", "hosts.local"),
+        ("pod", "hosts.pod.first_process"),
+        ("pod", "relay"),
+        ("machine", "hosts.machine.relay"),
+    ],
 )
 def test_a_runner_starts_with_the_standard_library_alone(tmp_path, host, entry):
     for name, content in runtime_files(host).items():

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-from ..history.allocations import AllocationRecord
 from ..history.record import JobRecord
 from ..options.definitions import Options
 from ..protocol.errors import SubmitError
@@ -27,6 +26,6 @@ def open_backend(options: Options) -> Backend:
     return backend
 
 
-def reopen_backend(record: JobRecord | AllocationRecord) -> Backend:
+def reopen_backend(record: JobRecord) -> Backend:
     location: dict[str, Any] = dict(record.location)
     return open_backend(Options(backend=record.backend, **location))

@@ -4,22 +4,26 @@ Capture, state, errors and display are written once, above this. `tests/contract
 behaviour that every backend is tested for.
 """
 
+import base64
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..history.allocations import AllocationRecord
 from ..history.journal import Journal
 from ..history.record import JobRecord
+from ..history.state import JobState
 from ..options.definitions import Options
 from ..protocol.blobs import Damaged, verified
 from ..protocol.errors import BackendError
+from ..protocol.events import decode
 from ..protocol.files import locked, write_whole
 from ..protocol.records import Blob
 from ..protocol.requests import Cancel, Interrupt, Request
 from ..protocol.settings import Settings
+from .chunked_bundle import ChunkedBundle
 
 _TRIES = 3
 _OTHER_VERSION = (
@@ -48,6 +52,9 @@ class Launch:
 class Pipe(ABC):
     """The one way to and from a job's nodes. Every method may raise BackendError."""
 
+    # Whether a request that is sent before the ranks have started waits for them.
+    holds_early_requests = False
+
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
 
@@ -67,6 +74,11 @@ class Pipe(ABC):
     @abstractmethod
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
         """Get a blob into rank 0's `Placement.received`, ahead of any later request."""
+
+    def put_bundle(self, bundle: ChunkedBundle) -> None:
+        """The same for a bundle's pieces. A pipe that can tell leaves out those that are there."""
+        for blob in map(bundle.blob, bundle.pieces):
+            self.put(blob, bundle.read(blob))
 
     @abstractmethod
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
@@ -89,6 +101,9 @@ class Pipe(ABC):
     def wait(self, seconds: float) -> None:
         """Rest between two reads. A pipe that can tell returns as soon as there is news."""
         time.sleep(seconds)
+
+    def conclude(self, state: JobState) -> None:  # noqa: B027
+        """The job has just been seen to end."""
 
     def detach(self) -> None:  # noqa: B027
         """The cell that waited for the job no longer does."""
@@ -124,6 +139,14 @@ def fetched(journal: Journal, rank: int, blob: Blob) -> Path | None:
     """The blob, if it is in the journal already. That needs no backend."""
     path = _place(journal, rank, blob)
     return path if path.exists() else None
+
+
+def inline_blob(stream: Path, name: str) -> Iterator[bytes]:
+    """A blob that came among the records of a stream."""
+    with suppress(FileNotFoundError), open(stream, "rb") as lines:  # With no record, it reads as empty.
+        for line in lines:
+            if b'"kind":"result"' in line[:300] and (event := decode(line)) and event.data.name == name:
+                yield from map(base64.b64decode, event.data.parts)
 
 
 def _place(journal: Journal, rank: int, blob: Blob) -> Path:
@@ -162,12 +185,16 @@ class Backend(ABC):
     def warm_up(self, options: Options) -> None:  # noqa: B027
         """Prepare for a job that may never come. It must take nothing that others could want."""
 
-    def holds(self, allocation: AllocationRecord) -> bool:
-        """Whether nodes that it kept for further jobs are still there."""
-        return False
+    def shape(self, launch: Launch) -> object:
+        """What a job must share with warm nodes to run there, besides its options. It is made into JSON."""
+        return None
 
-    def free(self, allocation: AllocationRecord) -> None:  # noqa: B027
-        """End such nodes, and any job on them."""
+    def default_storage(self, journal: Journal) -> str | None:
+        """Where a job with no `--storage` keeps its checkpoints, if all its ranks see one disk."""
+        return str(journal.folder / "checkpoints") if self.shares_disk else None
+
+    def remove_default_storage(self, storage: str) -> None:  # noqa: B027
+        """Its job is being deleted."""
 
     def check(self) -> Sequence[tuple[bool, str]]:
         """For `doctor`: whether each thing that jobs need is in order, and if not, how to fix it."""

@@ -30,7 +30,8 @@ class ChunkedBundle:
     pieces: dict[str, tuple[str, int, int]]
 
     @classmethod
-    def of(cls, bundle: Path) -> "ChunkedBundle":
+    def of(cls, bundle: Path, is_cut: bool = True) -> "ChunkedBundle":
+        """Unless it `is_cut`, it is all one piece."""
         chunked = cls(bundle, {}, {})
         paths = sorted(
             path for path in bundle.rglob("*") if path.is_file() and path != bundle / _ARCHIVE_FILE
@@ -39,7 +40,7 @@ class ChunkedBundle:
         with zipfile.ZipFile(bundle / _ARCHIVE_FILE, "w", strict_timestamps=False) as archive:
             for path in paths:
                 name, stat = path.relative_to(bundle).as_posix(), path.stat()
-                if stat.st_size < _OWN_PIECE or stat.st_mode & 0o100:
+                if not is_cut or stat.st_size < _OWN_PIECE or stat.st_mode & 0o100:
                     archive.write(path, name)
                     continue
                 # A file of several arrays is cut between them, so that changing one resends only it.

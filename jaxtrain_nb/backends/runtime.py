@@ -38,14 +38,14 @@ def runtime_files(host: str = "") -> dict[str, bytes]:
 
 
 @cache
-def _digest() -> str:
+def runtime_digest() -> str:
     whole = b"\0".join(name.encode() + text for name, text in runtime_files().items())
     return hashlib.sha256(whole).hexdigest()[:16]
 
 
 def runtime_folder() -> Path:
     """The runner on disk. It is named by its content, so an upgrade never changes a running job."""
-    folder = private_folder("runtimes") / _digest()
+    folder = private_folder("runtimes") / runtime_digest()
     if not folder.exists():
         draft = Path(tempfile.mkdtemp(prefix=".new-", dir=folder.parent))
         for name, content in runtime_files().items():

@@ -18,10 +18,10 @@ from . import nvidia_smi
 from .base import Backend, Launch
 from .chunked_bundle import ChunkedBundle
 from .machines import checks, job_folder
-from .machines.host import Host
+from .machines.host import Host, greet
 from .machines.job_folder import JobFolder
-from .machines.link import ask, call, greet
 from .machines.pipe import FolderPipe, Following
+from .relay.link import ask, call
 
 # Once the other ranks have failed, a host that is silent for this long is not waited for.
 _LOST_AFTER = 10.0
@@ -59,8 +59,6 @@ class SshBackend(Backend):
         folders = self._folders(launch.record)
         try:
             roots = [said["root"] for said in greet([folder.host for folder in folders])]
-            if len({folder.host for folder in folders}) == 1:
-                job_folder.keep_checkpoints_in(roots[0], folders[0], launch, journal)
             try:
                 _start(launch, journal.record, folders, roots)
             except BaseException:
@@ -68,6 +66,17 @@ class SshBackend(Backend):
                 raise
         except BackendError as error:
             raise SubmitError(str(error)) from None
+
+    def shape(self, launch: Launch) -> None:
+        self._check(launch.options)
+
+    def default_storage(self, journal: Journal) -> str | None:
+        first, *others = self._folders(journal.record)
+        on_one_host = all(other.host == first.host for other in others)
+        return job_folder.default_storage(first, journal.record) if on_one_host else None
+
+    def remove_default_storage(self, storage: str) -> None:
+        call(self._hosts[0], "remove", storage)
 
     def pipe(self, journal: Journal) -> "_SshPipe":
         return _SshPipe(journal, self._folders(journal.record))

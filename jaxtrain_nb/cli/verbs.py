@@ -14,14 +14,14 @@ from ..protocol.version import VERSION
 _WHERE = ("backend", "profile", "namespace", "context", "address")
 VERBS = {
     "run": "Run a Python file as a job. What follows `--` goes to the file.",
-    "jobs": "List jobs and warm pods.",
+    "jobs": "List jobs and warm nodes.",
     "attach": "Watch a job or a sweep from its start until it ends. An interrupt only stops the watching.",
     "logs": "Print a job's log.",
     "source": "Print the code that a job ran, or how a second job's differs.",
     "profile": "Say where a running job's time goes.",
     "export": "Write a job's metrics to tensorboard:FOLDER, mlflow or mlflow:URI.",
     "resume": "Start the waiting trials of a sweep whose kernel has gone, and watch them.",
-    "cancel": "Stop jobs, sweeps or warm pods. Logs and metrics stay.",
+    "cancel": "Stop jobs, sweeps or warm nodes. Logs and metrics stay.",
     "delete": "Stop jobs and remove every trace of them, except a --storage that was named.",
     "config": "Show the options in force and their sources. In a notebook, options given become defaults.",
     "runtimes": "List Kubeflow's training runtimes.",

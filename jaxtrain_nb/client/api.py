@@ -83,11 +83,11 @@ def attach(name: str, **options: Any) -> Job:
     given = checked(options)
     journal = Journal.find(name)
     if journal and _matches(journal, given):
-        return _following(Job(Feed(journal)))
+        return _following(Job(Feed.of(journal)))
     found = jobs(**options)
     # A cluster's job gets another name here if a job on record already has its own.
     for job in found:
-        if name in (job.name, job.record.id, job.feed.journal.load("known-as")):
+        if name in (job.name, job.record.id, job.feed.journal.found_as):
             return _following(job)
     guesses = difflib.get_close_matches(name, [job.name for job in found], 1)
     advice = (
@@ -103,6 +103,10 @@ def jobs(**options: Any) -> list[Job]:
 
     With `backend=`, only that backend's jobs are listed.
     """
+    return [job for job in jobs_and_warm_nodes(options) if not job.record.is_warm]
+
+
+def jobs_and_warm_nodes(options: Mapping[str, Any]) -> list[Job]:
     given = checked(options)
     resolved = config.resolve(given)
     backend = open_backend(resolved)
@@ -111,10 +115,16 @@ def jobs(**options: Any) -> list[Job]:
         # Others can write the record, so it has no say in which backend is opened, or with what options.
         if record.id not in journals and record.backend == resolved.backend:
             with Journal.create(replace(record, location=backend.location)) as journal:
-                journal.store("known-as", record.name)
+                journal.note_found_as(record.name)
                 journals[record.id] = journal
+    theirs = [each for each in journals.values() if each.record.is_warm and each.was_found]
+    for nodes in theirs:
+        if nodes.record.location == backend.location and not nodes.load("outcome"):
+            Feed.of(nodes).refresh()  # Their records tell of their jobs.
+    if theirs:
+        journals = {journal.record.id: journal for journal in Journal.all()}
     matching = [journal for journal in journals.values() if _matches(journal, given)]
-    return [Job(Feed(journal)) for journal in sorted(matching, key=lambda each: -each.record.created)]
+    return [Job(Feed.of(journal)) for journal in sorted(matching, key=lambda each: -each.record.created)]
 
 
 def _matches(journal: Journal, given: Mapping[str, Any]) -> bool:

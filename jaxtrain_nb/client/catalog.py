@@ -5,7 +5,6 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from ..history.glance import glance
 from ..history.journal import Journal
 from ..options.config import home
 from ..protocol.errors import JaxtrainError, JobNotFound
-from . import allocations, listing
+from . import listing
 from .feed import Feed
 from .job import Job
 
@@ -21,8 +20,6 @@ _log = logging.getLogger(__name__)
 # Some file systems keep times to the second, so a folder that changed this lately may change unseen.
 _COARSEST_CLOCK = 2.0
 _PATIENCE = 0.3
-# Asking about warm pods makes requests.
-_WARM_PODS_SECONDS = 20.0
 
 
 class Catalog:
@@ -33,8 +30,6 @@ class Catalog:
         self._rows: dict[str, listing.Row] = {}
         self._unfinished: dict[str, Job] = {}
         self._askers: dict[str, threading.Thread] = {}
-        self._warm: list[listing.Row] = []
-        self._warm_due = 0.0
         self._scanned: tuple[Path, float] | None = None
 
     def job(self, job_id: str) -> Job:
@@ -44,7 +39,7 @@ class Catalog:
             journal = Journal.with_id(job_id)
             if journal is None:
                 raise JobNotFound(f"No job with the id {job_id} is on record here.")
-            job = self.adopt(Job(Feed(journal)))
+            job = self.adopt(Job(Feed.of(journal)))
         return job
 
     def adopt(self, job: Job) -> Job:
@@ -54,21 +49,12 @@ class Catalog:
         """As `listing.rows`, in no order. A slow backend or a long history holds up only its own row."""
         with self._lock:
             self._scan()
-            asked = [self._ask(job_id, self._update, job) for job_id, job in list(self._unfinished.items())]
-            if time.monotonic() >= self._warm_due:
-                self._warm_due = time.monotonic() + _WARM_PODS_SECONDS
-                asked.append(self._ask("", self._update_warm_pods))
+            asked = [self._ask(job) for job in list(self._unfinished.values())]
         deadline = time.monotonic() + _PATIENCE
         for thread in filter(None, asked):
             thread.join(max(deadline - time.monotonic(), 0))
         with self._lock:
-            return [*self._warm, *self._rows.values()]
-
-    def free(self, name: str) -> bool:
-        """End the warm pods of that name. Returns whether there were any."""
-        freed = allocations.stop(name, {})
-        self._warm = [row for row in self._warm if row["name"] != name]
-        return freed
+            return list(filter(listing.is_shown, self._rows.values()))
 
     def _scan(self) -> None:
         folder, changed = home() / "jobs", 0.0
@@ -92,7 +78,7 @@ class Catalog:
                 _log.info("A job is left out of the list: %s", error)
 
     def _add(self, journal: Journal) -> None:
-        job = Job(Feed(journal))
+        job = Job(Feed.of(journal))
         if journal.load("outcome"):
             self._rows[job.id] = listing.row(job)
         else:
@@ -100,12 +86,12 @@ class Catalog:
             self._rows[job.id] = {**listing.facts(job), **unknown, **glance(journal)}
             self._unfinished[job.id] = self.adopt(job)
 
-    def _ask(self, key: str, question: Callable[..., None], *arguments: Job) -> threading.Thread | None:
+    def _ask(self, job: Job) -> threading.Thread | None:
         """None while the last question is unanswered."""
-        if key in self._askers and self._askers[key].is_alive():
+        if job.id in self._askers and self._askers[job.id].is_alive():
             return None
-        thread = threading.Thread(target=question, args=arguments, name="jaxtrain-listing", daemon=True)
-        self._askers[key] = thread
+        thread = threading.Thread(target=self._update, args=(job,), name="jaxtrain-listing", daemon=True)
+        self._askers[job.id] = thread
         thread.start()
         return thread
 
@@ -122,6 +108,3 @@ class Catalog:
             if row["ended"] is not None:
                 self._unfinished.pop(job.id, None)
                 self._askers.pop(job.id, None)
-
-    def _update_warm_pods(self) -> None:
-        self._warm = allocations.rows({})

@@ -4,17 +4,21 @@ import logging
 import shutil
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..backends import reopen_backend
 from ..backends.base import Backend, Pipe, fetched
-from ..backends.sessions import cell_pipe, pauses
+from ..backends.sessions import pauses
+from ..backends.sessions.cell_pipe import CellPipe
+from ..backends.sessions.warm_pipe import WarmJobPipe
 from ..capture import array_files
+from ..history import cells
 from ..history.journal import Journal, Reader
 from ..history.numbering import node_of
 from ..history.state import JobState
@@ -22,13 +26,20 @@ from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
 from ..protocol.records import Blob, Ended, Prompt, Status
 from .debugging import Attendant, can_prompt
-from .polling import Poller
+from .follower import Follower
 
 _log = logging.getLogger(__name__)
+# In a job's journal, if its storage is the backend's default, which goes with the job.
+OWN_STORAGE = "own-storage"
+_shared: "weakref.WeakValueDictionary[Path, Feed]" = weakref.WeakValueDictionary()
+_sharing = threading.Lock()
 
 
 class Feed:
-    """Hold `lock` while reading `state` if another thread may refresh it. It is never held for a request."""
+    """A job's state, folded from its journal, which a `Follower` fills. Get one from `Feed.of`.
+
+    Hold `lock` while reading `state` if another thread may refresh it. It is never held for a request.
+    """
 
     def __init__(self, journal: Journal, backend: Backend | None = None) -> None:
         self.journal = journal
@@ -39,6 +50,14 @@ class Feed:
         # Each is shown every record. After an interrupt, they may see some again.
         self.observers: list[Callable[[Event[Any]], None]] = [self._note_prompt]
         self._prompts: dict[int, Prompt] = {}
+        self._follower = Follower(self._read, self._absorb)
+        self._sealing = threading.RLock()
+
+    @classmethod
+    def of(cls, journal: Journal, backend: Backend | None = None) -> "Feed":
+        """The one that all of this process shares while the job runs, so that it is followed once."""
+        with _sharing:
+            return _shared.setdefault(journal.folder / journal.record.id, cls(journal, backend))
 
     @cached_property
     def state(self) -> JobState:
@@ -49,14 +68,10 @@ class Feed:
         """The stored summary of a finished job. Read late, so that one that is refused spoils no list."""
         return self.journal.load("outcome")
 
-    @cached_property
-    def _poller(self) -> Poller:
-        return Poller.of(self.journal)
-
     @property
     def problem(self) -> JaxtrainError | None:
         """Why the backend cannot be reached."""
-        return None if self._outcome else self._poller.problem
+        return None if self._outcome else self._follower.problem
 
     @property
     def backend(self) -> Backend:
@@ -65,9 +80,15 @@ class Feed:
 
     @cached_property
     def pipe(self) -> Pipe:
-        if self.journal.record.session:
-            return cell_pipe.CellPipe(self.journal, session_feed(self.journal))
-        return self.backend.pipe(self.journal)
+        if not (record := self.journal.record).allocation:
+            return self.backend.pipe(self.journal)
+        return (CellPipe if record.session else WarmJobPipe)(self.journal, self.allocation)
+
+    @cached_property
+    def allocation(self) -> "Feed | None":
+        """That of the session or the warm nodes that the job runs on, unless they have been deleted."""
+        journal = cells.allocation_of(self.journal)
+        return Feed.of(journal, self._backend) if journal else None
 
     @cached_property
     def attendant(self) -> Attendant:
@@ -88,13 +109,11 @@ class Feed:
                 with self.lock:
                     self.state.apply(Event("outcome", 0, time.time(), None, self.state.attempt, ending))
             elif self._backend and self._backend.shares_disk:
-                self._poller.poll_here(self._read)
+                self._follower.poll_here()
             else:
-                self._poller.poll_aside(self._read, patience)
-        state = self._fold()
-        if not self._outcome and state.status.finished:
-            self._seal()
-        return state
+                self._follower.poll(patience)
+        self._absorb()
+        return self.state
 
     def wait(self, seconds: float) -> None:
         """Rest until there may be news, and no longer than that."""
@@ -117,20 +136,30 @@ class Feed:
         self.leave_backend()
         if self.journal.record.is_session:
             pauses.drop(self.state, self.journal)
+        if self.journal.record.storage and self.journal.load(OWN_STORAGE):
+            self.backend.remove_default_storage(self.journal.record.storage)
+        allocation = self.allocation
         self.journal.remove()
         array_files.forget()
+        if allocation and allocation.journal.record.is_warm:
+            allocation.remove_if_unused()
+
+    def remove_if_unused(self) -> None:
+        """Warm nodes that have ended stay on record for as long as one of their jobs does."""
+        with suppress(JaxtrainError):  # The next job with --keep-warm tries again.
+            is_ours = not self.journal.was_found
+            if is_ours and self.refresh().status.finished and not cells.any_of(self.journal):
+                self.remove()
 
     def leave_backend(self) -> None:
-        """Remove what it has there. A session's cells first take their records and blobs from it."""
-        record = self.journal.record
-        for journal in Journal.all() if record.is_session else ():
-            if journal.record.session == record.id:
-                Feed(journal)._fetch_all()
+        """Remove what it has there. An allocation's jobs first take their records and blobs from it."""
+        for journal in cells.all_of(self.journal) if self.journal.record.is_allocation else ():
+            Feed.of(journal)._fetch_all()
         self.pipe.delete()
 
     def _fetch_all(self) -> None:
         for rank in self.refresh().ranks:
-            for name in (name for name, blob in rank.blobs.items() if blob.digest):
+            for name in (name for name, blob in rank.blobs.items() if blob.digest or blob.way is None):
                 with suppress(JaxtrainError):  # It was lost earlier, and asking for it will say so.
                     self.fetch(rank.rank, name)
 
@@ -143,7 +172,7 @@ class Feed:
 
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""
-        if self._poller.in_outage:
+        if self._follower.in_outage:
             raise BackendError(f"Job {self.journal.record.name} cannot be watched: {self.problem}")
 
     def summary(self) -> dict[str, Any]:
@@ -158,23 +187,21 @@ class Feed:
 
     def follow_in_background(self) -> None:
         """Keep journalling while nobody watches: a cluster forgets a deleted pod's logs at once."""
-
-        def follow() -> None:
-            try:
-                while not self.backend.shares_disk and not self.refresh().status.finished:
-                    time.sleep(1)
-            except JaxtrainError as error:
-                _log.info("Job %s is no longer followed: %s", self.journal.record.name, error)
-            finally:
-                self._poller.followed = False
-
-        if not self._outcome and not self._poller.followed:
-            self._poller.followed = True
-            threading.Thread(target=follow, name="jaxtrain-journal", daemon=True).start()
+        if not self._outcome and not self.backend.shares_disk:
+            self._follower.follow()
 
     def start_over(self) -> None:
         """Have every record folded, and observed, again."""
         self._folding = True
+
+    def _absorb(self) -> bool:
+        """Fold what the journal has. Returns whether more can come."""
+        if not self._fold().status.finished:
+            return True
+        with self._sealing:
+            if not self._outcome:
+                self._seal()
+        return False
 
     def _fold(self) -> JobState:
         with self.lock:
@@ -198,6 +225,11 @@ class Feed:
             self.pipe.read(self.state.attempt)
 
     def _seal(self) -> None:
+        if self.journal.record.allocation:
+            self.pipe.conclude(self.state)
+            self._fold()
+        with _sharing:
+            _shared.pop(self.journal.folder / self.journal.record.id, None)
         shutil.rmtree(self.journal.bundle, ignore_errors=True)
         with self.lock:
             self._outcome = _summarise(self.state)
@@ -207,21 +239,6 @@ class Feed:
             self.journal.store("outcome", self._outcome)
         except OSError as error:
             _log.info("The outcome of job %s was not stored: %s", self.journal.record.name, error)
-
-
-@lru_cache(maxsize=32)
-def _feed_of_session(folder: Path, identity: str, name: str) -> Feed | None:
-    journal = Journal.find(name)
-    return Feed(journal) if journal and journal.record.id == identity else None
-
-
-def session_feed(journal: Journal) -> Feed | None:
-    """That of a session, or of the session that a cell ran in. A process folds each only once."""
-    record = journal.record
-    place = journal.load(cell_pipe.PLACE) if record.session else {"session": record.name}
-    if not place:
-        return None
-    return _feed_of_session(journal.folder.parent, record.session or record.id, place["session"])
 
 
 def _summarise(state: JobState) -> dict[str, Any]:

@@ -36,6 +36,7 @@ _BULK = (
     "wrote",
     "profiled",
     "incell",
+    "submitted",
     "names",
     "touched",
     "prompt",

@@ -1,4 +1,4 @@
-"""Jobs and warm pods as plain rows, for the jobs table and the command line."""
+"""Jobs and warm nodes as plain rows, for the jobs table and the command line."""
 
 import time
 from collections.abc import Mapping
@@ -7,33 +7,40 @@ from typing import Any
 from ..history.journal import Journal
 from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.wording import duration_text, number_text, table
-from . import allocations, api
+from . import api, warm_nodes
 from .job import Job
 
 Row = dict[str, Any]
+WARM_NODES = "warm nodes"
 _FACTS = ("name", "id", "backend", "nodes", "created", "idle_timeout", "session", "sweep")
 
-# Handles of unfinished jobs, so that listing again folds only their new records.
-_watched: dict[str, Job] = {}
+# Unfinished jobs are held, so that listing again folds only their new records.
+_watched: list[Job] = []
 
 
 def rows(options: Mapping[str, Any]) -> list[Row]:
-    """Warm pods, then jobs, newest first. `options` are those of `jt.jobs`."""
-    global _watched
-    jobs = [_watched.get(str(job.feed.journal.folder / job.record.id), job) for job in api.jobs(**options)]
-    found, unfinished = [], {}
+    """Newest first. `options` are those of `jt.jobs`."""
+    jobs = api.jobs_and_warm_nodes(options)
+    found, unfinished = [], []
     for job in jobs:
         try:
-            found.append(row(job))
+            its_row = row(job)
         except JobNotFound:  # Deleted meanwhile.
             continue
         except Exception as error:  # No one job may spoil the list.
             found.append(unreadable(job, error))
             continue
-        if found[-1]["ended"] is None:
-            unfinished[str(job.feed.journal.folder / job.record.id)] = job
-    _watched = unfinished
-    return [*allocations.rows(options), *found]
+        if is_shown(its_row):
+            found.append(its_row)
+        if its_row["ended"] is None:
+            unfinished.append(job)
+    _watched[:] = unfinished
+    return found
+
+
+def is_shown(row: Row) -> bool:
+    """Warm nodes are listed for as long as this user's next job could run on them."""
+    return row["kind"] != WARM_NODES or not (row["ended"] or row.get("found"))
 
 
 def row(job: Job) -> Row:
@@ -41,16 +48,23 @@ def row(job: Job) -> Row:
     summary = job.feed.summary()
     if summary.pop("paused", False) and (note := job.feed.paused_note()):
         summary |= {"status": "paused", "waits": note}
+    if job.record.is_warm and not summary["ended"]:
+        status, note = warm_nodes.activity(job.feed)
+        summary |= {"status": status, "note": note}
     return {**facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
 
 
 def facts(job: Job) -> Row:
-    return {
-        "kind": "session" if job.record.is_session else "job",
-        **{name: getattr(job.record, name) for name in _FACTS},
-        "namespace": job.record.location.get("namespace"),
-        "options": job.record.line,
+    record = job.record
+    known = {
+        "kind": "session" if record.is_session else "job",
+        **{name: getattr(record, name) for name in _FACTS},
+        "namespace": record.location.get("namespace"),
+        "options": record.line,
     }
+    if record.is_warm:
+        known |= {"kind": WARM_NODES, "idle_timeout": None, "found": job.feed.journal.was_found}
+    return known
 
 
 def unreadable(job: Job, error: Exception) -> Row:
@@ -63,28 +77,17 @@ def ours_that_ended(options: Mapping[str, Any], before: float) -> list[str]:
     """Not a paused session, nor a job that was only found on a cluster and may be someone else's."""
     old = (each for each in rows(options) if each["ended"] and each["ended"] < before)
     ended = [each["name"] for each in old if each["status"] != "paused"]
-    return [name for name in ended if (journal := Journal.find(name)) and journal.load("known-as") is None]
+    return [name for name in ended if (journal := Journal.find(name)) and not journal.was_found]
 
 
 def cancel(name: str, options: Mapping[str, Any]) -> None:
-    """Stop the job, or the warm pods, of that name."""
-    try:
-        job = api.attach(name, **options)
-    except JobNotFound:
-        if not allocations.stop(name, options):
-            raise
-    else:
-        job.cancel()
+    """Stop the job, or the warm nodes, of that name."""
+    api.attach(name, **options).cancel()
 
 
 def delete(name: str, options: Mapping[str, Any], force: bool = False) -> None:
-    """Remove the job, or the warm pods, of that name. With `force`, a backend that is gone is no obstacle."""
-    try:
-        job = api.attach(name, **options)
-    except JobNotFound:
-        if not allocations.stop(name, options):
-            raise
-        return
+    """Remove the job or the warm nodes of that name. With `force`, a backend that is gone is no obstacle."""
+    job = api.attach(name, **options)
     try:
         job.delete()
     except Exception as error:

@@ -24,6 +24,6 @@ def check(record: JobRecord) -> None:
 
 def _place(record: JobRecord) -> tuple[object, ...] | None:
     """Jobs that use no checkpoints may share a folder. A path means the same only on one backend."""
-    if record.session or not record.storage or "orbax-checkpoint" not in record.versions:
+    if record.session or record.is_warm or not record.storage or "orbax-checkpoint" not in record.versions:
         return None
     return record.storage.rstrip("/"), "://" in record.storage or record.location

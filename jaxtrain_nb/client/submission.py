@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,9 @@ from ..protocol.masking import without_credentials
 from ..protocol.settings import Settings
 from ..protocol.wording import size_text, table
 from ..shipping import library_settings
-from . import storage_claims, trackers
-from .feed import Feed
+from . import storage_claims, trackers, warm_nodes
+from .feed import OWN_STORAGE, Feed
+from .option_scopes import OF_WARM_NODES
 
 _MOST_ITEMS = 100
 
@@ -47,40 +49,66 @@ def start(
     given: Collection[str],
     attached: bool = False,
     idle_timeout: float | None = None,
+    is_warm: bool = False,
     furnish: Callable[[Journal], AbstractContextManager[object]] = nullcontext,
 ) -> Feed:
-    """Start a job, or a session if it has an `idle_timeout`. `given` are the options of this call.
+    """Start a job, or an allocation if it has an `idle_timeout`. `given` are the options of this call.
 
     The job is submitted within `furnish`, which may add to its folder before anyone else can use that.
     """
     options = with_header(capture, options)
     backend = open_backend(options)
-    record = replace(record_for(capture, options, backend), idle_timeout=idle_timeout)
+    record = replace(record_for(capture, options, backend), idle_timeout=idle_timeout, is_warm=is_warm)
+    if _goes_to_warm_nodes(options):
+        record = replace(record, warm_nodes="")  # Which ones is known once it has a shape.
     targets = trackers.prepare(options.track)
     try:
         with Journal.create(record) as journal, furnish(journal):
             sources.store(journal, capture, options.env)
-            if record.storage is None and backend.shares_disk:
-                journal.amend(storage=str(journal.folder / "checkpoints"))
-            storage_claims.check(journal.record)
+            if not is_warm:
+                _choose_storage(journal, backend)
             if journal.record.name != record.name:
                 journal.note(
                     records.Warning(f"The name {record.name} is taken, so this is {journal.record.name}.")
                 )
             for notice in _warnings(capture, options, given):
                 journal.note(records.Warning(notice))
-            backend.submit(
-                _launch(capture, options, backend, journal.record, journal.bundle, attached), journal
-            )
+            launch = _launch(capture, options, backend, journal.record, journal.bundle, attached)
+            if _goes_to_warm_nodes(options):
+                warm_nodes.submit(launch, journal, backend, partial(_start_warm_nodes, capture, options))
+            else:
+                backend.submit(launch, journal)
     except OSError as error:
         raise SubmitError(
             f"The job could not be set up: {error}. JAXTRAIN_HOME chooses the folder for job records."
         ) from error
-    feed = Feed(journal, backend)
-    if not backend.shares_disk:
-        feed.follow_in_background()
+    feed = Feed.of(journal, backend)
+    feed.follow_in_background()
     trackers.follow(feed, targets)
     return feed
+
+
+def _goes_to_warm_nodes(options: Options) -> bool:
+    return _asks_for_warm_nodes(options) and not options.retries
+
+
+def _asks_for_warm_nodes(options: Options) -> bool:
+    return bool(options.keep_warm) and not options.session and options.has_effect("keep_warm")
+
+
+def _start_warm_nodes(capture: Capture, options: Options) -> Feed:
+    """Their `--storage` is the first job's, and is only a way out for results that nobody has fetched."""
+    shared = {name: getattr(options, name) for name in OF_WARM_NODES}
+    empty = capture.emptied("warm", keep_files=bool(options.pip))
+    own = Options(**shared, storage=options.storage)
+    return start(empty, own, (), idle_timeout=options.keep_warm, is_warm=True)
+
+
+def _choose_storage(journal: Journal, backend: Backend) -> None:
+    if journal.record.storage is None and (storage := backend.default_storage(journal)):
+        journal.amend(storage=storage)
+        journal.store(OWN_STORAGE, True)
+    storage_claims.check(journal.record)
 
 
 def plan(capture: Capture, options: Options, given: Collection[str], session: str | None = None) -> DryRun:
@@ -111,6 +139,8 @@ def with_header(capture: Capture, options: Options) -> Options:
 def _warnings(capture: Capture, options: Options, given: Collection[str]) -> list[str]:
     flags = [flag_of(name) for name in given if not options.has_effect(name)]
     ignored = [f"The {options.backend} backend ignores {', '.join(flags)}."] if flags else []
+    if _asks_for_warm_nodes(options) and options.retries:
+        ignored.append("--keep-warm is ignored with --retries, since warm nodes are not replaced when lost.")
     late = [_too_late(name, line) for name, line in capture.header.unknown.items() if name not in options.env]
     return [*ignored, *late, *capture.warnings]
 
@@ -165,6 +195,7 @@ def _launch(
         token=secrets.token_hex(16),
         key=secrets.token_hex(16),
         session=record.idle_timeout,
+        is_warm=record.is_warm,
         pdb=options.pdb,
         attended=attached,
         nodes=options.nodes,

@@ -1,8 +1,6 @@
 """A job's status from a few of its records, for the time that it takes to fold them all."""
 
-import os
 from typing import Any
-from urllib.parse import unquote
 
 from ..protocol import records
 from ..protocol.records import Status
@@ -15,13 +13,8 @@ def glance(journal: Journal) -> dict[str, Any]:
     """`status` and `ended`. The status is "loading" where the last records do not tell."""
     if outcome := journal.load("outcome"):
         return {"status": outcome["status"], "ended": outcome["ended"]}
-    try:
-        with os.scandir(journal.streams) as entries:
-            sources = [unquote(each.name.removesuffix(".jsonl")) for each in entries]
-    except FileNotFoundError:
-        raise journal.gone() from None
     # Rank 0 leads the job, so it is the one that knows how it ended.
-    leaders = [source for source in sources if source == "rank-0" or source.startswith("r0-")]
+    leaders = [source for source in journal.sources() if source == "rank-0" or source.startswith("r0-")]
     lasts = sorted(filter(None, map(journal.last, [BACKEND_SOURCE, *leaders])), key=lambda event: -event.time)
     for event in lasts:
         if isinstance(event.data, records.Ended):

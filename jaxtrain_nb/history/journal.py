@@ -17,18 +17,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
 from ..options.config import home
 from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.events import Event, decode
 from ..protocol.files import DISK_FULL, locked, write_whole
 from ..protocol.records import Gap, Record
-from ..protocol.typed import check_format, to_json
+from ..protocol.typed import check_format, from_json, to_json
 from .numbering import renumbered
 from .record import ID_PATTERN, JobRecord, slug
 
+T = TypeVar("T")
 BACKEND_SOURCE = "backend"
 _SMALL_FILE_FORMAT = 1
 _CHUNK = 1 << 16
@@ -183,6 +184,30 @@ class Journal:
         if isinstance(value, dict):
             check_format(value.pop("format", 1), _SMALL_FILE_FORMAT, str(path))
         return value
+
+    def load_as(self, kind: type[T], name: str) -> T | None:
+        """The same, as the dataclass that it was."""
+        value = self.load(name)
+        return None if value is None else from_json(kind, value)
+
+    @property
+    def found_as(self) -> str | None:
+        """If the job was only found on a cluster, its name there. It may be someone else's."""
+        name: str | None = self.load("known-as")
+        return name
+
+    @property
+    def was_found(self) -> bool:
+        return self.found_as is not None
+
+    def note_found_as(self, name: str) -> None:
+        self.store("known-as", name)
+
+    def sources(self) -> list[str]:
+        try:
+            return [unquote(name.removesuffix(".jsonl")) for name in os.listdir(self.streams)]
+        except FileNotFoundError:
+            raise self.gone() from None
 
     def stream(self, source: str) -> Path:
         return self.streams / f"{quote(source, safe='')}.jsonl"

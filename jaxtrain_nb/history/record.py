@@ -12,7 +12,7 @@ from ..protocol.errors import JaxtrainError
 from ..protocol.typed import Stored
 
 # How this release's nodes take requests. Raise it whenever a request is added or changed.
-PIPE_VERSION = 3
+PIPE_VERSION = 4
 # An id becomes part of paths, URLs and label selectors.
 ID_PATTERN = re.compile(r"\w[\w-]{0,79}", re.ASCII)
 _MOST_NODES = 1 << 16
@@ -46,8 +46,10 @@ class JobRecord(Stored):
         inventory: What travelled, largest first, as dicts of `name`, `kind` and `size_bytes`.
         versions: The notebook's Python and libraries.
         pipe: The `PIPE_VERSION` of the release that started it.
-        idle_timeout: If this is a session, the seconds that it may idle.
+        idle_timeout: If this is an allocation, the seconds that it may idle.
+        is_warm: Whether that allocation is a set of warm nodes, and not a session.
         session: If this is a cell of a session, that session's id.
+        warm_nodes: If this job runs on warm nodes, their id.
         sweep: If this is a trial of a sweep, that sweep's id.
         resumes: If this is a session, the ids of the paused ones that it goes on from.
         cluster: At a Slurm site with several clusters, the one that it was sent to.
@@ -73,10 +75,22 @@ class JobRecord(Stored):
     sweep: str | None = None
     resumes: list[str] = field(default_factory=list)
     cluster: str | None = None
+    is_warm: bool = False
+    warm_nodes: str | None = None
+
+    @property
+    def is_allocation(self) -> bool:
+        """Whether it holds nodes on which other jobs run."""
+        return self.idle_timeout is not None
 
     @property
     def is_session(self) -> bool:
-        return self.idle_timeout is not None
+        return self.is_allocation and not self.is_warm
+
+    @property
+    def allocation(self) -> str | None:
+        """The id of the one that it runs on, if it has no nodes of its own."""
+        return self.session or self.warm_nodes
 
     @property
     def is_of_another_version(self) -> bool:
@@ -119,7 +133,7 @@ def _check(record: JobRecord) -> None:
         "retries": record.retries >= 0,
         "idle_timeout": 0 <= (record.idle_timeout or 0) <= _LATEST,
         "storage": "\0" not in (record.storage or ""),
-        "session": record.session is None,  # A backend never holds the record of a cell.
+        "session": record.allocation is None,  # A backend never holds the record of a cell.
         "sweep": record.sweep is None or ID_PATTERN.fullmatch(record.sweep),
         "location, arguments or versions": all(isinstance(text, str) for text in texts),
         "cluster": (record.cluster or "").isprintable(),

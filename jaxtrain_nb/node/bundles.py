@@ -7,9 +7,20 @@ from pathlib import Path
 
 from ..protocol.blobs import BlobFolder, read_file
 from ..protocol.files import link_or_copy
+from ..protocol.settings import Placement
+from . import peers
 
-# The name under which a `Run` lists the archive of all the files that it does not list.
+# The name under which a request lists the archive of all the files that it does not list.
 ARCHIVE = ""
+
+
+def gather(digests: list[str], placement: Placement, key: str) -> bool:
+    """Fetch from rank 0 the pieces that this rank lacks. Returns whether it has them all now."""
+    received, first = BlobFolder(placement.received), (placement.host, placement.control_port)
+    missing = received.missing(digests)
+    if placement.rank == 0:
+        return not missing
+    return all(peers.fetch(first, digest, received, key) for digest in missing)
 
 
 def unpack(files: dict[str, list[str]], blobs: BlobFolder, bundle: Path) -> None:
@@ -23,7 +34,7 @@ def unpack(files: dict[str, list[str]], blobs: BlobFolder, bundle: Path) -> None
         if name == ARCHIVE:
             with zipfile.ZipFile(pieces[0]) as archive:
                 for member in archive.infolist():
-                    os.chmod(archive.extract(member, bundle), member.external_attr >> 16)
+                    os.chmod(archive.extract(member, bundle), member.external_attr >> 16 & 0o777 | 0o600)
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
         if len(pieces) == 1 and name.startswith("blobs/"):  # Workers never write to these.

@@ -1,6 +1,7 @@
 """The folder in which the notebook's requests reach a supervisor."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ class Inbox:
     def __init__(self, folder: Path, loop: Loop, on_request: Callable[[Request], None]) -> None:
         self._folder = folder
         self._on_request = on_request
+        self._seen: deque[str] = deque(maxlen=1000)
         self.wakes_up = False
         folder.mkdir(parents=True, exist_ok=True)
         with suppress(OSError):  # This disk has no named pipes.
@@ -32,7 +34,9 @@ class Inbox:
         except FileNotFoundError:
             requests = [Cancel("its folder was removed")]
         for request in requests:
-            self._on_request(request)
+            if request.id not in self._seen:  # The notebook sends one again if its connection was cut.
+                self._seen.append(request.id)
+                self._on_request(request)
 
     def _watch_wakeup_pipe(self, loop: Loop) -> None:
         path = self._folder / WAKEUP_PIPE

@@ -14,7 +14,7 @@ from ..protocol.events import Event
 from ..protocol.records import Blob, Ended, Record, Status
 from ..protocol.settings import Placement, Settings, may_retry
 from . import process_tree
-from .allocation import fork, wait_for_supervisor
+from .forking import fork, wait_for_supervisor
 from .leader import LOST
 from .record_file import RECORDS, RecordFile
 from .supervisor import Supervisor

@@ -2,6 +2,7 @@
 
 import hmac
 import socket
+import threading
 import time
 from contextlib import suppress
 
@@ -9,10 +10,12 @@ from ..protocol.blobs import BlobFolder
 from ..protocol.records import Record
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged
+from . import peers
 from .leader import Leader
 from .loop import Channel, Loop
 from .messages import Hello, Replaced
 from .session.leader import SessionLeader
+from .warm.leader import WarmLeader
 from .writer import RecordWriter
 
 
@@ -48,11 +51,10 @@ class LeaderServer:
         self._ranks: dict[Channel, int] = {}
         self._writer = writer
         self.leader: Leader
-        if settings.session:
-            received = BlobFolder(placement.received)
-            self.leader = SessionLeader(
-                self, settings, received, lambda due: loop.later(due, self.leader.tick)
-            )
+        if settings.is_warm:
+            self.leader = WarmLeader(self, settings)
+        elif settings.session:
+            self.leader = SessionLeader(self, settings, lambda due: loop.later(due, self.leader.tick))
         else:
             self.leader = Leader(self, settings, placement.replaceable, placement.attempt)
         loop.watch(listener, self._accept)
@@ -84,6 +86,9 @@ class LeaderServer:
                 self._on_close(old)
             self._channels[message.rank], self._ranks[channel] = channel, message.rank
             self.leader.join(message)
+        elif isinstance(message, peers.Want) and self._settings.session:
+            arguments = (channel.detach(), message, BlobFolder(self._placement.received), self._settings.key)
+            threading.Thread(target=peers.hand_out, args=arguments, daemon=True).start()
         else:
             channel.close()
 

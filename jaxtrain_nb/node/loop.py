@@ -118,6 +118,12 @@ class Channel:
             self._on_close(self)
         return self.open
 
+    def detach(self) -> socket.socket:
+        """End the conversation, and give the caller its connection."""
+        connection = self._socket.dup()
+        self.close()
+        return connection
+
     def close(self) -> None:
         if self.open:
             self.open = False

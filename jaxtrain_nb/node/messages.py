@@ -31,6 +31,10 @@ class Hello(Message):
     started: float | None = None
 
 
+class Idle(Message):
+    """A worker of warm nodes has imported its libraries, and waits for a job."""
+
+
 class Prepared(Message):
     pass
 

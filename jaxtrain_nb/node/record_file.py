@@ -11,6 +11,8 @@ from ..protocol.records import Record
 
 # Its name in a rank's working folder.
 RECORDS = "records.jsonl"
+# In an allocation's journal: a file for each of its jobs, with the name of that one's folder.
+CELLS = "cells"
 _RESERVE = 128 << 10
 _MOST_WAITING = 32 << 20
 _BULK = (b'"kind":"output"', b'"kind":"metrics"', b'"kind":"display"', b'"kind":"usage"')

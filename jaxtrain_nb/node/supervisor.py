@@ -23,8 +23,10 @@ from .inbox import Inbox
 from .leader import LOST
 from .leader_server import LeaderServer
 from .loop import Channel, Loop
-from .session.cell_messages import Renew
+from .session.cell_messages import CellOver, Renew, Settled
 from .session.cell_router import CellRouter
+from .session.router import Router
+from .warm.job_router import JobRouter
 from .worker_process import WorkerProcess, restore_signals
 from .writer import RecordWriter
 
@@ -37,7 +39,7 @@ _TICK = 0.1
 # Between a session's cells there is nothing to report, and a request wakes the supervisor.
 _IDLE_TICK = 1.0
 
-_Stage = Enum("_Stage", "PREPARING PREPARED STARTED HALTING")
+_Stage = Enum("_Stage", "PREPARING IDLE PREPARED STARTED HALTING")
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Supervisor:
         self._worker: WorkerProcess | None = None
         self._verdict: messages.End | None = None
         self._leaving = self._over = self._absent = False
-        self._cells: CellRouter | None = None
+        self._cells: Router | None = None
         self._metrics = 0
         self._prepared_at = 0.0
         writer.attempt = placement.attempt
@@ -107,7 +109,9 @@ class Supervisor:
         self._writer.limit = FloodLimit(limit_for(self._settings.nodes, self._placement.workdir))
         process_tree.adopt_orphans()
         self._handle_signals()
-        if self._settings.session:
+        if self._settings.is_warm:
+            self._cells = JobRouter(self._settings, self._placement, self._writer)
+        elif self._settings.session:
             self._cells = CellRouter(self._settings, self._placement, self._writer, self._tell)
         leader = None
         if self._listener:
@@ -180,6 +184,8 @@ class Supervisor:
             self._tell(messages.Failed(self._failure.fatal))
         elif self._stage is _Stage.PREPARED:
             self._tell(messages.Prepared())
+        elif self._stage is _Stage.IDLE:
+            self._tell(messages.Idle())
 
     def _disconnect(self) -> None:
         if self._leader:
@@ -224,6 +230,8 @@ class Supervisor:
                     self._cells.begin(request, self._worker)
                 else:
                     self._worker.send(request)
+            case CellOver() if isinstance(self._cells, JobRouter):
+                self._end_job(self._cells, order)
             case _ if self._cells and self._worker:
                 if isinstance(order, Renew):
                     self._worker.mute()
@@ -278,6 +286,11 @@ class Supervisor:
             case messages.Prepared():
                 self._stage, self._prepared_at = _Stage.PREPARED, time.monotonic()
                 self._writer.emit(Phase("waiting"))
+                self._tell(message)
+            case messages.Idle():
+                self._stage, self._prepared_at = _Stage.IDLE, time.monotonic()
+                self._writer.emit(records.Ready(socket.gethostname(), os.getpid(), [], {}))
+                self._writer.emit(Phase("running"))
                 self._tell(message)
             case messages.Signalled():
                 self._on_sigterm(leaving=False)
@@ -348,13 +361,12 @@ class Supervisor:
             self._writer.release()
             self._worker = None
 
-    def _halt(self, then: Callable[[], None]) -> None:
-        """Stop the worker, after its last words. A later call replaces `then`."""
+    def _halt(self, then: Callable[[], None], final: bool) -> None:
+        """Stop the worker, after its last words. `final` if no attempt follows. A later `then` wins."""
         self._after_halt = then
         if self._stage is _Stage.HALTING and self._worker:
             return
         worker, self._stage, began = self._worker, _Stage.HALTING, time.monotonic()
-        final = self._verdict is not None
 
         def finish() -> None:
             if final and worker and not worker.dead and time.monotonic() < began + self._keeping:
@@ -376,7 +388,7 @@ class Supervisor:
                 self._writer.attempt = attempt
                 self._spawn()
 
-        self._halt(again)
+        self._halt(again, final=False)
 
     def _end(self, status: Status, reason: str | None = None) -> None:
         if self._verdict:
@@ -386,7 +398,27 @@ class Supervisor:
         if status is Status.SUCCEEDED:
             self._over = True
         else:
-            self._halt(lambda: setattr(self, "_over", True))
+            self._halt(lambda: setattr(self, "_over", True), final=True)
+
+    def _end_job(self, router: JobRouter, over: CellOver) -> None:
+        """On warm nodes, a job's end is that of its worker alone."""
+        if not (router.cell and router.cell.cell == over.cell):
+            router.end(over)
+            return
+
+        def make_idle() -> None:
+            router.end(over)
+            self._tell(Settled(over.cell))
+            self._over = self._leaving
+            if not self._over:
+                self._spawn()
+
+        router.is_replacing_worker = True
+        if over.status is Status.SUCCEEDED:
+            self._kill()
+            make_idle()
+        else:
+            self._halt(make_idle, final=True)
 
     # Requests from the notebook
 
@@ -403,7 +435,9 @@ class Supervisor:
         self._inbox.look()
         if placement.owner and _abandoned(placement.owner):
             self._on_request(Cancel("the kernel that was waiting for it ended"))
-        waiting = self._stage is _Stage.PREPARED and not self._failure
+        has_had_no_job = isinstance(self._cells, JobRouter) and not self._cells.last
+        is_ready = self._stage is _Stage.PREPARED or (self._stage is _Stage.IDLE and has_had_no_job)
+        waiting = is_ready and not self._failure
         if placement.patience and waiting and time.monotonic() > self._prepared_at + placement.patience:
             message = (
                 f"gave up after waiting {duration_text(placement.patience)} for the other ranks to start"

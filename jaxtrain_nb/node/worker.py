@@ -21,15 +21,16 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..protocol.records import Blob
-from ..protocol.requests import Profile, Stacks
+from ..protocol.requests import Profile, RunJob, Stacks
 from ..protocol.settings import Placement, Settings
-from ..protocol.typed import Tagged, from_json
-from . import installer, messages
+from ..protocol.typed import Tagged, from_json, to_json
+from . import installer, loaded_files, messages
 from .rank.execution import Execution
 from .rank.finalizers import flush_open_files  # noqa: F401
 from .rank.preload import preload
 from .rank.speed import profiling
-from .rank.tracebacks import describe_failure
+from .rank.tracebacks import RUNTIME, describe_failure
+from .warm import arrival
 
 DUMP_SIGNAL = signal.SIGUSR2
 
@@ -45,6 +46,7 @@ class Worker:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._start: queue.SimpleQueue[messages.Start] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[RunJob] = queue.SimpleQueue()
         self._execution: Execution | None = None
 
     def emit(self, message: Tagged) -> None:
@@ -59,6 +61,8 @@ class Worker:
         threading.Thread(target=self._obey, name="jaxtrain-orders", daemon=True).start()
         try:
             self._prepare()
+            if self._settings.is_warm:
+                self._await_job()
         except Exception as error:
             self.emit(replace(describe_failure(error), fatal=True))
             return
@@ -85,7 +89,7 @@ class Worker:
         if self._settings.pip:
             python = installer.environment_with(self._settings.pip, Path(self._placement.cache), self.emit)
             if python != sys.executable:
-                installer.become(python, sys.orig_argv[1:])
+                start_cold(python, self._placement, self._link)
         self._link.set_inheritable(False)
         for number, name in ((1, "stdout"), (2, "stderr")):
             raw = io.FileIO(number, "w", closefd=False)
@@ -101,6 +105,21 @@ class Worker:
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()
         gc.freeze()
+
+    def _await_job(self) -> None:
+        """On warm nodes, become the worker of the next job that comes."""
+        with suppress(OSError, ValueError):  # There was no job before. Else the next is most likely alike.
+            preload(Settings.read(arrival.job_bundle(self._placement)).imports)
+        if loaded_files.have_changed():
+            start_cold(sys.executable, self._placement, self._link)
+        loaded_files.remember()
+        self.emit(messages.Idle())
+        self._placement = arrival.receive(self._jobs.get(), self._placement)
+        bundle = Path(self._placement.bundle)
+        if loaded_files.have_changed() or loaded_files.are_shadowed_by(bundle):
+            start_cold(sys.executable, self._placement, self._link)
+        self._settings = Settings.read(bundle)
+        self._prepare()
 
     def _hear_sigterm(self) -> None:
         """Pass SIGTERM on to the supervisor, even while the main thread is blocked in native code."""
@@ -129,6 +148,8 @@ class Worker:
             for line in self._link.makefile("rb"):
                 execution = self._execution
                 match order := Tagged.decode(line):
+                    case RunJob():
+                        self._jobs.put(order)
                     case messages.Start():
                         self._execution = self._new_execution(order.attempt)
                         self._start.put(order)
@@ -155,6 +176,12 @@ class Worker:
 
 def _ignore(*_: object) -> None:
     """A handler, not SIG_IGN, which programs that the user's code starts would inherit."""
+
+
+def start_cold(python: str, placement: Placement, link: socket.socket) -> NoReturn:
+    """Replace this process by a worker that has imported nothing yet."""
+    link.set_inheritable(True)
+    installer.become(python, ["-u", RUNTIME, "worker", str(link.fileno()), to_json(placement).decode()])
 
 
 def work(settings: Settings, placement: Placement, link: socket.socket) -> NoReturn:

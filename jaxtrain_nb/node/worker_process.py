@@ -13,10 +13,11 @@ from typing import NoReturn
 
 from ..protocol.records import Failure, Stack
 from ..protocol.settings import Placement, Settings
-from ..protocol.typed import Tagged, to_json
+from ..protocol.typed import Tagged
 from . import control_groups, process_tree, worker
 from .loop import Channel, Loop
-from .rank.tracebacks import RUNTIME, from_fault_dump
+from .rank.tracebacks import from_fault_dump
+from .warm.arrival import job_bundle
 from .writer import OutputStream, RecordWriter
 
 # After a read, a pipe rests this long, so that a flood of lines makes few records.
@@ -74,6 +75,7 @@ class WorkerProcess:
         let_go: Callable[[], None],
     ) -> None:
         self._placement = placement
+        self._bundle = job_bundle(placement) if settings.is_warm else Path(placement.bundle)
         self._dump = Path(placement.workdir, "fault-dump")
         self._dump.write_bytes(b"")
         self._oom_kills = control_groups.oom_kills()
@@ -108,9 +110,7 @@ class WorkerProcess:
             os.environ.update(self._placement.env)
             if self._placement.forkable and not settings.pip:
                 worker.work(settings, self._placement, link)
-            link.set_inheritable(True)
-            arguments = ["worker", str(link.fileno()), to_json(self._placement).decode()]
-            os.execv(sys.executable, [sys.executable, "-u", RUNTIME, *arguments])
+            worker.start_cold(sys.executable, self._placement, link)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -164,7 +164,7 @@ class WorkerProcess:
     def dumped_stack(self) -> Stack | None:
         text = self._dump.read_text(errors="replace")
         self._dump.write_bytes(b"")
-        return from_fault_dump(text, Path(self._placement.bundle))
+        return from_fault_dump(text, self._bundle)
 
     def kill(self) -> None:
         self.channel.drain()

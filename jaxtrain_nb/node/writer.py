@@ -10,11 +10,11 @@ from typing import Any, Protocol
 
 from ..protocol.events import Event
 from ..protocol.masking import Mask
-from ..protocol.records import Failure, InCell, Names, Output, Record, Resumed
+from ..protocol.records import Output, Record
 from .flood_limit import FloodLimit
+from .record_file import RecordFile
 
 _LONGEST_TEXT = 32_000
-_ABOUT_THE_SESSION = (InCell, Names, Failure, Resumed)
 
 
 class Lines(Protocol):
@@ -25,7 +25,9 @@ class Lines(Protocol):
 class RecordWriter:
     """Numbers records and writes each as one line. `observers` see every record afterwards.
 
-    While a session runs a cell, `cell` gets all that is not about the session itself.
+    Attributes:
+        cell: While an allocation runs a job, that one's writer. It gets all records but the `is_own` ones.
+        open_cell: Opens a file for such a job's records, if they are not to go into the allocation's.
     """
 
     def __init__(
@@ -39,11 +41,32 @@ class RecordWriter:
         self.mask = Mask(os.environ)
         self.limit: FloodLimit | None = None
         self.cell: RecordWriter | None = None
+        self.is_own: Callable[[Record], bool] = lambda _: False
+        self.open_cell: Callable[[str], RecordFile] | None = None
+        self._job: str | None = None
+        self._own_file: RecordFile | None = None
         self._seq = seq
         self._lock = threading.RLock()
 
+    def for_cell(self, cell: str) -> "RecordWriter":
+        """The writer for a job that runs on this allocation. Its last records go in a `with` block."""
+        own_file = self.open_cell(cell) if self.open_cell else None
+        writer = RecordWriter(own_file or self.file, self.rank, source=self.source)
+        writer.mask = self.mask
+        writer._own_file = own_file
+        writer._job = None if own_file else cell
+        return writer
+
+    def __enter__(self) -> "RecordWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._own_file:
+            self._own_file.finish()
+            self._own_file.close()
+
     def emit(self, record: Record) -> None:
-        if self.cell and not isinstance(record, _ABOUT_THE_SESSION):
+        if self.cell and not self.is_own(record):
             self.cell.emit(record)
             return
         for admitted in self.limit.admit(record) if self.limit else [record]:
@@ -56,11 +79,12 @@ class RecordWriter:
 
     def emit_about(self, rank: int | None, record: Record, in_cell: bool = True) -> None:
         """Write a record about a rank that cannot speak for itself, or about the whole job."""
-        if in_cell and self.cell and not isinstance(record, _ABOUT_THE_SESSION):
+        if in_cell and self.cell and not self.is_own(record):
             self.cell.emit_about(rank, record)
             return
         with self._lock:
-            event = Event(self.source, self._seq, time.time(), rank, self.attempt, self.mask.record(record))
+            masked = self.mask.record(record)
+            event = Event(self.source, self._seq, time.time(), rank, self.attempt, masked, self._job)
             self._seq += 1
             self.file.write(event.encode())
             self.file.flush()

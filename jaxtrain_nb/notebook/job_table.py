@@ -10,7 +10,7 @@ from .panel import Panel
 
 
 def show(options: Mapping[str, Any]) -> None:
-    """Show the jobs that `jt.jobs(**options)` lists, and any warm pods."""
+    """Show the jobs that `jt.jobs(**options)` lists, and any warm nodes."""
     first = [listing.rows(options)]  # Here, so that bad options raise in the cell.
     query = {name: options[name] for name in ("backend", "namespace") if name in options}
     panel = Panel(JobTable(lambda: first.pop() if first else listing.rows(options), query))

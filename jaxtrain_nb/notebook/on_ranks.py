@@ -10,12 +10,11 @@ from typing import Any
 from IPython.core.completer import IPCompleter
 from IPython.display import Image, display
 
-from ..backends.sessions.cell_pipe import PLACE
 from ..capture.ipython_syntax import CELL_MAGICS
 from ..client.feed import Feed
 from ..client.job import Job
 from ..client.sessions import session_ranks, turns
-from ..history.journal import Journal
+from ..history import cells
 from ..history.record import new_id
 from ..options import config
 from ..protocol import records
@@ -131,7 +130,8 @@ def debug(typed: list[str], last: Job | None) -> None:
     if len(words) % 2 or given.keys() - {"--rank", "--session"} or not given.get("--rank", "0").isdecimal():
         raise SubmitError("%jaxtrain debug takes `--rank N` and `--session NAME`, and nothing else.")
     rank = int(given["--rank"]) if "--rank" in given else None
-    name = given.get("--session") or (last and (last.feed.journal.load(PLACE) or {}).get("session"))
+    place = cells.Place.of(last.feed.journal) if last and last.record.session else None
+    name = given.get("--session") or (place.session if place else None)
     ranks = session_ranks.find(name) if name else None
     if not ranks:
         raise SubmitError(
@@ -139,8 +139,8 @@ def debug(typed: list[str], last: Job | None) -> None:
             "to the cell, or run it again with --pdb."
         )
     turns.check_alive(ranks.feed)
-    cells = (each for each in Journal.all() if each.record.session == ranks.feed.journal.record.id)
-    failures = Job(Feed(cell)).state().failures if (cell := next(cells, None)) else []
+    newest = next(iter(cells.all_of(ranks.feed.journal)), None)
+    failures = Feed.of(newest).refresh().failures if newest else []
     failed = [each for group in failures if group.cause == "exception" for each in group.ranks]
     if not failed:
         raise SubmitError(f"The last cell of session {name} raised no error, so there is nothing to debug.")

@@ -55,6 +55,11 @@ def send(write: Callable[[bytes], object], blob: Blob, parts: Iterable[bytes]) -
         write(part)
 
 
+def digests_in(files: dict[str, list[str]]) -> list[str]:
+    """The blobs that a bundle travels as, given those of each of its files."""
+    return list(dict.fromkeys(digest for pieces in files.values() for digest in pieces))
+
+
 class BlobFolder:
     """Blobs by digest, so that none is sent twice. Each is checked as it arrives."""
 

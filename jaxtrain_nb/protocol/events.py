@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 from .records import Gap, Record, Unknown
 from .typed import check_format, from_json, to_json
 
-FORMAT = 1
+# Format 2 adds `job`. Only records on their way have that, so those in a journal are of format 1.
+FORMAT = 2
 PREFIX = b'{"jaxtrain":'
 # A source gives its name to a file.
 _LONGEST_SOURCE = 200
@@ -22,7 +23,8 @@ R = TypeVar("R", bound=Record, covariant=True)
 class Event(Generic[R]):
     """A record, with its source, number, time, rank and attempt.
 
-    `rank` is None for what is said about the whole job.
+    `rank` is None for what is said about the whole job. In the stream of an allocation, `job` is the id
+    of the one that the record belongs to, if that is not the allocation itself.
     """
 
     source: str
@@ -31,6 +33,7 @@ class Event(Generic[R]):
     rank: int | None
     attempt: int
     data: R
+    job: str | None = None
 
     @property
     def kind(self) -> str:
@@ -44,11 +47,10 @@ class Event(Generic[R]):
     def encode(self) -> bytes:
         """One line of ASCII JSON, newline included."""
         data = self.data.data if isinstance(self.data, Unknown) else self.data
-        place = {"jaxtrain": FORMAT, "source": self.source, "seq": self.seq, "kind": self.kind}
-        return (
-            to_json({**place, "time": self.time, "rank": self.rank, "attempt": self.attempt, "data": data})
-            + b"\n"
-        )
+        head = {"jaxtrain": FORMAT if self.job else 1, "source": self.source, "seq": self.seq}
+        place = {"kind": self.kind, "time": self.time, "rank": self.rank, "attempt": self.attempt}
+        job = {"job": self.job} if self.job else {}
+        return to_json({**head, **place, **job, "data": data}) + b"\n"
 
 
 def decode(line: bytes) -> Event[Any] | None:
@@ -59,9 +61,15 @@ def decode(line: bytes) -> Event[Any] | None:
         said = json.loads(line)
         check_format(said["jaxtrain"], FORMAT, "A record of this job")
         data = _record(said["kind"], said["data"])
-        event = Event(said["source"], said["seq"], said["time"], said["rank"], said["attempt"], data)
+        event = Event(
+            said["source"], said["seq"], said["time"], said["rank"], said["attempt"], data, said.get("job")
+        )
         whole_numbers = type(event.seq) is type(event.attempt) is type(event.rank or 0) is int
-        named = type(event.source) is str and len(event.source) <= _LONGEST_SOURCE
+        named = (
+            type(event.source) is str
+            and len(event.source) <= _LONGEST_SOURCE
+            and type(event.job or "") is str
+        )
         return event if named and whole_numbers and type(event.time) in (int, float) else None
     except (ValueError, KeyError, TypeError, RecursionError):
         return None

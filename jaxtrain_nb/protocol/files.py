@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -68,3 +68,14 @@ def is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def open_late(path: Path) -> BinaryIO:
+    """Open a file that another machine may have just made.
+
+    NFS remembers for up to a minute that a file was not there, unless its folder is opened again.
+    """
+    with suppress(FileNotFoundError):  # It is tried again below.
+        return open(path, "rb")
+    os.listdir(path.parent)
+    return open(path, "rb")

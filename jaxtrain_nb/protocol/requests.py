@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from .blobs import digests_in
 from .files import write_whole
 from .records import Blob
 from .typed import Tagged
@@ -132,7 +133,8 @@ class RunCell(Request):
 
     Attributes:
         cell: The id of the job that gets its records.
-        folder: The bundle, if the ranks see the notebook's disk; else it is a zip file, the blob `digest`.
+        folder: The bundle, if the ranks see the notebook's disk.
+        files: Otherwise each file of the bundle, as the digests of its pieces.
         names: What to pull or revert, or the text to complete.
         rank: Whose values or frame.
         result: Whether to keep what the cell returns.
@@ -144,8 +146,7 @@ class RunCell(Request):
     cell: str
     task: Task = Task.RUN
     folder: str | None = None
-    digest: str | None = None
-    size: int = 0
+    files: dict[str, list[str]] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
     rank: int | None = None
     result: bool = True
@@ -160,15 +161,36 @@ class RunCell(Request):
     link: LinkNews | None = None
     pull: Pull | None = None
 
+    @property
+    def digests(self) -> list[str]:
+        return digests_in(self.files)
+
+
+class RunJob(RunCell):
+    """A job for warm nodes.
+
+    Attributes:
+        description: Its `JobRecord`, as far as others may read it.
+        attempt: Above 1 if it is sent again, after a queue has taken the nodes away for a time.
+        keep_warm: How long the nodes wait for another job after this one.
+    """
+
+    description: str = ""
+    attempt: int = 1
+    keep_warm: float = 0
+
 
 class GiveWay(Request):
-    """Others want a session's nodes. If it has long been idle, and all fits `room` bytes, it pauses."""
+    """Others want an allocation's nodes.
+
+    Warm nodes end if they are idle. A session pauses if it has long been so, and all fits `room` bytes.
+    """
 
     room: int | None = None
 
 
 class Interrupt(Request):
-    """Stop one cell of a session, or take it out of the queue."""
+    """Stop one cell of a session, or the job on warm nodes, or take it out of the queue."""
 
     cell: str
 
@@ -185,29 +207,3 @@ class Profile(ForWorkers):
     """Asks for a profile of that many seconds. Every rank answers with a `Profiled`."""
 
     seconds: float
-
-
-class RunJob(Request):
-    """One job for an allocation.
-
-    Attributes:
-        files: Each file of the bundle, as the digests of its blobs.
-        arrives_by: "secret", "exec" or "storage".
-        leaves_by: The ways out for a large blob, best first: "storage", "exec".
-        keep_warm: How long the allocation waits for another job after this one.
-    """
-
-    job: str
-    files: dict[str, list[str]]
-    arrives_by: str = "secret"
-    leaves_by: list[str] = field(default_factory=list)
-    storage: str | None = None
-    keep_warm: float = 0
-
-    @property
-    def digests(self) -> list[str]:
-        return list(dict.fromkeys(digest for pieces in self.files.values() for digest in pieces))
-
-
-class Release(Request):
-    """The job's blobs have been fetched, so its nodes need not wait any longer."""

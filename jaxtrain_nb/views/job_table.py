@@ -1,4 +1,4 @@
-"""The list of jobs, sessions, sweeps and warm pods: the table of `%jaxtrain jobs`, and the sidebar."""
+"""The list of jobs, sessions, sweeps and warm nodes: the table of `%jaxtrain jobs`, and the sidebar."""
 
 import heapq
 import math

@@ -16,7 +16,6 @@ from ..client.catalog import Catalog
 from ..history import viewers
 from ..history.journal import Cursor, Reader
 from ..history.log_index import LogIndex
-from ..protocol.errors import JobNotFound
 from ..protocol.typed import from_json, to_json
 from .comparison import MOST_JOBS, Comparison
 from .dashboard import Dashboard
@@ -157,12 +156,7 @@ class Routes:
         return asdict(origin) if origin else {}
 
     def _stop(self, query: Query, job_id: str) -> dict[str, Any]:
-        try:
-            return _done(self.catalog.job(job_id).cancel)
-        except JobNotFound:
-            if self.catalog.free(job_id):
-                return {}
-            raise
+        return _done(self.catalog.job(job_id).cancel)
 
     def _stacks(self, query: Query, job_id: str) -> dict[str, Any]:
         return _done(self.catalog.job(job_id).stacks)

@@ -9,14 +9,14 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.base import Pipe
-from jaxtrain_nb.backends.sessions.cell_pipe import CellPipe
+from jaxtrain_nb.backends.sessions import format_1
+from jaxtrain_nb.history import cells
 from jaxtrain_nb.history.journal import Journal, Reader
 from jaxtrain_nb.history.record import JobRecord, new_id
-from jaxtrain_nb.history.state import JobState
 from jaxtrain_nb.node.messages import Hello, Located, Message
 from jaxtrain_nb.protocol import blobs
 from jaxtrain_nb.protocol.events import Event, decode
-from jaxtrain_nb.protocol.records import InCell, Output, Stack
+from jaxtrain_nb.protocol.records import InCell, Output, Stack, Submitted
 from jaxtrain_nb.protocol.requests import Cancel
 
 from .. import contract
@@ -57,24 +57,53 @@ def test_a_name_from_a_node_stays_inside_the_jobs_folder(empty_home):
     assert pipe.fetch(0, replace(BLOB, name="../../../x", digest=None)).parent == pipe.journal.rank_folder(0)
 
 
-def test_a_cell_gets_every_record_that_is_written_while_it_reads(empty_home, tmp_path):
-    with Journal.create(JobRecord("lm", new_id("lm"), "local", 1, 0)) as session:
-        pass
-    with Journal.create(JobRecord("cell", new_id("cell"), "local", 1, 0)) as cell:
-        pass
-    said = [Output("stdout", f"{number}\n") for number in range(1500)]
-    inner = [Event("rank-0", seq, 0, 0, 1, each).encode().decode() for seq, each in enumerate(said)]
-    outer = [Event("r0", seq, 0, 0, 1, InCell(cell.record.id, line)) for seq, line in enumerate(inner)]
-    (tmp_path / "records").write_bytes(b"".join(event.encode() for event in outer))
-    session.stream("r0").touch()
-    running = types.SimpleNamespace(journal=session, refresh=lambda: JobState(session.record), problem=None)
-    pipe = CellPipe(cell, running)
-    pipe.deliver = lambda ready: True
+def journal_of(name, **facts):
+    with Journal.create(JobRecord(name, new_id(name), "local", 1, 0, **facts)) as journal:
+        return journal
 
+
+def said_by(job, *records):
+    return [Event("r0", seq, 0, 0, 1, each, job) for seq, each in enumerate(records)]
+
+
+def test_records_are_sorted_into_their_jobs_journals_and_those_of_unknown_jobs_dropped(empty_home):
+    session = journal_of("lm", idle_timeout=1)
+    cell, deleted = (journal_of(name, session=session.record.id) for name in ("cell", "deleted"))
+    for each in (cell, deleted):
+        cells.register(session, each)
+    deleted.remove()
+    namesake = journal_of("deleted")
+    jobs = [None, cell.record.id, deleted.record.id, "a-strangers", "../../outside"]
+    lines = [event.encode() for job in jobs for event in said_by(job, Output("stdout", str(job)))]
+    assert cells.sort_out(session, map(decode, lines * 2)) == said_by(None, Output("stdout", "None")) * 2
+    assert list(Reader(cell).read()) == said_by(None, Output("stdout", cell.record.id))
+    assert not list(Reader(namesake).read())
+
+
+def test_a_job_on_warm_nodes_is_found_by_its_first_record_and_cannot_choose_its_backend(empty_home):
+    nodes = journal_of("warm", idle_timeout=1, is_warm=True)
+    theirs = JobRecord("theirs", new_id("theirs"), "ssh", 1, 0, location={"hosts": "elsewhere"})
+    events = said_by(theirs.id, Submitted(theirs.encode().decode()), Output("stdout", "hello"))
+    cells.sort_out(nodes, events)
+    found = Journal.find("theirs")
+    assert (found.record.backend, found.record.location, found.was_found) == ("local", {}, True)
+    assert len(list(Reader(found).read())) == 2
+    found.remove()
+    cells.sort_out(nodes, events)
+    assert not Journal.find("theirs"), "a job that was deleted stays so"
+
+
+def test_a_cell_of_format_1_gets_every_record_that_is_written_while_it_reads(empty_home, tmp_path):
+    session, cell = journal_of("lm", idle_timeout=1), journal_of("cell")
+    said = [Output("stdout", f"{number}\n") for number in range(1500)]
+    inner = [InCell(cell.record.id, event.encode().decode()) for event in said_by(None, *said)]
+    (tmp_path / "records").write_bytes(b"".join(event.encode() for event in said_by(None, *inner)))
+    session.stream("r0").touch()
+    reader = Reader(session)
     with subprocess.Popen(["dd", f"if={tmp_path}/records", f"of={session.stream('r0')}", "bs=3"]) as writer:
         while writer.poll() is None:
-            pipe.read(1)
-    pipe.read(1)
+            format_1.copy_records(reader, cell)
+    format_1.copy_records(reader, cell)
     assert [event.data for event in Reader(cell).read()] == said
 
 

@@ -102,20 +102,6 @@ def chatter(folder):
     return None
 
 
-def visit(table, mark):
-    """What a warm pod has kept from earlier jobs."""
-    import builtins
-    import socket
-
-    seen = getattr(builtins, "MARK", None), os.environ.get("MARK"), os.path.exists("mark")
-    builtins.MARK = os.environ["MARK"] = mark
-    Path("mark").touch()
-    before = digest(table)
-    table[:] = 0
-    print("visit", mark)
-    return {"host": socket.gethostname(), "seen": seen, "table": before, "sum": sum_of_ranks()}
-
-
 def import_tinylib():
     import tinylib
 

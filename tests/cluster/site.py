@@ -164,4 +164,4 @@ class Site:
 
 
 def workload_of(job):
-    return (job.feed.journal.load("pods") or {}).get("workload", job.record.id)
+    return job.record.warm_nodes or job.record.id

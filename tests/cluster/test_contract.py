@@ -3,6 +3,7 @@
 import pytest
 
 from ..contract import BackendContract
+from ..warm_contract import WarmContract
 
 
 @pytest.fixture
@@ -15,16 +16,14 @@ def leftovers(site):
     return lambda job: site.leftovers(job.record.id)
 
 
-class TestKubernetes(BackendContract):
+class TestKubernetes(WarmContract, BackendContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site):
         return site.options("kubernetes")
 
 
-class TestKubeflow(BackendContract):
-    nightly = ("test_a_script_is_swept_profiled_and_exported", "test_a_breakpoint_prompts_under_the_cell")
-
+class TestKubeflow(WarmContract, BackendContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site, trainer):

@@ -85,7 +85,7 @@ def test_a_cancel_does_not_wait_behind_a_slow_poll_and_handles_share_one_thread(
         before = set(threading.enumerate())
     jobs = [jt.attach("slow") for _ in range(5)]
     stuck.wait()
-    assert [each.name for each in set(threading.enumerate()) - before].count("jaxtrain-journal") == 1
+    assert [each.name for each in set(threading.enumerate()) - before].count("jaxtrain-follower") == 1
     jobs[-1].cancel()
     assert jobs[0].status == "cancelled"
     wait_until(lambda: set(threading.enumerate()) <= before)

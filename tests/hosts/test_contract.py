@@ -1,6 +1,7 @@
 import pytest
 
 from .. import contract
+from ..warm_contract import WarmContract
 
 
 @pytest.fixture
@@ -8,14 +9,14 @@ def storage(site):
     return {"storage": site.folder()}
 
 
-class TestSsh(contract.BackendContract):
+class TestSsh(WarmContract, contract.BackendContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site):
         return site.ssh
 
 
-class TestSlurm(contract.BackendContract):
+class TestSlurm(WarmContract, contract.BackendContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def options(site):

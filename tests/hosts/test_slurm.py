@@ -248,7 +248,6 @@ def test_at_the_real_time_limit_a_job_with_no_retries_saves_and_fails(start):
     assert state["count"] == step > 3
 
 
-@pytest.mark.nightly
 def test_a_new_session_finds_the_checkpoints_of_the_last(options):
     def counts():
         step, state = jt.restore(np.zeros(()))

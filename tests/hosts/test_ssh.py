@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends.machines import job_folder, link
-from jaxtrain_nb.backends.machines.host import Host
+from jaxtrain_nb.backends.machines.host import Host, ask_routinely, greet
+from jaxtrain_nb.backends.relay import files, link
 
 from ..waiting import wait_for_line, wait_until
 from . import programs
@@ -23,7 +23,7 @@ def options(site):
 
 
 def test_jobs_share_one_connection_and_send_only_what_changed(site, start, monkeypatch):
-    written, ask = [], job_folder.ask
+    written, ask = [], files.ask
 
     def counting(host, op, *arguments, data=b""):
         written.append(len(data))
@@ -32,7 +32,7 @@ def test_jobs_share_one_connection_and_send_only_what_changed(site, start, monke
     def look(edit, array):
         return edit + array[-1], array, surroundings("READY")
 
-    monkeypatch.setattr(job_folder, "ask", counting)
+    monkeypatch.setattr(files, "ask", counting)
     before = set(psutil.Process().children())
     place = {"workdir": f"/tmp/{ODD_FOLDER}", "setup": "echo loaded\nexport READY='yes, it is'"}
     array = np.arange(1_500_000.0)
@@ -103,11 +103,11 @@ def test_a_workdir_that_another_user_has_planted_is_refused(site, start):
 def test_a_purged_folder_is_set_up_again(site):
     workdir = site.folder()
     host = Host("first", site.python, str(workdir), ssh_config=str(site.config))
-    link.greet([host])
+    greet([host])
     (main,) = workdir.glob("*/runtimes/*/__main__.py")
     for purge in (main.unlink, lambda: shutil.rmtree(workdir)):
         purge()
-        link.greet([host])
+        greet([host])
         assert main.exists()
 
 
@@ -115,18 +115,18 @@ def test_many_hosts_behind_a_server_that_drops_logins(site):
     """The tests' sshd allows fewer unfinished logins than are begun at once."""
     workdir = str(site.folder())
     hosts = [Host("first", site.python, workdir, f"true {number}", str(site.config)) for number in range(12)]
-    assert len(link.greet(hosts)) == 12
+    assert len(greet(hosts)) == 12
     assert "MaxStartups" in (site.shared.parent / "sshd-node1.log").read_text()
     for host in hosts:
-        link._links[host].process.terminate()
+        link.connection_to(host).process.terminate()
 
 
 def test_a_connection_that_falls_silent_is_given_up(site, monkeypatch):
     """As behind a ControlMaster, nothing but our own heartbeat tells."""
     monkeypatch.setattr(link, "_MOST_MISSED_BEATS", 1)
     host = Host(None, site.python, str(site.folder()))
-    link.greet([host])
-    psutil.Process(link._links[host].process.pid).suspend()
+    greet([host])
+    psutil.Process(link.connection_to(host).process.pid).suspend()
     with pytest.raises(jt.BackendError, match="was lost"):
         link.ask(host, "hello").result(60)
 
@@ -139,7 +139,7 @@ def test_a_refused_login_is_not_repeated_unasked(site, monkeypatch):
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
     for workdir in "abc":
         with pytest.raises(jt.BackendError, match="Permission denied"):
-            link.ask_routinely(Host("expired", "python3", workdir), "hello").result()
+            ask_routinely(Host("expired", "python3", workdir), "hello").result()
     assert (tools / "logins").read_text() == "\n"
     assert link.ask(Host("expired", "python3"), "hello").exception()
     assert (tools / "logins").read_text() == "\n\n"

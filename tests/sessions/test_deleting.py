@@ -16,10 +16,10 @@ def test_a_deleted_cell_leaves_no_output_and_the_session_goes_on(kernel, ranks):
     ranks("print('\"é', 'goes'.upper() * 2)", "--out deleted")
     ranks("print('later')", "--out later")
     session = Journal.find(kernel.session)
-    assert any(session.folder in path.parents for path in files_with("GOESGOES"))
+    assert files_with("GOESGOES")
     kernel.run("deleted.delete()")
     assert files_with("GOESGOES") == []
-    assert any(session.folder in path.parents for path in files_with("STAYSSTAYS"))
+    assert {session.folder in path.parents for path in files_with("STAYSSTAYS")} == {False}
     assert "gap" not in {event.kind for event in Reader(session).read()}
     assert kernel.value("list(later.logs(0))") == ["later"]
     assert ranks.value("kept") == 5

@@ -263,7 +263,7 @@ class World:
 
 
 def started(world):
-    leader = SessionLeader(world, Settings("", nodes=2, session=600), None, lambda due: None)
+    leader = SessionLeader(world, Settings("", nodes=2, session=600), lambda due: None)
     for rank in range(2):
         leader.join(messages.Hello("", rank, attempt=1))
         leader.hear(rank, messages.Prepared(attempt=1))

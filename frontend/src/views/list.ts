@@ -1,4 +1,4 @@
-// Jobs, sessions, sweeps and warm pods, as a list. It is the sidebar, and the output of `%jaxtrain jobs`.
+// Jobs, sessions, sweeps and warm nodes, as a list. It is the sidebar, and the output of `%jaxtrain jobs`.
 
 import type { Address, ListParts, Notice, Row } from "../protocol";
 import type { Watch } from "../watch";
@@ -140,7 +140,7 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
         fold.setAttribute("aria-expanded", String(unfolded.has(id)));
         element.classList.toggle("nested", nested);
         tick.checked = chosen.has(id);
-        name.disabled = kind === "warm pods" || !watch.reachable;
+        name.disabled = !watch.reachable;
         fold.hidden = !members.length;
         cell.hidden = !host.reveal || kind !== "job" || row.sweep !== null;
         stop.hidden = !watch.reachable || Boolean(doing) || row.ended !== null;

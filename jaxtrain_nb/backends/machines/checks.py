@@ -1,8 +1,8 @@
 """What `doctor` asks of a host."""
 
 from ...protocol.errors import BackendError
-from .host import Host
-from .link import call, greet
+from ..relay.link import call
+from .host import Host, greet
 
 # Importing JAX takes no accelerator.
 _VERSIONS = "import platform, jax; print(f'Python {platform.python_version()} and jax {jax.__version__}')"

@@ -6,14 +6,19 @@ import os
 import re
 import shlex
 import zipfile
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any, ClassVar
 
 from ...node.hosts.machine import boot
 from ...options.definitions import Options
+from ...protocol.errors import BackendError
 from ...protocol.masking import without_credentials
+from ..relay import link
 from ..runtime import runtime_files
+from . import login
 
 _SSH_OPTIONS = (
     "BatchMode=yes",
@@ -25,11 +30,10 @@ _SSH_OPTIONS = (
 )
 _SSH_FAILED, _NO_PYTHON, _BAD_SETUP = 255, 97, 96
 _CHOOSE_PYTHON = "Give --python the path of a Python 3.11 or later there, or prepare one with --setup."
-LOGIN_REFUSED = r"Permission denied \(|Too many authentication"
 _ADVICE = {
     "HOST IDENTIFICATION HAS CHANGED": "Its key is not the one that you know. Ask its administrator why.",
     "Host key verification failed": "Run `{ssh}` once in a terminal, and check the host's key.",
-    LOGIN_REFUSED: (
+    login.REFUSED: (
         "`{ssh}` must work with no prompt: add your key to ssh-agent, or keep a ControlMaster open."
     ),
     "": "Check that it is up, and that `{ssh}` works.",
@@ -38,10 +42,14 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Host:
-    """A machine that we can run commands on.
+    """A machine that we can run commands on, as a `Node`.
 
     `name` is as `ssh` takes it, or None for this machine. Equal hosts share one connection.
     """
+
+    # Behind a ControlMaster, ssh's own keep-alive is the master's, which may have none.
+    most_missed_beats: ClassVar[int] = 12
+    most_idle_beats: ClassVar[int | None] = None
 
     name: str | None
     python: str
@@ -56,6 +64,9 @@ class Host:
 
     def __str__(self) -> str:
         return self.name or "this machine"
+
+    def connect(self) -> login.Login:
+        return login.log_in(self, _runtime_archive())
 
     @property
     def location(self) -> dict[str, str]:
@@ -110,6 +121,28 @@ class Host:
         }.get(status, f"{self.python} did not start on {self} (status {status}). {_CHOOSE_PYTHON}\n{words}")
 
 
+def greet(hosts: list[Host]) -> list[dict[str, str]]:
+    """Connect to all at once, and name every one that fails. An old connection may have died unnoticed."""
+    old = {host for host in hosts if link.connection_to(host)}
+    answers = [link.ask(host, "hello") for host in hosts]
+    answers = [
+        link.ask(host, "hello") if host in old and answer.exception() else answer
+        for host, answer in zip(hosts, answers, strict=True)
+    ]
+    if problems := dict.fromkeys(str(each.exception()) for each in answers if each.exception()):
+        raise BackendError("\n".join(problems))
+    return [each.result().value for each in answers]
+
+
+def ask_routinely(host: Host, op: str, *arguments: Any) -> Future[link.Answer]:
+    """As `ask`, for a question that is repeated by itself. It retries no login that was just refused."""
+    if not (problem := login.recent_refusal(host)):
+        return link.ask(host, op, *arguments)
+    refused = Future[link.Answer]()
+    refused.set_exception(BackendError(problem))
+    return refused
+
+
 def prelude(python: str, setup: str | None, if_it_fails: str, if_none: str) -> str:
     """Shell lines that run `--setup`, and then look for the Python."""
     first = f"eval {shlex.quote(setup)} </dev/null >&2 || {if_it_fails}\n" if setup else ""
@@ -129,7 +162,7 @@ def _runtime_name() -> str:
 
 
 @cache
-def runtime_archive() -> bytes:
+def _runtime_archive() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, content in runtime_files("machine").items():

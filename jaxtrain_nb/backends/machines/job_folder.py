@@ -1,28 +1,18 @@
 """A job's folder on a host, and the files that go in and out."""
 
-import hashlib
-import itertools
-import os
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ...history.journal import Journal
-from ...history.record import JobRecord, read_shared, slug
+from ...history.record import JobRecord, read_shared
 from ...node.hosts.machine import layout, relay
 from ...options.definitions import Options
-from ...protocol.blobs import CHUNK
-from ...protocol.errors import SubmitError
-from ...protocol.records import Blob
+from ...protocol.errors import BackendError, SubmitError
 from ...protocol.settings import Placement
-from ..base import Launch
 from ..chunked_bundle import ChunkedBundle
-from .host import Host
-from .link import Answer, ask, call
-
-# Chunks that are under way at once, so that a far host is not waited for after each.
-_WINDOW = 8
+from ..relay import files
+from ..relay.link import Answer, ask, call
+from .host import Host, greet
 
 
 @dataclass(frozen=True)
@@ -52,48 +42,11 @@ class JobFolder:
     def remove(self) -> Future[Answer]:
         return ask(self.host, "remove", self.path)
 
-    def get(self, path: str, size: int | None) -> Iterator[bytes]:
-        asked: deque[Future[Answer]] = deque()
-        offset = 0
-        while True:
-            while not asked or (len(asked) < _WINDOW and offset < (size or 0)):
-                asked.append(ask(self.host, "read", path, offset, CHUNK))
-                offset += CHUNK
-            yield (part := asked.popleft().result().data)
-            if len(part) < CHUNK:
-                return
-
 
 def create_all(folders: Sequence[JobFolder], bundle: ChunkedBundle) -> None:
-    """Each host is sent only what it lacks."""
-    asked = {each.host: ask(each.host, "missing", list(bundle.pieces)) for each in folders}
-    lacking = {host: set(answer.result().value) for host, answer in asked.items()}
-    wanted = ((bundle.blob(each), [h for h in lacking if each in lacking[h]]) for each in bundle.pieces)
-    put(relay.STORE, ((blob, bundle.read(blob), hosts) for blob, hosts in wanted if hosts))
+    files.put_bundle(relay.STORE, bundle, [each.host for each in folders])
     for answer in [ask(each.host, "unpack", each.path, bundle.files, each.inboxes) for each in folders]:
         answer.result()
-
-
-def put(blob_folder: str, blobs: Iterable[tuple[Blob, Iterable[bytes], list[Host]]]) -> None:
-    """Get each blob into that `BlobFolder` of its hosts, to all of them at once."""
-    sent: deque[Future[Answer]] = deque()
-    # Hosts may share a disk.
-    drafts: dict[Host, str] = defaultdict(lambda: f"{blob_folder}/.draft-{os.urandom(6).hex()}")
-    try:
-        for blob, parts, hosts in blobs:
-            offset = 0
-            for part in itertools.chain(parts, [b""] if not blob.size else []):
-                sent += [ask(host, "write", drafts[host], offset, data=bytes(part)) for host in hosts]
-                offset += len(part)
-                while len(sent) > _WINDOW * len(hosts):
-                    sent.popleft().result()
-            sent += [ask(host, "keep", drafts[host], blob_folder, blob.size, blob.digest) for host in hosts]
-        for answer in sent:
-            answer.result()
-    except BaseException:
-        for host, draft in drafts.items():
-            ask(host, "remove", draft)
-        raise
 
 
 def records_on(host: Host, pattern: str) -> list[JobRecord]:
@@ -116,11 +69,11 @@ def check_storage(options: Options) -> None:
         )
 
 
-def keep_checkpoints_in(root: str, folder: JobFolder, launch: Launch, journal: Journal) -> None:
-    """Unless `--storage` has named a place. A session's outlast its ranks, for the next of that name."""
-    if launch.settings.storage:
-        return
-    name = journal.record.name
-    of_session = f"checkpoints/{slug(name)}.{hashlib.sha256(ascii(name).encode()).hexdigest()[:10]}"
-    journal.amend(storage=f"{root}/{of_session if journal.record.is_session else folder / 'checkpoints'}")
-    replace(launch.settings, storage=journal.record.storage).write(launch.bundle)
+def default_storage(folder: JobFolder, record: JobRecord) -> str:
+    """In the job's folder, unless it has none, or is a session, whose checkpoints outlast its ranks."""
+    try:
+        (said,) = greet([folder.host])
+    except BackendError as error:
+        raise SubmitError(str(error)) from None
+    is_apart = record.is_session or record.warm_nodes is not None
+    return f"{said['root']}/{f'checkpoints/{record.id}' if is_apart else folder / 'checkpoints'}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from ...history import cells
 from ...history.journal import Journal
 from ...node.hosts.machine import layout
 from ...node.record_file import RECORDS
@@ -16,11 +17,12 @@ from ...protocol.errors import BackendError
 from ...protocol.masking import without_credentials
 from ...protocol.records import Blob, Ended, Record, Status
 from ...protocol.requests import Cancel, GiveUp, Request
-from ...protocol.typed import from_json
 from ..base import Pipe
-from . import job_folder
+from ..chunked_bundle import ChunkedBundle
+from ..relay import files
+from ..relay.link import Answer, ask, call
+from .host import ask_routinely
 from .job_folder import JobFolder
-from .link import Answer, ask, ask_routinely, call
 
 _OPEN_FOR = 20.0
 # An answer that has lain longer than this says nothing about now.
@@ -60,6 +62,7 @@ class Following:
 class FolderPipe(Pipe):
     """A backend adds `_watch`, for what the ranks cannot say themselves."""
 
+    holds_early_requests = True
     # A file in each folder that is locked as long as its ranks live.
     _lock_name: str | None = None
 
@@ -73,7 +76,7 @@ class FolderPipe(Pipe):
 
     @cached_property
     def _cursor(self) -> Cursor:
-        return from_json(Cursor, self.journal.load("cursor") or {})
+        return self.journal.load_as(Cursor, "cursor") or Cursor()
 
     @property
     def blob_place(self) -> str:
@@ -92,11 +95,15 @@ class FolderPipe(Pipe):
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
         first = self._folders[0]
-        job_folder.put(str(first.placement(0).received), [(blob, parts, [first.host])])
+        files.put(str(first.placement(0).received), [(blob, parts, [first.host])])
+
+    def put_bundle(self, bundle: ChunkedBundle) -> None:
+        first = self._folders[0]
+        files.put_bundle(str(first.placement(0).received), bundle, [first.host])
 
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
         folder = next(folder for folder in self._folders if rank in folder.ranks)
-        return folder.get(str(folder.placement(rank).output(blob.name)), blob.size)
+        return files.get(folder.host, str(folder.placement(rank).output(blob.name)), blob.size)
 
     def read(self, attempt: int) -> None:
         self._cursor.attempt = max(self._cursor.attempt, attempt)
@@ -157,7 +164,9 @@ class FolderPipe(Pipe):
 
     def _tidy(self) -> None:
         for folder in self._folders:
-            ask(folder.host, "remove", folder / "bundle/blobs", folder / layout.ENVIRONMENT)
+            received = [str(folder.placement(rank).received) for rank in folder.ranks]
+            unneeded = [folder / name for name in ("bundle/blobs", "bundle-of-job", layout.ENVIRONMENT)]
+            ask(folder.host, "remove", *unneeded, *received)
 
     def _catch_up(self) -> None:
         deadline = time.monotonic() + _CATCH_UP
@@ -212,7 +221,7 @@ class FolderPipe(Pipe):
             self.journal.store("cursor", cursor)
 
     def _append(self, lines: bytes) -> None:
-        found = list(filter(None, map(events.decode, lines.split(b"\n"))))
+        found = cells.sort_out(self.journal, filter(None, map(events.decode, lines.split(b"\n"))))
         self.journal.append(found)
         for event in found:
             self._cursor.attempt = max(self._cursor.attempt, event.attempt)

@@ -4,6 +4,8 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from packaging.utils import canonicalize_name
+
 from ...node.hosts.pod.plan import ROOT
 from ...options import tpus
 from ...options.definitions import Options
@@ -91,4 +93,4 @@ def _for_device(requirement: str, platform: str) -> str:
 
 
 def _project(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])

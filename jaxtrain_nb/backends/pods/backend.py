@@ -18,12 +18,13 @@ from ...protocol.errors import BackendError, SubmitError
 from ...protocol.wording import size_text
 from ..base import Backend, Launch
 from ..chunked_bundle import ChunkedBundle
-from . import exec_client, job_secret, patches, routes, transfers
+from . import job_secret, patches, routes, transfers
 from .accelerators import default_image
 from .archives import as_arguments, for_secret, runner, with_plan
 from .cluster import ApiError, Cluster, Json, Right
 from .manifests import QUEUE_LABEL, Workload
 from .pipe import PodPipe
+from .pod_exec import EXEC
 from .watching import kueue
 from .watching.pod_history import PodHistory
 from .workloads import WorkloadKind, Workloads, annotation, records_of
@@ -32,8 +33,6 @@ _READING = (Right("list", "pods"), Right("get", "pods/log"))
 # Where GKE mounts the driver. The default image does not know.
 _GPU_DRIVER = {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"}
 _OPENSHIFT = "/apis/security.openshift.io/v1"
-# Warm pods that a queue admits again may have no notebook left, and should not hold quota for long.
-_LEAST_FIRST_WAIT = 300.0
 _NOWHERE_TO_PAUSE = (
     "When this session pauses, as it does once it is idle, its pods hand the variables to this machine. If "
     "that is off then, they are lost. To keep them in any case, start the session with a --storage: a "
@@ -93,12 +92,10 @@ class PodBackend(Backend):
     def has_own_image(self, options: Options) -> bool:
         return bool(options.image)
 
-    def pool_name(self, launch: Launch) -> str | None:
-        """The name for new warm pods, if the job is to start some."""
-        return None
-
-    def remember_pool(self, name: str, launch: Launch, template: Workload) -> None:
-        """So that later jobs can find the warm pods that this one has started."""
+    def shape(self, launch: Launch) -> object:
+        launch, template = self.template(launch)
+        pods = self.manifests(replace(template, name="", annotations={}))[0]
+        return [self.cluster.server, self.cluster.user, pods, launch.settings.pip]
 
     @property
     def location(self) -> dict[str, str]:
@@ -106,13 +103,10 @@ class PodBackend(Backend):
 
     def describe(self, launch: Launch) -> str:
         launch, template = self.template(launch)
-        chunked, pool = ChunkedBundle.of(launch.bundle), self.pool_name(launch)
-        archive = None if pool else for_secret(chunked)
+        archive = for_secret(ChunkedBundle.of(launch.bundle))
         held = f"{size_text(len(archive))}: code and values" if archive else "code and values follow apart"
         shown = replace(
             template,
-            name=pool or template.name,
-            pool=bool(pool),
             private=b"",
             patches=patches.masked(template.patches),
             payload=[f"<{size_text(len(runner()))}: the runner>"],
@@ -165,18 +159,13 @@ class PodBackend(Backend):
 
     def start(self, launch: Launch, template: Workload, journal: Journal) -> None:
         options, record = launch.options, launch.record
-        lacking = self.cluster.lacking(*self.creates, *_READING, *exec_client.EXEC)
-        if needed := [right for right in lacking if right not in exec_client.EXEC]:
+        lacking = self.cluster.lacking(*self.creates, *_READING, *EXEC)
+        if needed := [right for right in lacking if right not in EXEC]:
             raise SubmitError(self.cluster.forbidden(needed))
-        pool = self.pool_name(launch)
-        if pool and lacking:
-            raise SubmitError(
-                f"--keep-warm hands jobs to the pods by exec. {self.cluster.forbidden(lacking)}"
-            )
-        session = record.is_session
-        if session and lacking:
-            raise SubmitError(f"A session's cells reach the pods by exec. {self.cluster.forbidden(lacking)}")
-        name = pool or record.id
+        if record.is_allocation and lacking:
+            what = "--keep-warm hands jobs to" if record.is_warm else "A session's cells reach"
+            raise SubmitError(f"{what} the pods by exec. {self.cluster.forbidden(lacking)}")
+        name = record.id
         no_secret = job_secret.refusal(self.cluster, name)
         if no_secret and lacking:
             routes.check_without_secret_or_exec(options, no_secret)
@@ -184,39 +173,36 @@ class PodBackend(Backend):
         if variables_in_bundle:
             job_secret.put_variables_in_bundle(options, launch.bundle)
         chunked = ChunkedBundle.of(launch.bundle)
-        archive = None if pool or no_secret else for_secret(chunked)
+        archive = None if no_secret else for_secret(chunked)
         order = routes.order_for(launch, chunked, in_secret=bool(archive), may_exec=not lacking)
-        unadapted, template = template, self.adapt(template)
+        template = self.adapt(template)
         plan = PodPlan(
             options.nodes,
             hosts=self.kind.hosts.format(name=name, rank="{rank}"),
             key=secrets.token_hex(16),
-            first=record.id,
-            order=None if pool else order,
-            retries=0 if session else options.retries,
+            order=order,
+            retries=options.retries,
             restarts=self.restarts(template),
             secrets=len(options.secret),
             variables=sorted(options.env),
             variables_in_bundle=variables_in_bundle,
-            session=session,
-            first_wait=max(order.keep_warm, _LEAST_FIRST_WAIT) if template.queue else None,
+            is_allocation=record.is_allocation,
+            is_warm=record.is_warm,
         )
         server, has_storage = self.cluster.server, "storage" in order.leaves_by
-        PodHistory(name, bool(pool), submitted=True, server=server, has_storage=has_storage).save(journal)
+        PodHistory(name, submitted=True, server=server, has_storage=has_storage).save(journal)
         for warning in self.warnings(template):
             journal.note(records.Warning(warning))
-        if session and not has_storage:
+        if record.is_session and not has_storage:
             journal.note(records.Warning(_NOWHERE_TO_PAUSE))
         try:
             if order.arrives_by == "storage":
                 routes.put_in_storage(launch, chunked)
-            self._create(_loaded(replace(template, name=name, pool=bool(pool)), plan, archive, not no_secret))
+            self._create(_loaded(template, plan, archive, not no_secret))
             if order.arrives_by == "exec":
-                journal.store("delivery", {"order": order, "pieces": chunked.pieces})
+                transfers.Delivery(chunked.files, chunked.pieces).save(journal)
                 transfers.start(journal, "deliver")
-            if pool:
-                self.remember_pool(pool, launch, unadapted)
-            if session or (pool and template.queue):
+            if record.is_allocation:
                 transfers.start(journal, "guard")
         except BaseException:
             with suppress(BackendError):  # The first error is the one to report.
@@ -239,7 +225,7 @@ class PodBackend(Backend):
     def check(self) -> builtins.list[tuple[bool, str]]:
         kind = self.kind
         optional: dict[tuple[Right, ...], str] = {
-            exec_client.EXEC: "sessions, debugging, --keep-warm, and large values without --storage",
+            EXEC: "sessions, debugging, --keep-warm, and large values without --storage",
             (job_secret.CREATING,): "a job that starts while this machine is off, unless it has --storage",
             (Right("list", "events"),): "the reason for a quota or a missing Secret",
             **({(Right("list", "workloads", kueue.GROUP),): "Kueue's reasons"} if self.options.queue else {}),
@@ -259,7 +245,7 @@ class PodBackend(Backend):
         ]
         if missing := [right for right in needed if right in lacking]:
             findings.append((False, self.cluster.forbidden(missing)))
-        if job_secret.CREATING in lacking and set(exec_client.EXEC) & set(lacking):
+        if job_secret.CREATING in lacking and set(EXEC) & set(lacking):
             no_way = "Without that or exec, a job's code can travel only through --storage."
             findings.append((False, f"{self.cluster.forbidden([job_secret.CREATING])} {no_way}"))
         for rights, loss in optional.items():

@@ -1,4 +1,4 @@
-"""Looks after sessions, and after warm pods in a queue, which may preempt them or want their quota.
+"""Looks after an allocation, which a queue may preempt, or whose quota another job may want.
 
 Pods may not ask the API server anything, so this runs beside the notebook, and outlives its kernel.
 """
@@ -7,14 +7,16 @@ import logging
 import shutil
 import time
 
-from ...history.allocations import AllocationRecord, allocation_records
-from ...history.journal import Journal
+from ...history.journal import Reader
+from ...history.state import JobState
 from ...protocol.errors import JaxtrainError
 from ...protocol.requests import GiveWay
+from ..base import Backend
+from ..sessions.warm_pipe import WarmJobPipe, unfinished_job
 from .cluster import Json
-from .pipe import PodPipe, has_ended
+from .pipe import PodPipe
 from .watching import idle_pods, kueue
-from .workloads import Workloads, condition
+from .workloads import condition
 
 _log = logging.getLogger(__name__)
 # A session that is preempted has only its grace period in which to be noticed, and fetched from.
@@ -24,55 +26,62 @@ _LONGEST_OUTAGE = 24 * 3600.0
 _MOST_BY_EXEC = 4 << 30
 
 
-def guard(workloads: Workloads, name: str, first: Journal) -> None:
-    """Returns when the pods have ended. `first` is the session, or the job that started the warm pods."""
-    answered = due = time.monotonic()
-    while time.monotonic() < answered + _LONGEST_OUTAGE:
-        pool = next((each for each in allocation_records() if each.name == name), None)
-        journal = _latest_job(pool) if pool else first
-        if not (pool or (first.record.is_session and _is_unfinished(first))):
+class Guard:
+    """Follows an allocation, as an `AllocationFeed` would.
+
+    That is what fetches a pausing session's variables, and sends a job to warm pods once they are up.
+    """
+
+    problem = None
+
+    def __init__(self, backend: Backend, pipe: PodPipe) -> None:
+        self.backend, self.pipe, self.journal = backend, pipe, pipe.journal
+        self._reader, self._state = Reader(self.journal), JobState(self.journal.record)
+        self._job_pipe: WarmJobPipe | None = None
+
+    def run(self) -> None:
+        """Returns when the pods have ended."""
+        answered = due = time.monotonic()
+        while time.monotonic() < answered + _LONGEST_OUTAGE:
+            if not self.journal.exists() or idle_pods.has_ended(self.journal):
+                return
+            try:
+                self.refresh()
+                self._follow_job()
+                if time.monotonic() > due:
+                    due = time.monotonic() + idle_pods.PACE
+                    workload = self.pipe.workloads.find(self.journal.record.id)
+                    if workload and not condition(workload, "Complete", "Failed"):
+                        self._make_way(workload)
+                answered = time.monotonic()
+            except (JaxtrainError, OSError) as error:
+                _log.info("The pods of %s could not be looked at: %s", self.journal.record.name, error)
+                time.sleep(idle_pods.PACE)
+            time.sleep(_PACE)
+
+    def refresh(self) -> JobState:
+        with self.journal.lock():
+            self.pipe.read(self._state.attempt)
+        for event in self._reader.read():
+            self._state.apply(event)
+        return self._state
+
+    def _follow_job(self) -> None:
+        if job := unfinished_job(self.journal):
+            if not self._job_pipe or self._job_pipe.journal.record.id != job.record.id:
+                self._job_pipe = WarmJobPipe(job, self)
+            with job.lock():
+                self._job_pipe.read(1)
+
+    def _make_way(self, workload: Json) -> None:
+        queue, is_warm = kueue.queue_of(workload), self.journal.record.is_warm
+        if not queue or unfinished_job(self.journal):
             return
-        try:
-            # Following a job is what sends it again after a preemption, or fetches a session's variables.
-            if journal and _is_unfinished(journal):
-                with journal.lock():
-                    PodPipe(journal, workloads).read(1)
-            if time.monotonic() > due:
-                due = time.monotonic() + idle_pods.PACE
-                workload = workloads.find(name)
-                if workload and not condition(workload, "Complete", "Failed"):
-                    _make_way(workloads, workload, pool, journal)
-                elif pool:
-                    return
-            answered = time.monotonic()
-        except (JaxtrainError, OSError) as error:
-            _log.info("The pods of %s could not be looked at: %s", name, error)
-            time.sleep(idle_pods.PACE)
-        time.sleep(_PACE)
-
-
-def _latest_job(pool: AllocationRecord) -> Journal | None:
-    journal = Journal.find(pool.job)
-    return journal if journal and journal.record.id in pool.jobs else None
-
-
-def _is_unfinished(journal: Journal) -> bool:
-    return journal.exists() and not has_ended(journal)
-
-
-def _make_way(
-    workloads: Workloads, workload: Json, pool: AllocationRecord | None, journal: Journal | None
-) -> None:
-    cluster, queue = workloads.cluster, kueue.queue_of(workload)
-    if not queue or (pool and journal and _is_unfinished(journal)):
-        return
-    if workload["spec"].get("suspend"):
-        if pool:  # Kueue would admit it again, only for it to idle.
-            workloads.remove(pool.name)
-    elif any(e["spec"].get("queueName") == queue and kueue.wants_quota(e) for e in kueue.entries(cluster)):
-        if pool:
-            idle_pods.close(cluster, pool)
-        elif journal:
-            pipe = PodPipe(journal, workloads)
-            room = min(shutil.disk_usage(journal.folder.parent).free // 2, _MOST_BY_EXEC)
-            pipe.send(GiveWay(None if pipe.history().has_storage else room))
+        if workload["spec"].get("suspend"):
+            if is_warm:  # Kueue would admit them again, only for them to idle.
+                self.pipe.workloads.remove(self.journal.record.id)
+            return
+        entries = kueue.entries(self.pipe.workloads.cluster)
+        if any(each["spec"].get("queueName") == queue and kueue.wants_quota(each) for each in entries):
+            room = min(shutil.disk_usage(self.journal.folder.parent).free // 2, _MOST_BY_EXEC)
+            self.pipe.send(GiveWay(None if self.pipe.history().has_storage else room))

@@ -75,7 +75,6 @@ class Workload:
     image: str | None
     payload: list[str]
     annotations: dict[str, str]
-    pool: bool = False
     private: bytes | None = None
     variables: dict[str, str] = field(default_factory=dict)
     installs: bool = False

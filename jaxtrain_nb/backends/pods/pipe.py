@@ -1,24 +1,27 @@
 """The pipe to a job's pods: records from their logs; requests and blobs by exec, storage or log."""
 
-import base64
-import itertools
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from ...history.journal import BACKEND_SOURCE, Journal
+from ...history.journal import Journal
 from ...node.blob_storage import BlobStorage
+from ...node.hosts.pod.plan import WORKDIR
 from ...protocol import blobs
 from ...protocol.errors import BackendError, JobFailed
-from ...protocol.events import decode
 from ...protocol.records import Blob
 from ...protocol.requests import Cancel, Request
+from ...protocol.settings import Placement
 from ...protocol.wording import size_text
-from ..base import Pipe
-from . import exec_client, routes, transfers
+from ..base import Pipe, inline_blob
+from ..chunked_bundle import ChunkedBundle
+from ..relay import files, link
+from . import routes, transfers
 from .cluster import ApiError
-from .exec_client import Conversations
+from .pod_exec import EXEC, PodNode
+from .watching.idle_pods import has_ended
 from .watching.monitor import JobMonitor
 from .watching.pod_history import PodEntry, PodHistory
 from .watching.reconciler import Stop
@@ -34,6 +37,8 @@ _WAY_OUT = (
     "Or keep it with jt.save, and return less."
 )
 
+# Only its folders count, as a pod's relay finds them.
+_RANK = Placement(0, bundle="", workdir=WORKDIR, cwd="", cache="")
 # A pod's status shows this much later that its container has ended.
 _STATUS_LAG = 2.0
 
@@ -55,17 +60,12 @@ class PodPipe(Pipe):
         name = next(
             (each["name"] for each in owners if RECORD_PREFIX + job in each.get("annotations", {})), job
         )
-        history = PodHistory(name, pool=name != job, server=self._cluster.server)
+        history = PodHistory(name, server=self._cluster.server)
         history.save(self.journal)
         return history
 
-    def converse(self, pod: str) -> AbstractContextManager[exec_client.Conversation]:
-        """It stays open for the next caller while the job is being watched."""
-        monitor = _monitors.get(self._key)
-        conversations = (
-            monitor.conversations if monitor else Conversations(self._cluster, self.journal.record.id)
-        )
-        return conversations.converse(pod)
+    def node(self, pod: str) -> PodNode:
+        return PodNode.of(self._cluster, pod)
 
     def read(self, attempt: int) -> None:
         for stale in [key for key, monitor in list(_monitors.items()) if not monitor.watcher.rest(0)]:
@@ -91,7 +91,7 @@ class PodPipe(Pipe):
         try:
             self._heard(request)
         except ApiError:
-            if lacking := self._cluster.lacking(*exec_client.EXEC):
+            if lacking := self._cluster.lacking(*EXEC):
                 forbidden = self._cluster.forbidden(lacking)
                 raise BackendError(
                     f"A running job is reached by exec. {forbidden} A stall is reported without it."
@@ -105,10 +105,10 @@ class PodPipe(Pipe):
         """A pod takes a request once, so it is safe to try again on a new connection."""
         if not (first := self.history().latest(0)):
             return False
-        with suppress(ApiError), self.converse(first.name) as pod:  # The connection may have been cut.
-            return pod.send(request).heard
-        with self.converse(first.name) as pod:
-            return pod.send(request).heard
+        leave = partial(link.call, self.node(first.name), "leave", [str(_RANK.inbox)], data=request.encode())
+        with suppress(ApiError):  # The connection may have been cut.
+            return bool(leave())
+        return bool(leave())
 
     def _pod_of(self, rank: int) -> str:
         if not (entry := self.history().latest(rank)):
@@ -116,12 +116,12 @@ class PodPipe(Pipe):
         return entry.name
 
     def _cancel(self, request: Cancel) -> None:
-        """Ranks that are asked stop at once, and leave their logs and any warm pods. Others are deleted."""
+        """Ranks that are asked stop at once, and leave their logs. Others are deleted."""
         journal, history, began = self.journal, self.history(), time.time()
         heard = {entry.rank for entry in history.current.values() if entry.attempts and not entry.lost}
         all_running = len(heard) == journal.record.nodes and not history.waiting
         journal.store("stop", Stop(began))
-        if journal.load("delivered") if history.pool else all_running:
+        if all_running and not journal.record.is_of_another_version:
             with suppress(ApiError):  # The workload is deleted instead.
                 if self._heard(request):
                     return
@@ -133,17 +133,22 @@ class PodPipe(Pipe):
         journal.store("stop", Stop(began, deleted=True))
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
-        name = self._pod_of(0)
-        with suppress(ApiError), self.converse(name) as pod:
-            pod.get("")  # The parts can be read only once, so a connection that was cut must show first.
-        with self.converse(name) as pod:
-            pod.put(blob, parts)
+        files.put(str(_RANK.received), [(blob, parts, [self._first_node()])])
+
+    def put_bundle(self, bundle: ChunkedBundle) -> None:
+        files.put_bundle(str(_RANK.received), bundle, [self._first_node()])
+
+    def _first_node(self) -> PodNode:
+        """Rank 0's pod. Parts can be read only once, so a connection that was cut must show before."""
+        node = self.node(self._pod_of(0))
+        link.ask(node, "missing", str(_RANK.received), []).exception()
+        return node
 
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
         lost = f"Rank {rank}'s {blob.name} of job {self.journal.record.name} cannot be had"
         entries = [each for each in self.history().current.values() if each.rank == rank and each.verdict]
         if blob.digest and not blob.way and not any(_names(each, blob) for each in entries):
-            yield from self._get_live(rank, blob)
+            yield from self._from_pod(self._pod_of(rank), blob)
             return
         if not blob.digest:
             if not (receipt := transfers.receipt(self.journal, rank)):
@@ -156,17 +161,15 @@ class PodPipe(Pipe):
         for entry in entries if blob.way != "storage" else ():
             assert entry.verdict
             stream = self.journal.stream(entry.verdict.source)
-            if blob.way == "log" and sum(map(len, _logged(stream, blob.name))) == blob.size:
-                yield from _logged(stream, blob.name)
+            if blob.way == "log" and sum(map(len, inline_blob(stream, blob.name))) == blob.size:
+                yield from inline_blob(stream, blob.name)
                 return
             if self._may_enter(entry.name):
-                with self.converse(entry.name) as pod:
-                    parts = pod.get(blob.name)
-                    if first := next(parts, None):
-                        yield from itertools.chain([first], parts)
-                        if self.history().submitted and not transfers.is_collecting(self.journal):
-                            transfers.start(self.journal, "collect")  # The pod waits to be released.
-                        return
+                with suppress(link.RelayError):  # Its pod no longer has it.
+                    yield from self._from_pod(entry.name, blob)
+                    if self.history().submitted and not transfers.is_collecting(self.journal):
+                        transfers.start(self.journal, "collect")  # The pod waits to be released.
+                    return
         record, way_out = self.journal.record, _WAY_OUT
         if record.storage:
             storage = BlobStorage(record.storage, record.id)
@@ -179,16 +182,11 @@ class PodPipe(Pipe):
         said = (f"{lost}: it is {size_text(blob.size or 0)}, and {why}.", blob.problem, way_out)
         raise JobFailed(" ".join(filter(None, said)))
 
-    def _get_live(self, rank: int, blob: Blob) -> Iterator[bytes]:
-        with self.converse(self._pod_of(rank)) as pod:
-            parts = pod.get(blob.name)
-            first = next(parts, b"")
-            yield from itertools.chain([first], parts)
-        if blob.size and not first:
-            raise BackendError("its pod does not have it")
+    def _from_pod(self, name: str, blob: Blob) -> Iterator[bytes]:
+        return files.get(self.node(name), str(_RANK.output(blob.name)), blob.size)
 
     def _may_enter(self, name: str) -> bool:
-        return not self._cluster.lacking(*exec_client.EXEC) and any(pod.running for pod in self._find(name))
+        return not self._cluster.lacking(*EXEC) and any(pod.running for pod in self._find(name))
 
     def _find(self, name: str) -> list[Pod]:
         listed = self._cluster.get(self._cluster.path("pods"), fieldSelector=f"metadata.name={name}")
@@ -198,25 +196,10 @@ class PodPipe(Pipe):
         history = self.history()
         if monitor := _monitors.pop(self._key, None):
             monitor.watcher.close()
-        if history.pool:
-            self.workloads.annotate(history.workload, {RECORD_PREFIX + self.journal.record.id: None})
-        else:
+        if history.workload == self.journal.record.id:  # In format 1, jobs on warm pods shared theirs.
             self.workloads.remove(history.workload)
         routes.clear_storage(self.journal.record)
 
 
-def has_ended(journal: Journal) -> bool:
-    """Whether the reconciler has concluded the job. That takes no fold of its records."""
-    return bool((last := journal.last(BACKEND_SOURCE)) and last.kind == "ended")
-
-
 def _names(entry: PodEntry, blob: Blob) -> bool:
     return bool(entry.verdict and any(each.digest == blob.digest for each in entry.verdict.outputs))
-
-
-def _logged(stream: Path, name: str) -> Iterator[bytes]:
-    # No record has come, so the blob reads as empty.
-    with suppress(FileNotFoundError), open(stream, "rb") as lines:
-        for line in lines:
-            if b'"kind":"result"' in line[:300] and (event := decode(line)) and event.data.name == name:
-                yield from map(base64.b64decode, event.data.parts)

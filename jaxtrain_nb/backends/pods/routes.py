@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 
 from ...history.record import JobRecord
 from ...node.blob_storage import BlobStorage
+from ...node.hosts.pod.plan import Order
 from ...options.definitions import Options
 from ...protocol.errors import SubmitError
-from ...protocol.requests import RunJob
 from ...protocol.wording import size_text
 from ..base import Launch
 from ..chunked_bundle import ChunkedBundle
@@ -22,7 +22,7 @@ _SHARED_STORAGE = (
 )
 
 
-def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec: bool) -> RunJob:
+def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec: bool) -> Order:
     options = launch.options
     shared = _notebook_sees_storage(options)
     if not (in_secret or may_exec or shared):
@@ -33,13 +33,12 @@ def order_for(launch: Launch, chunked: ChunkedBundle, in_secret: bool, may_exec:
         # to the notebook, and so is the second choice.
         is_shared_folder = shared and "://" not in options.storage
         ways = ["storage", *ways] if is_shared_folder else [*ways, "storage"]
-    return RunJob(
+    return Order(
         launch.record.id,
         chunked.files,
         arrives_by="secret" if in_secret else "exec" if may_exec else "storage",
         leaves_by=ways,
         storage=options.storage,
-        keep_warm=options.keep_warm or 0,
     )
 
 

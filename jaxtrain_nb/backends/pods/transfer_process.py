@@ -4,16 +4,18 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from ...history.journal import Journal
+from ...node.hosts.pod.plan import HELD, PIECES, WORKDIR
 from ...protocol.errors import BackendError, JaxtrainError
 from ...protocol.files import locked
-from ...protocol.requests import Release, RunJob
-from ...protocol.typed import from_json
 from .. import reopen_backend
 from ..chunked_bundle import ChunkedBundle
-from . import exec_client, guarding, transfers
+from ..relay import files, link
+from . import transfers
 from .cluster import ApiError
+from .guarding import Guard
 from .pipe import PodPipe
 from .watching.pod_history import PodEntry
 from .watching.watcher import Watcher
@@ -24,11 +26,10 @@ _PODS_AT_ONCE = 8
 
 
 def deliver(pipe: PodPipe) -> None:
-    journal, history = pipe.journal, pipe.history()
-    delivery = journal.load("delivery")
-    order = from_json(RunJob, delivery["order"])
-    bundle = ChunkedBundle(journal.bundle, order.files, delivery["pieces"])
-    watcher = Watcher(pipe.workloads.cluster, pipe.workloads.kind, history.workload)
+    journal, delivery = pipe.journal, transfers.Delivery.of(pipe.journal)
+    assert delivery
+    bundle = ChunkedBundle(journal.bundle, delivery.files, delivery.pieces)
+    watcher = Watcher(pipe.workloads.cluster, pipe.workloads.kind, journal.record.id)
     watcher.start()
     failing_since, pause = None, 0.0
     while watcher.rest(pause) and journal.bundle.exists() and not journal.load("stop"):
@@ -39,19 +40,17 @@ def deliver(pipe: PodPipe) -> None:
         pod = next((each for each in watcher.pods.values() if each.rank == 0 and each.running), None)
         if not pod or pod.disrupted:
             continue
-        if not transfers.must_deliver(journal, pod.uid):
+        if delivery.received_by == pod.uid:
             return
         try:
-            with pipe.converse(pod.name) as conversation:
-                if history.pool and journal.load("delivered"):
-                    conversation.resume_pool()
-                if receipt := exec_client.deliver(conversation, order, bundle, begin=lambda: None):
-                    journal.store("delivered", {**receipt, "uid": pod.uid})
-                    return
-        except ApiError as error:  # At first, the pod has not unpacked the runner yet.
+            files.put_bundle(PIECES, bundle, [pipe.node(pod.name)])
+            replace(delivery, received_by=pod.uid).save(journal)
+            return
+        except BackendError as error:  # At first, the pod has not unpacked the runner yet.
             failing_since = failing_since or time.monotonic()
-            if error.status == 403 or time.monotonic() > failing_since + _FAILING_SECONDS:
-                journal.store("undeliverable", str(error))
+            is_forbidden = isinstance(error, ApiError) and error.status == 403
+            if is_forbidden or time.monotonic() > failing_since + _FAILING_SECONDS:
+                replace(delivery, problem=str(error)).save(journal)
                 return
             pause = min(0.1 + (time.monotonic() - failing_since) / 4, 5)
 
@@ -71,26 +70,19 @@ def collect(pipe: PodPipe) -> None:
                 time.sleep(2)
                 continue
             if held.pop(0) and not held:
-                with suppress(ApiError), pipe.converse(entry.name) as pod:  # It may end before it answers.
-                    pod.send(Release())
+                with suppress(BackendError):  # It may end before it answers.
+                    link.call(pipe.node(entry.name), "remove", f"{WORKDIR}/{HELD}")
 
     with ThreadPoolExecutor(_PODS_AT_ONCE) as pool:
         list(pool.map(collect_from, sorted(pipe.history().current.values(), key=lambda each: each.rank)))
-
-
-def guard(pipe: PodPipe) -> None:
-    name = pipe.history().workload
-    with locked(lock := transfers.guard_lock(name), wait=False) as ours:
-        if ours:
-            guarding.guard(pipe.workloads, name, pipe.journal)
-            lock.unlink()
 
 
 def main() -> None:
     task, name = sys.argv[1:]
     if not (journal := Journal.find(name)):
         return
-    pipe = reopen_backend(journal.record).pipe(journal)
+    backend = reopen_backend(journal.record)
+    pipe = backend.pipe(journal)
     assert isinstance(pipe, PodPipe)
     with suppress(FileNotFoundError):  # The job was deleted meanwhile.
         try:
@@ -100,7 +92,9 @@ def main() -> None:
                         deliver(pipe)
                 return
             if task == "guard":
-                guard(pipe)
+                with locked(journal.folder / "guarding", wait=False) as ours:
+                    if ours:
+                        Guard(backend, pipe).run()
                 return
             with locked(journal.folder / "collecting"):
                 collect(pipe)

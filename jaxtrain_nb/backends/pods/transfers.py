@@ -6,9 +6,11 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from ...history.journal import Journal, private_folder
+from ...history.journal import Journal
 from ...node.blob_storage import BlobStorage
 from ...node.hosts.pod.outputs import receipt_name
 from ...protocol.files import is_locked
@@ -23,6 +25,28 @@ if os.fork() == 0:
     from {__package__}.transfer_process import main
     main()
 """
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A bundle that travels by exec. `files` and `pieces` are those of its `ChunkedBundle`.
+
+    Attributes:
+        received_by: The uid of the last pod of rank 0 that has had it all.
+        problem: Why it could not be sent.
+    """
+
+    files: dict[str, list[str]]
+    pieces: dict[str, Any]
+    received_by: str | None = None
+    problem: str | None = None
+
+    @classmethod
+    def of(cls, journal: Journal) -> "Delivery | None":
+        return None if journal.record.is_of_another_version else journal.load_as(cls, "delivery")
+
+    def save(self, journal: Journal) -> None:
+        journal.store("delivery", self)
 
 
 def start(journal: Journal, task: str) -> None:
@@ -40,14 +64,6 @@ def start(journal: Journal, task: str) -> None:
     threading.Thread(target=process.wait, name="jaxtrain-reaper", daemon=True).start()
 
 
-def must_deliver(journal: Journal, uid: str) -> bool:
-    """Whether rank 0's pod of that uid has yet to be sent the bundle by exec."""
-    if not (journal.folder / "delivery.json").exists():
-        return False
-    delivered = journal.load("delivered")
-    return not delivered or delivered["uid"] != uid
-
-
 def at_work(journal: Journal) -> bool:
     return is_locked(journal.folder / "delivering")
 
@@ -56,9 +72,8 @@ def is_collecting(journal: Journal) -> bool:
     return is_locked(journal.folder / "collecting")
 
 
-def guard_lock(workload: str) -> Path:
-    """Held by the process that runs `guarding` for it."""
-    return private_folder("pools") / f"{workload}.guard"
+def is_guarded(journal: Journal) -> bool:
+    return is_locked(journal.folder / "guarding")
 
 
 def receipt(journal: Journal, rank: int, paused: bool = False) -> Blob | None:

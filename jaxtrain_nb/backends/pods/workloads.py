@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ...history.record import JobRecord, read_shared
 from ...node.hosts.pod.plan import CONTAINER, ROOT
-from .cluster import METADATA_ONLY, ApiError, Cluster, Json
+from .cluster import METADATA_ONLY, Cluster, Json
 
 MANAGED = {"app.kubernetes.io/managed-by": "jaxtrain-nb"}
 RECORD_PREFIX = "jaxtrain/job."
@@ -68,14 +68,6 @@ class Workloads:
 
     def remove(self, name: str) -> None:
         self.cluster.delete(f"{self.path}/{name}")
-
-    def annotate(self, name: str, annotations: Json) -> None:
-        """None removes. Without the right to patch, other machines see only the first job of warm pods."""
-        try:
-            self.cluster.send("PATCH", f"{self.path}/{name}", {"metadata": {"annotations": annotations}})
-        except ApiError as error:
-            if error.status not in (403, 404):
-                raise
 
 
 def annotation(record: JobRecord) -> dict[str, str]:

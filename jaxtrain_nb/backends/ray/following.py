@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...history import cells
 from ...history.journal import Journal
 from ...node.hosts.ray import ray_job
 from ...protocol.errors import BackendError
 from ...protocol.events import Event, decode
 from ...protocol.masking import without_credentials
 from ...protocol.records import Ended, Failure, Status, Waiting
-from ...protocol.typed import from_json
 from .dashboard import Dashboard, Refused
 
 OVER = ("SUCCEEDED", "FAILED", "STOPPED")
@@ -39,7 +39,7 @@ class Cursor:
 
     @classmethod
     def of(cls, journal: Journal) -> "Cursor":
-        return from_json(cls, journal.load(_CURSOR) or {})
+        return journal.load_as(cls, _CURSOR) or cls()
 
 
 def job_file(journal: Journal, name: str) -> str:
@@ -141,7 +141,7 @@ class Follower:
                 news[1] if hurry and news and news[0] == cursor.segment else self._segment(journal, cursor)
             )
             fresh = content[cursor.offset : content.rfind(b"\n") + 1]
-            events = [event for line in fresh.splitlines() if (event := decode(line))]
+            events = cells.sort_out(journal, filter(None, map(decode, fresh.splitlines())))
             journal.append(event for event in events if event.kind != "ended")
             for event in events:
                 if isinstance(event.data, Ended):

@@ -1,34 +1,32 @@
-"""The pipe of a session's cell, on any backend: it goes through the session's own."""
+"""The pipe of a job that runs on an allocation, on any backend: it goes through the allocation's own."""
 
-import base64
 import logging
-import os
 import threading
 import time
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from ...history import failures
-from ...history.journal import Journal, whole_lines
+from ...history import cells
+from ...history.journal import Cursor, Journal, Reader
+from ...history.numbering import node_of
 from ...history.state import JobState
-from ...protocol import blobs, events, kept, records
+from ...protocol import blobs, kept, records
 from ...protocol.errors import BackendError, JaxtrainError
-from ...protocol.files import locked, write_whole
+from ...protocol.events import Event, decode
 from ...protocol.records import Blob, Ended, Failure, Status
-from ...protocol.requests import Cancel, Discard, Interrupt, Request, RunCell
+from ...protocol.requests import Cancel, Discard, Interrupt, Request
 from ...protocol.settings import cell_file
-from ..base import Backend, Pipe
-from . import pauses
+from ..base import Backend, Pipe, inline_blob
+from . import format_1, outbox, pauses
 
 _log = logging.getLogger(__name__)
-# In a cell's journal: its session's name, and how long that one's streams were before the cell.
-PLACE = "in-session"
 # The cell does not wait for a larger blob, which is fetched in the background.
 _FETCHED_AT_ONCE = 64 << 20
+# The source under which a cell's journal has copies of its allocation's records.
+_COPIES = "allocation"
 _PAUSED = (
     "Session {name} was paused before this cell had ended. Its variables are saved as the cell left them, "
     "and its next cell takes them up on new ranks."
@@ -38,8 +36,8 @@ _STILL_PAUSED = (
 )
 
 
-class SessionFeed(Protocol):
-    """A session's feed."""
+class AllocationFeed(Protocol):
+    """What a cell needs of its allocation's feed."""
 
     journal: Journal
 
@@ -49,92 +47,119 @@ class SessionFeed(Protocol):
     def pipe(self) -> Pipe: ...
     @property
     def problem(self) -> JaxtrainError | None: ...
-    def refresh(self, patience: float | None = None) -> JobState: ...
-
-
-def why_ended(state: JobState, journal: Journal) -> str:
-    """The rest of "Session NAME has ended: "."""
-    if journal.load("closed") and kept.PAUSED in state.ranks[0].blobs:
-        return "it was closed."
-    if state.status is Status.FAILED:
-        why = failures.explain(state.failures).rstrip(".") + "."
-    else:
-        why = f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
-    if loss := pauses.why_there_is_none(state, journal):
-        first, newline, rest = why.partition("\n")
-        return f"{first.rstrip('.')}. {loss}{newline}{rest}"
-    return why
-
-
-def enqueue(cell: Journal, session: SessionFeed, request: RunCell) -> None:
-    sizes = {each.name: each.stat().st_size for each in os.scandir(session.journal.streams)}
-    cell.store(PLACE, {"session": session.journal.record.name, "from": sizes})
-    post(session.journal, request)
-
-
-def post(session: Journal, request: RunCell) -> None:
-    """Turns wait in the session's folder until its ranks are up. Whoever then looks sends them, in order."""
-    outbox = session.folder / "outbox"
-    outbox.mkdir(exist_ok=True)
-    request.leave_in(outbox)
+    def refresh(self) -> JobState: ...
 
 
 class CellPipe(Pipe):
-    """The pipe of one cell, which goes through that of its session.
+    """The pipe of one of a session's cells. Following the session brings the cell its records.
 
-    `session` is None if it has been deleted.
+    `allocation` is None if it has been deleted.
     """
 
-    def __init__(self, journal: Journal, session: SessionFeed | None) -> None:
+    _deleted = "The session was deleted before this cell had ended."
+    # The allocation's records that the cell shows as its own.
+    _news: tuple[type, ...] = (records.Warning,)
+
+    def __init__(self, journal: Journal, allocation: AllocationFeed | None) -> None:
         super().__init__(journal)
-        self._session = session
-        self._offsets: dict[str, int] = (journal.load(PLACE) or {}).get("from", {})
-        self._mark = journal.record.id.encode()
+        self._allocation = allocation
+        self._id = journal.record.id
         self._waiting = records.Waiting()
         self._active_at = time.monotonic()
-        self._ended: set[int | None] = set()
-        self._traces: set[str] = set()
+        self._sizes: tuple[dict[str, int], ...] = ()
+        is_old = allocation and allocation.journal.record.is_of_another_version
+        self._wrapped = Reader(allocation.journal) if allocation and is_old else None
 
     @property
-    def _live(self) -> SessionFeed:
-        if not (self._session and self._session.journal.exists()):
-            raise BackendError(f"The session of job {self.journal.record.name} has been deleted.")
-        return self._session
+    def _live(self) -> AllocationFeed:
+        if not (self._allocation and self._allocation.journal.exists()):
+            raise BackendError(f"The ranks that ran job {self.journal.record.name} have been deleted.")
+        return self._allocation
 
     def transmit(self, request: Request) -> None:
         self._active_at = time.monotonic()
-        if not isinstance(request, Cancel):
+        if isinstance(request, Cancel):
+            self._cancel(self._live)
+        else:
             self._live.pipe.send(request)
-        elif self._withdraw():
+
+    def _cancel(self, allocation: AllocationFeed) -> None:
+        if outbox.withdraw(allocation.journal, self._id):
             self.journal.note(Ended(Status.CANCELLED), source="withdrawn")
         else:
-            self._live.pipe.send(Interrupt(self.journal.record.id))
+            allocation.pipe.send(Interrupt(self._id))
+
+    # Blobs
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
         self._live.pipe.put(blob, parts)
 
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
-        session = self._live
-        name = blob.name if blob.name in self._traces else cell_file(self.journal.record.id, blob.name)
-        if not (state := session.refresh()).status.finished:
-            return session.pipe.get(rank, replace(blob, name=name))
-        # Ranks leave what was not fetched as blobs of the session itself.
+        if blob.way == "records":
+            return self._from_records(rank, blob)
+        allocation, name = self._live, self._name_on_node(blob)
+        if not (state := allocation.refresh()).status.finished:
+            return allocation.pipe.get(rank, replace(blob, name=name))
+        # Ranks leave what was not fetched as blobs of the allocation itself.
         for left in (each.blobs.get(name) for each in state.ranks):
             if left and left.digest == blob.digest:
-                return blobs.read_file(session.pipe.fetch(rank, left))
-        raise BackendError("the session was lost before that had been fetched")
+                return blobs.read_file(allocation.pipe.fetch(rank, left))
+        raise BackendError("its ranks were lost before that had been fetched")
 
     def fetch(self, rank: int, blob: Blob) -> Path:
+        if blob.way is None and blob.digest is None:
+            self._move_from_session(rank, blob)
         path = super().fetch(rank, blob)
-        if blob.name not in (kept.VALUES, kept.SHARDS):
-            self._discard(Discard(self.journal.record.id, rank, blob.name))
+        if blob.digest and not self._is_answer(blob):
+            self._discard(Discard(self._id, rank, blob.name))
         return path
 
+    def conclude(self, state: JobState) -> None:
+        """Take the blobs off the nodes, which may not last."""
+        with suppress(JaxtrainError), self.journal.lock():  # The allocation has been deleted.
+            self._copy_news(self._live, self._news)
+        if self.journal.was_found:  # They are for the machine that sent the job.
+            return
+        for rank in state.ranks:
+            node = node_of(self.journal, rank.rank)
+            for blob in rank.blobs.values():
+                if blob.way is None and (blob.digest is None or (blob.size or 0) <= _FETCHED_AT_ONCE):
+                    self._fetch_unasked(node, blob)
+                elif blob.way is None and not self._is_answer(blob):
+                    threading.Thread(target=self._fetch_unasked, args=(node, blob), daemon=True).start()
+
+    def _is_answer(self, blob: Blob) -> bool:
+        """Whether it answers a pull, and so is fetched by whoever asked."""
+        return blob.name in (kept.VALUES, kept.SHARDS)
+
+    def _name_on_node(self, blob: Blob) -> str:
+        """A profile's traces are the worker's, and not one cell's."""
+        return blob.name if blob.name.startswith("profile-") else cell_file(self._id, blob.name)
+
+    def _from_records(self, node: int, blob: Blob) -> Iterator[bytes]:
+        """A stream holds one rank's records, of one attempt."""
+        streams = [(event, path) for path in self.journal.streams.iterdir() if (event := _first_in(path))]
+        own = [each for each in streams if node_of(self.journal, each[0].rank or 0) == node]
+        for _, path in sorted(own, key=lambda each: -each[0].attempt):
+            if content := b"".join(inline_blob(path, blob.name)):
+                yield content
+                return
+
+    def _move_from_session(self, rank: int, blob: Blob) -> None:
+        """Ranks that share the notebook's disk leave a blob in the session's journal."""
+        folder = self.journal.rank_folder(rank)
+        with suppress(BackendError, FileNotFoundError):  # It has been moved already.
+            theirs = self._live.journal.rank_folder(rank) / Path(self._name_on_node(blob)).name
+            folder.parent.mkdir(exist_ok=True)
+            folder.mkdir(exist_ok=True)
+            theirs.rename(folder / Path(blob.name).name)
+
     def _discard(self, request: Discard) -> None:
-        with suppress(BackendError):  # The blob then goes with the session.
-            session = self._live
-            if not session.backend.shares_disk and not session.refresh().status.finished:
-                session.pipe.send(request)
+        with suppress(BackendError):  # The blob then goes with the allocation.
+            allocation = self._live
+            is_ours = not (allocation.backend.shares_disk or self.journal.was_found)
+            if is_ours and not allocation.refresh().status.finished:
+                allocation.pipe.send(request)
 
     def _fetch_unasked(self, rank: int, blob: Blob) -> None:
         try:
@@ -142,186 +167,101 @@ class CellPipe(Pipe):
         except (JaxtrainError, OSError) as error:
             _log.info("A cell's %s stays on its node for now: %s", blob.name, error)
 
+    def delete(self) -> None:
+        self._discard(Discard(self._id))
+        if self._allocation:
+            for path in self._allocation.journal.folder.glob(f"ranks/*/{cell_file(self._id, '*')}"):
+                path.unlink(missing_ok=True)
+
+    # Records
+
     def wait(self, seconds: float) -> None:
-        """Until the session has written more. Asking for sizes takes less from the ranks than reading."""
-        if self._session and not self._session.backend.shares_disk:
-            self._session.pipe.wait(seconds)
+        """Until the ranks have written more. Asking for sizes takes less from them than reading."""
+        if self._allocation and not self._allocation.backend.shares_disk:
+            self._allocation.pipe.wait(seconds)
             return
         until = time.monotonic() + seconds
         while True:
             time.sleep(min(seconds, 0.0003 + (time.monotonic() - self._active_at) / 20))
-            if time.monotonic() >= until or not self._session or self._has_news(self._session):
+            if time.monotonic() >= until or self._stream_sizes() != self._sizes:
                 return
 
-    def delete(self) -> None:
-        """Erase the cell's records from its session's journal, with any file that it has left there."""
-        if not self._session:
-            return
-        journal, cell = self._session.journal, self.journal.record.id
-        self._discard(Discard(cell))
-        starts = (self.journal.load(PLACE) or {}).get("from", {})
-        with suppress(FileNotFoundError):  # The session has been deleted.
-            for stream in journal.streams.iterdir():
-                _erase(stream, starts.get(stream.name, 0), cell)
-            for path in journal.folder.glob(f"ranks/*/{cell_file(cell, '*')}"):
-                path.unlink(missing_ok=True)
-
-    def _has_news(self, session: SessionFeed) -> bool:
-        # The session has been deleted, which is news.
-        with suppress(FileNotFoundError), os.scandir(session.journal.streams) as streams:
-            return any(each.stat().st_size > self._offsets.get(each.name, 0) for each in streams)
-        return True
+    def _stream_sizes(self) -> tuple[dict[str, int], ...]:
+        try:
+            return cells.stream_sizes(self.journal), cells.stream_sizes(self._live.journal)
+        except (BackendError, FileNotFoundError):
+            return ()
 
     def read(self, attempt: int) -> None:
-        session = self._session
-        if not (session and session.journal.exists()):
-            self._end(Status.FAILED, "The session was deleted before this cell had ended.")
+        allocation = self._allocation
+        if not (allocation and allocation.journal.exists()):
+            self._end(attempt, Status.FAILED, self._deleted)
             return
-        state = session.refresh()
-        finished = state.status.finished
-        self._take_records(session)
-        if len(self._ended) == self.journal.record.nodes:
+        self._sizes = self._stream_sizes()
+        state = allocation.refresh()
+        has_ended = state.status.finished
+        if self._wrapped:
+            format_1.copy_records(self._wrapped, self.journal)
+        if (has_ended or state.failures) and len(ended_ranks(self.journal)) == self.journal.record.nodes:
             return
-        if finished:
-            name, why = session.journal.record.name, why_ended(state, session.journal)
-            if pause := pauses.find(state, session.journal):
-                what = _PAUSED if pause.session == session.journal.record.id else _STILL_PAUSED
-                self._end(Status.FAILED, f"{what.format(name=name)} The cause: {why}")
-            else:
-                self._end(state.status, f"Session {name} has ended: {why}")
-        elif session.problem:
-            raise session.problem
+        self._follow(allocation, state, attempt)
+        if has_ended:
+            self._end_with(allocation, state, attempt)
+        elif allocation.problem:
+            raise allocation.problem
         else:
-            starting = state.started is None
-            waiting = records.Waiting(state.waiting if starting else None, state.status is Status.QUEUED)
-            if not self.deliver(ready=not starting) and waiting != self._waiting:
-                self.journal.note(waiting)
-                self._waiting = waiting
-            elif not starting and self._waiting.reason:
-                self._waiting = records.Waiting()
-                self.journal.note(self._waiting)
+            is_delivered = outbox.deliver(allocation.backend, allocation.pipe, state)
+            self._note_waiting(state, is_delivered, attempt)
 
-    def deliver(self, ready: bool) -> bool:
-        """Send the session's waiting cells, if that can be done yet. Returns whether it can."""
-        session = self._live
-        if not (ready or session.backend.shares_disk):
-            return False
-        outbox = session.journal.folder / "outbox"
-        if os.listdir(outbox):
-            with locked(outbox.with_suffix(".lock")):
-                for path, request in _waiting_in(outbox):
-                    # Which part a node needs is known once it has its index.
-                    if request.parts and not (session.backend.shares_disk or _is_connected(session)):
-                        return False
-                    self._deliver(session, request)
-                    path.unlink()
-        return True
+    def _follow(self, allocation: AllocationFeed, state: JobState, attempt: int) -> None:
+        """Take in what the allocation's own records mean for the cell."""
+        self._copy_news(allocation, self._news)
 
-    def _deliver(self, session: SessionFeed, request: RunCell) -> None:
-        if request.parts and not session.backend.shares_disk:
-            request = pauses.send_parts(request, session.pipe)
-        elif request.folder and not session.backend.shares_disk:
-            bundle = Path(request.folder)
-            if not bundle.exists():  # The cell has been deleted.
-                return
-            archive = bundle / ".zip"
-            files = [path for path in bundle.rglob("*") if path.is_file() and path != archive]
-            with zipfile.ZipFile(archive, "w", strict_timestamps=False) as packed:
-                for path in files:
-                    packed.write(path, path.relative_to(bundle))
-            blob = blobs.describe(blobs.read_file(archive))
-            session.pipe.put(blob, blobs.read_file(archive))
-            request = replace(request, folder=None, digest=blob.digest, size=blob.size or 0)
-        session.pipe.send(request)
+    def _copy_news(self, allocation: AllocationFeed, kinds: tuple[type, ...], shift: int = 0) -> None:
+        """Copy the allocation's records of those kinds, since the cell was sent. `shift` adds to attempts."""
+        place = cells.Place.of(self.journal)
+        if not place or self._wrapped:
+            return
+        reader = Reader(allocation.journal, Cursor(dict(place.offsets)))
+        news = [event for event in reader.read() if isinstance(event.data, kinds)]
+        if news:
+            self.journal.append(
+                replace(event, source=_COPIES, seq=seq, attempt=max(event.attempt + shift, 1))
+                for seq, event in enumerate(news, self.journal.next_seq(_COPIES))
+            )
+            replace(place, offsets=reader.cursor.offsets).save(self.journal)
 
-    def _withdraw(self) -> bool:
-        outbox = self._live.journal.folder / "outbox"
-        with locked(outbox.with_suffix(".lock")):
-            mine = [path for path, each in _waiting_in(outbox) if each.cell == self.journal.record.id]
-            for path in mine:
-                path.unlink()
-        return bool(mine)
+    def _note_waiting(self, state: JobState, is_delivered: bool, attempt: int) -> None:
+        is_queued = state.status is Status.QUEUED
+        is_starting = state.started is None and not (is_delivered and self._live.backend.shares_disk)
+        waiting = records.Waiting(state.waiting, is_queued) if is_queued or is_starting else records.Waiting()
+        if waiting != self._waiting:
+            self.journal.note(waiting, attempt=attempt)
+            self._waiting = waiting
 
-    def _take_records(self, session: SessionFeed) -> None:
-        for stream in os.scandir(session.journal.streams):
-            offset = self._offsets.get(stream.name, 0)
-            if stream.stat().st_size <= offset:
-                continue
-            for lines in whole_lines(Path(stream), offset):
-                self.journal.append([event for line in lines if (event := self._unwrapped(session, line))])
-                offset += sum(map(len, lines))
-                self._offsets[stream.name] = offset
+    def _end_with(self, allocation: AllocationFeed, state: JobState, attempt: int) -> None:
+        session = allocation.journal
+        name, why = session.record.name, pauses.why_ended(state, session)
+        if pause := pauses.find(state, session):
+            what = _PAUSED if pause.session == session.record.id else _STILL_PAUSED
+            self._end(attempt, Status.FAILED, f"{what.format(name=name)} The cause: {why}")
+        else:
+            self._end(attempt, state.status, f"Session {name} has ended: {why}")
 
-    def _unwrapped(self, session: SessionFeed, line: bytes) -> events.Event[Any] | None:
-        if self._mark not in line and b'"kind":"warning"' not in line[:200]:
-            return None
-        outer = events.decode(line)
-        if outer and isinstance(outer.data, records.Warning) and not self._ended:
-            self.journal.note(outer.data)
-        if not (
-            outer and isinstance(outer.data, records.InCell) and outer.data.cell == self.journal.record.id
-        ):
-            return None
-        event = events.decode(outer.data.line.encode())
-        if event and event.rank is not None:
-            self._act_on(session, event.rank, event.data)
-        return event
-
-    def _act_on(self, session: SessionFeed, rank: int, record: records.Record) -> None:
-        def own(name: str) -> Path:
-            self.journal.rank_folder(rank).mkdir(parents=True, exist_ok=True)
-            return self.journal.rank_folder(rank) / Path(name).name
-
-        def take(theirs: str, name: str) -> None:
-            with suppress(FileNotFoundError):  # Another reader has moved it, or it lies on a node.
-                (session.journal.rank_folder(rank) / Path(theirs).name).rename(own(name))
-
-        match record:
-            case records.Result():
-                write_whole(own(record.name), map(base64.b64decode, record.parts))
-            case records.Profiled():
-                for blob in record.files:
-                    self._traces.add(blob.name)
-                    take(blob.name, blob.name)
-            case Blob(way=None, digest=None):
-                take(cell_file(self.journal.record.id, record.name), record.name)
-            case Blob(way=None) if (record.size or 0) <= _FETCHED_AT_ONCE:
-                self._fetch_unasked(rank, record)
-            case Blob(way=None) if record.name not in (kept.VALUES, kept.SHARDS):
-                threading.Thread(target=self._fetch_unasked, args=(rank, record), daemon=True).start()
-            case records.Prompt():
-                self._active_at = time.monotonic()
-            case Ended():
-                self._ended.add(rank)
-
-    def _end(self, status: Status, message: str) -> None:
+    def _end(self, attempt: int, status: Status, message: str) -> None:
         if status is Status.FAILED:
-            self.journal.note(Failure("session", message))
-            self.journal.note(Ended(status))
+            self.journal.note(Failure("session", message), attempt=attempt)
+            self.journal.note(Ended(status), attempt=attempt)
         else:
-            self.journal.note(Ended(Status.CANCELLED, message.rstrip(".")))
+            self.journal.note(Ended(Status.CANCELLED, message.rstrip(".")), attempt=attempt)
 
 
-def _erase(stream: Path, offset: int, cell: str) -> None:
-    """Overwrite with spaces what the session's records from `offset` on carry for the cell.
-
-    Each record keeps its length and its number, so readers' offsets hold, no reader sees a gap, and a
-    rank can append meanwhile.
-    """
-    opening, closing = f',"data":{{"cell":"{cell}","line":"'.encode(), b'"}}\n'
-    with open(stream, "r+b") as file:
-        file.seek(offset)
-        for line in file:
-            before, found, carried = line.partition(opening)
-            if found and b',"kind":"incell",' in before:
-                size = len(carried.removesuffix(closing).removesuffix(b"\n"))
-                os.pwrite(file.fileno(), b" " * size, offset + len(before) + len(opening))
-            offset += len(line)
+def ended_ranks(cell: Journal) -> set[int | None]:
+    """Those that have written their last record. That takes no fold."""
+    lasts = filter(None, map(cell.last, cell.sources()))
+    return {last.rank for last in lasts if isinstance(last.data, Ended)}
 
 
-def _is_connected(session: SessionFeed) -> bool:
-    return all(rank.pid for rank in session.refresh().ranks)
-
-
-def _waiting_in(outbox: Path) -> list[tuple[Path, RunCell]]:
-    return [(path, RunCell.decode(path.read_bytes())) for path in sorted(outbox.glob("[!.]*"))]
+def _first_in(stream: Path) -> Event[Any] | None:
+    with open(stream, "rb") as file:
+        return decode(file.readline())

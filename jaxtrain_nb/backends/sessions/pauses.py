@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...history import failures
 from ...history.journal import Journal
 from ...history.numbering import node_of
 from ...history.state import JobState
@@ -73,7 +74,21 @@ def whereabouts(pause: Pause, journal: Journal, backend: Backend) -> str:
     )
 
 
-def why_there_is_none(state: JobState, journal: Journal) -> str | None:
+def why_ended(state: JobState, journal: Journal) -> str:
+    """The rest of "Session NAME has ended: "."""
+    if journal.load("closed") and kept.PAUSED in state.ranks[0].blobs:
+        return "it was closed."
+    if state.status is Status.FAILED:
+        why = failures.explain(state.failures).rstrip(".") + "."
+    else:
+        why = f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
+    if loss := _why_there_is_none(state, journal):
+        first, newline, rest = why.partition("\n")
+        return f"{first.rstrip('.')}. {loss}{newline}{rest}"
+    return why
+
+
+def _why_there_is_none(state: JobState, journal: Journal) -> str | None:
     """For an ended session that was to pause, and did not."""
     causes = {failure.cause: failure for failure in reversed(state.failures)}
     left = [rank.blobs.get(kept.PAUSED) for rank in state.ranks]

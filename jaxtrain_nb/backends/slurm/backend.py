@@ -16,9 +16,9 @@ from ...protocol.errors import BackendError, SubmitError
 from ..base import Backend, Launch
 from ..chunked_bundle import ChunkedBundle
 from ..machines import checks, job_folder
-from ..machines.host import Host
+from ..machines.host import Host, greet
 from ..machines.job_folder import JobFolder
-from ..machines.link import call, greet
+from ..relay.link import call
 from . import queue, request
 from .pipe import SlurmPipe, scancel
 
@@ -75,7 +75,6 @@ class SlurmBackend(Backend):
             path = f"{said['root']}/{folder.path}"
             journal.amend(cluster=self._cluster(said))
             command = request.sbatch(launch, path, journal.record.cluster)
-            job_folder.keep_checkpoints_in(said["root"], folder, launch, journal)
             script = request.node_script(self._python, self._options.setup, said["runtime"], path)
             files = {layout.ENVIRONMENT: environment, request.NODE_SCRIPT: script}
             try:
@@ -90,6 +89,15 @@ class SlurmBackend(Backend):
                 raise
         except BackendError as error:
             raise SubmitError(str(error)) from None
+
+    def shape(self, launch: Launch) -> None:
+        job_folder.check_storage(launch.options)
+
+    def default_storage(self, journal: Journal) -> str:
+        return job_folder.default_storage(self._folder(journal.record), journal.record)
+
+    def remove_default_storage(self, storage: str) -> None:
+        call(self._host, "remove", storage)
 
     def pipe(self, journal: Journal) -> SlurmPipe:
         return SlurmPipe(journal, self._folder(journal.record))

@@ -13,8 +13,8 @@ from ...protocol.errors import BackendError
 from ...protocol.records import Ended, Failure, Status, Waiting
 from ...protocol.requests import Cancel, Request
 from ..machines.job_folder import JobFolder
-from ..machines.link import Answer, ask
 from ..machines.pipe import FolderPipe, Following
+from ..relay.link import Answer, ask
 from . import queue
 from .request import job_name, on_cluster
 

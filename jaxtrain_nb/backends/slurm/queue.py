@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...protocol.errors import BackendError
-from ..machines.host import Host
-from ..machines.link import Answer, ask_routinely
+from ..machines.host import Host, ask_routinely
+from ..relay.link import Answer
 from .request import on_cluster
 
 _SQUEUE = ["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%S|%j|%r"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...backends.sessions.cell_pipe import PLACE
 from ...history import changes
+from ...history.cells import Place
 from ...history.journal import Reader as JournalReader
 from ...history.state import JobState
 from ...protocol import kept
@@ -84,7 +84,7 @@ def pull_session(
 
 def _after_cell(feed: Feed, wanted: Sequence[str], rank: int) -> Pulled:
     record = feed.journal.record
-    ranks = session_ranks.find((feed.journal.load(PLACE) or {}).get("session", ""))
+    ranks = session_ranks.find(place.session) if (place := Place.of(feed.journal)) else None
     if ranks:
         ranks.await_leaving()
     if not ranks or record.session not in ranks.lineage or ranks.is_gone:

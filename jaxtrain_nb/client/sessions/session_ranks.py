@@ -12,18 +12,12 @@ from ...capture.tracking.remote_variables import RemoteVariables
 from ...history.journal import Journal
 from ...history.state import JobState
 from ...options import config, option_line
-from ...options.definitions import DEFINITIONS, Options, flag_of
+from ...options.definitions import Options, flag_of
 from ...protocol import kept
 from ...protocol.errors import SubmitError
 from ...protocol.records import Status
-from ..feed import Feed, session_feed
-
-# Each cell has its own. All others belong to the ranks.
-_OF_A_CELL = {
-    *("out", "entry", "arg", "detach", "pull", "pdb", "dry_run", "view", "name", "session", "profile"),
-    *("timeout", "stall_timeout", "independent", "include", "track", "sweep", "parallel"),
-}
-OF_THE_RANKS = [name for name in DEFINITIONS if name not in _OF_A_CELL]
+from ..feed import Feed
+from ..option_scopes import OF_THE_RANKS
 
 
 @dataclass
@@ -81,7 +75,7 @@ class Ranks:
         stored, name = dict(self.stored), record.name
         if given.get("backend", record.backend) != record.backend:
             stored = {key: value for key, value in stored.items() if key not in record.location}
-        if self.feed.journal.load("known-as") is not None:
+        if self.feed.journal.was_found:
             self._require_confirmation(given)
         if self.options:
             return stored | given | {"env": {**self.options.env, **given.get("env", {})}}
@@ -170,8 +164,7 @@ def find(name: str) -> Ranks | None:
         raise SubmitError(f"{name} is the name of a job. Give the session another, or delete that job.")
     ranks = _in_use.get(journal.folder)
     if not ranks or ranks.feed.journal.record.id != journal.record.id:
-        feed = session_feed(journal)
-        assert feed
+        feed = Feed.of(journal)
         ranks = _in_use[journal.folder] = Ranks(feed, RemoteVariables())
         with feed.lock:
             feed.observers.append(ranks.remote.observe)

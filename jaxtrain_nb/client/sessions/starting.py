@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...backends.sessions import cell_pipe, pauses
+from ...backends.sessions import outbox, pauses
 from ...capture import Capture, capture_call
 from ...history.journal import Journal, Reader, private_folder
+from ...history.record import JobRecord
 from ...options import config
 from ...options.definitions import Options
 from ...protocol.errors import BackendError, SubmitError
@@ -19,7 +20,9 @@ from ...protocol.files import locked
 from ...protocol.records import Names, Warning
 from ...protocol.wording import plural
 from .. import submission
-from .session_ranks import OF_THE_RANKS, Ranks, find
+from ..feed import OWN_STORAGE
+from ..option_scopes import OF_THE_RANKS
+from .session_ranks import Ranks, find
 
 DEFAULT_IDLE_TIMEOUT = 1800.0
 _INHERITED_FILES = ("checkpoints", pauses.INHERITED)
@@ -91,7 +94,7 @@ def _one_at_a_time() -> AbstractContextManager[bool]:
 
 
 def _why_ended(old: Ranks) -> str:
-    return cell_pipe.why_ended(old.feed.state, old.feed.journal).partition("\n")[0]
+    return pauses.why_ended(old.feed.state, old.feed.journal).partition("\n")[0]
 
 
 def _replace(
@@ -134,6 +137,14 @@ def _set_aside(old: Ranks | None) -> Iterator[Path | None]:
     shutil.rmtree(aside, ignore_errors=True)
 
 
+def _keeps_its_storage(old: Ranks, new: JobRecord) -> bool:
+    """Whether the new session is to go on with the checkpoints that the old one has on its hosts."""
+    record = old.feed.journal.record
+    is_default = bool(record.storage) and "storage" not in old.stored
+    on_same_hosts = bool(new.location) and (record.backend, record.location) == (new.backend, new.location)
+    return is_default and on_same_hosts and not new.storage
+
+
 @contextmanager
 def _inheriting(aside: Path | None, old: Ranks | None, journal: Journal) -> Iterator[None]:
     """Move what outlives a session into the next one's folder, and back if that does not start."""
@@ -141,9 +152,12 @@ def _inheriting(aside: Path | None, old: Ranks | None, journal: Journal) -> Iter
     for folder in moved:
         folder.rename(journal.folder / folder.name)
     try:
+        if old and _keeps_its_storage(old, journal.record):
+            journal.amend(storage=old.feed.journal.record.storage)
+            journal.store(OWN_STORAGE, True)
         if old and (request := pauses.request_for(journal)):
             journal.amend(resumes=old.lineage)
-            cell_pipe.post(journal, request)
+            outbox.post(journal, request)
             # Any notebook must know what the new ranks will have, even while they wait in a queue.
             for rank in range(journal.record.nodes):
                 journal.note(Names(afresh=True), rank, source=pauses.INHERITED)

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from ...backends.sessions import cell_pipe, pauses
-from ...history import failures
+from ...backends.sessions import outbox, pauses
+from ...history import cells, failures
 from ...history.journal import Journal
 from ...history.record import JobRecord, new_id
+from ...node.record_file import CELLS
 from ...protocol import kept
 from ...protocol.errors import BackendError, JaxtrainError, JobFailed, SubmitError
 from ...protocol.records import Status
@@ -34,7 +35,7 @@ def check_alive(session: Feed, may_be_paused: bool = False) -> None:
     elif state.status.finished:
         raise SubmitError(
             f"Session {name} has ended, and its variables are gone: "
-            f"{cell_pipe.why_ended(state, session.journal)}\n"
+            f"{pauses.why_ended(state, session.journal)}\n"
             f"To start new, empty ranks, run `jt.session({name!r}).restart()`."
         )
 
@@ -55,14 +56,13 @@ def begin(session: Feed, record: JobRecord, fill: Callable[[Journal], None], **r
         with Journal.create(record) as journal:
             fill(journal)
             folder = str(journal.bundle) if journal.bundle.exists() else None
-            cell_pipe.enqueue(journal, session, RunCell(record.id, folder=folder, **request))
+            cells.register(session.journal, journal)
+            outbox.post(session.journal, RunCell(record.id, folder=folder, **request))
     except OSError as error:
         raise SubmitError(f"The cell could not be set up: {error}.") from error
-    feed = Feed(journal, session.backend)
-    assert isinstance(feed.pipe, cell_pipe.CellPipe)
     with suppress(BackendError):  # Whoever looks at the cell tries again, and reports it.
-        feed.pipe.deliver(ready=session.state.started is not None)
-    return feed
+        outbox.deliver(session.backend, session.pipe, session.state)
+    return Feed.of(journal, session.backend)
 
 
 @contextmanager
@@ -90,6 +90,7 @@ def task(session: Feed, what: Task, patience: float | None = None, **request: An
             if not feed.state.status.finished:
                 feed.pipe.send(Cancel())
         feed.journal.remove()
+        (session.journal.folder / CELLS / record.id).unlink(missing_ok=True)
 
 
 def answers(session: Feed, what: Task, patience: float | None = None, **request: Any) -> list[Any]:

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,10 +20,12 @@ from ...protocol.records import Blob, Record
 from ...protocol.requests import GiveUp
 from ...protocol.settings import REQUEST_SIZE, Placement, Settings
 from ...protocol.typed import from_json
-from ..allocation import Allocation, fork
+from .. import installer, loaded_files
+from ..forking import ForkServer, fork
 from ..keeper import Keeper
 from ..leader_server import listen
-from ..record_file import RecordFile
+from ..rank.tracebacks import RUNTIME
+from ..record_file import CELLS, RecordFile
 from ..writer import RecordWriter
 
 _IDLE_SECONDS = 600
@@ -52,7 +55,18 @@ class _LocalKeeper(Keeper):
         return RecordFile(self._job / "events" / f"{self._source}.jsonl", self.placement.output(".reserve"))
 
     def _writer(self, file: RecordFile, attempt: int, last: Event[Record] | None) -> RecordWriter:
-        return RecordWriter(file, self.placement.rank, attempt, self._source, last.next_seq if last else 0)
+        writer = RecordWriter(file, self.placement.rank, attempt, self._source, last.next_seq if last else 0)
+        writer.open_cell = self._open_cell
+        return writer
+
+    def _open_cell(self, cell: str) -> RecordFile:
+        """A session's cell has a journal of its own, unless it has been deleted."""
+        reserve = self.placement.output(f".reserve-{cell}")
+        with suppress(FileNotFoundError):
+            journal = self._job.with_name((self._job / CELLS / cell).read_text())
+            if (journal / f"{cell}.lock").exists():
+                return RecordFile(journal / "events" / f"{self._source}.jsonl", reserve)
+        return RecordFile(Path(os.devnull), reserve)
 
     def _published(self, blob: Blob) -> Blob:
         return blob
@@ -68,12 +82,15 @@ def _detach(kernel: socket.socket, log_path: Path) -> None:
             os.dup2(log.fileno(), stream)
 
 
-def _launch(allocation: Allocation, kernel: socket.socket, path: str, alive: int) -> None:
+def _launch(server: ForkServer, kernel: socket.socket, path: str, alive: int) -> None:
     os.set_inheritable(alive, True)
-    allocation.renew("hosts.local", [str(kernel.fileno()), path, str(alive)])
+    if loaded_files.have_changed():
+        installer.become(
+            sys.executable, ["-u", RUNTIME, "hosts.local", str(kernel.fileno()), path, str(alive)]
+        )
     try:
         placements = from_json(list[Placement], json.loads(Path(path).read_bytes()))
-        settings, forkable = allocation.prepare(placements[0])
+        settings, forkable = server.prepare(placements[0])
         with listen(0, "127.0.0.1") as listener:
             port = listener.getsockname()[1]
             placed = [replace(each, control_port=port, forkable=forkable) for each in placements]
@@ -94,19 +111,19 @@ def _launch(allocation: Allocation, kernel: socket.socket, path: str, alive: int
         traceback.print_exc()
     finally:
         os.close(alive)
-    allocation.remember_files()
+    loaded_files.remember()
 
 
 def main() -> None:
     if len(sys.argv) == 2 and os.fork():  # At a restart, VS Code ends all that descends from the kernel.
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps the keepers.
-    allocation, kernel = Allocation(), socket.socket(fileno=int(sys.argv[1]))
+    server, kernel = ForkServer(), socket.socket(fileno=int(sys.argv[1]))
     if len(sys.argv) > 2:
-        _launch(allocation, kernel, sys.argv[2], int(sys.argv[3]))
+        _launch(server, kernel, sys.argv[2], int(sys.argv[3]))
     elif not select.select([kernel], [], [], 0)[0]:
-        allocation.warm_up()
-        allocation.remember_files()
+        server.warm_up()
+        loaded_files.remember()
     kernel.settimeout(float(os.environ.get("JAXTRAIN_WARM_IDLE") or _IDLE_SECONDS))
     while True:
         try:
@@ -119,5 +136,5 @@ def main() -> None:
             break
         if not locks:
             break
-        _launch(allocation, kernel, os.fsdecode(request.rstrip(b"\0")), locks[0])
+        _launch(server, kernel, os.fsdecode(request.rstrip(b"\0")), locks[0])
     os._exit(0)

@@ -74,23 +74,7 @@ class Packed(Message):
     problem: str = ""
 
 
-class Want(Message):
-    """A piece of a blob that rank 0 has received."""
-
-    digest: str
-    offset: int
-
-
 # Downwards.
-
-
-class Piece(Message):
-    """A piece of a blob, in answer to `Want`.
-
-    `data` is in base64, and empty if rank 0 has no such blob.
-    """
-
-    data: str
 
 
 class Go(AboutCell):

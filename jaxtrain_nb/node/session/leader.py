@@ -4,13 +4,10 @@ A session that is idle, or must leave its nodes, pauses: it ends, and its ranks 
 for the next one.
 """
 
-import base64
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
-from ...protocol import blobs
 from ...protocol.records import Failure, Stack, Status, Warning
 from ...protocol.requests import Discard, GiveWay, Interrupt, Request, RunCell, Task
 from ...protocol.settings import Settings
@@ -36,15 +33,12 @@ class SessionLeader(Leader):
     """Queues a session's cells, gives each its turn, and decides when the session pauses.
 
     Args:
-        received: Where rank 0 has the bundles of cells, which the other ranks fetch.
         wake: Has `tick` called after that many seconds.
     """
 
-    def __init__(
-        self, world: World, settings: Settings, received: blobs.BlobFolder, wake: Callable[[float], None]
-    ) -> None:
+    def __init__(self, world: World, settings: Settings, wake: Callable[[float], None]) -> None:
         super().__init__(world, settings, replaceable=False)
-        self._received, self._wake = received, wake
+        self._wake = wake
         self._queue: deque[RunCell] = deque()
         self._seen: deque[str] = deque(maxlen=1000)
         self._turn: Turn | None = None
@@ -75,8 +69,6 @@ class SessionLeader(Leader):
                 self._interrupt(message.cell)
             case Discard():
                 self._broadcast(message)
-            case cell_messages.Want():
-                self._world.send(rank, cell_messages.Piece(base64.b64encode(self._read(message)).decode()))
             case messages.Prepared() if self._renewed is not None:
                 self._renewed.add(rank)
             case messages.Signalled() if self._running:
@@ -135,11 +127,6 @@ class SessionLeader(Leader):
     def _stalled(self, failure: Failure) -> None:
         assert self._turn
         self._turn.interrupt(self._world.monotonic(), failure)
-
-    def _read(self, want: cell_messages.Want) -> bytes:
-        with suppress(OSError, ValueError):  # An empty piece tells the rank that there is none.
-            return b"".join(blobs.read_file(self._received.path(want.digest), want.offset, blobs.CHUNK))
-        return b""
 
     def _interrupt(self, cell: str) -> None:
         if self._turn and self._turn.cell == cell:

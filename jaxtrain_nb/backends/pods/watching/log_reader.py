@@ -1,6 +1,6 @@
 """Follows one pod's log through cuts, silences, rotations and restarts of its container.
 
-While a session's pod runs, its records are read by exec instead: `node/hosts/pod/record_copy.py` says why.
+While an allocation's pod runs, its records are read by exec instead: `PodLog` says why.
 """
 
 import queue
@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....history.record import JobRecord
-from ....node.hosts.pod.plan import CONTAINER
-from ....node.hosts.pod.record_copy import HEARTBEAT
+from ....node.hosts.pod.plan import CONTAINER, WORKDIR
+from ....node.record_file import RECORDS
 from ....protocol.errors import JaxtrainError
 from ....protocol.events import PREFIX, Event, decode
+from ...relay import link
 from ..cluster import ApiError, Cluster, Json
-from ..exec_client import Conversations
+from ..pod_exec import PodNode
 from ..workloads import Pod
 from .watcher import Watcher
 
@@ -24,6 +25,9 @@ from .watcher import Watcher
 SILENCE_SECONDS = 15.0
 _TRIES_AFTER_THE_END = 3
 _QUIET_EXEC_FAILURES = 8
+_RECORDS = f"{WORKDIR}/{RECORDS}"
+# How long a question for more records stays open.
+_OPEN_FOR = 5.0
 
 
 @dataclass(frozen=True)
@@ -49,16 +53,17 @@ class LogReader:
         pod: Pod,
         job: JobRecord,
         batches: queue.Queue[Batch],
-        since: float | None,
     ) -> None:
         self._watcher = watcher
         self._uid = pod.uid
         self._batches = batches
         self._path = cluster.path("pods", pod.name, "log")
         self._prefix = f"{job.id}."
-        self._by_exec = Conversations(cluster, job.id) if job.is_session else None
+        has_relay = job.is_allocation and not job.is_of_another_version
+        self._by_exec = PodNode.of(cluster, pod.name) if has_relay else None
+        self._offset = 0
         self._exec_failures = 0
-        self._since = since
+        self._since: float | None = None
         self._restarts = 0
         self._has_verdict = False
         self.caught_up = False
@@ -104,7 +109,7 @@ class LogReader:
             self._restarts = pod.restarts
         if self._by_exec and pod.running and not pod.over:
             try:
-                self._follow_by_exec(self._by_exec, pod)
+                self._follow_by_exec(self._by_exec)
                 return
             except ApiError as error:
                 # The pod may be unpacking the runner, or have just ended. The log is no way round a
@@ -117,14 +122,19 @@ class LogReader:
                 self._by_exec = None
         self._stream({"follow": "true"} if follow else {})
 
-    def _follow_by_exec(self, conversations: Conversations, pod: Pod) -> None:
-        with conversations.converse(pod.name) as conversation:
-            for lines in conversation.follow(self._since or 0, 3 * HEARTBEAT):
-                self._exec_failures = 0
-                self._watcher.problems.pop(self._path, None)
-                if not (self._watcher.rest(0) and self._take(lines)):
-                    return
-                self.caught_up |= b"" in lines
+    def _follow_by_exec(self, node: PodNode) -> None:
+        while self._watcher.rest(0):
+            seconds = _OPEN_FOR if self.caught_up else 0
+            try:
+                answer = link.ask(node, "follow", {_RECORDS: self._offset}, None, seconds).result()
+            except link.RelayError as error:
+                raise ApiError(str(error)) from None
+            self._exec_failures = 0
+            self._watcher.problems.pop(self._path, None)
+            self._offset += len(answer.data)
+            if not self._take(answer.data.split(b"\n")):
+                return
+            self.caught_up |= not answer.value["more"]
 
     def _stream(self, query: Json) -> None:
         if self._since:
@@ -149,7 +159,7 @@ class LogReader:
         return not self._has_verdict
 
     def _record(self, line: bytes) -> Event[Any] | None:
-        """A warm pod's log holds other jobs' records too."""
+        """None for what only looks like one of this job's records."""
         event = decode(line)
         return event if event and str(event.source).startswith(self._prefix) else None
 

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from ....history.journal import Journal
 from ....protocol.errors import BackendError
-from ....protocol.files import is_locked
 from ....protocol.records import Blob, Warning
 from .. import transfers
 from ..cluster import ApiError, Cluster
-from ..exec_client import Conversations
 from ..workloads import Json, Pod, WorkloadKind, moment
 from . import idle_pods, kueue, reasons
 from .log_reader import Batch, LogReader
@@ -20,7 +18,6 @@ from .watcher import Watcher
 
 _CATCH_UP_PATIENCE = 30.0
 _QUIET_PACE = 0.5
-_CLOCK_SKEW = 60.0
 _QUEUE_PACE = 2.0
 # By then, the guard that was started with the pods holds its lock.
 _GUARD_START = 60.0
@@ -32,11 +29,8 @@ class JobMonitor:
     def __init__(self, cluster: Cluster, kind: WorkloadKind, journal: Journal, history: PodHistory) -> None:
         self._cluster = cluster
         self._journal = journal
-        self._pool = history.pool
         self._path = cluster.path(kind.plural, history.workload, api=kind.api)
         self.watcher = Watcher(cluster, kind, history.workload)
-        self.conversations = Conversations(cluster, journal.record.id, keep=True)
-        self.watcher.on_close = self.conversations.close
         self._reconciler = Reconciler(journal, kind, self)
         # A job that was started just now has no past to catch up on.
         fresh = history.submitted and not history.pods and time.time() < journal.record.created + 5
@@ -54,10 +48,9 @@ class JobMonitor:
     def _revive_guard(self, history: PodHistory) -> None:
         """The one that was started with the pods may have gone with a restart of this machine."""
         workload = self.watcher.workload or {}
-        is_guarded = self._journal.record.is_session or (history.pool and kueue.queue_of(workload))
-        if history.submitted and workload and is_guarded:
+        if history.submitted and workload and self._journal.record.is_allocation:
             is_due = time.time() > moment(workload["metadata"]["creationTimestamp"]) + _GUARD_START
-            if is_due and not is_locked(transfers.guard_lock(history.workload)):
+            if is_due and not transfers.is_guarded(self._journal):
                 transfers.start(self._journal, "guard")
 
     def sync(self) -> None:
@@ -82,14 +75,14 @@ class JobMonitor:
     def _look(self, history: PodHistory) -> None:
         before = history.encode()
         try:
-            self._reconciler.look(history, self._sight(history), self._catch_up)
+            self._reconciler.look(history, self._sight(history))
         finally:
             if history.encode() != before:
                 history.save(self._journal)
 
     def _sight(self, history: PodHistory) -> Sight:
         watcher, server = self.watcher, self._cluster.server
-        pods, stop = watcher.pods, self._journal.load("stop")
+        pods, stop = watcher.pods, self._journal.load_as(Stop, "stop")
         if not stop and self._may_be_stale(history, pods):
             watcher.refresh_workload()
         if watcher.workload is None and history.server not in ("", server):
@@ -97,9 +90,7 @@ class JobMonitor:
             raise BackendError(
                 f"The job was started on {history.server}, but the kubeconfig now leads to {server}."
             )
-        return Sight(
-            time.time(), watcher.workload, pods, watcher.departed, watcher.warnings, stop and Stop(**stop)
-        )
+        return Sight(time.time(), watcher.workload, pods, watcher.departed, watcher.warnings, stop)
 
     def _may_be_stale(self, history: PodHistory, pods: dict[str, Pod]) -> bool:
         """Whether the pods show the effect of a change to the workload that may not have arrived yet."""
@@ -112,12 +103,10 @@ class JobMonitor:
     # The reconciler's surroundings
 
     def read_logs(self, pods: Mapping[str, Pod]) -> Iterator[Batch]:
-        delivered = self._journal.load("delivered") if self._pool else None
-        since = delivered["time"] - _CLOCK_SKEW if delivered else None
         for uid, pod in pods.items():
             if uid not in self._readers:
                 job = self._journal.record
-                self._readers[uid] = LogReader(self._cluster, self.watcher, pod, job, self._batches, since)
+                self._readers[uid] = LogReader(self._cluster, self.watcher, pod, job, self._batches)
                 self.watcher.spawn(self._readers[uid].run, self._catch_up)
         deadline = time.monotonic() + _CATCH_UP_PATIENCE * self._catch_up
         self._catch_up = False
@@ -147,7 +136,7 @@ class JobMonitor:
     def make_room(self) -> str:
         if time.monotonic() > self._room_due:
             self._room_due = time.monotonic() + idle_pods.PACE
-            for name in idle_pods.close_all(self._cluster):
+            for name in idle_pods.stop_warm_pods(self._cluster):
                 self._journal.note(Warning(f"Your idle warm pods {name} were stopped, to make room."))
             sessions = [
                 name for name in idle_pods.open_sessions(self._cluster) if name != self._journal.record.name
@@ -165,9 +154,10 @@ class JobMonitor:
         return self._may_patch_pods
 
     def delivery_wait(self, first: Pod, history: PodHistory) -> reasons.Wait | None:
-        if not transfers.must_deliver(self._journal, first.uid):
+        delivery = transfers.Delivery.of(self._journal)
+        if not delivery or delivery.received_by == first.uid:
             return None
-        if failure := self._journal.load("undeliverable"):
+        if failure := delivery.problem:
             return reasons.Wait(f"The job's code and values could not be sent. {failure}", hopeless=True)
         if time.monotonic() > self._sending_since + STOP_PATIENCE and not transfers.at_work(self._journal):
             self._sending_since = time.monotonic()

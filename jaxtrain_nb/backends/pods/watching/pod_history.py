@@ -59,7 +59,6 @@ class PodHistory(Stored):
     STORED_AS: ClassVar = {"uncounted_attempts": "forgiven", "cannot_succeed": "doomed"}
 
     workload: str
-    pool: bool = False
     submitted: bool = False
     server: str = ""
     pods: dict[str, PodEntry] = field(default_factory=dict)

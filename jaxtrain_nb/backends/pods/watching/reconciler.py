@@ -12,7 +12,7 @@ from ....history.journal import Journal
 from ....protocol import records
 from ....protocol.errors import BackendError
 from ....protocol.records import Status
-from ..workloads import Json, Pod, WorkloadKind, condition, records_of
+from ..workloads import Json, Pod, WorkloadKind, condition
 from . import kueue, reasons
 from .log_reader import Batch
 from .pod_history import PodHistory
@@ -87,7 +87,7 @@ class Reconciler:
         self._ending_since: float | None = None
         self._deleted = self.ended = False
 
-    def look(self, history: PodHistory, sight: Sight, catching_up: bool = False) -> None:
+    def look(self, history: PodHistory, sight: Sight) -> None:
         """Bring the history and the journal up to date. Sets `ended`."""
         self._history, self._sight = history, sight
         workload, pods, stop, seen = sight.workload, sight.pods, sight.stop, {**sight.departed, **sight.pods}
@@ -107,8 +107,6 @@ class Reconciler:
         recorder.note_never_run(seen[uid] for uid in history.current if uid in seen)
         for uid in history.current:
             recorder.explain(uid, seen.get(uid), self._is_read_out(uid), self._around.last_words(uid))
-        if catching_up and self._superseded() and not history.verdicts:
-            self._fail_unseen("The warm pods have moved on, and their log no longer holds this job's end.")
         if stop and not self._deleted and sight.now > stop.time + STOP_PATIENCE:
             self._delete()
         leaving = any(pod.over and not self._is_read_out(uid) for uid, pod in pods.items())
@@ -122,7 +120,7 @@ class Reconciler:
             recorder.note_waiting(wait)
         if recorder.suspended and not (history.verdicts or history.cannot_succeed):
             return
-        if self._journal.record.is_session and not stop:
+        if self._journal.record.is_allocation and not stop:
             self._collect_variables()
             if self._is_pausing():
                 return
@@ -147,12 +145,6 @@ class Reconciler:
 
     def _pods_hold_blobs(self) -> bool:
         return any(blob.way == "exec" for each in self._history.verdicts.values() for blob in each.outputs)
-
-    def _superseded(self) -> bool:
-        workload, created = self._sight.workload, self._journal.record.created
-        return bool(
-            self._history.pool and workload and any(each.created > created for each in records_of(workload))
-        )
 
     def _is_read_out(self, uid: str) -> bool:
         """Whether all that a pod will ever say is in the journal."""
@@ -191,7 +183,7 @@ class Reconciler:
             and not (unheard or said or history.cannot_succeed)
             and condition(workload, "Complete", "Failed")
         ):
-            honest = not (self._restarts(workload) or history.pool or self._journal.record.is_session)
+            honest = not (self._restarts(workload) or self._journal.record.is_allocation)
             if condition(workload, "Complete") and (honest or self._around.has_receipt()):
                 lost = (
                     "The job's pods were removed after it had ended, with whatever of their logs was unread."
@@ -247,7 +239,8 @@ class Reconciler:
     def _tidy_up(self, workload: Json) -> None:
         """Free what would not end by itself. The workload stays where it can, for those who attach later."""
         history, pods = self._history, self._sight.pods
-        if not history.submitted or condition(workload, "Complete", "Failed"):
+        is_own = history.submitted and history.workload == self._journal.record.id
+        if not is_own or condition(workload, "Complete", "Failed"):
             return
         sound = {
             e.rank
@@ -257,10 +250,10 @@ class Reconciler:
         stranded = (
             len(sound) < self._journal.record.nodes if self._restarts(workload) else not history.verdicts
         )
-        sidecar = not history.pool and any(pod.has_sidecar for pod in pods.values())
+        sidecar = any(pod.has_sidecar for pod in pods.values())
         # Once admitted again, a suspended session's pods would be empty.
         held_back = self._journal.record.is_session and workload.get("spec", {}).get("suspend", False)
-        unwanted = sidecar or held_back or (stranded and not self._superseded())
+        unwanted = sidecar or held_back or stranded
         if self._pods_hold_blobs() and not history.collecting:
             history.save(self._journal)
             self._around.collect(then_delete=unwanted)

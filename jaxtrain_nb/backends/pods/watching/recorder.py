@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ....history import cells
 from ....history.journal import Journal
 from ....protocol.events import Event
 from ....protocol.records import Failure, Phase, Status, Stopping, Verdict, Waiting
@@ -87,7 +88,7 @@ class Recorder:
             cohort = history.current
             replaces = any(entry.rank == pod.rank for entry in cohort.values())
             alone = all(entry.lost or uid not in self._pods for uid, entry in cohort.items())
-            if replaces and self._journal.record.is_session and history.highest:
+            if replaces and self._journal.record.is_allocation and history.highest:
                 history.pods[pod.uid] = PodEntry(pod.name, pod.rank, cohort=-1)
                 continue
             if replaces and alone and not history.verdicts:
@@ -98,7 +99,7 @@ class Recorder:
 
     def absorb(self, uid: str, events: list[Event[Any]]) -> None:
         history, entry = self._history, self._history.pods[uid]
-        if not events:
+        if not (events := cells.sort_out(self._journal, events)):
             return
         offset = history.offsets[entry.cohort] if entry.cohort >= 0 else 0
         if offset is None:
@@ -163,7 +164,7 @@ class Recorder:
         attempt = attempts[min(container, len(attempts) - 1)]
         self._journal.note(loss, entry.rank, attempt)
         record = self._journal.record
-        fatal = loss.fatal or record.is_session  # A new pod would lack the session's variables.
+        fatal = loss.fatal or record.is_allocation  # A new pod would lack what the old one held.
         history.cannot_succeed |= doom and not may_retry(
             attempt - history.uncounted_attempts, record.retries, fatal
         )

@@ -27,7 +27,6 @@ class Watcher:
         workload: Its metadata and status; of its spec, `suspend`, a TrainJob's `tolerations`, and whether
             it `restarts` containers in place. Empty if this user may not read it, and None if it is gone.
         warnings: The Warning events about it or its pods, while `wants_warnings` is set.
-        on_close: Called when it is closed.
     """
 
     def __init__(self, cluster: Cluster, kind: WorkloadKind, name: str) -> None:
@@ -44,7 +43,6 @@ class Watcher:
         self.wants_warnings = False
         self.problems: dict[str, ApiError] = {}
         self.version = 0
-        self.on_close: Callable[[], None] = lambda: None
         self._news = threading.Condition()
         self._heard = threading.local()
         self._closed = threading.Event()
@@ -94,7 +92,6 @@ class Watcher:
         for response in list(self._responses):
             with suppress(AttributeError, OSError, RuntimeError, ValueError):  # It has ended already.
                 response.shutdown()
-        self.on_close()
 
     def stream(self, path: str, query: Json, silence: float, take: Callable[[list[bytes]], bool]) -> None:
         """Feed `take` with batches of lines until the stream ends, or it returns False."""

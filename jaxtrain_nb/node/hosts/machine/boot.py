@@ -63,9 +63,9 @@ def main(workdir: str, release: str) -> None:
         sys.stderr.write(f"{error}\n")
         sys.exit(BAD_WORKDIR)
     sys.path.insert(0, runtime)
-    from jaxtrain_nb.node.hosts.machine.relay import Relay
+    from jaxtrain_nb.node.hosts.machine.relay import HostRelay
 
-    Relay(runtime, is_whole, answers).serve(sys.stdin.buffer)
+    HostRelay(runtime, is_whole, answers).serve(sys.stdin.buffer)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,8 @@
 
 import os
 import socket
-from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
-from pathlib import Path
-from typing import BinaryIO
 
 from ... import addresses
 
@@ -44,14 +41,3 @@ def invite(alone: bool) -> tuple[socket.socket, Invitation]:
     names = [socket.gethostname(), *os.environ.get("SSH_CONNECTION", "").split()[2:3]]
     names += addresses.of_interfaces()
     return listener, Invitation(listener.getsockname()[1], list(dict.fromkeys(names)))
-
-
-def open_late(path: Path) -> BinaryIO:
-    """Open a file that another machine may have just made.
-
-    NFS remembers for up to a minute that a file was not there, unless its folder is opened again.
-    """
-    with suppress(FileNotFoundError):  # It is tried again below.
-        return open(path, "rb")
-    os.listdir(path.parent)
-    return open(path, "rb")

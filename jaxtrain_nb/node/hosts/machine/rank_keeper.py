@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ....protocol.records import Ended, Failure, Status
 from ....protocol.settings import Placement, Settings
-from ...allocation import Allocation
+from ...forking import ForkServer
 from ...keeper import Keeper
 from ...record_file import RECORDS, RecordFile
 
@@ -51,7 +51,7 @@ class RankKeeper(Keeper):
                 "--python or --setup, or add `--pip jax`"
             )
             return
-        self.settings, forkable = Allocation().prepare(self.placement)
+        self.settings, forkable = ForkServer().prepare(self.placement)
         self.placement = replace(self.placement, forkable=forkable)
         super().run(listener, on_fork, started)
 

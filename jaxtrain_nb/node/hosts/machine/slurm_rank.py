@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ....protocol.files import write_whole
+from ....protocol.files import open_late, write_whole
 from ....protocol.records import Ended, Status
 from ....protocol.settings import may_retry
 from ....protocol.typed import to_json
@@ -121,7 +121,7 @@ class _Round:
         # Nobody has posted it yet.
         with (
             suppress(FileNotFoundError),
-            meeting.open_late(self._folder / f"{name}-{self._number}.json") as file,
+            open_late(self._folder / f"{name}-{self._number}.json") as file,
         ):
             return json.load(file)
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from ....protocol import blobs, kept
 from ....protocol.records import Blob, Result, Warning
-from ....protocol.requests import RunJob
 from ....protocol.typed import to_json
 from ...blob_storage import BlobStorage
 from ...writer import RecordWriter
-from .plan import SMALL_RESULT, PodFolder
+from .plan import HELD, ONLY_COPY, SMALL_RESULT, Order, PodFolder
 
 # With no other way out, the log is tried up to this size. Only a live watcher gets it all.
 LARGEST_IN_LOG = 64 << 20
@@ -22,9 +21,9 @@ def receipt_name(rank: int) -> str:
     return f"rank-{rank}"
 
 
-def publish(pod: PodFolder, names: list[str], order: RunJob, writer: RecordWriter) -> list[Blob]:
+def publish(pod: PodFolder, names: list[str], writer: RecordWriter) -> list[Blob]:
     """Returns each blob with the way that it went."""
-    folder, nodes = pod.jobs / order.job, pod.plan.nodes
+    folder, nodes, order = pod.workdir, pod.plan.nodes, pod.plan.order
     # Hundreds of copies of the same weights would swamp the notebook.
     room = SMALL_RESULT if writer.rank == 0 else min(SMALL_RESULT, LARGEST_IN_LOG // nodes)
     sent = []
@@ -39,7 +38,7 @@ def publish(pod: PodFolder, names: list[str], order: RunJob, writer: RecordWrite
     return sent
 
 
-def _send_paused(path: Path, order: RunJob, writer: RecordWriter, cache: Path) -> Blob:
+def _send_paused(path: Path, order: Order, writer: RecordWriter, cache: Path) -> Blob:
     """Never by the log, which goes with the pod. From storage, the next pods take it themselves."""
     blob = blobs.describe(blobs.read_file(path), path.name)
     if order.storage and "storage" in order.leaves_by:
@@ -50,13 +49,13 @@ def _send_paused(path: Path, order: RunJob, writer: RecordWriter, cache: Path) -
             return stored
         except OSError as error:
             writer.emit(Warning(f"A rank's variables could not be written to --storage: {error}."))
-    path.with_name("held").touch()
+    path.with_name(HELD).touch()
     return replace(blob, way="exec")
 
 
-def _send(path: Path, small: bool, order: RunJob, writer: RecordWriter, cache: Path) -> Blob:
+def _send(path: Path, small: bool, order: Order, writer: RecordWriter, cache: Path) -> Blob:
     blob, stored = blobs.describe(blobs.read_file(path), path.name), False
-    if order.storage and (not small or not order.keep_warm):
+    if order.storage:
         # Also when it goes another way: a finished pod and its log vanish when their node is scaled away.
         try:
             storage = BlobStorage(order.storage, order.job, cache)
@@ -69,9 +68,9 @@ def _send(path: Path, small: bool, order: RunJob, writer: RecordWriter, cache: P
             writer.emit(Warning(f"A rank's {blob.name} will not outlive its pod. {blob.problem}"))
     for way in () if small else order.leaves_by:
         if way == "exec":
-            path.with_name("held").touch()
+            path.with_name(HELD).touch()
             if not stored:
-                path.with_name("only-copy").touch()
+                path.with_name(ONLY_COPY).touch()
         if way == "exec" or stored:
             return replace(blob, way=way)
     if path.stat().st_size > LARGEST_IN_LOG:

@@ -1,12 +1,9 @@
 """What the notebook and a pod agree on: the plan, its folder, and the exit codes."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ....protocol.blobs import BlobFolder
-from ....protocol.files import locked
-from ....protocol.requests import RunJob
+from ....protocol.blobs import BlobFolder, digests_in
 from ....protocol.typed import Stored
 
 # The pod's scratch volume. It outlives a restart of the container.
@@ -22,6 +19,31 @@ COORDINATOR_PORT, CONTROL_PORT, PEER_PORT = 29500, 29501, 29502
 EXIT_THIS_RANK, EXIT_WHOLE_JOB = 3, 4
 # A rank's blobs up to this size ride in the log, which rotates at 10 MiB.
 SMALL_RESULT = 4 << 20
+# On the scratch volume: the `BlobFolder` for the bundle's pieces, and the rank's working folder.
+PIECES, WORKDIR = "pieces", "job"
+# Marks in that folder: a blob awaits collection; and it is in no storage.
+HELD, ONLY_COPY = "held", "only-copy"
+
+
+@dataclass(frozen=True)
+class Order:
+    """The job that a workload runs.
+
+    Attributes:
+        files: Each file of the bundle, as the digests of its blobs.
+        arrives_by: "secret", "exec" or "storage".
+        leaves_by: The ways out for a large blob, best first: "storage", "exec".
+    """
+
+    job: str
+    files: dict[str, list[str]]
+    arrives_by: str = "secret"
+    leaves_by: list[str] = field(default_factory=list)
+    storage: str | None = None
+
+    @property
+    def digests(self) -> list[str]:
+        return digests_in(self.files)
 
 
 @dataclass(frozen=True)
@@ -31,27 +53,25 @@ class PodPlan(Stored):
     Attributes:
         hosts: Each pod's DNS name, with `{rank}` in it.
         key: Proves to a pod that a peer belongs to this workload.
-        first: The first job. A pool does not hold its order, so that new pods never run it again.
         restarts: Whether Kubernetes restarts the container after any exit code but 0. Such a workload
             also starts a pod while the one that it replaces is still stopping.
         variables: Those that `--env` has set. They win over Secrets.
-        variables_in_bundle: Whether their values come with each bundle, and not with the container.
-        session: Whether the job is a session, whose records the notebook follows by exec.
-        first_wait: How long warm pods wait to be sent their first job, if that is less than usual.
+        variables_in_bundle: Whether their values come with the bundle, and not with the container.
+        is_allocation: Whether other jobs run on it. The notebook then follows its records by exec.
+        is_warm: Whether that allocation is a set of warm nodes.
     """
 
     nodes: int
     hosts: str
     key: str
-    first: str
-    order: RunJob | None = None
+    order: Order
     retries: int = 0
     restarts: bool = False
     secrets: int = 0
     variables: list[str] = field(default_factory=list)
     variables_in_bundle: bool = False
-    session: bool = False
-    first_wait: float | None = None
+    is_allocation: bool = False
+    is_warm: bool = False
 
     def host(self, rank: int) -> str:
         return self.hosts.format(rank=rank)
@@ -60,37 +80,15 @@ class PodPlan(Stored):
 class PodFolder:
     """A pod's scratch volume.
 
-    pieces/DIGEST    the blobs that were put
-    orders/N         an allocation's Nth `RunJob`
-    jobs/ID/         a job's `bundle`, blobs and `verdict`; `held` while a blob awaits collection, and
-                     `only-copy` too if that is in no storage
-    presence         what the pod tells those that replace it
-    resumed          the first job, if that is not the plan's
-    closed           the allocation takes no more jobs
+    Attributes:
+        workdir: Has the job's bundle, its blobs and its verdict.
+        presence: What the pod tells those that replace it.
     """
 
     def __init__(self, root: Path) -> None:
-        self.root, self.blobs = root, BlobFolder(root / "pieces")
-        self.orders = root / "orders"
-        self.jobs = root / "jobs"
-        self.closed = root / "closed"
-        self.resumed = root / "resumed"
+        self.root = root
+        self.blobs = BlobFolder(root / PIECES)
+        self.workdir = root / WORKDIR
         self.presence = root / "presence"
         self.cache = root / "cache"
-        for folder in (self.orders, self.jobs):
-            folder.mkdir(exist_ok=True)
         self.plan = PodPlan.decode((root / "plan.json").read_bytes(), "The pod's plan")
-
-    @property
-    def first_job(self) -> str:
-        return self.resumed.read_text() if self.resumed.exists() else self.plan.first
-
-    def order_count(self) -> int:
-        return len(list(self.orders.glob("[0-9]*")))
-
-    def order(self, number: int) -> RunJob:
-        return RunJob.decode((self.orders / str(number)).read_bytes())
-
-    def claim(self) -> AbstractContextManager[bool]:
-        """Whoever adds an order or closes the allocation holds this. Gives False if another does."""
-        return locked(self.root / "claim", wait=False)

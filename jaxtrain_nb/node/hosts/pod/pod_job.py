@@ -1,4 +1,4 @@
-"""One job in one pod: gather its bundle, supervise it, and leave a verdict.
+"""A rank in its pod: gather its bundle, supervise it, and leave a verdict.
 
 A pod ends its records with `verdict`, not `ended`. Only the notebook can tell a failure from a
 suspension, after which the job carries on in new pods.
@@ -20,19 +20,19 @@ from ....protocol.errors import SetupError
 from ....protocol.events import Event, decode
 from ....protocol.files import write_whole
 from ....protocol.masking import Mask
-from ....protocol.records import Blob, Failure, InCell, Metrics, Output, Phase, Ready, Status, Usage, Verdict
-from ....protocol.requests import RunJob
+from ....protocol.records import Blob, Failure, Metrics, Output, Phase, Ready, Status, Usage, Verdict
 from ....protocol.settings import Placement, Settings, may_retry
 from ....protocol.wording import duration_text
-from ... import bundles
-from ...allocation import fork
+from ... import bundles, peers
 from ...blob_storage import BlobStorage
+from ...forking import fork
+from ...record_file import RECORDS, RecordFile
 from ...supervisor import Supervisor
 from ...writer import RecordWriter
-from . import outputs, peers, predecessors, trainer_status
+from . import outputs, predecessors, trainer_status
 from .plan import CONTROL_PORT, COORDINATOR_PORT, PEER_PORT, VARIABLES, PodFolder
 from .pod_log import PodLog
-from .record_copy import RecordCopy
+from .presence import Presence
 
 # Logs rotate at 10 MiB, about ten seconds after they get there.
 _RECAP_BYTES, _RECAP_DELAY = 4 << 20, 15.0
@@ -46,20 +46,23 @@ def patience() -> float:
 
 
 class PodJob:
-    def __init__(self, pod: PodFolder, order: RunJob, rank: int, hidden: list[str]) -> None:
+    def __init__(self, pod: PodFolder, rank: int, hidden: list[str]) -> None:
         self._pod = pod
         self._plan = pod.plan
-        self._order = order
+        self._order = pod.plan.order
         self._rank = rank
-        self.folder = pod.jobs / order.job
+        self.folder = pod.workdir
         self.bundle = self.folder / "bundle"
         (self.folder / "requests").mkdir(parents=True, exist_ok=True)
         self._recorded_attempt = 0
         with suppress(FileNotFoundError):  # This is the container's first run.
             self._recorded_attempt = int((self.folder / "attempt").read_text())
         self.attempt = max(self._recorded_attempt, int(os.environ.get("JAXTRAIN_POD_FAILURES") or 0)) + 1
-        source = f"{order.job}.{rank}.{secrets.token_hex(4)}"
-        copy = RecordCopy(self.folder / "records") if self._plan.session else None
+        source = f"{self._order.job}.{rank}.{secrets.token_hex(4)}"
+        copy = None
+        if self._plan.is_allocation:
+            copy = RecordFile(self.folder / RECORDS, self.folder / ".reserve")
+            copy.resume()
         log = PodLog(open(1, "wb", closefd=False), copy)  # noqa: SIM115
         self._writer = RecordWriter(log, rank, self.attempt, source)
         self._hidden = {f"{number}_SECRET": value for number, value in enumerate(hidden)}
@@ -147,9 +150,9 @@ class PodJob:
             raise SetupError(f"{said}. The notebook and the pods must see the same --storage")
 
     def _fetch(self, peer: int, digest: str) -> bool:
-        return peers.fetch((self._plan.host(peer), PEER_PORT), f"pieces/{digest}", self._pod)
+        return peers.fetch((self._plan.host(peer), PEER_PORT), digest, self._pod.blobs, self._plan.key)
 
-    def await_predecessors(self, own: peers.Presence) -> None:
+    def await_predecessors(self, own: Presence) -> None:
         predecessors.wait(self._pod, own, patience(), self._writer.emit)
 
     def supervise(self, listener: socket.socket | None, settings: Settings, placement: Placement) -> None:
@@ -159,7 +162,7 @@ class PodJob:
         if end:
             # A result in storage says that the job has succeeded, which one rank's does not.
             names = [b.name for b in end.blobs if b.name != "result" or end.status is Status.SUCCEEDED]
-            sent = outputs.publish(self._pod, names, self._order, self._writer)
+            sent = outputs.publish(self._pod, names, self._writer)
             self._writer.emit(Verdict(end.status, end.reason, end.absent, sent))
 
 
@@ -176,7 +179,7 @@ class _Recap:
         match data := event.data:
             case Ready() | Phase():
                 self._latest[event.kind] = event
-            case Output(text=text) | InCell(line=text):
+            case Output(text=text):
                 self._written += 2 * len(text)
             case Metrics():
                 self._written += 60 * len(data.rows)

@@ -1,12 +1,11 @@
 """What a pod writes to its log: the records, for the notebook, and before them their text, for people."""
 
 import re
-from contextlib import suppress
 
 from ....protocol.events import PREFIX, decode
-from ....protocol.records import Checkpoint, Failure, InCell, Output, Record, Stall, Verdict, Warning
+from ....protocol.records import Checkpoint, Failure, Output, Record, Stall, Verdict, Warning
+from ...record_file import RecordFile
 from ...writer import Lines
-from .record_copy import RecordCopy
 
 # Past this, a line that has no end yet is shown as far as it goes.
 _LONGEST_LINE = 8000
@@ -15,19 +14,21 @@ _NO_TEXT = re.compile(rb'"kind":"(metrics|usage|result|display)"')
 
 
 class PodLog:
-    """The file of a `RecordWriter`."""
+    """The file of a `RecordWriter`.
 
-    def __init__(self, log: Lines, copy: RecordCopy | None = None) -> None:
+    An allocation also keeps a `copy`, which the notebook follows by exec. A followed log can fall silent
+    when it rotates, and lose the lines of that moment, and a cell waits for each of its records.
+    """
+
+    def __init__(self, log: Lines, copy: RecordFile | None = None) -> None:
         self._log, self._copy = log, copy
         self._unfinished: dict[str, str] = {}
 
     def write(self, line: bytes) -> None:
         if self._copy:
-            with suppress(OSError):  # On a full disk, the log still tells how the job ended.
-                self._copy.write(line)
+            self._copy.write(line)
+            self._copy.flush()
         event = None if _NO_TEXT.search(line, 0, 300) else decode(line)
-        if event and isinstance(event.data, InCell):
-            event = decode(event.data.line.encode())
         text = self._text(event.data, event.rank) if event else ""
         lines = text.encode(errors="backslashreplace").split(b"\n")
         # What the user printed is never taken for a record.

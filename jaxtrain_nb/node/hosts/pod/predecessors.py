@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ....protocol.records import Record, Waiting
-from . import peers
-from .peers import Presence
+from . import presence
 from .plan import PEER_PORT, PodFolder
+from .presence import Presence
 
 # An older pod of the same rank that has not been told to stop by then never will be: its node is cut off.
 _UNTOLD_SECONDS = 60.0
@@ -24,7 +24,7 @@ def wait(pod: PodFolder, own: Presence, patience: float, emit: Callable[[Record]
     began = time.monotonic()
 
     def precedes(address: str) -> bool:
-        other = peers.presence((address, PEER_PORT), pod)
+        other = presence.ask((address, PEER_PORT), pod)
         if not other or other.began == own.began:
             return False
         older = other.rank == own.rank and other.began < own.began

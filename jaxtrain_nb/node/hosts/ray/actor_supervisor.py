@@ -29,7 +29,7 @@ from ....protocol.requests import Cancel, Request
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
 from ... import process_tree
-from ...allocation import fork, wait_for_supervisor
+from ...forking import fork, wait_for_supervisor
 from ...loop import Loop
 from ...rank.tracebacks import from_fault_dump
 from ...supervisor import Supervisor

@@ -3,7 +3,6 @@
 import filecmp
 import importlib
 import shutil
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +10,9 @@ from pathlib import Path
 from ....protocol import blobs
 from ....protocol.errors import SetupError
 from ....protocol.files import write_whole
-from ....protocol.records import Blob
 from ....protocol.requests import RunCell
-from ....protocol.settings import Placement
+from ....protocol.settings import Placement, Settings
+from ... import bundles
 from . import reloading
 
 
@@ -22,14 +21,12 @@ def bundle_of(cell: RunCell, placement: Placement) -> Iterator[Path]:
     if cell.folder:
         yield Path(cell.folder)
         return
-    archive, folder = blobs.BlobFolder(placement.received).path(cell.digest), placement.output("cell")
+    folder = placement.output("cell")
     try:
         try:
-            for _ in blobs.verified(blobs.read_file(archive), Blob("", cell.size, cell.digest)):
-                pass
-            with zipfile.ZipFile(archive) as packed:
-                for entry in packed.infolist():
-                    Path(packed.extract(entry, folder)).chmod(entry.external_attr >> 16 & 0o755 | 0o600)
+            if not bundles.gather(cell.digests, placement, Settings.read(Path(placement.bundle)).key):
+                raise blobs.Damaged("rank 0 lacks a part of it")
+            bundles.unpack(cell.files, blobs.BlobFolder(placement.received), folder)
         except OSError as error:
             raise SetupError(f"did not get the cell whole ({error}). Run it again") from None
         yield folder

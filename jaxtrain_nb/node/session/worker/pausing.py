@@ -12,6 +12,7 @@ from ....protocol.files import drafting, require_room
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Stored
+from ... import bundles
 from ...blob_storage import BlobStorage
 from . import arrivals
 
@@ -90,7 +91,7 @@ def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) 
         received.add(part, storage.get(str(part.digest)))
     elif cell.folder:
         received.add(part, blobs.read_file(blobs.BlobFolder(Path(cell.folder)).path(part.digest)))
-    own = replace(cell, folder=None, digest=part.digest, size=part.size or 0)
+    own = replace(cell, folder=None, files={bundles.ARCHIVE: [str(part.digest)]})
     with arrivals.bundle_of(own, placement) as folder:
         contents = Contents.decode((folder / _CONTENTS).read_bytes(), "The paused session")
         for name in contents.left_out:  # One may have been cut short.

@@ -1,9 +1,9 @@
-"""What crosses the connection to a host, in both directions: a line of JSON, and then some bytes."""
+"""What crosses the connection to a relay, in both directions: a line of JSON, and then some bytes."""
 
 import json
 from typing import IO, Any
 
-from ....protocol.typed import to_json
+from .typed import to_json
 
 # The relay sends a frame with no id this often.
 HEARTBEAT_SECONDS = 5.0
@@ -16,9 +16,9 @@ def write(stream: IO[bytes], header: dict[str, Any], data: bytes) -> None:
 
 
 def read(stream: IO[bytes]) -> tuple[dict[str, Any], bytes] | None:
-    """None once the stream has ended, even half way through a frame."""
+    """None once the stream has ended, even half way through a frame. An empty line ends it too."""
     line = stream.readline()
-    if not line.endswith(b"\n"):
+    if not (line.strip() and line.endswith(b"\n")):
         return None
     size, header = json.loads(line)
     data = stream.read(size)

@@ -1,7 +1,6 @@
-"""A process that outlives its jobs: the local warm parent, or a pod's first process.
+"""Starts supervisors as forks of a process that has imported the heavy libraries.
 
-It imports the heavy libraries once, and forks each job's supervisors. It starts no JAX backend and
-runs no user code, so every job begins from fresh state.
+That process starts no JAX backend and runs no user code, so every job begins from fresh state.
 """
 
 import gc
@@ -13,25 +12,24 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..compat import jax_private
 from ..protocol.settings import Placement, Settings
-from . import installer
+from . import installer, loaded_files
 from .rank.preload import preload
-from .rank.tracebacks import RUNTIME
 from .versions import installed_versions
 
 _log = logging.getLogger(__name__)
 
 
-class Allocation:
+class ForkServer:
+    """Prepares this process, which is the local warm parent or a rank's keeper, to be forked."""
+
     def __init__(self, may_fork: bool = True) -> None:
         is_wanted = os.environ.get("JAXTRAIN_WARM_START", "1") != "0"
         self._can_fork = may_fork and is_wanted and sys.platform == "linux"
-        self._stamps: dict[str, int] = {}
         # OpenBLAS's idle threads stop at a fork by themselves, but Python 3.12 counts them.
         warnings.filterwarnings(
             "ignore", "This process .* is multi-threaded", DeprecationWarning, "jaxtrain_nb"
@@ -41,10 +39,15 @@ class Allocation:
         """Get ready to fork supervisors. Returns the job's settings, and whether workers may be forks."""
         bundle = Path(placement.bundle)
         settings = Settings.read(bundle)
-        installed = self.python_for(settings, placement.cache) == sys.executable
+        # The Python that has the job's --pip packages, if there is one yet.
+        python = installer.built_environment(settings.pip, Path(placement.cache)) if settings.pip else None
         forkable = (
-            installed and self.warm_up(settings.imports, settings.versions) and not _shadows_imports(bundle)
+            python in (None, sys.executable)
+            and self.warm_up(settings.imports, settings.versions)
+            and not loaded_files.are_shadowed_by(bundle)
         )
+        if settings.is_warm:
+            loaded_files.remember()
         return replace(settings, pip=[]) if forkable else settings, forkable
 
     def warm_up(self, imports: Iterable[str] = (), versions: Iterable[str] = ()) -> bool:
@@ -63,24 +66,6 @@ class Allocation:
             gc.freeze()
             gc.enable()
         return self._can_fork
-
-    @staticmethod
-    def python_for(settings: Settings, cache: str) -> str:
-        """The Python that has a job's `--pip` packages, or "" while there is none."""
-        return installer.built_environment(settings.pip, Path(cache)) if settings.pip else sys.executable
-
-    def renew(self, entry: str, arguments: list[str], python: str = "") -> None:
-        """Start again as that entry point, if the job needs another Python or a package has changed."""
-        python = python or sys.executable
-        if python != sys.executable or any(_stamp(file) != stamp for file, stamp in self._stamps.items()):
-            installer.become(python, ["-u", RUNTIME, entry, *arguments])
-
-    def remember_files(self) -> None:
-        """For `renew`. Installing a package changes its folder on the path; editing one, a loaded file."""
-        loaded = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-        for file in [*(folder for folder in sys.path if folder.endswith("-packages")), *loaded]:
-            if isinstance(file, str) and file not in self._stamps:
-                self._stamps[file] = _stamp(file)
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -107,14 +92,3 @@ def wait_for_supervisor(supervisor: int) -> bool:
             os.kill(pid, signal.SIGCONT)
         elif pid == supervisor:
             return status == 0
-
-
-def _stamp(path: str) -> int:
-    with suppress(OSError):  # A missing file has a stamp of its own.
-        return os.stat(path).st_mtime_ns
-    return 0
-
-
-def _shadows_imports(bundle: Path) -> bool:
-    """Whether one of the user's modules has the name of one that is already imported here."""
-    return any(entry.name.removesuffix(".py") in sys.modules for entry in bundle.glob("files/*"))
