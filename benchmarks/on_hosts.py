@@ -90,6 +90,9 @@ def _samples(rounds: int) -> dict[str, list[float]]:
                 cells = [cell_seconds(kernel, f"{magic} --session timed{SUM}total + {n}") for n in range(3)]
                 seen[f"{name} session"].append(sorted(cells)[1])
                 kernel.run("jt.session('timed').close()")
+                cells = [cell_seconds(kernel, f"{magic} --keep-warm 1m{SUM}total + {n}") for n in range(4)]
+                seen[f"{name} warm"].append(sorted(cells[1:])[1])
+                kernel.run("jt.attach(_job.record.warm_nodes).delete()")
     return {name: samples[1:] for name, samples in seen.items()}
 
 
@@ -99,12 +102,14 @@ def measure(rounds: int = 5) -> Iterator[Row]:
     ssh, srun = seen["ssh by hand"], seen["srun"]
     yield Row("Two bare processes, by ssh", ssh)
     yield Row("SSH: first job in a new kernel", seen["ssh"], "s", ssh, "ssh", at_most=1.2)
+    yield Row("SSH: a rerun with --keep-warm", seen["ssh warm"], "s", ssh, "ssh", at_most=0.15)
     yield Row("SSH: a session's cell", seen["ssh session"], "s", ssh, "ssh", at_most=0.05)
     yield Row("Two bare processes, by srun", srun)
     yield Row("... by sbatch", seen["sbatch"], "s", srun, "srun")
     yield Row("... by submitit", seen["submitit"], "s", srun, "srun")
     yield Row("Slurm: first job in a new kernel", seen["slurm"], "s", srun, "srun", at_most=1.2)
     yield Row("... against submitit", seen["slurm"], "s", seen["submitit"], "submitit")
+    yield Row("Slurm: a rerun with --keep-warm", seen["slurm warm"], "s", srun, "srun", at_most=0.15)
     yield Row("Slurm: a session's cell", seen["slurm session"], "s", srun, "srun", at_most=0.05)
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import replace
+from typing import Any
 
 from ..history.journal import Journal
 from ..history.record import JobRecord
@@ -87,7 +88,8 @@ class SshBackend(Backend):
             found = list(pool.map(checks.python_on, hosts))
         if len(hosts) > 1 and all(ok for ok, _ in found):
             try:
-                _meet([JobFolder(host, "ssh/doctor", ()) for host in hosts])
+                folders = [JobFolder(host, "ssh/doctor", ()) for host in hosts]
+                _routes(folders, _invite(folders))
                 found.append((True, f"The other hosts can connect to {hosts[0]}."))
             except BackendError as error:
                 found.append((False, str(error)))
@@ -118,36 +120,42 @@ class SshBackend(Backend):
 
 
 def _start(launch: Launch, record: JobRecord, folders: Sequence[JobFolder], roots: list[str]) -> None:
-    options, bundle = launch.options, ChunkedBundle.of(launch.bundle)
-    port, routes = _meet(folders)
-    job_folder.create_all(folders, bundle)
-    started = []
-    for folder, root, (host, address), gpus in zip(
-        folders, roots, routes, _gpus(folders, options), strict=True
-    ):
-        place = layout.placement(f"{root}/{folder.path}", folder.ranks[0])
-        place = replace(place, host=host, address=address, control_port=port)
+    """The keepers start first, so that they import JAX while the bundle is on its way."""
+    options, asked = launch.options, []
+    invitation = _invite(folders)
+    for folder, gpus in zip(folders, _gpus(folders, options), strict=True):
         variables = {**({"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}), **job_folder.variables(options)}
-        started.append(ask(folder.host, "start", folder.path, place, variables, gpus))
-    for answer in [*started, folders[0].write(layout.RECORD, record.encode())]:
+        asked.append(ask(folder.host, "start", folder.path, variables, gpus, not options.pip))
+    routes = _routes(folders, invitation)
+    job_folder.create_all(folders, ChunkedBundle.of(launch.bundle))
+    for folder, root, (host, address) in zip(folders, roots, routes, strict=True):
+        place = layout.placement(f"{root}/{folder.path}", folder.ranks[0])
+        place = replace(place, host=host, address=address, control_port=invitation["port"])
+        asked.append(ask(folder.host, "place", folder.path, place))
+    for answer in [*asked, folders[0].write(layout.RECORD, record.encode())]:
         answer.result()
 
 
-def _meet(folders: Sequence[JobFolder]) -> tuple[int, list[tuple[str, str]]]:
-    """Rank 0's port, and for each rank the address of rank 0 and its own."""
-    first, *others = folders
-    alone = all(other.host == first.host for other in others)
-    invitation = call(first.host, "listen", first.path, alone)
-    if alone:
-        return invitation["port"], [(addresses.LOOPBACK, addresses.LOOPBACK)] * len(folders)
-    asked = {other.host: ask(other.host, "reach", invitation) for other in others if other.host != first.host}
+def _invite(folders: Sequence[JobFolder]) -> dict[str, Any]:
+    """Have rank 0's host listen. Returns its `Invitation`."""
+    first = folders[0]
+    is_alone = all(folder.host == first.host for folder in folders)
+    return dict(call(first.host, "listen", first.path, is_alone))
+
+
+def _routes(folders: Sequence[JobFolder], invitation: dict[str, Any]) -> list[tuple[str, str]]:
+    """For each rank, the address of rank 0 and its own."""
+    others = {folder.host for folder in folders} - {folders[0].host}
+    if not others:
+        return [(addresses.LOOPBACK, addresses.LOOPBACK)] * len(folders)
+    asked = {each.host: ask(each.host, "reach", invitation) for each in folders if each.host in others}
     routes = {host: tuple(answer.result().value) for host, answer in asked.items()}
     (address, _), *_ = routes.values()
-    return invitation["port"], [routes.get(folder.host, (address, address)) for folder in folders]
+    return [routes.get(folder.host, (address, address)) for folder in folders]
 
 
 def _gpus(folders: Sequence[JobFolder], options: Options) -> list[str]:
-    """For each rank, those of its host's GPUs that are least in use and that no job of ours has taken."""
+    """For each rank, GPUs of its host that have room, and that no job of ours has taken."""
     if not options.gpu or "CUDA_VISIBLE_DEVICES" in options.env:
         return [""] * len(folders)
     asked = {
@@ -162,16 +170,15 @@ def _gpus(folders: Sequence[JobFolder], options: Options) -> list[str]:
             raise SubmitError(f"--gpu needs a working NVIDIA driver on {folder.host}, and there: {said}.")
         gpus = nvidia_smi.parse(table)
         free = [gpu for gpu in gpus if gpu.uuid not in ",".join([*claims, *shares])]
-        if len(free) < options.gpu:
-            ours = len(gpus) - len(free)
-            taken = f", of which other ranks or jobs of yours have {ours}" if ours else ""
+        chosen = nvidia_smi.choose(free, options.gpu, nvidia_smi.memory_fraction(options.env), {})
+        if len(chosen) < options.gpu:
             raise SubmitError(
                 f"--gpu {options.gpu} is more than is free on {folder.host}. It has "
-                f"{plural(len(gpus), 'GPU')}{taken}. Ask for fewer, or choose them with "
-                "`--env CUDA_VISIBLE_DEVICES=...`."
+                f"{plural(len(gpus), 'GPU')}, of which other ranks or jobs of yours have "
+                f"{len(gpus) - len(free)}, and other processes have filled {len(free) - len(chosen)}. "
+                "Ask for fewer, or choose them with `--env CUDA_VISIBLE_DEVICES=...`."
             )
-        chosen = sorted(free, key=lambda gpu: gpu.total_mib - gpu.free_mib)[: options.gpu]
-        shares.append(",".join(gpu.uuid for gpu in free if gpu in chosen))
+        shares.append(",".join(gpu.uuid for gpu in chosen))
     return shares
 
 

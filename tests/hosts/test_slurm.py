@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 import shlex
@@ -159,14 +160,19 @@ def test_every_command_goes_to_the_cluster_that_was_chosen(site, start, monkeypa
 def test_waiting_jobs_say_why_and_share_few_calls_of_squeue(site, start, monkeypatch):
     with all_nodes_taken(site, "--time=30"):
         jobs = [start(programs.nothing, timeout="1m") for _ in range(5)]
-        calls, ask, began = [], queue.ask_routinely, time.monotonic()
-        monkeypatch.setattr(queue, "ask_routinely", lambda *more: calls.append(more) or ask(*more))
         estimated = (
             r"waiting for nodes to become free \(job \d+: Resources\). Slurm expects it to start by \d"
         )
         wait_until(lambda: re.search(estimated, jobs[0].state().waiting))
         wait_until(lambda: "higher priority" in jobs[-1].state().waiting)
-        assert len(calls) <= 1 + (time.monotonic() - began), "at most one a second, for all five"
+        wait_until(lambda: {job.status for job in jobs} == {"queued"})
+        calls, ask = [], queue.ask_routinely
+        monkeypatch.setattr(
+            queue, "ask_routinely", lambda *more: calls.append(time.monotonic()) or ask(*more)
+        )
+        wait_until(lambda: [job.status for job in jobs] and len(calls) >= 3)
+        # A slow machine only makes the gaps longer.
+        assert min(b - a for a, b in itertools.pairwise(calls)) >= 1, "at most one a second, for all five"
         assert {job.status for job in jobs} == {"queued"}
         site.run("scancel", f"--name=jaxtrain-{jobs[0].id}")
         with pytest.raises(jt.JobCancelled, match="scancel"):

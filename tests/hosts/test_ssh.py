@@ -160,7 +160,7 @@ def test_a_host_that_loses_all_its_processes_is_named(site, start):
 def test_ranks_and_jobs_take_different_gpus(site, start):
     """The driver is a script, so each job is held before JAX would miss the GPUs."""
     tools = site.folder()
-    free = {"a": 1000, "b": 10000, "c": 9995, "d": 10000}
+    free = {"a": 8000, "b": 10000, "c": 9995, "d": 10000, "filled": 1000}
     table = "".join(f"{index}, GPU-{name}, 10000, {free[name]}\n" for index, name in enumerate(free))
     (tools / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{table}'")
     (tools / "nvidia-smi").chmod(0o755)
@@ -175,7 +175,9 @@ def test_ranks_and_jobs_take_different_gpus(site, start):
     other = start(programs.nothing, gpu=2, **more)
     assert [gpus(pair, 0), gpus(pair, 1)] == ["GPU-b", "GPU-d"]
     assert [gpus(other, 0), gpus(other, 1)] == ["GPU-a,GPU-c", "GPU-b,GPU-d"]
-    with pytest.raises(jt.SubmitError, match=r"on first. It has 4 GPUs, of which other .* have 4"):
+    with pytest.raises(
+        jt.SubmitError, match=r"on first. It has 5 GPUs, of which other .* have 4, .* filled 1"
+    ):
         start(programs.nothing, gpu=1, **more)
 
 

@@ -23,6 +23,7 @@ from ...protocol.files import is_locked
 from ...protocol.requests import Cancel, Request
 from ...protocol.settings import Placement
 from ...protocol.wording import plural
+from .. import nvidia_smi
 from ..base import Backend, Launch, Pipe
 from . import gpu_claims, gpus, warm_parent
 
@@ -55,7 +56,7 @@ class LocalBackend(Backend):
             python, environment, shares = _plan(launch.options)
             self._start(launch, journal, python, environment, shares)
             if shares:
-                gpu_claims.add(journal, ",".join(shares).split(","), gpus.memory_fraction(environment))
+                gpu_claims.add(journal, ",".join(shares).split(","), nvidia_smi.memory_fraction(environment))
         if not shares and "JAX_PLATFORMS" not in launch.options.env and (unused := gpus.unused()):
             journal.note(records.Warning(unused))
 

@@ -14,8 +14,6 @@ from .. import nvidia_smi
 from ..nvidia_smi import Gpu
 from . import gpu_claims
 
-# The share of a GPU's memory that JAX takes at its first allocation, unless told otherwise.
-_DEFAULT_FRACTION = 0.75
 _ROOT = Path("/")
 # A container may have been given any GPU but the first. WSL has one file for all makes of GPU.
 _NVIDIA_FILES, _WSL_FILE = "dev/nvidia[0-9]*", "dev/dxg"
@@ -41,17 +39,12 @@ def assign(nodes: int, each: int, environment: Mapping[str, str]) -> list[str]:
             f"--nodes {nodes} --gpu {each} needs {plural(needed, 'GPU')}, as each process gets its own, "
             f"and {have} {len(visible)}. Ask for fewer, or run on a cluster."
         )
-    fraction, claims = memory_fraction(environment), gpu_claims.current()
-
-    def room(gpu: Gpu) -> float:
-        return min(gpu.free_mib, gpu.total_mib * (1 - sum(claims[gpu.uuid].values())))
-
-    roomy = [gpu for gpu in visible if room(gpu) >= fraction * gpu.total_mib]
-    if len(roomy) < needed:
-        full = next(gpu for gpu in visible if gpu not in roomy)
+    fraction, claims = nvidia_smi.memory_fraction(environment), gpu_claims.current()
+    taken = {uuid: list(shares.values()) for uuid, shares in claims.items()}
+    chosen = nvidia_smi.choose(visible, needed, fraction, taken)
+    if len(chosen) < needed:
+        full = next(gpu for gpu in visible if gpu not in chosen)
         raise SubmitError(_explain_full(full, fraction, list(claims[full.uuid])))
-    best = sorted(roomy, key=lambda gpu: (len(claims[gpu.uuid]), -room(gpu)))[:needed]
-    chosen = [gpu for gpu in roomy if gpu in best]
     # By UUID, because CUDA and nvidia-smi may number the GPUs differently.
     return [",".join(gpu.uuid for gpu in chosen[rank * each : (rank + 1) * each]) for rank in range(nodes)]
 
@@ -111,16 +104,6 @@ def _visible(gpus: list[Gpu], limit: str | None) -> list[Gpu]:
             break  # CUDA ignores an unknown entry and all that follow it.
         visible.append(found[0])
     return list(dict.fromkeys(visible))
-
-
-def memory_fraction(environment: Mapping[str, str]) -> float:
-    if environment.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() in ("false", "0"):
-        return 0.0
-    chosen = environment.get("XLA_CLIENT_MEM_FRACTION") or environment.get("XLA_PYTHON_CLIENT_MEM_FRACTION")
-    try:
-        return min(float(chosen or _DEFAULT_FRACTION), 0.95)
-    except ValueError:
-        return _DEFAULT_FRACTION
 
 
 def _explain_full(gpu: Gpu, fraction: float, jobs: list[str]) -> str:

@@ -79,7 +79,7 @@ class HostRelay(Relay):
         return found
 
     def unpack(self, folder: str, files: dict[str, list[str]], inboxes: list[str]) -> None:
-        Path(folder).mkdir(0o700, parents=True)
+        Path(folder).mkdir(0o700, parents=True, exist_ok=True)
         bundles.unpack(files, self._store, Path(folder, "bundle"))
         for inbox in inboxes:
             Path(inbox).mkdir(parents=True)
@@ -95,18 +95,22 @@ class HostRelay(Relay):
     def reach(self, invitation: dict[str, Any]) -> list[str]:
         return list(meeting.Invitation(**invitation).reach())
 
-    def start(self, folder: str, placement: dict[str, Any], variables: dict[str, str], gpus: str) -> None:
-        """The lock on `alive` passes to the keeper. The file names the GPUs that the rank has taken."""
+    def start(self, folder: str, variables: dict[str, str], gpus: str, preloads: bool) -> None:
+        """Start a keeper, which waits for `place`. If it `preloads`, it imports JAX meanwhile.
+
+        The lock on `alive` passes to it. That file names the GPUs that the rank has taken.
+        """
+        Path(folder).mkdir(0o700, parents=True)
         with open(Path(folder, layout.ALIVE), "w") as alive, open(Path(folder, layout.LOG), "ab") as log:
             fcntl.flock(alive, fcntl.LOCK_EX)
             print(gpus, file=alive, flush=True)
             listener = self._listeners.pop(folder, None)
             files = [alive.fileno(), *([listener.fileno()] if listener else [])]
-            arguments = ["hosts.machine.ssh_rank", to_json(placement).decode(), *map(str, files)]
+            arguments = ["hosts.machine.ssh_rank", folder, str(int(preloads)), *map(str, files)]
             self._keepers[folder] = keeper = subprocess.Popen(
                 [sys.executable, "-u", self._runtime, *arguments],
                 env={**self._environment, **variables},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 pass_fds=files,
@@ -115,6 +119,13 @@ class HostRelay(Relay):
             if listener:
                 listener.close()
         threading.Thread(target=lambda: (keeper.wait(), self._keepers.pop(folder, None)), daemon=True).start()
+
+    def place(self, folder: str, placement: dict[str, Any]) -> None:
+        """Tell the keeper that its bundle is there, and how to reach rank 0."""
+        # A keeper that has died has said why in its log, which the notebook shows.
+        if (keeper := self._keepers.get(folder)) and keeper.stdin:
+            with suppress(BrokenPipeError), keeper.stdin as waiting:
+                waiting.write(to_json(placement))
 
     def abandon(self, folder: str) -> None:
         """Undo all that was done for a job that could not be started everywhere."""

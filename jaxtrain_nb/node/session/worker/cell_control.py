@@ -6,18 +6,16 @@ error. An interrupt holds each at the top of a loop, until they are all in the s
 
 import ast
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ...rank.line_tracing import SIGNAL, LineTracer
 from .. import cell_messages
 from .devices import Devices
 from .undo import UndoLog
 
-# Nothing else uses it, and by default it is ignored.
-_SIGNAL = signal.SIGURG
 _Definition = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
 
 
@@ -39,7 +37,7 @@ class CellControl:
         emit: Callable[[cell_messages.AboutCell], None],
     ) -> None:
         self._cell = cell
-        self._namespace = namespace
+        self._tracer = LineTracer(namespace, self._on_line)
         self._has_peers = has_peers
         self._emit = emit
         self.undo = UndoLog(namespace, self._halt)
@@ -61,15 +59,14 @@ class CellControl:
 
     def run(self, code: Callable[[], Any], devices: Devices) -> Any:
         self._devices = devices
-        signal.signal(_SIGNAL, self._on_signal)
+        signal.signal(SIGNAL, self._on_signal)
         try:
             self._running = True
             return code()
         finally:
             self._running = False
-            if self._offsets:
-                sys.settrace(None)
-                self._offsets.clear()
+            self._tracer.stop()
+            self._offsets.clear()
 
     def before(self, statement: ast.stmt | None) -> None:
         previous, self._previous = self._previous, statement
@@ -111,7 +108,7 @@ class CellControl:
 
     def _signal(self) -> None:
         if self._running:
-            signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
+            signal.pthread_kill(threading.main_thread().ident or 0, SIGNAL)
 
     def _halt(self) -> None:
         self._running = False
@@ -129,19 +126,13 @@ class CellControl:
         elif self._stopping:
             self._stop()
         elif self._holding and not self._offsets:
-            while frame:
-                if frame.f_globals is self._namespace:
-                    self._offsets[frame], frame.f_trace = frame.f_lasti, self._on_line
-                frame = frame.f_back
-            if self._offsets:
-                sys.settrace(lambda *_: None)
+            self._tracer.start(frame)
+            self._offsets = {each: each.f_lasti for each in self._tracer.frames}
 
-    def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
-        if event == "line" and frame in self._offsets:
-            went_back, self._offsets[frame] = frame.f_lasti <= self._offsets[frame], frame.f_lasti
-            if went_back and self.undo.ticks >= self._least_ticks:
-                self._hold(frame)
-        return self._on_line
+    def _on_line(self, frame: FrameType) -> None:
+        went_back, self._offsets[frame] = frame.f_lasti <= self._offsets[frame], frame.f_lasti
+        if went_back and self.undo.ticks >= self._least_ticks:
+            self._hold(frame)
 
     def _hold(self, frame: FrameType) -> None:
         assert self._devices
