@@ -30,7 +30,7 @@ rules:
   # --backend kubernetes
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, list, watch, patch, delete]
+    verbs: [create, get, list, watch, delete]
   - apiGroups: [""]
     resources: [services]
     verbs: [create]
