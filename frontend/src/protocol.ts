@@ -148,7 +148,7 @@ export interface ComparisonParts {
 
 export interface Row {
   id: string;
-  kind: "job" | "session" | "sweep" | "warm pods";
+  kind: "job" | "session" | "sweep" | "warm nodes";
   name: string;
   status: string;
   backend: string;

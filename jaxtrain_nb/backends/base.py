@@ -40,6 +40,7 @@ class Launch:
         bundle: The folder with the code, the values and `settings.json`. It lasts until the job
             has ended. The runner that reads it is `runtime.runtime_folder()`.
         attached: Whether a cell waits for the job.
+        folder: The notebook's working folder.
     """
 
     record: JobRecord
@@ -47,6 +48,7 @@ class Launch:
     settings: Settings
     bundle: Path
     attached: bool = False
+    folder: str = "."
 
 
 class Pipe(ABC):
@@ -188,6 +190,10 @@ class Backend(ABC):
     def shape(self, launch: Launch) -> object:
         """What a job must share with warm nodes to run there, besides its options. It is made into JSON."""
         return None
+
+    def sends_packages_ahead(self, launch: Launch) -> bool:
+        """Whether `submit` gives the nodes the packages that they lack. Otherwise the ranks ask for them."""
+        return False
 
     def default_storage(self, journal: Journal) -> str | None:
         """Where a job with no `--storage` keeps its checkpoints, if all its ranks see one disk."""

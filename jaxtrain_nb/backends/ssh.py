@@ -18,7 +18,7 @@ from ..protocol.wording import plural
 from . import nvidia_smi
 from .base import Backend, Launch
 from .chunked_bundle import ChunkedBundle
-from .machines import checks, job_folder
+from .machines import checks, job_folder, stocking
 from .machines.host import Host, greet
 from .machines.job_folder import JobFolder
 from .machines.pipe import FolderPipe, Following
@@ -70,6 +70,9 @@ class SshBackend(Backend):
 
     def shape(self, launch: Launch) -> None:
         self._check(launch.options)
+
+    def sends_packages_ahead(self, launch: Launch) -> bool:
+        return stocking.is_needed(launch) and launch.record.warm_nodes is None
 
     def default_storage(self, journal: Journal) -> str | None:
         first, *others = self._folders(journal.record)
@@ -127,6 +130,8 @@ def _start(launch: Launch, record: JobRecord, folders: Sequence[JobFolder], root
         variables = {**({"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}), **job_folder.variables(options)}
         asked.append(ask(folder.host, "start", folder.path, variables, gpus, not options.pip))
     routes = _routes(folders, invitation)
+    if stocking.is_needed(launch):
+        stocking.stock(launch, [folder.host for folder in folders])
     job_folder.create_all(folders, ChunkedBundle.of(launch.bundle))
     for folder, root, (host, address) in zip(folders, roots, routes, strict=True):
         place = layout.placement(f"{root}/{folder.path}", folder.ranks[0])

@@ -51,6 +51,11 @@ def names_a_secret(name: str) -> bool:
     return looks_secret(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name))
 
 
+def holds_a_secret(name: str, value: Any) -> bool:
+    """Whether it is a text that `show` would hide, or a dict or settings object with one."""
+    return (type(value) in (str, bytes) or _fields(value) is not None) and "<redacted>" in show(name, value)
+
+
 def show(name: str, value: Any, depth: int = 4) -> str:
     """A one-line repr. It never calls an object's own `__repr__`, which may be slow or tell a secret."""
     if names_a_secret(name) and value is not None:

@@ -42,14 +42,21 @@ def imports_in(tree: ast.AST, package: str = "") -> Iterator[str]:
                 yield from [name] if all(part.isidentifier() for part in name.split(".")) else []
 
 
+def sure_imports_in(code: ast.Module | ast.FunctionDef, package: str = "") -> Iterator[str]:
+    """Those that no condition guards."""
+    for node in code.body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from imports_in(node, package)
+
+
 @functools.lru_cache(maxsize=2048)
-def _imports_of(path: Path, package: str, stamp: tuple[int, int]) -> tuple[str, ...]:
+def _imports_of(path: Path, package: str, stamp: tuple[int, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """All that a file may import, and what it is sure to."""
     try:
-        return tuple(
-            imports_in(sources.compile_quietly(path.read_bytes(), str(path), ast.PyCF_ONLY_AST), package)
-        )
+        tree = sources.compile_quietly(path.read_bytes(), str(path), ast.PyCF_ONLY_AST)
     except (SyntaxError, ValueError, OSError):
-        return ()  # the worker reports it, with its line, if the job imports it
+        return (), ()  # the worker reports it, with its line, if the job imports it
+    return tuple(imports_in(tree, package)), tuple(sure_imports_in(tree, package))
 
 
 @functools.cache
@@ -79,10 +86,12 @@ class Files:
         # Folders of the bundle that go on the worker's `sys.path`.
         self.path = ["."]
         self.installed: set[str] = set()
+        # What was included from outside the working folder, by its last part.
+        self.from_outside: dict[str, Path] = {}
         self._seen: set[str] = set()
         self._packages: set[Path] = set()
-        # The file of each module that travels as text, and what that imports.
-        self._code: dict[str, tuple[Path, tuple[str, ...]]] = {}
+        # The file of each module that travels as text, what that may import, and what it is sure to.
+        self._code: dict[str, tuple[Path, tuple[str, ...], tuple[str, ...]]] = {}
         self._homes: dict[str, Path | None] = {}
         self._entries = list(dict.fromkeys([*map(os.path.abspath, sys.path), str(root)]))
 
@@ -104,17 +113,27 @@ class Files:
 
     def reached_by(self, names: Iterable[str]) -> set[Path]:
         """The files that importing these may run. Other parts of their packages only travel along."""
-        queue, seen, found = list(names), set[str](), set[Path]()
+        return {self._code[name][0] for name in self._reached(names, surely=False) if name in self._code}
+
+    def libraries_of(self, names: Iterable[str], surely: bool = False) -> set[str]:
+        """The installed modules that importing these may import, or is sure to."""
+        return self._reached(names, surely) & self.installed
+
+    def _reached(self, names: Iterable[str], surely: bool) -> set[str]:
+        queue, seen = list(names), set[str]()
         while queue:
             name = queue.pop()
             if name not in seen:
                 seen.add(name)
                 queue += [name.rpartition(".")[0]]
                 if name in self._code:
-                    file, imports = self._code[name]
-                    found.add(file)
-                    queue += imports
-        return found
+                    _, imports, sure_imports = self._code[name]
+                    queue += sure_imports if surely else imports
+        return seen
+
+    def travels(self, top: str) -> bool:
+        """Whether a top-level module that was added is one of the user's own."""
+        return self._homes.get(top) is not None
 
     def is_users(self, module: str) -> bool:
         """Whether a module travels as a file."""
@@ -191,13 +210,16 @@ class Files:
             return ()
         status = file.stat()
         package = ".".join(file.relative_to(home).parts[:-1])
-        imports = _imports_of(file, package, (status.st_mtime_ns, status.st_size))
+        imports, sure_imports = _imports_of(file, package, (status.st_mtime_ns, status.st_size))
         module = package if file.stem == "__init__" else f"{package}.{file.stem}".lstrip(".")
-        self._code[module] = file, imports
+        self._code[module] = file, imports, sure_imports
         return imports
 
     def include(self, patterns: Sequence[str]) -> None:
-        """Add files, folders and globs, at their paths relative to the working folder."""
+        """Add files, folders and globs, at their paths relative to the working folder.
+
+        One that lies outside it goes by its last part.
+        """
         here, records = Path.cwd(), config.home().resolve()
         for pattern in map(os.fspath, patterns):
             expanded = os.path.expanduser(pattern)
@@ -209,16 +231,27 @@ class Files:
                 raise SubmitError(f"--include {pattern} matches nothing in {here}.{hint}")
             for match in matches:
                 path = Path(os.path.abspath(match))
-                if not path.is_relative_to(here):
-                    raise SubmitError(
-                        f"--include {pattern} is outside {here}, so the job could not find it by the same "
-                        f"relative path. Copy it or link it into that folder, and include that."
-                    )
+                base = here if path.is_relative_to(here) else path.parent
+                if base != here:
+                    self._claim_last_part(path, pattern)
                 if not path.is_dir() and not path.is_file():
                     raise SubmitError(f"--include {pattern}: {match} is neither a file nor a folder.")
                 for file in _files_under(path) if path.is_dir() else [path]:
                     if not file.resolve().is_relative_to(records) or here.is_relative_to(records):
-                        self.files[file.relative_to(here).as_posix()] = file
+                        self.files[file.relative_to(base).as_posix()] = file
+
+    def _claim_last_part(self, path: Path, pattern: str) -> None:
+        if Path.cwd().is_relative_to(path):
+            raise SubmitError(
+                f"--include {pattern} holds the notebook's own folder. Name the parts you need."
+            )
+        inside = Path.cwd() / path.name
+        other = self.from_outside.setdefault(path.name, inside if os.path.lexists(inside) else path)
+        if not other.exists() or not other.samefile(path):
+            raise SubmitError(
+                f"--include {pattern} would be found as {path.name} in the job, and so would {other}. "
+                "Link it into the notebook's folder under another name, and include that."
+            )
 
 
 def _files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

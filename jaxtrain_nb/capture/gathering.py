@@ -4,26 +4,27 @@ import ast
 import builtins
 import contextlib
 import dis
+import inspect
 import io
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any, cast
 
 from ..protocol.errors import SubmitError
-from ..protocol.manifest import Manifest
+from ..protocol.manifest import Manifest, PackedSources
 from ..shipping import arrays, library_settings, log_settings, placements, program, references, sources
 from ..shipping.packing import CannotPack
 from ..shipping.sync import graph, kinds, memory
 from ..shipping.sync.delivery import StartOver
 from ..shipping.sync.states import Node
 from ..shipping.sync.table import Table
-from . import describing, libraries, source_text
+from . import describing, libraries, listings, lone_functions, source_text, value_digests
 from .bundle import Capture, Item
-from .files import Files, imports_in
+from .files import Files, imports_in, sure_imports_in
 from .names import bound_by, is_builtin
 from .outgoing import Outgoing
 
@@ -51,21 +52,33 @@ class Gathering:
     # Further modules that the program imports, and attribute names that it mentions.
     modules: Collection[str] = ()
     attributes: Collection[str] = ()
+    # A script, which is imported as a file and has no `cell`.
+    script: ast.Module | None = None
 
     def __post_init__(self) -> None:
         self._optional = set(self.optional)
         # Why each name, or change, stays behind.
         self.left_out: dict[str, str] = {}
         self._aliases: dict[int, tuple[str, str]] = {}
+        self._unimported: set[int] = set()
         while True:
             try:
                 with Table.at_work():
                     self._pack()
-                return
+                if self._unimported or not (light := self._functions_to_send_alone()):
+                    return
+                self._unimported = light
             except StartOver:
                 continue
             except CannotPack as error:
                 self._do_without(error)
+
+    def _functions_to_send_alone(self) -> set[int]:
+        """A session's ranks keep their modules, so later cells would see two of each function."""
+        if type(self.outgoing) is not Outgoing or self.script:
+            return set()
+        named = {name for tree in self._trees(self.packer.manifest()) for name in imports_in(tree)}
+        return lone_functions.find(self.packer, self._files, named)
 
     def _do_without(self, error: CannotPack) -> None:
         value = self.main.get(error.label)
@@ -82,9 +95,12 @@ class Gathering:
         packer.attributes.update(self.attributes)
         packer.modules.update(module for module, _ in self._aliases.values())
         packer.imported_as = self._aliases
+        packer.unimported = self._unimported
         self._order: list[tuple[str | None, str]] = []
         self._items: list[Item] = []
         self._warnings: list[str] = []
+        # The arguments and the attributes of modules that travel, each with what the scan made of it.
+        self._tokens: dict[str, tuple[Any, Any]] = {}
         if self.cell:
             packer.use_source(self.cell, None)
         for name, bound in sorted(self.needs.items(), key=lambda need: len(need[1])):
@@ -92,7 +108,9 @@ class Gathering:
             self._pack_globals([name])
         packer.skip = self.bound_at_end.union(self.left_out)
         for key, name, value in self.values:
-            packer.scan.visit_value(value, "")
+            token = packer.scan.visit_value(value, "")
+            if key.startswith(("arg:", "kwarg:", "function")):
+                self._tokens[name] = value, token
             packer.check_views()
             self._record(key, name, value, packer.pack(name, value))
             self._pack_globals([])
@@ -174,6 +192,7 @@ class Gathering:
                 table.note_agreed(node, [key])
             else:
                 self._optional.add(label)
+                self._tokens[label] = vars(owner).get(key), kinds.as_entries(node.state or ()).get(key)
                 self._pack_change(label, vars(owner).get(key), [self.packer.change_of(node, (), [key])])
             if label in self.left_out:
                 self._warnings.append(
@@ -247,8 +266,10 @@ class Gathering:
         script = self.main.get("__file__") if self.shell is None else None
         manifest = cast(Manifest, packer.manifest())
         modules = self._imported()
+        may_import = set(modules)
         if modules & _SAVING_IMPORTS or any(map(_SAVING_CALL.search, manifest["sources"].values())):
             files.add_modules(["orbax.checkpoint"])  # It is slow to import, and so worth having ready.
+            may_import.add("orbax.checkpoint")
         files.include([include] if isinstance(include, str) else include)
         unsent = outgoing.unsent_files(files.files, modules, packer)
         versions, providers = libraries.identify(files.installed)
@@ -271,7 +292,14 @@ class Gathering:
             "logging": log_settings.describe("basicConfig" not in packer.attributes | packer.reads),
             "left_out": {name: why for name, why in self.left_out.items() if name in self.main},
         }
-        source = source_text.compose(manifest, packer, self._items, unsent, versions)
+        trees = self._trees(manifest)
+        listed, too_large = listings.files_listed_by(trees, self._small_values())
+        tables, left_behind = listings.mapped_files(packer.mapped_files)
+        listed, too_large = listed | tables, too_large + left_behind
+        listed = outgoing.unsent_files({n: f for n, f in listed.items() if n not in files.files}, (), packer)
+        manifest["listed"] = list(listed)
+        manifest["stayed_behind"] = listings.entries_here()
+        source = source_text.compose(manifest, packer, self._constants(), unsent, versions)
         digests = _known_digests(packer.defined)
         with Table.at_work():
             delivery = outgoing.finish(packer, manifest, self.binds)
@@ -286,11 +314,68 @@ class Gathering:
             packer.stream.getvalue(),
             packer.blobs,
             unsent,
-            (*dict.fromkeys(self._warnings), *library_settings.staying_behind(used)),
+            (*dict.fromkeys(self._warnings), *too_large, *library_settings.staying_behind(used)),
             source=source,
             delivery=delivery,
             _digests=digests,
+            needs=libraries.needs(files.libraries_of(may_import), self._surely_imported(trees, name)),
+            listed_files=listed,
+            needs_own_folder=bool(files.from_outside),
+            secrets=tuple(
+                name for name, value in self._named_values() if describing.holds_a_secret(name, value)
+            ),
         )
+
+    def _constants(self) -> list[str]:
+        """A line for each value that travels. Code has its own text, unless it closes over values."""
+        packer, found = self.packer, dict(self._tokens)
+        for name in packer.reads & {item.name for item in self._items} & set(self.main):
+            found[name] = self.main[name], packer.table.variable(name).state
+        for function in packer.functions:
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            for name, cell in cells if function.__globals__ is self.main else ():
+                with contextlib.suppress(ValueError):  # It has no value yet.
+                    node = packer.table.find(cell)
+                    found.setdefault(name, (cell.cell_contents, node and node.state))
+        shown = {name: each for name, each in found.items() if not _has_its_own_text(each[0], self.main)}
+        with Table.at_work():
+            return [value_digests.line_for(name, *each) for name, each in sorted(shown.items())]
+
+    def _trees(self, manifest: PackedSources) -> list[ast.Module]:
+        texts = manifest["sources"].items()
+        trees = [sources.parse(sources.Source(name, text)) for name, text in texts]
+        return [*trees, self.script] if self.script else trees
+
+    def _named_values(self) -> list[tuple[str, Any]]:
+        variables = [(name, self.main[name]) for key, name in self._order if not key and name in self.main]
+        return variables + [(name, value) for _, name, value in self.values]
+
+    def _small_values(self) -> dict[str, Any]:
+        """The paths and texts that the code may use. A session's ranks may have them already."""
+        known = {name: self.main[name] for name in self.packer.reads if name in self.main}
+        known |= {name: value for _, name, value in self.values}
+        return {name: value for name, value in known.items() if isinstance(value, str | PurePath)}
+
+    def _surely_imported(self, trees: list[ast.Module], entry: str) -> set[str]:
+        """The installed modules without which the program cannot even start."""
+        program = sources.parse(self.cell) if self.cell else self.script
+        called = [
+            n for tree in trees for n in tree.body if isinstance(n, ast.FunctionDef) and n.name == entry
+        ]
+        sure: list[ast.Module | ast.FunctionDef] = [
+            *([program] if program else []),
+            *(called if len(called) == 1 and not self.script else []),
+        ]
+        own = {name for code in sure for name in sure_imports_in(code, self.main.get("__package__") or "")}
+        return self._files.libraries_of({*own, *(self.packer.modules - set(self.modules))}, surely=True)
+
+
+def _has_its_own_text(value: Any, main: dict[str, Any]) -> bool:
+    """An import, or a function or a class of the notebook's."""
+    kind = describing.kind_of(value)
+    if kind == "function":
+        return getattr(inspect.unwrap(value), "__globals__", None) is main or bool(references.name_of(value))
+    return kind in ("import", "class")
 
 
 def _known_digests(nodes: Iterable[Node]) -> dict[Any, bytes]:

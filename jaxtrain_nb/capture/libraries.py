@@ -5,16 +5,20 @@ a distribution's list of files only when no name matches.
 """
 
 import functools
+import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
+
+from ..node.versions import installed_in, normal_name, package_folders
+from ..protocol.packages import OF_JAX, Needs
 
 
 def identify(modules: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
     """The versions of Python, JAX and the modules' distributions; and the distribution of each module."""
-    folders = tuple((entry, _modified(entry)) for entry in sys.path if os.path.isabs(entry))
+    folders = package_folders()
     versions, providers = {"python": sys.version.split()[0]}, {}
     for module in sorted({"jax", "jaxlib", *modules}):
         found = _provider(tuple(module.split(".")[:3]), folders)
@@ -24,26 +28,21 @@ def identify(modules: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
     return versions, providers
 
 
-def _modified(folder: str) -> int:
-    try:
-        return os.stat(folder).st_mtime_ns
-    except OSError:
-        return 0
+def needs(imported: Collection[str], required: Collection[str]) -> Needs:
+    """What a program needs that may import those modules, and is sure to import some of them."""
+    versions, providers = identify(imported)
+    modules: dict[str, list[str]] = {}
+    for module, name in providers.items():
+        if name not in OF_JAX:
+            modules[name] = sorted({*modules.get(name, ()), module.partition(".")[0]})
+    sure = {providers[module] for module in required if module in providers}
+    return Needs(modules, {name: versions[name] for name in modules}, sorted(sure & set(modules)))
 
 
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-@functools.lru_cache(maxsize=64)
-def installed_in(folder: str, modified: int = 0) -> dict[str, tuple[str, Path]]:
-    """The version and the metadata folder of each distribution in a folder."""
-    try:
-        names = os.listdir(folder)
-    except OSError:
-        return {}
-    matches = (re.fullmatch(r"([^-]+)-([^-]+)(-py[\d.]+)?\.(dist|egg)-info", name) for name in names)
-    return {_normal(match[1]): (match[2], Path(folder, match[0])) for match in matches if match}
+def installation() -> str:
+    """A digest that changes whenever a package is installed here."""
+    listed = [sorted(installed_in(*folder).items()) for folder in package_folders()]
+    return hashlib.sha256(repr(listed).encode()).hexdigest()[:16]
 
 
 def _provider(parts: tuple[str, ...], folders: tuple[tuple[str, int], ...]) -> tuple[str, str] | None:
@@ -52,7 +51,7 @@ def _provider(parts: tuple[str, ...], folders: tuple[tuple[str, int], ...]) -> t
     tables = [installed_in(*folder) for folder in folders]
     # A namespace package's distribution is usually named after the whole path: orbax-checkpoint.
     for length in range(1, len(parts) + 1):
-        name = _normal("-".join(parts[:length]))
+        name = normal_name("-".join(parts[:length]))
         for table in tables:
             if name in table:
                 return name, table[name][0]

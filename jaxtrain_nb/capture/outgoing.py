@@ -38,7 +38,7 @@ class Outgoing:
         garbage.collect()
         if may_pull:
             Assignments.of(namespace).look()
-        self.table = table or Table(namespace, array_files.digest if may_pull else None)
+        self.table = table or Table(namespace, array_files.digest)
         self.scan = Scan(self.table)
         self.turn = turn_counter.advance() if may_pull else 0
         self._shell, self._may_pull = shell, may_pull

@@ -1,17 +1,21 @@
 """Captures a file for `jaxtrain run`, with the modules and the settings files beside it."""
 
 import ast
+import importlib.util
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from ..node.scripts import run_script
+from ..node.scripts import run_module, run_script
 from ..protocol.errors import SubmitError
+from ..protocol.manifest import Manifest
 from ..protocol.wording import size_text
 from ..shipping import sources
 from . import describing, header, source_text, switches
@@ -30,13 +34,22 @@ _TARGET = re.compile(r"""_target_["']?\s*[:=]\s*["']?([A-Za-z_][\w.]*)""")
 
 
 def capture_script(
-    script: str, argv: Sequence[str], *, include: Sequence[str] = (), trials: sweeping.Trials = ()
+    script: str,
+    argv: Sequence[str],
+    *,
+    include: Sequence[str] = (),
+    trials: sweeping.Trials = (),
+    is_module: bool = False,
 ) -> Capture:
-    """Capture `python SCRIPT ARGV...`. A trial's values follow `argv`. Raises `SubmitError`."""
-    path = Path(os.path.abspath(os.path.expanduser(script)))
+    """Capture `python SCRIPT ARGV...`, or `python -m`. A trial's values follow `argv`."""
+    path = _file_of(script) if is_module else Path(os.path.abspath(os.path.expanduser(script)))
     tree = _parse(script, path)
     root = Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
-    found = {file.relative_to(root).as_posix(): file for file in _neighbours(path, tree, argv, root)}
+    is_package = is_module and path.name == "__main__.py"
+    package = script if is_package else script.rpartition(".")[0] if is_module else ""
+    # A module outside the working folder travels with its package, or is installed.
+    beside = _neighbours(path, tree, argv, root) if root == Path.cwd() or not is_module else ()
+    found = {file.relative_to(root).as_posix(): file for file in beside}
     sizes = {name: file.stat().st_size for name, file in found.items()}
     files = {name: file for name, file in found.items() if sizes[name] <= _FILE_BYTES or file == path}
     if len(files) > _MOST_FILES:
@@ -44,27 +57,30 @@ def capture_script(
             f"{script} has {len(files):,} modules and settings files beside it, and at most {_MOST_FILES:,} "
             "travel. Move it to a folder of its own, with the files that it needs."
         )
-    modules = set(imports_in(tree))
+    modules = {*imports_in(tree, package), script if is_module else ""}
     for file in files.values():
         if file.suffix in _SETTINGS:
             modules.update(
                 name.rpartition(".")[0] for name in _TARGET.findall(file.read_text("utf-8", "replace"))
             )
-    sys.path.insert(0, str(path.parent))
+    first_on_path = str(Path.cwd() if is_module else path.parent)
+    sys.path.insert(0, first_on_path)
     try:
-        namespace = {"__file__": str(path)}
+        namespace = {"__file__": str(path), "__package__": package}
         gathering = Gathering(
             namespace,
             None,
             Outgoing(namespace, None, may_pull=False),
-            values=[("function", path.stem, run_script)],
+            values=[("function", path.stem, partial(run_module, script) if is_module else run_script)],
             modules=list(filter(None, modules)),
             # With no handler in place, the script's own `basicConfig` takes effect, as under `python`.
             attributes=["basicConfig"],
+            script=tree,
         )
-        capture = gathering.finish(path.stem, _arguments(argv), include, {"argv": list(argv), "trials": []})
+        entries: Manifest = {"argv": list(argv), "trials": [], "is_script": True}
+        capture = gathering.finish(script if is_module else path.stem, _arguments(argv), include, entries)
     finally:
-        sys.path.remove(str(path.parent))
+        sys.path.remove(first_on_path)
     name = path.relative_to(root).as_posix()
     described = []
     if trials:
@@ -76,7 +92,7 @@ def capture_script(
     notice = f"Too large to travel without --include: {', '.join(too_large[:5])}."
     return replace(
         capture,
-        inventory=[item for item in capture.inventory if item.kind != "function"] + items,
+        inventory=[item for item in capture.inventory if item.name != path.stem] + items,
         _files=files,
         _manifest={**capture._manifest, "file": name, "trials": described},
         warnings=(*capture.warnings, *([notice] if too_large else [])),
@@ -124,6 +140,28 @@ def _remembered(files: Mapping[str, Path], capture: Capture, script: Path) -> di
         for name, file in files.items()
         if file.suffix != ".py" or name in capture._files or file == script or file.parent != script.parent
     }
+
+
+def _file_of(module: str) -> Path:
+    """The file that `python -m` would run. Nothing is imported to find it."""
+    if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
+        raise SubmitError(f"-m takes a module's name, such as `training.main`, and not {module}.")
+    search: Any = [os.getcwd(), *sys.path]
+    names = [*module.split("."), "__main__"]
+    for count, name in enumerate(names, 1):
+        spec = PathFinder.find_spec(name, search) or (count == 1 and importlib.util.find_spec(name))
+        if not spec:
+            what = (
+                f"The package {module} has no __main__.py"
+                if count == len(names)
+                else f"There is no module {module}"
+            )
+            raise SubmitError(f"{what}. `python -m {module}` must work in {os.getcwd()}.")
+        if count >= len(names) - 1 and not spec.submodule_search_locations:
+            break
+        search = list(spec.submodule_search_locations or ())
+    assert spec
+    return Path(str(spec.origin))
 
 
 def _parse(script: str, path: Path) -> ast.Module:

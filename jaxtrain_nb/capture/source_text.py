@@ -5,16 +5,14 @@ import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ..protocol.manifest import Manifest
 from ..protocol.masking import without_credentials
 from ..shipping.packing import Packer
 from . import describing
-from .bundle import Item
 
 SETTINGS_FILES = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
 _MOST_TEXT = 200_000
@@ -25,14 +23,12 @@ _GIVEN = re.compile(
     r"""(?=(?P<quote>\"\"\"|'''|["']))"""
 )
 _SETTING = re.compile(r"(?m)^(?P<start>[ \t-]*(?P<name>[\w.-]+)[ \t]*[:=][ \t]*)\S.*")
-# As a key that was typed at a prompt looks, whatever its variable is called.
-_RANDOM = re.compile(r"'(?=[^']*\d)(?=[^']*[A-Za-z])[A-Za-z0-9+=]{24,}'")
 
 
 def compose(
     manifest: Manifest,
     packer: Packer,
-    sent: Sequence[Item],
+    constants: Sequence[str],
     files: Mapping[str, Path],
     versions: Mapping[str, str],
 ) -> str:
@@ -42,7 +38,7 @@ def compose(
     sections = {
         "The cell": masked(texts[cell].strip("\n")) if cell else "",
         "The code that it uses": masked("\n\n\n".join(filter(None, used))),
-        "Constants": "\n".join(_constants(packer, {item.name for item in sent})),
+        "Constants": "\n".join(constants),
     }
     parts = [f"# ---- {title}\n{text}" for title, text in sections.items() if text]
     direct = {name.replace(".", "/") + ".py" for name in packer.modules}
@@ -52,7 +48,7 @@ def compose(
 def with_files(
     parts: list[str], files: Mapping[str, Path], first: Collection[str], versions: Mapping[str, str]
 ) -> str:
-    """The whole text. Files past the limit are only named, with a digest that shows when they change."""
+    """The whole text. Data and files past the limit are only counted, with a digest of them all."""
     head = [f"# Git commit: {commit}"] if (commit := _commit()) else []
     head += [f"# {name} {version}" for name, version in versions.items()]
     parts = ["\n".join(head), *parts]
@@ -60,18 +56,17 @@ def with_files(
     left_out = hashlib.sha256()
     count = 0
     for name in sorted(files, key=lambda name: (name not in first, name)):
-        if not name.endswith((".py", *SETTINGS_FILES)) and not re.search(r"conf.*\.json$", name):
-            continue
+        is_text = name.endswith((".py", *SETTINGS_FILES)) or re.search(r"conf.*\.json$", name)
         with suppress(OSError):  # Writing the bundle meets the same error, and explains it.
             status = files[name].stat()
-            if status.st_size <= room:
+            if is_text and status.st_size <= room:
                 room -= status.st_size
                 parts.append(f"# ---- {name}\n{_text_of(files[name], status.st_mtime_ns, status.st_size)}")
             else:
                 count += 1
                 left_out.update(_digest_of(files[name], status.st_mtime_ns, status.st_size))
     if count:
-        parts.append(f"# ---- Files too long to keep: {count}, with digest {left_out.hexdigest()[:12]}")
+        parts.append(f"# ---- Files that are not shown: {count}, with digest {left_out.hexdigest()[:12]}")
     text = "\n\n".join(parts)
     return (text if len(text) <= 2 * _MOST_TEXT else f"{text[:_MOST_TEXT]}\n# ---- Cut here") + "\n"
 
@@ -89,21 +84,6 @@ def masked(code: str) -> str:
     return describing.KEYS.sub("***", without_credentials("".join(kept) + code[position:]))
 
 
-def _constants(packer: Packer, sent: Collection[str]) -> Iterator[str]:
-    values: dict[str, Any] = {name: packer.main[name] for name in packer.reads & set(sent) & set(packer.main)}
-    for function in packer.functions:
-        if function.__globals__ is packer.main:
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-                with suppress(ValueError):  # It has no value yet.
-                    values.setdefault(name, cell.cell_contents)
-    for name, value in sorted(values.items()):
-        kind = describing.kind_of(value)
-        if kind == "value":
-            yield f"{name} = {_RANDOM.sub('<redacted>', describing.show(name, value))}"
-        elif kind.startswith("array"):
-            yield f"{name} = <{kind}>"
-
-
 @functools.lru_cache(maxsize=512)
 def _text_of(path: Path, *stamp: int) -> str:
     text = masked(path.read_text("utf-8-sig", "replace")).strip("\n")
@@ -116,8 +96,10 @@ def _text_of(path: Path, *stamp: int) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _digest_of(path: Path, *stamp: int) -> bytes:
+    import xxhash
+
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
 
 
 def _commit() -> str | None:

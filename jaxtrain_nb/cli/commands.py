@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import open_backend
-from ..client import api, listing, losses, sweeps
+from ..client import api, listing, losses, rerunning, sweeps
 from ..client.attaching import attach, sweep_named
+from ..client.feed import Feed
 from ..client.job import Job
+from ..client.submission import DryRun
 from ..client.sweeps import Sweep
 from ..history.journal import Journal
 from ..options import config
@@ -102,7 +104,24 @@ def _watch(call: _Call, found: Job | Sweep, detach: bool) -> bool:
 def _run(call: _Call) -> None:
     options = config.resolve(call.options)
     _check_stays(call, bool(options.sweep))
-    started = running.start(call.arguments.script, call.arguments.argv, call.options)
+    script, argv, is_module = call.arguments.script, call.arguments.argv, call.arguments.is_module
+    if is_module or not rerunning.is_archive(script):
+        _see_through(call, running.start(script, argv, call.options, is_module))
+        return
+    if argv:
+        raise SubmitError(f"{script} is a job's archive. Change its arguments with `--arg NAME=VALUE`.")
+    print(f"{script} is code, and runs with your rights.", file=sys.stderr)
+    _see_through(call, rerunning.run_archive(script, call.options, attached=True))
+
+
+def _rerun(call: _Call) -> None:
+    journal = api.attach(call.arguments.job).feed.journal
+    _see_through(call, rerunning.rerun(journal, call.options, attached=True))
+
+
+def _see_through(call: _Call, started: Job | Sweep | Feed | DryRun) -> None:
+    options = config.resolve(call.options)
+    started = Job(started) if isinstance(started, Feed) else started
     if not isinstance(started, Job | Sweep):
         call.say({"plan": started.text}, started.text)
         return
@@ -146,7 +165,7 @@ def _source(call: _Call) -> None:
             )
         found.append(source)
     text = found[0].diff(found[1]) if found[1:] else found[0]
-    call.say(text, text.rstrip("\n") or "The two jobs ran the same code.")
+    call.say(text, text.rstrip("\n") or "The two jobs ran the same code, with the same values.")
 
 
 def _profile(call: _Call) -> None:
@@ -293,6 +312,7 @@ def _finite(data: Any) -> Any:
 
 _ACTIONS: dict[str, Callable[[_Call], None]] = {
     "run": _run,
+    "rerun": _rerun,
     "source": _source,
     "profile": _profile,
     "export": _export,

@@ -29,13 +29,15 @@ class ScriptFailed(JobFailed):
     status = 1
 
 
-def start(script: str, argv: Sequence[str], given: dict[str, Any]) -> Job | Sweep | submission.DryRun:
+def start(
+    script: str, argv: Sequence[str], given: dict[str, Any], is_module: bool = False
+) -> Job | Sweep | submission.DryRun:
     for name, advice in _NOT_FOR_SCRIPTS.items():
         if name in given:
             raise SubmitError(f"{flag_of(name)} does not go with `jaxtrain run`. {advice}.")
     options: Options = config.resolve(given)
     trials = grids.texts_from_option(options.sweep) if options.sweep else []
-    capture = capture_script(script, argv, include=options.include, trials=trials)
+    capture = capture_script(script, argv, include=options.include, trials=trials, is_module=is_module)
     if trials:
         return sweeps.start(capture, trials, options, given)
     if options.dry_run:

@@ -12,14 +12,16 @@ from ..protocol.errors import SubmitError
 from ..protocol.version import VERSION
 
 _WHERE = ("backend", "profile", "namespace", "context", "address")
+_TAKE_OPTIONS = ("run", "rerun", "resume")
 VERBS = {
-    "run": "Run a Python file as a job. What follows `--` goes to the file.",
+    "run": "Run a Python file, a module or a job's archive as a job. What follows `--` goes to the file.",
+    "rerun": "Run a job again, with the code and values that it had.",
     "jobs": "List jobs and warm nodes.",
     "attach": "Watch a job or a sweep from its start until it ends. An interrupt only stops the watching.",
     "logs": "Print a job's log.",
     "source": "Print the code that a job ran, or how a second job's differs.",
     "profile": "Say where a running job's time goes.",
-    "export": "Write a job's metrics to tensorboard:FOLDER, mlflow or mlflow:URI.",
+    "export": "Write a job's metrics to tensorboard:FOLDER, mlflow[:URI] or wandb[:PROJECT].",
     "resume": "Start the waiting trials of a sweep whose kernel has gone, and watch them.",
     "cancel": "Stop jobs, sweeps or warm nodes. Logs and metrics stay.",
     "delete": "Stop jobs and remove every trace of them, except a --storage that was named.",
@@ -56,7 +58,7 @@ def parse(words: Sequence[str], program: str) -> tuple[argparse.Namespace, dict[
             "with two percent signs, on its very first line."
         )
     parser, subparsers = _build(program)
-    if words and words[0] in ("run", "resume"):
+    if words and words[0] in _TAKE_OPTIONS:
         return _parse_with_options(parser, list(words))
     arguments, rest = parser.parse_known_args(words or ["--help"])
     if arguments.verb == "config":
@@ -79,7 +81,7 @@ def flags(verb: str) -> list[str]:
     if verb not in VERBS:
         return []
     own = [flag for flag in python_private.flags_of(_build("jaxtrain")[1][verb]) if flag.startswith("--")]
-    return own + ([*map(flag_of, DEFINITIONS)] if verb in ("config", "run", "resume") else [])
+    return own + ([*map(flag_of, DEFINITIONS)] if verb in ("config", *_TAKE_OPTIONS) else [])
 
 
 def _parse_with_options(
@@ -89,7 +91,7 @@ def _parse_with_options(
     end = words.index("--") if "--" in words and words[0] == "run" else len(words)
     own, options, takes_value = words[:1], [], False
     for word in words[1:end]:
-        if not takes_value and (word in ("-h", "--help", "--json") or not word.startswith("-")):
+        if not takes_value and (word in ("-h", "--help", "--json", "-m") or not word.startswith("-")):
             own.append(word)
         else:
             options.append(word)
@@ -116,14 +118,16 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
         verb: group.add_parser(verb, help=text, description=text, allow_abbrev=False)
         for verb, text in VERBS.items()
     }
-    for verb in ("attach", "logs", "source", "profile", "export", "resume"):
+    for verb in ("attach", "logs", "source", "profile", "export", "resume", "rerun"):
         verbs[verb].add_argument("job", metavar="NAME")
     verbs["run"].add_argument("script", metavar="SCRIPT")
-    verbs["run"].usage = f"{program} run SCRIPT [OPTIONS] [-- ARGS...]"
+    verbs["run"].add_argument("-m", dest="is_module", action="store_true", help="SCRIPT names a module.")
+    verbs["run"].usage = f"{program} run [-m] SCRIPT [OPTIONS] [-- ARGS...]"
     verbs["run"].epilog = "It takes the options of %%jaxtrain, such as --nodes 2."
-    verbs[
-        "resume"
-    ].epilog = "It takes the options of %%jaxtrain. Give --env again: its values are not stored."
+    for verb in ("resume", "rerun"):
+        verbs[
+            verb
+        ].epilog = "It takes the options of %%jaxtrain. Give --env again: its values are not stored."
     verbs["source"].add_argument("other", metavar="OTHER", nargs="?")
     verbs["profile"].add_argument("--seconds", metavar="DURATION", type=_duration, default=5)
     verbs["export"].add_argument("to", metavar="TO")
@@ -153,7 +157,7 @@ def _build(program: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     verbs["examples"].add_argument("folder", metavar="DIR")
     shared = {"attach": ("out", "view", *_WHERE), "jobs": ("view", *_WHERE), "config": (), "examples": ()}
     shared |= {"doctor": (*_WHERE, "storage", "hosts", "login", "ssh_config", "python", "queue", "image")}
-    shared |= {"run": (), "resume": ()}
+    shared |= dict.fromkeys(_TAKE_OPTIONS, ())
     for verb, subparser in verbs.items():
         for name in shared.get(verb, _WHERE):
             subparser.add_argument(

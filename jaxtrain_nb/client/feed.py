@@ -18,15 +18,17 @@ from ..backends.sessions import pauses
 from ..backends.sessions.cell_pipe import CellPipe
 from ..backends.sessions.warm_pipe import WarmJobPipe
 from ..capture import array_files
-from ..history import cells
+from ..history import cells, kept_bundles
 from ..history.journal import Journal, Reader
 from ..history.numbering import node_of
 from ..history.state import JobState
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
+from ..protocol.packages import Lacks
 from ..protocol.records import Blob, Ended, Prompt, Status
 from .debugging import Attendant, can_prompt
 from .follower import Follower
+from .supplying import Supplier
 
 _log = logging.getLogger(__name__)
 # In a job's journal, if its storage is the backend's default, which goes with the job.
@@ -48,7 +50,7 @@ class Feed:
         self._reader = Reader(journal)
         self._folding = False
         # Each is shown every record. After an interrupt, they may see some again.
-        self.observers: list[Callable[[Event[Any]], None]] = [self._note_prompt]
+        self.observers: list[Callable[[Event[Any]], None]] = [self._note_prompt, self._note_lack]
         self._prompts: dict[int, Prompt] = {}
         self._follower = Follower(self._read, self._absorb)
         self._sealing = threading.RLock()
@@ -141,6 +143,7 @@ class Feed:
         allocation = self.allocation
         self.journal.remove()
         array_files.forget()
+        kept_bundles.tidy()
         if allocation and allocation.journal.record.is_warm:
             allocation.remove_if_unused()
 
@@ -219,6 +222,14 @@ class Feed:
         if isinstance(event.data, Prompt) and event.rank is not None:
             stop = event.data.stop and f"{event.data.stop}, attempt {event.attempt}"
             self._prompts[event.rank] = replace(event.data, stop=stop)
+
+    def _note_lack(self, event: Event[Any]) -> None:
+        if isinstance(event.data, Lacks):
+            self._supplier.answer_soon(event)
+
+    @cached_property
+    def _supplier(self) -> Supplier:
+        return Supplier(self.journal, self.pipe, self.refresh)
 
     def _read(self) -> None:
         with self.journal.lock():

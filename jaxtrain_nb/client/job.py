@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..history import changes, failures, reports, sources
@@ -13,6 +14,7 @@ from ..history.journal import Reader
 from ..history.lines import Assembler
 from ..history.record import JobRecord
 from ..history.state import JobState
+from ..options.definitions import checked
 from ..protocol import records
 from ..protocol.errors import BackendError, JobCancelled, JobFailed
 from ..protocol.records import Status
@@ -37,6 +39,7 @@ _BULK = (
     "profiled",
     "incell",
     "submitted",
+    "lacks",
     "names",
     "touched",
     "prompt",
@@ -240,6 +243,31 @@ class Job:
             BackendError: The tracker could not be written to.
         """
         return trackers.export(self.feed, trackers.parse(to))
+
+    def rerun(self, **options: Any) -> "Job":
+        """Start a new job with this one's code, values and options, and return it at once.
+
+        Args:
+            **options: Those of `jt.submit`, in place of this job's. `arg` replaces arguments by literals.
+                The values of `env` are never stored, so give them again.
+
+        Raises:
+            SubmitError: Nothing was started.
+        """
+        from . import rerunning
+
+        started: Any = rerunning.rerun(self.feed.journal, checked(options))
+        return Job(started) if isinstance(started, Feed) else started
+
+    def archive(self, path: str | os.PathLike[str]) -> Path:
+        """Write one file with this job's code, values, options and versions, for `jaxtrain run FILE`.
+
+        The file is code: whoever runs it runs whatever is in it.
+        """
+        from . import rerunning
+
+        rerunning.write_archive(self.feed.journal, target := Path(path).expanduser())
+        return target
 
     def profile(self, seconds: float = 5) -> "Profile":
         """Trace the running job for that long, and say where each rank's time goes."""

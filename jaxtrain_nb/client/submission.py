@@ -11,26 +11,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..backends import open_backend
+from ..backends import detached, open_backend
 from ..backends.base import Backend, Launch
-from ..capture import Capture
+from ..capture import Capture, libraries
 from ..capture.header import COMPUTED_NAME
 from ..history import sources
 from ..history.journal import Journal
 from ..history.record import PIPE_VERSION, JobRecord, new_id
+from ..options import requirement_files
 from ..options.definitions import DEFINITIONS, Options, flag_of
 from ..options.option_line import render
+from ..options.requirement_files import Requirements
 from ..protocol import records
 from ..protocol.errors import SubmitError
 from ..protocol.masking import without_credentials
+from ..protocol.packages import AUTO, Needs
 from ..protocol.settings import Settings
 from ..protocol.wording import size_text, table
 from ..shipping import library_settings
-from . import storage_claims, trackers, warm_nodes
+from . import keeping, storage_claims, trackers, warm_nodes
 from .feed import OWN_STORAGE, Feed
 from .option_scopes import OF_WARM_NODES
 
 _MOST_ITEMS = 100
+_NOT_ON_RECORD = ("arg", "out", "detach", "view", "notify")
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,8 +60,9 @@ def start(
 
     The job is submitted within `furnish`, which may add to its folder before anyone else can use that.
     """
-    options = with_header(capture, options)
+    options = completed(capture, options)
     backend = open_backend(options)
+    capture = for_the_nodes(capture, options, backend)
     record = replace(record_for(capture, options, backend), idle_timeout=idle_timeout, is_warm=is_warm)
     if _goes_to_warm_nodes(options):
         record = replace(record, warm_nodes="")  # Which ones is known once it has a shape.
@@ -74,6 +79,8 @@ def start(
             for notice in _warnings(capture, options, given):
                 journal.note(records.Warning(notice))
             launch = _launch(capture, options, backend, journal.record, journal.bundle, attached)
+            if idle_timeout is None:
+                keeping.keep(journal, capture, options, launch)
             if _goes_to_warm_nodes(options):
                 warm_nodes.submit(launch, journal, backend, partial(_start_warm_nodes, capture, options))
             else:
@@ -85,7 +92,18 @@ def start(
     feed = Feed.of(journal, backend)
     feed.follow_in_background()
     trackers.follow(feed, targets)
+    if options.notify or _may_ask_for_packages(launch, backend):
+        watch_in_background(journal.record.id, options.notify)
     return feed
+
+
+def watch_in_background(identity: str, url: str | None) -> None:
+    """Have `background` follow the job or the sweep with that id."""
+    detached.start(f"{__package__}.background", [identity], secret=(url or "").encode())
+
+
+def _may_ask_for_packages(launch: Launch, backend: Backend) -> bool:
+    return bool(Needs.read(launch.bundle).modules) and not backend.sends_packages_ahead(launch)
 
 
 def _goes_to_warm_nodes(options: Options) -> bool:
@@ -113,8 +131,9 @@ def _choose_storage(journal: Journal, backend: Backend) -> None:
 
 def plan(capture: Capture, options: Options, given: Collection[str], session: str | None = None) -> DryRun:
     """`session` names one that is running, and would take the job."""
-    options = with_header(capture, options)
+    options = completed(capture, options)
     backend = open_backend(options)
+    capture = for_the_nodes(capture, options, backend)
     record = record_for(capture, options, backend)
     with tempfile.TemporaryDirectory() as folder:
         launch = _launch(capture, options, backend, record, Path(folder, "bundle"), attached=False)
@@ -126,14 +145,46 @@ def plan(capture: Capture, options: Options, given: Collection[str], session: st
         f"Dry run of {capture.name}: nothing was started.",
         *_warnings(capture, options, given),
         travels,
+        _packages_text(capture.needs),
     ]
     return DryRun("\n\n".join(filter(None, [*paragraphs, f"Would start:\n{created}"])))
 
 
-def with_header(capture: Capture, options: Options) -> Options:
-    """The options, with what the cell sets for JAX before importing it. The option line wins."""
+def _packages_text(needs: Needs) -> str:
+    listed = ", ".join(f"{name} {version}" for name, version in sorted(needs.versions.items()))
+    return listed and f"Needs, besides JAX: {listed}.\nWhat the nodes lack of that is copied from here."
+
+
+def completed(capture: Capture, options: Options) -> Options:
+    """The options, with what `--requirements` names, and what the cell sets for JAX before importing it.
+
+    The option line wins.
+    """
     devices = options.devices or (None if "XLA_FLAGS" in options.env else capture.header.devices)
-    return replace(options, env={**capture.header.env, **options.env}, devices=devices)
+    wanted = requirement_files.read(options.requirements) if options.requirements else Requirements()
+    env = {**capture.header.env, **wanted.env, **options.env}
+    return replace(options, env=env, devices=devices, pip=tuple(dict.fromkeys([*wanted.pip, *options.pip])))
+
+
+def for_the_nodes(capture: Capture, options: Options, backend: Backend) -> Capture:
+    """With what ranks need that have neither the notebook's folder nor its Python."""
+    if not backend.shares_disk or capture.needs_own_folder:
+        capture = capture.with_listed_files()
+    needs = replace(capture.needs, may_install=AUTO in options.pip)
+    if needs.modules and not _has_our_python(options, backend):
+        needs = replace(needs, installation=libraries.installation())
+    return replace(capture, needs=needs)
+
+
+def write_bundle(capture: Capture, options: Options, backend: Backend, bundle: Path, may_rerun: bool) -> None:
+    bundle.mkdir()
+    capture.write(bundle, may_rerun)
+    if not _has_our_python(options, backend):
+        capture.needs.write(bundle)
+
+
+def _has_our_python(options: Options, backend: Backend) -> bool:
+    return backend.shares_disk and not options.python
 
 
 def _warnings(capture: Capture, options: Options, given: Collection[str]) -> list[str]:
@@ -141,6 +192,10 @@ def _warnings(capture: Capture, options: Options, given: Collection[str]) -> lis
     ignored = [f"The {options.backend} backend ignores {', '.join(flags)}."] if flags else []
     if _asks_for_warm_nodes(options) and options.retries:
         ignored.append("--keep-warm is ignored with --retries, since warm nodes are not replaced when lost.")
+    if options.requirements and requirement_files.read(options.requirements).has_hashes:
+        ignored.append(
+            f"The versions in {options.requirements} are installed, but its hashes are not checked."
+        )
     late = [_too_late(name, line) for name, line in capture.header.unknown.items() if name not in options.env]
     return [*ignored, *late, *capture.warnings]
 
@@ -166,9 +221,7 @@ def record_for(capture: Capture, options: Options, backend: Backend) -> JobRecor
         raise SubmitError(
             "--storage holds credentials, which would be stored. Pass them by --env or --secret."
         )
-    shown = {
-        name: getattr(options, name) for name in DEFINITIONS if name not in ("arg", "out", "detach", "view")
-    }
+    shown = {name: getattr(options, name) for name in DEFINITIONS if name not in _NOT_ON_RECORD}
     items = sorted(capture.inventory, key=lambda item: -item.size_bytes)[:_MOST_ITEMS]
     return JobRecord(
         name=options.name or identity,
@@ -191,6 +244,7 @@ def record_for(capture: Capture, options: Options, backend: Backend) -> JobRecor
 def _launch(
     capture: Capture, options: Options, backend: Backend, record: JobRecord, bundle: Path, attached: bool
 ) -> Launch:
+    options = replace(options, pip=tuple(each for each in options.pip if each != AUTO))
     settings = Settings(
         token=secrets.token_hex(16),
         key=secrets.token_hex(16),
@@ -213,14 +267,13 @@ def _launch(
         pull=bool(options.pull),
         pull_names=list(options.pull) if isinstance(options.pull, tuple) else [],
         independent=options.independent,
-        keep_files=not backend.shares_disk,
+        keep_files=not backend.shares_disk or capture.needs_own_folder,
     )
-    bundle.mkdir()
-    capture.write(bundle, may_rerun=not options.dry_run)
+    write_bundle(capture, options, backend, bundle, may_rerun=not options.dry_run)
     settings.write(bundle)
     # Otherwise `list(set(words))` would be in another order on each rank, and again after each restart.
     options = replace(options, env={"PYTHONHASHSEED": "0", **options.env})
-    return Launch(record, options, settings, bundle, attached)
+    return Launch(record, options, settings, bundle, attached, capture.folder or os.getcwd())
 
 
 def changed_jax_config(options: Options) -> dict[str, Any]:

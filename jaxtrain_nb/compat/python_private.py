@@ -32,3 +32,10 @@ def flags_of(parser: argparse.ArgumentParser) -> list[str]:
 def drop_pages(memmap: Any) -> None:
     """Have the system forget the pages of a `np.memmap` that are in memory."""
     memmap._mmap.madvise(mmap.MADV_DONTNEED)
+
+
+def run_as_main(module: str) -> None:
+    """What `python -m` calls. `runpy.run_module` would put another `__main__` in place for a time."""
+    import runpy
+
+    runpy._run_module_as_main(module)  # type: ignore[attr-defined]

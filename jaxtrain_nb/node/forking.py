@@ -19,7 +19,6 @@ from ..compat import jax_private
 from ..protocol.settings import Placement, Settings
 from . import installer, loaded_files
 from .rank.preload import preload
-from .versions import installed_versions
 
 _log = logging.getLogger(__name__)
 
@@ -43,21 +42,20 @@ class ForkServer:
         python = installer.built_environment(settings.pip, Path(placement.cache)) if settings.pip else None
         forkable = (
             python in (None, sys.executable)
-            and self.warm_up(settings.imports, settings.versions)
+            and self.warm_up(settings.imports)
             and not loaded_files.are_shadowed_by(bundle)
         )
         if settings.is_warm:
             loaded_files.remember()
         return replace(settings, pip=[]) if forkable else settings, forkable
 
-    def warm_up(self, imports: Iterable[str] = (), versions: Iterable[str] = ()) -> bool:
+    def warm_up(self, imports: Iterable[str] = ()) -> bool:
         """Import what a job needs. Returns whether its workers may be forks of this process."""
         if not self._can_fork:
             return False
         gc.disable()
         try:
             preload(imports)
-            installed_versions(versions)
             self._can_fork = threading.active_count() == 1 and not jax_private.may_have_started_a_backend()
         except Exception as error:  # A fresh worker meets the same error, and reports it.
             _log.info("Workers start cold: %s", error)

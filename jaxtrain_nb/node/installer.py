@@ -50,9 +50,19 @@ def provide(package: str, cache: Path) -> None:
     folder = next((each for each in built if (_packages(each) / package).is_dir()), None)
     if not folder:
         _build([package], folder := _folder([package], cache), say=lambda line: None)
-    # Ahead of this Python's own packages, of which pip may have had to replace some.
+    add_to_path(_packages(folder))
+
+
+def packages_with(requirements: list[str], cache: Path, emit: Callable[[Record], None]) -> Path:
+    """The folder into which pip has put the requirements that this Python lacks."""
+    return _packages(Path(further_environment(requirements, cache, emit)).parents[1])
+
+
+def add_to_path(folder: Path) -> None:
+    """Ahead of this Python's own packages, of which it may have to replace some."""
     own = next((n for n, path in enumerate(sys.path) if path.endswith("-packages")), len(sys.path))
-    sys.path.insert(own, str(_packages(folder)))
+    if str(folder) not in sys.path:
+        sys.path.insert(own, str(folder))
     importlib.invalidate_caches()
 
 

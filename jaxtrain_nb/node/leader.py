@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from ..protocol.packages import Supply
 from ..protocol.records import Failure, Record, Stack, Stall, Status, Waiting
 from ..protocol.requests import Cancel, Request, Stacks
 from ..protocol.settings import Settings, may_retry
@@ -72,10 +73,14 @@ class Leader:
         self._gathering_since = world.monotonic()
         self._missing: list[int] = []
         self._leaving = False
+        # The notebook's answers about packages, for ranks that connect only later.
+        self._supplies: dict[str, messages.Signed] = {}
 
     def join(self, hello: messages.Hello) -> None:
         self.members.add(hello.rank)
         self._started = self._started or hello.started
+        for supply in self._supplies.values():
+            self._world.send(hello.rank, supply)
         if self.verdict:
             self._world.send(hello.rank, self.verdict)
         elif hello.attempt < self._attempt:
@@ -145,6 +150,8 @@ class Leader:
         self._broadcast(messages.Start(self._world.coordinator_port(), self._started, attempt=self._attempt))
 
     def _on_signed(self, signed: messages.Signed, request: Request) -> None:
+        if isinstance(request, Supply):
+            self._supplies[request.key] = signed
         self._broadcast(signed)
 
     def _hear_while_running(self, running: Running, rank: int, message: Tagged) -> None:

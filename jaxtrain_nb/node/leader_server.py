@@ -86,7 +86,7 @@ class LeaderServer:
                 self._on_close(old)
             self._channels[message.rank], self._ranks[channel] = channel, message.rank
             self.leader.join(message)
-        elif isinstance(message, peers.Want) and self._settings.session:
+        elif isinstance(message, peers.Want):
             arguments = (channel.detach(), message, BlobFolder(self._placement.received), self._settings.key)
             threading.Thread(target=peers.hand_out, args=arguments, daemon=True).start()
         else:

@@ -12,3 +12,10 @@ def run_script() -> None:
     with open(path, "rb") as file:
         code = compile(file.read(), path, "exec", dont_inherit=True)
     exec(code, variables)
+
+
+def run_module(name: str) -> None:
+    """As `python -m` does."""
+    from ..compat import python_private
+
+    python_private.run_as_main(name)

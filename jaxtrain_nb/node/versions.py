@@ -1,9 +1,13 @@
-"""Compares the worker's libraries with the notebook's."""
+"""Which libraries a Python has, and how a worker's differ from the notebook's."""
 
 import os
 import platform
+import re
+import sys
 from collections.abc import Iterable, Mapping
-from functools import cache
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 # The extra of JAX that brings each plugin.
@@ -21,22 +25,45 @@ class Plugin(NamedTuple):
     extra: str
 
 
-@cache
-def installed_version(distribution: str) -> str | None:
-    from importlib import metadata
+def normal_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
+
+def package_folders() -> tuple[tuple[str, int], ...]:
+    """The folders of `sys.path`, each with the time of its last change."""
+    found = []
+    for entry in filter(os.path.isabs, sys.path):
+        with suppress(OSError):  # It does not exist.
+            found.append((entry, os.stat(entry).st_mtime_ns))
+    return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def installed_in(folder: str, modified: int = 0) -> dict[str, tuple[str, Path]]:
+    """The version and the metadata folder of each distribution in a folder, by its name alone."""
     try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
+        names = os.listdir(folder)
+    except OSError:
+        return {}
+    matches = (re.fullmatch(r"([^-]+)-([^-]+)(-py[\d.]+)?\.(dist|egg)-info", name) for name in names)
+    return {normal_name(match[1]): (match[2], Path(folder, match[0])) for match in matches if match}
+
+
+def distributions() -> dict[str, tuple[str, Path]]:
+    """The same for all of this Python. Of two with one name, it has the one that is imported."""
+    tables = [installed_in(*folder) for folder in package_folders()]
+    return {name: found for table in reversed(tables) for name, found in table.items()}
+
+
+def installed_version(distribution: str) -> str | None:
+    found = distributions().get(normal_name(distribution))
+    return found[0] if found else None
 
 
 def installed_versions(names: Iterable[str]) -> dict[str, str]:
-    found = {name: installed_version(name) for name in names if name != "python"}
-    return {
-        "python": platform.python_version(),
-        **{name: version for name, version in found.items() if version},
-    }
+    installed = distributions()
+    found = {name: installed[name][0] for name in names if name in installed}
+    return {"python": platform.python_version(), **found}
 
 
 def mismatch(notebook: Mapping[str, str], worker: Mapping[str, str]) -> str | None:

@@ -20,11 +20,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from ..protocol.packages import Supply
 from ..protocol.records import Blob
 from ..protocol.requests import Profile, RunJob, Stacks
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged, from_json, to_json
-from . import installer, loaded_files, messages
+from . import installer, loaded_files, messages, packages
 from .rank.execution import Execution
 from .rank.finalizers import flush_open_files  # noqa: F401
 from .rank.preload import preload
@@ -100,11 +101,22 @@ class Worker:
         faulthandler.register(DUMP_SIGNAL, dump, all_threads=self._off_main_thread)
         sys.path.extend(folder for folder in self._placement.path if folder not in sys.path)
         importlib.invalidate_caches()
+        self._provide_packages()
         preload(self._settings.imports)
         # Forked ranks would otherwise all draw the same "random" numbers.
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()
         gc.freeze()
+
+    def _provide_packages(self) -> None:
+        placement = self._placement
+        if not (
+            imported := packages.provide(Path(placement.bundle), placement, self._settings.key, self.emit)
+        ):
+            return
+        if placement.forkable and not self._off_main_thread:  # A fresh worker has imported none of them.
+            start_cold(sys.executable, replace(placement, forkable=False), self._link)
+        raise packages.in_use(imported)
 
     def _await_job(self) -> None:
         """On warm nodes, become the worker of the next job that comes."""
@@ -119,6 +131,7 @@ class Worker:
         if loaded_files.have_changed() or loaded_files.are_shadowed_by(bundle):
             start_cold(sys.executable, self._placement, self._link)
         self._settings = Settings.read(bundle)
+        self._placement = replace(self._placement, forkable=True)  # It has imported libraries by now.
         self._prepare()
 
     def _hear_sigterm(self) -> None:
@@ -148,6 +161,8 @@ class Worker:
             for line in self._link.makefile("rb"):
                 execution = self._execution
                 match order := Tagged.decode(line):
+                    case Supply():
+                        packages.answers.put(order)
                     case RunJob():
                         self._jobs.put(order)
                     case messages.Start():

@@ -69,6 +69,7 @@ _secret = values.matching(
     r"[a-z0-9][a-z0-9.-]*", "the name of a Kubernetes Secret. For NAME=VALUE, use --env"
 )
 _requirement = values.matching(r"[^-\s].*", "a requirement such as optax==0.2.4, not a pip flag")
+_webhook = values.matching(r"https?://[!-~]+", "a URL that starts with https:// or http://")
 
 
 def _user(value: Any) -> int | str:
@@ -109,7 +110,10 @@ class Options:
         "NAME=V1,V2", "Run one trial for each value of this argument.", values.pairs()
     )
     parallel: int | None = _option("N", "Trials of a sweep that run at once.", values.count(1))
-    track: tuple[str, ...] = _list("TO", "Also write metrics to tensorboard:FOLDER, mlflow or mlflow:URI.")
+    track: tuple[str, ...] = _list(
+        "TO", "Also write metrics to tensorboard:FOLDER, mlflow[:URI] or wandb[:PROJECT]."
+    )
+    notify: str | None = _option("URL", "Webhook to tell when the job ends or stalls.", _webhook)
     dry_run: bool = _flag("Show what would travel and what would be created. Start nothing.")
     view: str = _option(
         "VIEW",
@@ -134,7 +138,12 @@ class Options:
     storage: str | None = _option("PATH_OR_URL", "Folder or bucket, shared by all ranks, for checkpoints.")
 
     env: Mapping[str, str] = _pairs("K=V", "Environment variable for the job.", _texts)
-    pip: tuple[str, ...] = _list("REQUIREMENT", "Package to install before the job starts.", _requirement)
+    pip: tuple[str, ...] = _list(
+        "REQUIREMENT", "Package to install first; `auto` for all that cannot be copied.", _requirement
+    )
+    requirements: str | None = _option(
+        "FILE", "A requirements file, pyproject.toml or pylock.toml to install."
+    )
     include: tuple[str, ...] = _list("PATH", "File, folder or glob to send along.")
     python: str | None = _option("PATH", "Python interpreter for the workers.", on=("local", *_HOSTS))
 
@@ -240,6 +249,6 @@ def checked(given: Mapping[str, Any], where: str = "") -> dict[str, Any]:
         try:
             options[name] = DEFINITIONS[name].convert(value)
         except ValueError as expected:
-            got = "" if name in ("env", "secret") else f", not {value!r}"
+            got = "" if name in ("env", "secret", "notify") else f", not {value!r}"
             raise SubmitError(f"{flag_of(name)}{where} must be {expected}{got}.") from None
     return options

@@ -96,6 +96,8 @@ def render(options: Mapping[str, Any]) -> str:
 def texts(name: str, value: Any) -> list[str]:
     """An option's value as users would write it, one text for each use of the option."""
     definition = DEFINITIONS[name]
+    if name == "notify":
+        return ["***"]
     if definition.shape == "pairs":
         items = [f"{key}={_pair_value(name, item)}" for key, item in value.items()]
     elif definition.shape == "list":

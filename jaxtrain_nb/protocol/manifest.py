@@ -41,6 +41,14 @@ class Manifest(PackedSources, total=False):
     package: str | None
     argv: list[str]
     path: list[str]
+    # The names in the notebook's folder, by which a job can tell that what it looks for has not travelled.
+    stayed_behind: list[str]
+    # The files that travel only because the code lists their folder.
+    listed: list[str]
+    # Whether the program is a file, as under `jaxtrain run`.
+    is_script: bool
+    # For a job that is run again, the literals that replace its function's arguments.
+    overrides: dict[str, str]
     # A sweep's trials: for each, its values' keys, its command line and its arguments as they are shown.
     trials: list[Any]
 

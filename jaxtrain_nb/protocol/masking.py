@@ -28,12 +28,17 @@ def looks_secret(name: str) -> bool:
     return bool(re.search(rf"(^|_)({_WORDS})($|_)", name)) and not _VOCABULARY.search(name)
 
 
+def secret_values(environment: Mapping[str, str]) -> list[str]:
+    """Those of the variables that are named like secrets, longest first."""
+    found = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
+    return sorted((value for value in found if len(value) >= _SHORTEST), key=len, reverse=True)
+
+
 class Mask:
     """Replaces the values of environment variables that are named like secrets."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        found = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
-        self._secrets = sorted((value for value in found if len(value) >= _SHORTEST), key=len, reverse=True)
+        self._secrets = secret_values(environment)
 
     def apply(self, text: str) -> str:
         for secret in self._secrets:

@@ -48,7 +48,7 @@ def global_names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 def reduce_function(packer: "Packer", function: FunctionType) -> Reduction:
     code = function.__code__
-    home = references.home_of(function.__globals__)
+    home = None if id(function) in packer.unimported else references.home_of(function.__globals__)
     place = _place_in_library(code, home) if home else None
     if home and place and _is_superseded(function, home):
         return references.resolve, (packer.note_module(home.__name__), code.co_qualname)

@@ -60,6 +60,12 @@ class Packer(pickle.Pickler):
         self.main = main
         self.finder = finder
         self.blobs: list[Any] = []
+        # The files that the values are mapped from, by the names that copies of them would have.
+        self.mapped_files: dict[str, str] = {}
+        # Functions that could be imported, but go as their own text, by `id`.
+        self.unimported: set[int] = set()
+        # For each module, the plain functions of it that were packed by name; or None once more was.
+        self.named_functions: dict[str, list[types.FunctionType] | None] = {}
         self._blob_places: dict[Any, int] = {}
         # Modules that the receiver will import, and attribute names that the packed code mentions.
         self.modules: set[str] = set()
@@ -209,6 +215,7 @@ class Packer(pickle.Pickler):
 
     def note_module(self, name: str) -> str:
         self.modules.add(name)
+        self.named_functions[name] = None
         return name
 
     def add_blob(self, array: Any) -> int:
@@ -235,8 +242,11 @@ class Packer(pickle.Pickler):
         if kind in (Call, Later):
             return NotImplemented
         if kind is types.FunctionType or issubclass(kind, type):
-            if name := references.name_of(obj):
+            if id(obj) not in self.unimported and (name := references.name_of(obj)):
+                others = self.named_functions.get(name[0], [])
                 self.note_module(name[0])
+                if kind is types.FunctionType and others is not None:
+                    self.named_functions[name[0]] = [*others, obj]
                 if name == (obj.__module__, obj.__qualname__):
                     return NotImplemented
                 return references.resolve, name
@@ -250,6 +260,8 @@ class Packer(pickle.Pickler):
             return (not self.to_notebook and mapped.reduce_mapped(obj)) or arrays.reduce_numpy(self, obj)
         if arrays.is_jax(obj):
             return arrays.reduce_jax(self, obj)
+        if mapped.is_table(obj):
+            return mapped.reduce_table(obj, self.mapped_files)
         if kind is types.CodeType:
             return functions.reduce_code(self, obj)
         if issubclass(kind, types.ModuleType):

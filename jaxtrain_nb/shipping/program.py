@@ -82,8 +82,13 @@ class Program:
             function = self._values["function"]
         else:
             return self._last
-        args = [value for key, value in self._values.items() if key.startswith("arg:")]
-        kwargs = {key[6:]: value for key, value in self._values.items() if key.startswith("kwarg:")}
+        # An argument that was given by position has its parameter's name too.
+        replaced = {name: ast.literal_eval(text) for name, text in self.manifest.get("overrides", {}).items()}
+        positional = [(key, name) for key, name in self.manifest["values"] if key and key.startswith("arg:")]
+        args = [replaced.pop(name, self._values[key]) for key, name in positional]
+        kwargs = {
+            key[6:]: value for key, value in self._values.items() if key.startswith("kwarg:")
+        } | replaced
         result = function(*args, **kwargs)
         return _await(result) if inspect.iscoroutine(result) else result
 

@@ -102,14 +102,18 @@ def test_a_bad_requirement_carries_pips_message(site, jobs):
 
 
 def test_a_package_that_the_image_lacks_is_named_with_its_pip(jobs):
-    assert "--pip pandas" in first_line(jobs["no pandas"])
+    assert "lacks pandas, which cannot be copied from the notebook. Add `--pip auto`" in first_line(
+        jobs["no pandas"]
+    )
 
 
 def test_a_failed_job_fails_on_the_cluster_too_and_keeps_its_logs(site, jobs, empty_home):
     job = jobs["no pandas"]
     conditions = wait_until(lambda: site.admin.get(site.workload(job))["status"].get("conditions"))
     assert conditions[-1]["type"] in ("FailureTarget", "Failed")
-    assert "--pip pandas" in first_line(jt.attach(job.name, **site.options("kubernetes")))
+    assert "lacks pandas, which cannot be copied from the notebook. Add `--pip auto`" in first_line(
+        jt.attach(job.name, **site.options("kubernetes"))
+    )
 
 
 def test_a_container_that_kubeflow_restarts_does_not_run_the_function_again(site, jobs):

@@ -123,7 +123,7 @@ def test_many_hosts_behind_a_server_that_drops_logins(site):
 
 def test_a_connection_that_falls_silent_is_given_up(site, monkeypatch):
     """As behind a ControlMaster, nothing but our own heartbeat tells."""
-    monkeypatch.setattr(link, "_MOST_MISSED_BEATS", 1)
+    monkeypatch.setattr(Host, "most_missed_beats", 1)
     host = Host(None, site.python, str(site.folder()))
     greet([host])
     psutil.Process(link.connection_to(host).process.pid).suspend()

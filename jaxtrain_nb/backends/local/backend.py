@@ -17,7 +17,7 @@ from typing import BinaryIO
 from ...history.journal import BACKEND_SOURCE, Journal, private_folder
 from ...options import values
 from ...options.definitions import Options
-from ...protocol import records
+from ...protocol import blobs, records
 from ...protocol.errors import BackendError, JobFailed, SubmitError
 from ...protocol.files import is_locked
 from ...protocol.requests import Cancel, Request
@@ -69,10 +69,11 @@ class LocalBackend(Backend):
                 rank,
                 bundle=str(launch.bundle),
                 workdir=str(journal.rank_folder(rank)),
-                cwd=os.getcwd(),
+                cwd=str(launch.bundle / "files") if launch.settings.keep_files else launch.folder,
                 cache=str(private_folder("cache")),
                 replaceable=bool(launch.options.retries),
                 patience=_PATIENCE if launch.options.retries else None,
+                shared_cwd=launch.settings.keep_files,
                 owner=str(owner) if launch.attached else None,
                 env={"CUDA_VISIBLE_DEVICES": shares[rank]} if shares else {},
                 path=[] if launch.options.python else [os.path.abspath(folder) for folder in sys.path],
@@ -135,7 +136,7 @@ class _LocalPipe(Pipe):
                 shutil.rmtree(inbox, ignore_errors=True)
 
     def put(self, blob: records.Blob, parts: Iterable[bytes]) -> None:
-        """The ranks read a bundle where it lies."""
+        blobs.BlobFolder(self.journal.rank_folder(0) / "blobs").add(blob, parts)
 
     def get(self, rank: int, blob: records.Blob) -> Iterator[bytes]:
         """The ranks write blobs into the journal, so one that has to be asked for is lost."""

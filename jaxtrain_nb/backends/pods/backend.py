@@ -15,6 +15,7 @@ from ...node.hosts.pod.plan import JOB_ARCHIVE, PodPlan
 from ...options.definitions import Options
 from ...protocol import records
 from ...protocol.errors import BackendError, SubmitError
+from ...protocol.packages import Needs
 from ...protocol.wording import size_text
 from ..base import Backend, Launch
 from ..chunked_bundle import ChunkedBundle
@@ -172,6 +173,9 @@ class PodBackend(Backend):
         variables_in_bundle = bool(no_secret and job_secret.private_variables(options))
         if variables_in_bundle:
             job_secret.put_variables_in_bundle(options, launch.bundle)
+        if lacking:
+            obstacle = "without the right to exec into pods, the notebook cannot send that"
+            replace(Needs.read(launch.bundle), obstacle=obstacle).write(launch.bundle)
         chunked = ChunkedBundle.of(launch.bundle)
         archive = None if no_secret else for_secret(chunked)
         order = routes.order_for(launch, chunked, in_secret=bool(archive), may_exec=not lacking)

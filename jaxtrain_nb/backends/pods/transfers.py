@@ -1,13 +1,8 @@
 """Starts the process that carries large bundles and results, so that they travel without the kernel."""
 
 import json
-import os
-import subprocess
-import sys
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ...history.journal import Journal
@@ -16,15 +11,7 @@ from ...node.hosts.pod.outputs import receipt_name
 from ...protocol.files import is_locked
 from ...protocol.records import Blob
 from ...protocol.typed import from_json
-
-# It forks to leave the kernel's tree of processes, all of which VS Code ends at a restart.
-_START = f"""\
-import os, sys
-if os.fork() == 0:
-    sys.path.append(sys.argv.pop(1))
-    from {__package__}.transfer_process import main
-    main()
-"""
+from .. import detached
 
 
 @dataclass(frozen=True)
@@ -51,17 +38,8 @@ class Delivery:
 
 def start(journal: Journal, task: str) -> None:
     """`task` is deliver, collect, collect-and-delete or guard."""
-    package_parent = Path(__file__).parents[3]
-    with open(journal.folder / "transfer.log", "ab") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(package_parent), task, journal.record.name],
-            env={**os.environ, "JAXTRAIN_HOME": str(journal.folder.parents[1])},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,  # Out of reach of the kernel's interrupts.
-        )
-    threading.Thread(target=process.wait, name="jaxtrain-reaper", daemon=True).start()
+    log = journal.folder / "transfer.log"
+    detached.start(f"{__package__}.transfer_process", [task, journal.record.name], log=log)
 
 
 def at_work(journal: Journal) -> bool:

@@ -15,10 +15,10 @@ from ...options.definitions import Options
 from ...protocol.errors import BackendError, SubmitError
 from ..base import Backend, Launch
 from ..chunked_bundle import ChunkedBundle
-from ..machines import checks, job_folder
+from ..machines import checks, job_folder, stocking
 from ..machines.host import Host, greet
 from ..machines.job_folder import JobFolder
-from ..relay.link import call
+from ..relay.link import ask, call
 from . import queue, request
 from .pipe import SlurmPipe, scancel
 
@@ -76,6 +76,7 @@ class SlurmBackend(Backend):
             journal.amend(cluster=self._cluster(said))
             command = request.sbatch(launch, path, journal.record.cluster)
             script = request.node_script(self._python, self._options.setup, said["runtime"], path)
+            self._stock(launch)
             files = {layout.ENVIRONMENT: environment, request.NODE_SCRIPT: script}
             try:
                 job_folder.create_all([folder], ChunkedBundle.of(launch.bundle))
@@ -92,6 +93,9 @@ class SlurmBackend(Backend):
 
     def shape(self, launch: Launch) -> None:
         job_folder.check_storage(launch.options)
+
+    def sends_packages_ahead(self, launch: Launch) -> bool:
+        return stocking.is_needed(launch) and launch.record.warm_nodes is None
 
     def default_storage(self, journal: Journal) -> str:
         return job_folder.default_storage(self._folder(journal.record), journal.record)
@@ -116,6 +120,12 @@ class SlurmBackend(Backend):
             return [*found, (False, f"No partition {unknown[0]} is up. Give --queue one of {', '.join(up)}.")]
         sizes = ", ".join(f"{name} ({nodes})" for name, state, nodes in rows if state == "up")
         return [*found, (bool(up), f"Slurm answers on {host}. Its partitions, with their nodes: {sizes}.")]
+
+    def _stock(self, launch: Launch) -> None:
+        """If the login node can run the nodes' Python. Otherwise the ranks ask, once they run."""
+        host = replace(self._host, python=self._python, setup=self._options.setup)
+        if stocking.is_needed(launch) and not ask(host, "hello").exception():
+            stocking.stock(launch, [host])
 
     def _cluster(self, greeting: dict[str, str]) -> str | None:
         """The one that `sbatch` would choose in a terminal, unless that is the default."""

@@ -68,6 +68,14 @@ def submit(
         elif ranks.feed.state.has_resumed:
             pauses.drop_inherited(ranks.feed.journal)
     ranks.is_used = True
+    theirs, backend = replace(Options(), **ranks.stored), ranks.feed.backend
+    if capture.needs_own_folder and backend.shares_disk and not ranks.has_own_folder:
+        raise SubmitError(
+            f"Session {options.session} runs in the notebook's folder, so it would not find an --include "
+            "from outside that by its last part. Read the file by its own path."
+        )
+    capture = replace(capture, needs_own_folder=ranks.has_own_folder)
+    capture = submission.for_the_nodes(capture, theirs, backend)
     (link,) = links
     notices += [warning for warning in capture.warnings if warning not in link.warned]
     link.warned.update(capture.warnings)
@@ -76,8 +84,7 @@ def submit(
         sources.store(journal, capture, (ranks.options or options).env)
         for notice in notices:
             journal.note(records.Warning(notice))
-        journal.bundle.mkdir()
-        capture.write(journal.bundle)
+        submission.write_bundle(capture, theirs, backend, journal.bundle, may_rerun=False)
 
     feed = turns.begin(
         ranks.feed,
@@ -95,4 +102,6 @@ def submit(
     if not attached:
         feed.follow_in_background()
     trackers.follow(feed, targets)
+    if options.notify:
+        submission.watch_in_background(feed.journal.record.id, options.notify)
     return feed

@@ -19,6 +19,9 @@ from ...protocol.records import Status
 from ..feed import Feed
 from ..option_scopes import OF_THE_RANKS
 
+# In the journal of a local session, if it does not run in the notebook's folder.
+OWN_FOLDER = "own-folder"
+
 
 @dataclass
 class Ranks:
@@ -61,6 +64,11 @@ class Ranks:
     def is_gone(self) -> bool:
         """Whether it has ended, and its variables with it."""
         return self.has_ended and not self.pause
+
+    @cached_property
+    def has_own_folder(self) -> bool:
+        """Whether its cells run elsewhere than in the notebook's folder."""
+        return not self.feed.backend.shares_disk or bool(self.feed.journal.load(OWN_FOLDER))
 
     @cached_property
     def stored(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from ...protocol.wording import plural
 from .. import submission
 from ..feed import OWN_STORAGE
 from ..option_scopes import OF_THE_RANKS
-from .session_ranks import Ranks, find
+from .session_ranks import OWN_FOLDER, Ranks, find
 
 DEFAULT_IDLE_TIMEOUT = 1800.0
 _INHERITED_FILES = ("checkpoints", pauses.INHERITED)
@@ -103,7 +103,9 @@ def _replace(
     own = {key: getattr(options, key) for key in OF_THE_RANKS}
     ranks_options = replace(Options(**own), name=name, retries=0, keep_warm=None, dataset={})
     ignored = [key for key in given if key in OF_THE_RANKS and key != "keep_warm"]
-    empty = capture.emptied(name, keep_files=bool(options.pip))
+    empty = capture.emptied(name, keep_files=bool(options.pip or options.requirements))
+    if old and old.pause and old.feed.journal.load(OWN_FOLDER):
+        empty = replace(empty, needs_own_folder=True)
     with _set_aside(old) as aside:
         furnish = partial(_inheriting, aside, old)
         submission.start(
@@ -115,7 +117,8 @@ def _replace(
         )
     ranks = find(name)
     assert ranks
-    ranks.options, ranks.is_used = replace(submission.with_header(capture, options), retries=0), True
+    ranks.feed.journal.store(OWN_FOLDER, empty.needs_own_folder)
+    ranks.options, ranks.is_used = replace(submission.completed(capture, options), retries=0), True
     return ranks
 
 

@@ -31,8 +31,8 @@ def receive(job: RunJob, placement: Placement) -> Placement:
     else:
         _wait_until(lambda: bundles.gather(job.digests, placement, nodes.key))
         bundles.unpack(job.files, BlobFolder(placement.received), folder)
-        # A backend may have added packages, as it does for the default image.
-        replace(Settings.read(folder), pip=nodes.pip).write(folder)
+        # A backend may have added packages, as it does for the default image. The leader is the nodes'.
+        replace(Settings.read(folder), pip=nodes.pip, key=nodes.key).write(folder)
         (folder / mark).touch()
     return replace(placement, bundle=str(folder), cwd=str(folder / "files"))
 

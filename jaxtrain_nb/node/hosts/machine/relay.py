@@ -19,12 +19,14 @@ from typing import IO, Any
 
 from ....protocol import blobs
 from ....protocol.files import is_locked
-from ....protocol.typed import to_json
+from ....protocol.packages import Lacks, Needs, Supply
+from ....protocol.typed import from_json, to_json
 from ... import bundles
 from ...relay import Relay
 from . import layout, meeting
 
 STORE = "blobs"
+_CACHE = Path("cache")
 # Of blobs that no job is starting with, this much is kept, so that a rerun sends only what has changed.
 _SPARE = 1 << 30
 # The notebook may itself run in a Slurm job, or have chosen JAX's devices for its own use.
@@ -85,6 +87,21 @@ class HostRelay(Relay):
             Path(inbox).mkdir(parents=True)
         with suppress(FileNotFoundError):  # Another relay trims too.
             self._store.trim(blobs.digests_in(files), _SPARE)
+
+    def survey(self, needs: dict[str, Any]) -> Lacks | None:
+        """What this Python lacks, unless a job would find all of that in the cache."""
+        from ... import packages
+
+        lacks = packages.survey(from_json(Needs, needs), _CACHE)
+        return None if lacks and packages.known_supply(lacks, _CACHE) else lacks
+
+    def stock(self, supply: dict[str, Any]) -> None:
+        """Move the copies from the store into the cache."""
+        from ... import packages
+
+        answer = from_json(Supply, supply)
+        packages.stock(answer, self._store, _CACHE)
+        self.remove(*(str(self._store.path(digest)) for digest in answer.copies.values()))
 
     # A rank on this very host
 

@@ -3,7 +3,7 @@
 import filecmp
 import importlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,8 +12,17 @@ from ....protocol.errors import SetupError
 from ....protocol.files import write_whole
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
-from ... import bundles
+from ... import bundles, packages
+from ...rank import empty_listings
+from ...versions import installed_versions, mismatch
+from ....protocol.manifest import Manifest
+from ....protocol.records import Record, Warning
 from . import reloading
+
+_KEPT_THEIRS = (
+    "The cell lists {names}, which the ranks have too, with other contents. They keep their own. To replace "
+    "that with the notebook's, add --include."
+)
 
 
 @contextmanager
@@ -32,6 +41,35 @@ def bundle_of(cell: RunCell, placement: Placement) -> Iterator[Path]:
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def settle_in(
+    bundle: Path, manifest: Manifest, home: Path, placement: Placement, emit: Callable[[Record], None]
+) -> None:
+    """Give the worker the packages and the files that a cell needs."""
+    settings = Settings.read(Path(placement.bundle))
+    if imported := packages.provide(bundle, placement, settings.key, emit):
+        raise packages.in_use(imported)
+    new = {name: version for name, version in manifest["versions"].items() if name not in settings.versions}
+    if placement.rank == 0 and new and (differing := mismatch(new, installed_versions(new))):
+        emit(Warning(differing))
+    if kept := _drop_listed_files(bundle, manifest["listed"], home):
+        emit(Warning(_KEPT_THEIRS.format(names=", ".join(kept[:3]))))
+    for warning in take_files(bundle, home).warnings:
+        emit(Warning(warning))
+    if settings.keep_files:
+        empty_listings.watch(manifest["stayed_behind"], str(home), emit)
+
+
+def _drop_listed_files(bundle: Path, listed: list[str], home: Path) -> list[str]:
+    """A file that comes unasked never replaces the ranks' own, which may be newer. Returns the unequal."""
+    differing = []
+    for name in listed:
+        if (copy := bundle / "files" / name).exists() and (home / name).exists():
+            if not filecmp.cmp(copy, home / name, shallow=False):
+                differing.append(name)
+            copy.unlink()
+    return differing
 
 
 def take_files(bundle: Path, home: Path) -> reloading.Reloaded:

@@ -1,0 +1,82 @@
+"""What the notebook and the nodes say to each other about the packages that a job needs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .records import Record
+from .requests import ForWorkers
+from .typed import Stored
+
+_FILE = "packages.json"
+# They are loaded before any job, and must fit the nodes' devices. So they are never copied or replaced.
+OF_JAX = ("jax", "jaxlib", "numpy", "scipy", "ml-dtypes", "opt-einsum")
+# The value of `--pip` that stands for whatever cannot be copied.
+AUTO = "auto"
+
+
+@dataclass(frozen=True)
+class Needs(Stored):
+    """The installed packages that a program imports. It is kept in the bundle.
+
+    Attributes:
+        modules: The top-level modules that it imports of each distribution.
+        required: The distributions that it is sure to import. It may well do without the others.
+        installation: Changes whenever a package is installed in the notebook's Python.
+        may_install: Whether pip is to install what cannot be copied.
+        obstacle: Why the notebook cannot send packages to these nodes, if that is known.
+    """
+
+    modules: dict[str, list[str]] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    required: list[str] = field(default_factory=list)
+    installation: str = ""
+    may_install: bool = False
+    obstacle: str | None = None
+
+    def write(self, bundle: Path) -> None:
+        if self.modules:
+            (bundle / _FILE).write_bytes(self.encode())
+
+    @classmethod
+    def read(cls, bundle: Path) -> "Needs":
+        try:
+            return cls.decode((bundle / _FILE).read_bytes(), "The job's list of packages")
+        except FileNotFoundError:
+            return cls()
+
+
+class Lacks(Record):
+    """A node's Python lacks some of a job's `Needs`.
+
+    Attributes:
+        key: The same for all nodes and jobs that the same `Supply` would serve.
+        installed: The version of each distribution that it has.
+        markers: The values that conditions in requirements are tested against.
+        abi: Its Python's, such as "cp311". `glibc` is that library's version, or empty.
+        cached: The digests of the copies that it has from earlier jobs.
+    """
+
+    key: str
+    names: list[str]
+    installed: dict[str, str]
+    markers: dict[str, str]
+    abi: str
+    glibc: str
+    cached: list[str]
+
+
+class Supply(ForWorkers):
+    """The notebook's answer to `Lacks`.
+
+    Attributes:
+        copies: For each distribution, the digest of a zip file of the notebook's.
+        pip: The requirements to install besides.
+        problem: What cannot be had, and the fix. It continues "Rank N".
+        is_fatal: Whether the job is sure to need that.
+    """
+
+    key: str
+    copies: dict[str, str]
+    pip: list[str]
+    problem: str | None = None
+    is_fatal: bool = False
