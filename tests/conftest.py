@@ -9,7 +9,11 @@ from hypothesis import settings
 from .kernel import Kernel
 
 pytest.register_assert_rewrite(
-    "tests.contract", "tests.session_contract", "tests.warm_contract", "tests.experiments.contract"
+    "tests.copied",
+    "tests.contract",
+    "tests.session_contract",
+    "tests.warm_contract",
+    "tests.experiments.contract",
 )
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")

@@ -65,9 +65,7 @@ class Gathering:
             try:
                 with Table.at_work():
                     self._pack()
-                if self._unimported or not (light := self._functions_to_send_alone()):
-                    return
-                self._unimported = light
+                return
             except StartOver:
                 continue
             except CannotPack as error:
@@ -77,6 +75,7 @@ class Gathering:
         """A session's ranks keep their modules, so later cells would see two of each function."""
         if type(self.outgoing) is not Outgoing or self.script:
             return set()
+        self._files.add_modules(self._imported())
         named = {name for tree in self._trees(self.packer.manifest()) for name in imports_in(tree)}
         return lone_functions.find(self.packer, self._files, named)
 
@@ -121,6 +120,9 @@ class Gathering:
         packer.skip = frozenset(self.left_out)
         script = self.main.get("__file__") if self.shell is None else None
         self._files = Files(_root(script))
+        if not self._unimported and (alone := self._functions_to_send_alone()):
+            self._unimported = alone
+            raise StartOver
         while self._pack_surroundings():
             pass
 

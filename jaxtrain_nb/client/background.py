@@ -10,15 +10,12 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
-from dataclasses import dataclass
 
-from ..backends import detached
 from ..history import failures
 from ..history.journal import Journal
 from ..history.state import JobState
 from ..protocol.errors import JaxtrainError
 from ..protocol.records import Status, Warning
-from ..protocol.typed import from_json, to_json
 from ..protocol.wording import duration_text, number_text
 from .feed import Feed
 from .sweeps import Sweep

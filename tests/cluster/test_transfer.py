@@ -15,6 +15,7 @@ from jaxtrain_nb.backends.pods.workloads import condition
 from jaxtrain_nb.options.definitions import Options
 from jaxtrain_nb.protocol.requests import Stacks
 
+from .. import copied
 from ..waiting import wait_until
 from . import programs
 from .site import SECRETS, rule
@@ -159,3 +160,7 @@ def test_a_pod_holds_the_only_copy_of_a_result_until_it_is_collected(site, monke
     check_echo(job, noise(8), 6_000_000)
     wait_until(lambda: not site.holds_compute(job))
     job.delete()
+
+
+def test_a_package_that_the_image_lacks_is_copied(start):
+    copied.check(start(copied.needs_equinox, nodes=2))

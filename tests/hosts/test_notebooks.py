@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from .. import bare_python
 from ..gallery.running import run_notebook
 from ..manual import ROOT, run_page
 
@@ -27,19 +28,16 @@ def test_the_page_on_slurm_runs(site, tmp_path):
     assert "--account=lab" in printed
 
 
-@pytest.mark.nightly
+@pytest.fixture(scope="module")
+def only_jax(site):
+    return bare_python.make(site.folder())
+
+
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize("backend", ["ssh", "slurm"])
-def test_mnist_learns(site, backend, tmp_path):
+def test_mnist_learns_on_nodes_that_have_only_jax(site, only_jax, backend, tmp_path):
     read = ["accuracy", "job.record.backend", "[rank.host for rank in job.state().ranks]"]
-    run = run_notebook(
-        "mnist",
-        tmp_path,
-        backend=backend,
-        options=line(getattr(site, backend)),
-        read=read,
-        epochs=2,
-        sweep=[1e-3],
-    )
+    options = line({**getattr(site, backend), "python": only_jax})
+    run = run_notebook("mnist", tmp_path, backend=backend, options=options, read=read, epochs=2, sweep=[])
     assert [run[each] for each in read[1:]] == [backend, ["node1", "node2"]]
     assert run["accuracy"] > 0.88

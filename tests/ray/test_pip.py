@@ -6,6 +6,7 @@ import pytest
 
 import jaxtrain_nb as jt
 
+from .. import copied
 from .programs import nothing
 
 pytestmark = pytest.mark.timeout(1500)
@@ -42,3 +43,7 @@ def test_a_package_is_installed_or_its_failure_is_told(start, tmp_path_factory):
         good.wait()
     with pytest.raises(jt.JobFailed, match=r"(?s)Check --pip.*No matching distribution found for absent"):
         bad.wait()
+
+
+def test_a_package_that_the_cluster_lacks_is_copied(start):
+    copied.check(start(copied.needs_equinox, nodes=2))

@@ -10,13 +10,13 @@ from pathlib import Path
 from ....protocol import blobs
 from ....protocol.errors import SetupError
 from ....protocol.files import write_whole
+from ....protocol.manifest import Manifest
+from ....protocol.records import Record, Warning
 from ....protocol.requests import RunCell
 from ....protocol.settings import Placement, Settings
 from ... import bundles, packages
 from ...rank import empty_listings
 from ...versions import installed_versions, mismatch
-from ....protocol.manifest import Manifest
-from ....protocol.records import Record, Warning
 from . import reloading
 
 _KEPT_THEIRS = (
