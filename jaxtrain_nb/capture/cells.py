@@ -48,7 +48,7 @@ def capture_cell(
     notebook = shell.user_global_ns
     link = link_to(notebook) if link_to else None
     magic_line = "" if plain else "\n"  # So that line numbers are those that the user sees.
-    cell = Source(f"Cell {_execution_count(shell)}", magic_line + source)
+    cell = Source(f"Cell {_execution_count(shell)}", magic_line + ipython_syntax.with_timing(source))
     tree, flags = _parse(cell, shell.compile.flags & sources.LAZY_ANNOTATIONS)
     if not tree.body and not entry and not link:
         raise SubmitError("The cell is empty. Put the code to run under the %%jaxtrain line.")
@@ -57,8 +57,10 @@ def capture_cell(
     # A session's cell may well end in a function for the next cell to call.
     if entry is None and isinstance(last, Def) and (not link or arguments or not _needs_arguments(last)):
         entry = last.name
-    in_commands = ipython_syntax.names_in_commands(source) - flow.needs.keys()
+    in_commands = ipython_syntax.names_in_commands(tree) - flow.needs.keys()
     needs = dict.fromkeys(in_commands, flow.bound_at_end) | flow.needs
+    if plain:  # The last values are the ranks' own.
+        needs = {name: bound for name, bound in needs.items() if name not in ("_", "__", "___")}
     for option, name in [("--entry", entry), *((f"`{key}`", name) for key, name in extras.items())]:
         if name is not None:
             if not (link and name in link.remote.variables):
@@ -111,6 +113,8 @@ def capture_cell(
         "argv": argv[0],
         "trials": sweeping.described(trials, shown, argv),
     }
+    if plain or "__shell__" in flow.needs:
+        program["ipython"] = "plain" if plain else "needs"
     capture = gathering.finish(entry or "cell", shown[0], include, program)
     return dataclasses.replace(capture, header=header.read(tree, notebook))
 

@@ -29,6 +29,7 @@ from .names import bound_by, is_builtin
 from .outgoing import Outgoing
 
 _SAVING_IMPORTS = {"jaxtrain_nb.training.checkpoints", "jaxtrain_nb.save", "jaxtrain_nb.restore"}
+_IPYTHON = "IPython.core.interactiveshell"
 _SAVING_CALL = re.compile(r"\b(jt|jaxtrain_nb)\.(save|restore)\(")
 
 
@@ -272,6 +273,11 @@ class Gathering:
         if modules & _SAVING_IMPORTS or any(map(_SAVING_CALL.search, manifest["sources"].values())):
             files.add_modules(["orbax.checkpoint"])  # It is slow to import, and so worth having ready.
             may_import.add("orbax.checkpoint")
+        if "display" in packer.reads or any(name.partition(".")[0] == "IPython" for name in modules):
+            entries = {"ipython": "wanted", **entries}
+        if "ipython" in entries:
+            files.add_modules([_IPYTHON])
+            may_import.add(_IPYTHON)
         files.include([include] if isinstance(include, str) else include)
         unsent = outgoing.unsent_files(files.files, modules, packer)
         versions, providers = libraries.identify(files.installed)

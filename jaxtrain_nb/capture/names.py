@@ -13,6 +13,7 @@ _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _PROVIDED = {
     "display",
     "__shell__",
+    "__timing__",
     "exit",
     "quit",
     "__file__",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..protocol.errors import JaxtrainError
-from ..protocol.records import Prompt
+from ..protocol.records import INPUT, Prompt
 from ..protocol.requests import Answer, Attending, Request
 from ..protocol.wording import name_ranks
 
@@ -54,29 +54,36 @@ class Attendant:
             return  # The rank in view is still busy with the last line.
         rank = self._rank if self._rank in waiting else min(waiting)
         assert rank is not None
-        if self._shown.get(rank) != waiting[rank]:
+        is_input = str(waiting[rank].stop).startswith(INPUT)
+        if self._shown.get(rank) != waiting[rank] and not is_input:
             print(waiting[rank].text, end="", flush=True)
         self._rank, self._shown[rank] = rank, waiting[rank]
         try:
             with self._staying():
-                line = input(f"(rank {rank}) ").strip() or self._last_line
+                line = input(waiting[rank].text if is_input else f"(rank {rank}) ")
         except (EOFError, OSError, NotImplementedError, RuntimeError) as error:
             _log.info("Nobody can answer the debugger: %r", error)
             self._answer(waiting, None)
             return
-        self._last_line = line
-        self._obey(line, rank, waiting)
+        if is_input:
+            self._share(line, rank, waiting)
+        else:
+            self._last_line = line.strip() or self._last_line
+            self._obey(self._last_line, rank, waiting)
 
     def _obey(self, line: str, rank: int, waiting: dict[int, Prompt]) -> None:
         word, _, rest = line.partition(" ")
         if word == "rank" and rest.strip().isdecimal():
             self._switch(int(rest), waiting)
         elif word in _SHARED and not rest.lstrip().startswith(("=", ".", "[")):
-            stop = waiting[rank].stop
-            self._moves.setdefault(stop, []).append(line)
-            self._answer({r: each for r, each in waiting.items() if each.stop == stop}, line, shared=True)
+            self._share(line, rank, waiting)
         else:
             self._answer({rank: waiting[rank]}, line)
+
+    def _share(self, line: str, rank: int, waiting: dict[int, Prompt]) -> None:
+        stop = waiting[rank].stop
+        self._moves.setdefault(stop, []).append(line)
+        self._answer({r: each for r, each in waiting.items() if each.stop == stop}, line, shared=True)
 
     def _switch(self, rank: int, waiting: dict[int, Prompt]) -> None:
         if rank >= self._nodes:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ..protocol import records
-from ..protocol.records import Display, Metrics, Output, Record
+from ..protocol.records import Display, Metrics, Output, Record, Rich
 from ..protocol.wording import size_text
 
 VARIABLE = "JAXTRAIN_OUTPUT_LIMIT"
@@ -17,7 +17,7 @@ _FOR_A_RANK, _FOR_A_JOB = 250_000_000, 2_000_000_000
 _TAIL = 1_000_000
 # Past the limit, a metric is still recorded this often, so that its chart goes on.
 _TRICKLE_SECONDS = 10.0
-_NAMES = {Output: "output", Metrics: "metrics", Display: "images"}
+_NAMES = {Output: "output", Metrics: "metrics", Display: "images", Rich: "rich output"}
 
 
 def limit_for(nodes: int, folder: str) -> int:
@@ -83,6 +83,8 @@ def _size(record: Record) -> int:
     match record:
         case Output(text=text) | Display(content=text):
             return 150 + len(text) * (1 if text.isascii() else 6) + text.count("\n")
+        case Rich():
+            return 150 + len(record.content) + len(record.bitmap)
         case Metrics(rows=[first, *_]):
             return 150 + len(record.rows) * len(repr(first))
     return 0

@@ -127,6 +127,10 @@ class Replaced(Message):
     """Another supervisor has come for this rank."""
 
 
+class Recorded(Message):
+    """The worker's `Rich` record has been written, after all that it had printed."""
+
+
 class Flush(Message):
     """The worker is about to be killed; for good, if this is `final`."""
 

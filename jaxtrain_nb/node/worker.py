@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..protocol.packages import Supply
-from ..protocol.records import Blob
+from ..protocol.records import Blob, Rich
 from ..protocol.requests import Profile, RunJob, Stacks
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged, from_json, to_json
@@ -34,6 +34,7 @@ from .rank.tracebacks import RUNTIME, describe_failure
 from .warm import arrival
 
 DUMP_SIGNAL = signal.SIGUSR2
+_RECORDING_PATIENCE = 5.0
 
 
 class Worker:
@@ -46,14 +47,20 @@ class Worker:
         self._link = link
         self._pid = os.getpid()
         self._lock = threading.Lock()
+        self._recorded = threading.Event()
         self._start: queue.SimpleQueue[messages.Start] = queue.SimpleQueue()
         self._jobs: queue.SimpleQueue[RunJob] = queue.SimpleQueue()
         self._execution: Execution | None = None
 
     def emit(self, message: Tagged) -> None:
-        if os.getpid() == self._pid:  # Not from a process that the user's code forked.
-            with self._lock, suppress(OSError):
-                self._link.sendall(message.encode())
+        if os.getpid() != self._pid:  # The user's code has forked this process.
+            return
+        if isinstance(message, Rich):
+            self._recorded.clear()
+        with self._lock, suppress(OSError):
+            self._link.sendall(message.encode())
+        if isinstance(message, Rich):
+            self._recorded.wait(_RECORDING_PATIENCE)
 
     def keep(self, name: str) -> None:
         self.emit(Blob(name, self._placement.output(name).stat().st_size))
@@ -163,6 +170,8 @@ class Worker:
                 match order := Tagged.decode(line):
                     case Supply():
                         packages.answers.put(order)
+                    case messages.Recorded():
+                        self._recorded.set()
                     case RunJob():
                         self._jobs.put(order)
                     case messages.Start():

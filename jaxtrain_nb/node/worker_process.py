@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ..protocol.records import Failure, Stack
+from ..protocol.records import Failure, Rich, Stack
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged
-from . import control_groups, process_tree, worker
+from . import control_groups, messages, process_tree, worker
 from .loop import Channel, Loop
 from .rank.tracebacks import from_fault_dump
 from .warm.arrival import job_bundle
@@ -74,7 +74,7 @@ class WorkerProcess:
         on_message: Callable[[Tagged], None],
         let_go: Callable[[], None],
     ) -> None:
-        self._placement = placement
+        self._placement, self._on_message = placement, on_message
         self._bundle = job_bundle(placement) if settings.is_warm else Path(placement.bundle)
         self._dump = Path(placement.workdir, "fault-dump")
         self._dump.write_bytes(b"")
@@ -84,11 +84,19 @@ class WorkerProcess:
             _Pipe(loop, OutputStream(writer, name), self._on_output) for name in ("stdout", "stderr")
         ]
         ours, theirs = socket.socketpair()
-        self.channel = Channel(loop, ours, lambda _, message: on_message(message), lambda _: None)
+        self.channel = Channel(loop, ours, lambda _, message: self._hear(message), lambda _: None)
         self.pid = self._start(settings, theirs, let_go)
         theirs.close()
         for pipe in self._pipes:
             os.close(pipe.write_end)
+
+    def _hear(self, message: Tagged) -> None:
+        if isinstance(message, Rich):  # The worker waits, so that this keeps its place among the lines.
+            self.drain()
+            self._on_message(message)
+            self.send(messages.Recorded())
+        else:
+            self._on_message(message)
 
     def _on_output(self) -> None:
         self.printed = True

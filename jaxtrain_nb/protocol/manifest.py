@@ -33,6 +33,8 @@ class Manifest(PackedSources, total=False):
     entry: str | None
     # Whether the cell's annotations are postponed, as by `from __future__ import annotations`.
     lazy: bool
+    # Whether the program uses IPython: it has "wanted" it or "needs" it, or is a "plain" cell of a notebook.
+    ipython: str
     # Further functions that a backend calls, such as Ray's `datasets`, and those that the cell defines.
     extras: dict[str, str]
     defined: list[str]

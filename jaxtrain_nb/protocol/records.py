@@ -72,6 +72,26 @@ class Display(Record):
     content: str
 
 
+class Rich(Record):
+    """An output of IPython's on a rank.
+
+    Attributes:
+        message: Jupyter's name for it, such as "display_data" or "clear_output".
+        content: That message's content as JSON, less the picture.
+        mime: The type of the bundle's bitmap, if it has one. `bitmap` is that in base 64.
+    """
+
+    message: str
+    content: str
+    display_id: str | None = None
+    mime: str | None = None
+    bitmap: str = ""
+
+    @property
+    def picture(self) -> Display | None:
+        return Display(self.mime, self.bitmap) if self.mime else None
+
+
 class Checkpoint(Record):
     step: int
     action: str
@@ -203,8 +223,12 @@ class Wrote(Record):
     place: str
 
 
+# How the `stop` of a prompt begins that `input()` has opened.
+INPUT = "input#"
+
+
 class Prompt(Record):
-    """A rank waits in the debugger, or with no `stop`, has gone on.
+    """A rank waits in the debugger or in `input()`, or with no `stop`, has gone on.
 
     Attributes:
         number: Counts the rank's prompts, so that an answer is taken once.

@@ -121,11 +121,16 @@ class Task(StrEnum):
     PULL = "pull"
     REVERT = "revert"
     COMPLETE = "complete"
+    INSPECT = "inspect"
     DEBUG = "debug"
     RESTART = "restart"
     RESUME = "resume"
     # The second half of a restart: it ends as soon as the new workers are up.
     NOTHING = "nothing"
+
+
+# These only look, beside the main thread. So workers that a failed cell has left stuck can do them.
+LOOKING = (Task.DEBUG, Task.COMPLETE, Task.INSPECT)
 
 
 class RunCell(Request):

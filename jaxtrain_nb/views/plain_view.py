@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ..client.job import Job
 from ..history.journal import Reader
-from ..history.lines import Assembler, is_chatter, shown
+from ..history.lines import Assembler, is_chatter, last_drawing, shown
 from ..protocol import records
 from ..protocol.events import Event
 
@@ -18,18 +18,18 @@ _REMEMBERED, _BUDGET = 100_000, 200_000
 
 
 class PlainView:
-    """Prints what is new at each `update`. `show` gets each image."""
+    """Prints what is new at each `update`. `show` gets every event, in its place among the lines."""
 
-    def __init__(self, job: Job, show: Callable[[records.Display], None]) -> None:
+    def __init__(self, job: Job, reader: Reader, show: Callable[[Event[records.Record]], None]) -> None:
         self._job, self._show = job, show
-        self._reader, self._assembler = Reader(job.feed.journal), Assembler()
+        self._reader, self._assembler = reader, Assembler()
         # How often each line has been said: by rank 0, and by each other rank.
         self._first: Counter[str] = Counter()
         self._others: Counter[tuple[int, str]] = Counter()
         self._held: deque[tuple[float, int, str, int]] = deque()
         self._unsure: dict[str, str] = {}
         self._said: set[str] = set()
-        self._began, self._used = time.monotonic(), 0
+        self._used = 0
 
     def update(self) -> None:
         state = self._job.feed.state
@@ -41,7 +41,7 @@ class PlainView:
             if self._first[line] < count:
                 self._write("stdout", f"[{rank}] {shown(line)}\n")
         news = [f"Warning: {message}" for message in state.warnings]
-        news += filter(None, [state.stall, state.waiting if now > self._began + 3 else None])
+        news += filter(None, [state.stall])
         for line in news:
             if line not in self._said:
                 self._said.add(line)
@@ -49,9 +49,9 @@ class PlainView:
 
     def _take(self, event: Event[records.Record], now: float) -> None:
         data = event.data
-        if isinstance(data, records.Display) and data.mime != "text/plain" and data.content not in self._said:
-            self._said.add(data.content)
-            self._show(data)
+        self._show(event)
+        if isinstance(data, records.Rich) and data.message == "clear_output" and event.rank == 0:
+            self._used = 0
         if isinstance(data, records.Output) and event.rank == 0:
             lines = (self._unsure.pop(data.stream, "") + data.text).splitlines(keepends=True)
             if lines and lines[-1].startswith("[Gloo]") and not lines[-1].endswith("\n"):
@@ -62,7 +62,7 @@ class PlainView:
                 continue
             if rank == 0:
                 self._first[line] += 1
-            else:
+            elif last_drawing(line) == line.rstrip("\r"):  # Rank 0's progress bar stands for all.
                 self._others[rank, line] += 1
                 self._held.append((now, rank, line, self._others[rank, line]))
 

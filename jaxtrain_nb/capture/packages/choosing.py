@@ -17,6 +17,8 @@ from ...protocol.wording import size_text
 from . import copies
 
 MOST_BYTES = 1_000_000_000
+# IPython uses these in a terminal only. One is compiled, and the other is large.
+_UNUSED = {"ipython": ("psutil", "jedi")}
 _OLD_MANYLINUX = {"manylinux2014": 17, "manylinux2010": 12, "manylinux1": 5}
 
 
@@ -117,7 +119,7 @@ class _Chooser:
                 self._lacks.markers | {"extra": extra}
             )
 
-        listed = map(Requirement, self._own[name].requires or ())
+        listed = [e for e in map(Requirement, self._own[name].requires or ()) if e.name not in _UNUSED.get(name, ())]
         return [each for each in listed if applies(each, extra) and not (extra and applies(each, ""))]
 
     def _why_not(self, distribution: metadata.Distribution) -> str | None:

@@ -51,6 +51,16 @@ class Debugger:
         if may_use_pdb or "pdb" in sys.modules:
             vars(__import__("pdb"))["set_trace"] = stop_here
 
+    def input(self, prompt: object = "") -> str:
+        """The built-in, on a session's rank. All ranks get the same line."""
+        self._hits[records.INPUT] += 1
+        self._stop, self._moves = f"{records.INPUT}{self._hits[records.INPUT]}", 0
+        line = None if self._alone or os.getpid() != self._pid else self._ask(str(prompt))
+        self._leave()
+        if line is None:
+            raise EOFError("Nobody was there to answer input().")
+        return line
+
     def begin_cell(self, attended: bool) -> None:
         self.attended, self._alone = attended, False
         self._hits.clear()
@@ -111,6 +121,8 @@ class Debugger:
         else:
             return None
         self._alone = True
+        if self._stop.startswith(records.INPUT):
+            return None
         where = self._stop.partition("#")[0]
         what = (
             "The debugger was not opened" if where == "failure" else f"The breakpoint at {where} was passed"

@@ -1,42 +1,116 @@
-"""What a job shows: `display()`, figures and a cell's last value. Markup from a job is never shown."""
+"""What a program shows: `display()`, figures and a cell's last value.
+
+IPython formats them if the program uses it. Otherwise they are bitmaps or text.
+"""
 
 import ast
 import base64
 import builtins
-import importlib
 import importlib.util
 import io
 import itertools
+import json
 import logging
 import pprint
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...protocol import records
+from ...protocol.errors import SetupError
 from ...protocol.manifest import Manifest
 from ...shipping import sources
 from .tracebacks import shorten
+
+if TYPE_CHECKING:
+    from .shell import RankShell
 
 _log = logging.getLogger(__name__)
 _LARGEST = 2_000_000
 _LONGEST_TEXT = 4000
 _MOST_ITEMS = 200
+_BITMAPS = ("image/png", "image/jpeg")
+# A widget's state is not passed on, so its text is shown instead.
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 _emit: Callable[[records.Record], None] | None = None
+_shell: "RankShell | None" = None
+_is_plain = False
+_last_values: list[Any] = ["", "", ""]
+# What a cell magic has opened: for as long as the code runs, and until its value has been shown too.
+until_value, until_end = ExitStack(), ExitStack()
 
 
-def install(emit: Callable[[records.Record], None], imports: Iterable[str]) -> None:
+def install(emit: Callable[[records.Record], None]) -> None:
+    from . import timing
+
     global _emit
     _emit = emit
-    vars(builtins)["display"] = display
+    vars(builtins).update(display=display, __timing__=timing)
     sys.meta_path.insert(0, _TextBars())
-    if any(name.partition(".")[0] == "IPython" for name in imports):
-        for module in ("IPython.core.display_functions", "IPython.display", "IPython"):
-            with suppress(ImportError):  # The node has no IPython.
-                vars(importlib.import_module(module))["display"] = display
+
+
+def is_plain() -> bool:
+    """Whether the cell is to look like one that runs in the kernel."""
+    return _is_plain
+
+
+def shell(folder: Path) -> "RankShell":
+    """IPython's, which is started if need be. It keeps its files in `folder`."""
+    from .shell import RankShell
+
+    global _shell
+    _shell = _shell or RankShell.start(sys.modules["__main__"], folder)
+    return _shell
+
+
+@contextmanager
+def showing(manifest: Manifest, folder: Path) -> Iterator["RankShell | None"]:
+    """Run the program in this, and show its value there."""
+    global _is_plain
+    if use := manifest.get("ipython"):
+        try:
+            shell(folder)
+        except ImportError as error:
+            if use != "wanted":
+                raise SetupError(f"cannot import IPython ({error}). Add `--pip ipython`") from None
+    if _is_plain := use == "plain":
+        from . import live_bars
+
+        live_bars.install()
+        sys.displayhook = _show_as_result
+    with until_end, until_value:
+        yield _shell
+
+
+def publish(message: str, data: dict[str, Any], metadata: dict[str, Any], display_id: str | None) -> None:
+    """Show a bundle of MIME types. A job's log gets its text, and its dashboard any bitmap."""
+    assert _emit
+    data = {mime: _as_json(value) for mime, value in data.items() if mime != _WIDGET}
+    for mime in [mime for mime, value in data.items() if len(str(value)) > _LARGEST * 4 / 3]:
+        _emit(records.Warning(f"An output over {_LARGEST // 10**6} MB ({mime}) was not shown. Make it smaller."))
+        del data[mime]
+    mime = next((each for each in _BITMAPS if each in data), None)
+    bitmap = "".join(data.pop(mime).split()) if mime else ""
+    if mime and not _is_plain:
+        _emit(records.Display(mime, bitmap))
+        return
+    if not _is_plain and "text/plain" in data and (message == "display_data" or len(data) == 1):
+        print(data["text/plain"])
+    if _is_plain or data.keys() - {"text/plain"}:
+        content = json.dumps({"data": data, "metadata": metadata}, ensure_ascii=False, default=str)
+        _emit(records.Rich(message, content, display_id, mime, bitmap))
+
+
+def clear(wait: bool) -> None:
+    assert _emit
+    _emit(records.Rich("clear_output", json.dumps({"wait": bool(wait)})))
+
+
+def _as_json(value: Any) -> Any:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
 
 class _TextBars:
@@ -46,16 +120,16 @@ class _TextBars:
         return importlib.util.spec_from_file_location(name, Path(__file__).with_name("text_bars.py"))
 
 
-def display(*objects: Any, **ignored: Any) -> None:
-    """Show images and figures under the cell; print anything else."""
+def display(*objects: Any, **options: Any) -> Any:
+    """Show images and figures under the cell. Without IPython, anything else is printed."""
+    if _shell:
+        return importlib.import_module("IPython.display").display(*objects, **options)
     for each in objects:
-        found = _bitmap(each)
-        if found is None or _emit is None:
-            print(each if isinstance(each, str) else repr(each))
-        elif len(found[1]) > _LARGEST:
-            _emit(records.Warning(f"An image over {_LARGEST // 10**6} MB was not shown. Make it smaller."))
+        if _emit and (found := _bitmap(each)):
+            publish("display_data", dict([found]), {}, None)
         else:
-            _emit(records.Display(found[0], base64.b64encode(found[1]).decode()))
+            print(each if isinstance(each, str) else repr(each))
+    return None
 
 
 def show_figures() -> None:
@@ -63,16 +137,24 @@ def show_figures() -> None:
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         for number in pyplot.get_fignums():
             display(pyplot.figure(number))
+            pyplot.close(number)
 
 
-def show_last_value(value: Any, manifest: Manifest) -> None:
+def show_last_value(value: Any, manifest: Manifest, rank: int) -> None:
     """Show what the program returned, if it is a cell's last expression and no semicolon follows."""
+    until_value.close()
     if value is None or _emit is None:
         return
     try:
         if not _ends_in_bare_expression(manifest):
             return
-        if hasattr(type(value), "savefig") or any(
+        if _is_plain:
+            _remember(value)
+        if rank:
+            return
+        if _is_plain:
+            sys.displayhook(value)  # `%%capture` replaces it.
+        elif hasattr(type(value), "savefig") or any(
             hasattr(type(value), f"_repr_{k}_") for k in ("png", "jpeg")
         ):
             display(value)
@@ -80,6 +162,31 @@ def show_last_value(value: Any, manifest: Manifest) -> None:
             _emit(records.Display("text/plain", as_text(value)))
     except Exception as error:
         _log.warning("jaxtrain: the cell's value could not be shown: %r", error)
+
+
+def _remember(value: Any) -> None:
+    """As `_`, unless the user has assigned that."""
+    variables, names = vars(sys.modules["__main__"]), ("_", "__", "___")
+    are_ours = all(variables.get(name, last) is last for name, last in zip(names, _last_values, strict=True))
+    _last_values[:] = [value, *_last_values[:2]]
+    if are_ours and _shell:
+        _shell.push(dict(zip(names, _last_values, strict=True)), interactive=False)
+
+
+def _show_as_result(value: Any) -> None:
+    assert _shell and _shell.display_formatter
+    data, metadata = _shell.display_formatter.format(value)
+    if data:
+        publish("execute_result", data, metadata, None)
+
+
+def figure_as_png(figure: Any) -> bytes:
+    """In a job, a figure is shown once. A plain cell shows it again at its end, as a kernel does."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", bbox_inches="tight")
+    if not _is_plain and (pyplot := sys.modules.get("matplotlib.pyplot")):
+        pyplot.close(getattr(figure, "figure", figure))
+    return buffer.getvalue()
 
 
 def _ends_in_bare_expression(manifest: Manifest) -> bool:
@@ -122,11 +229,7 @@ def _bitmap(value: Any) -> tuple[str, bytes] | None:
     if isinstance(value, type):
         return None
     if hasattr(value, "savefig"):
-        buffer = io.BytesIO()
-        value.savefig(buffer, format="png", bbox_inches="tight")
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            pyplot.close(getattr(value, "figure", value))
-        return "image/png", buffer.getvalue()
+        return "image/png", figure_as_png(value)
     for kind in ("png", "jpeg"):
         data = getattr(value, f"_repr_{kind}_", lambda: None)()
         if data := data[0] if isinstance(data, tuple) else data:

@@ -25,6 +25,8 @@ def describe_failure(error: BaseException) -> Failure:
     if isinstance(error, SetupError):
         text = _format(error.__cause__) if error.__cause__ else ""
         return Failure(error.cause, shorten(str(error), 6000), text, fatal=error.fatal)
+    if type(error).__name__ == "BdbQuit":
+        return Failure("exit", "was stopped with `q` in the debugger")
     report, text = traceback.TracebackException(type(error), error, None), _format(error)
     if isinstance(error, SystemExit):
         return Failure("exit", shorten(f"called sys.exit({error.code!r})", 500), text)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...protocol.records import Failure, Stack, Status, Warning
-from ...protocol.requests import Discard, GiveWay, Interrupt, Request, RunCell, Task
+from ...protocol.requests import LOOKING, Discard, GiveWay, Interrupt, Request, RunCell, Task
 from ...protocol.settings import Settings
 from ...protocol.typed import Tagged
 from ...protocol.wording import duration_text
@@ -235,7 +235,7 @@ class SessionLeader(Leader):
                 self._begin(running, replace(self._queue.popleft(), task=Task.NOTHING))
         if not self._turn and self._queue:
             # The old workers stay until they are in the way, so that their frames can be debugged.
-            if self._needs_new_workers and self._queue[0].task is not Task.DEBUG:
+            if self._needs_new_workers and self._queue[0].task not in LOOKING:
                 self._renewed = set()
                 self._broadcast(cell_messages.Renew(fresh=self._queue[0].task is Task.RESTART))
             else:

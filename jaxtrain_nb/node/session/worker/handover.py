@@ -12,7 +12,7 @@ from ....protocol.settings import Placement, Settings
 from .. import cell_messages
 from ..rescue_file import RescueFile
 from . import pausing, rescue
-from .shell import Shell
+from .installs import Installs
 from .surroundings import Surroundings
 from .variables import Variables
 
@@ -38,13 +38,13 @@ class Handover:
         settings: Settings,
         placement: Placement,
         variables: Variables,
-        shell: Shell,
+        installs: Installs,
         emit: Callable[[records.Record], None],
     ) -> None:
         self._settings = settings
         self._placement = placement
         self._emit = emit
-        self._variables, self._shell = variables, shell
+        self._variables, self._installs = variables, installs
         self._rescued = RescueFile(placement)
         self._resumed: pausing.Contents | None = None
         self._must_be_whole = False
@@ -55,7 +55,7 @@ class Handover:
         """What the last worker has saved, if anything. Every rank calls this."""
         variables, resumed, self.start = self._variables, self._resumed, Surroundings(self.files)
         for wanted in resumed.installs if resumed else ():
-            self._shell.install(wanted)
+            self._installs.install(wanted)
         if rescued := self._rescued.find():
             lost, known = rescue.restore(rescued, variables, self._placement.rank, self.files)
             if self._must_be_whole and (unloaded := [why for name, why in lost.items() if name not in known]):
@@ -82,7 +82,7 @@ class Handover:
     def pack(self, seconds: float | None) -> cell_messages.Packed:
         """Write the blob of a pause. The main thread must be idle, or have had its variables saved."""
         unsaved = self.start and not self._rescued.find()
-        installs = self._resumed.installs if self._resumed and not self.start else self._shell.installs
+        installs = self._resumed.installs if self._resumed and not self.start else self._installs.so_far
         try:
             lost = self._save(donor=0) if unsaved else {}
             contents = pausing.pack(self._placement, self._rescued.find(), self.files, installs, seconds)
