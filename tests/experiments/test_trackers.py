@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.cli import main
@@ -72,40 +73,42 @@ def retried(client, tmp_path_factory):
     track = [f"tensorboard:{folder / 'live'}", f"mlflow:{client.tracking_uri}"]
     job = jt.submit(train, (0.25,), retries=1, track=track, name="tracked <é>/..")
     wait_until(lambda: [run for run in (folder / "live").glob("*") if len(scalars(run).get("loss", ())) == 5])
+    watching = EventAccumulator(str(next((folder / "live").iterdir())), purge_orphaned_data=True).Reload()
     wait_until(lambda: [run for run in client.search_runs(["0"]) if run.data.metrics.get("loss") == 4])
     (folder / "crashed").touch()
-    return job.wait(), folder
+    return job.wait(), folder, watching
 
 
-LIVE = [(0, 0), (1, 1), (2, 2), (3, 3), (4, 4), (5, 5.5), (6, 6.5)]
+COUNTED = [(0, 0), (1, 1), (2, 2), (3, 3.5), (4, 4.5), (5, 5.5), (6, 6.5)]
 
 
-def test_tensorboard_gets_each_step_once_across_a_retry(retried):
-    job, folder = retried
+def test_tensorboard_holds_the_run_that_counted(retried):
+    job, folder, watching = retried
+    assert [(each.step, each.value) for each in watching.Reload().Scalars("loss")] == COUNTED
     (run,) = (folder / "live").iterdir()
-    assert scalars(run)["loss"] == LIVE
+    assert scalars(run)["loss"] == COUNTED
     assert [math.isnan(value) for _, value in scalars(run)["top-1 (%)"]] == [True] * 7
     assert parameters(run) == {"rate": 0.25, "kind": "adam", "hf_token": "<redacted>", "sizes": "(1, 2)"}
     assert job.export(f"tensorboard:{folder / 'live'}") == str(run)
-    assert scalars(run)["loss"] == LIVE
+    assert scalars(run)["loss"] == COUNTED
 
 
-def test_mlflow_gets_each_step_once_across_a_retry(retried, client):
-    job, _ = retried
+def test_mlflow_holds_the_run_that_counted(retried, client):
+    job, *_ = retried
     run = run_of(client, job)
     assert (run.info.run_name, run.info.status) == (job.name, "FINISHED")
     assert run.data.params == {"rate": "0.25", "kind": "adam", "hf_token": "<redacted>", "sizes": "(1, 2)"}
     assert job.export(f"mlflow:{client.tracking_uri}") == run.info.run_id
-    assert history(client, run.info.run_id, "loss") == LIVE
+    assert history(client, run.info.run_id, "loss") == COUNTED
     assert len(history(client, run.info.run_id, "top-1 ___")) == 7
 
 
 def test_a_later_export_has_the_jobs_own_metrics_and_mends_a_lost_folder(retried, tmp_path):
-    job, _ = retried
+    job, *_ = retried
     for _ in range(2):
         assert main(["export", job.name, f"tensorboard:{tmp_path}"]) == 0
         (run,) = tmp_path.iterdir()
-        assert scalars(run)["loss"] == [(row["step"], row["loss"]) for row in job.metrics()] != LIVE
+        assert scalars(run)["loss"] == [(row["step"], row["loss"]) for row in job.metrics()] == COUNTED
         shutil.rmtree(run)
 
 

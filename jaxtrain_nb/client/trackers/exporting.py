@@ -1,4 +1,7 @@
-"""Writes each point once. A ledger in the job's folder says how far each tracker has got."""
+"""Keeps a tracker equal to a job's metrics. A ledger in the job's folder says how far each has got.
+
+No tracker can take a point back. If a retry has replaced points that were written, the run is written anew.
+"""
 
 import atexit
 import hashlib
@@ -31,6 +34,7 @@ _ROWS_AT_ONCE = 5000
 _PATIENCE = 15.0
 # Tries after the job has ended.
 _LAST_TRIES = 2
+_Rows = list[tuple[Event[records.Metrics], records.Row]]
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,14 @@ class _Ledger(Stored):
         next_seq: For each source, its first record that has not been written.
         highest: For each series and attempt, the highest step that was written.
         names: What the tracker calls each series.
+        totals: For each source, the sum of the hashes of the points that were written.
     """
 
     mark: list[Any] = field(default_factory=list)
     next_seq: dict[str, int] = field(default_factory=dict)
     highest: dict[str, dict[str, int]] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
+    totals: dict[str, int] = field(default_factory=dict)
 
 
 class _Exporter:
@@ -58,6 +64,8 @@ class _Exporter:
         self._reader = Reader(feed.journal)
         self._unwritten: list[Event[records.Metrics]] = []
         self._run: Any = None
+        # How things stood when the tracker was last compared with the metrics.
+        self._compared: object = None
         self.progressed = time.monotonic()
 
     def export(self) -> tuple[str, bool]:
@@ -65,24 +73,55 @@ class _Exporter:
         ended = self.feed.refresh().status.finished
         with locked(self._path.with_suffix(".lock")):
             ledger = self._open()
-            self._unwritten += [e for e in self._reader.read() if isinstance(e.data, records.Metrics)]
-            events = [e for e in self._unwritten if e.seq >= ledger.next_seq.get(e.source, 0)]
-            state = self.feed.refresh()
-            with self.feed.lock:
-                rows = list(reports.standing(events, state))
-            self._name_series(rows, ledger)
-            points: list[Point] = []
-            for number, (event, row) in enumerate(rows, 1):
-                points += _new_points(event, row, ledger)
-                ledger.next_seq[event.source] = event.next_seq
-                if number == len(rows) or (len(points) >= _ROWS_AT_ONCE and rows[number][0] is not event):
-                    self._run.write(points)
-                    self._save(ledger)
-                    points = []
-            self._unwritten = []
+            self._write_news(ledger)
+            if self._is_outdated(ledger, ended):
+                self._run.discard()
+                self._write_news(self._begin())
             if ended:
+                state = self.feed.refresh()
                 self._run.end(state.status, state.ended)
         return self._run.place, ended
+
+    def _write_news(self, ledger: _Ledger) -> None:
+        self._unwritten += [e for e in self._reader.read() if isinstance(e.data, records.Metrics)]
+        rows = self._standing([e for e in self._unwritten if e.seq >= ledger.next_seq.get(e.source, 0)])
+        self._name_series(rows, ledger)
+        points: list[Point] = []
+        for number, (event, row) in enumerate(rows, 1):
+            points += _new_points(event, row, ledger)
+            ledger.next_seq[event.source] = event.next_seq
+            if number == len(rows) or (len(points) >= _ROWS_AT_ONCE and rows[number][0] is not event):
+                self._run.write(points)
+                self._save(ledger)
+                points = []
+        self._unwritten = []
+
+    def _standing(self, events: list[Event[records.Metrics]]) -> _Rows:
+        state = self.feed.refresh()
+        with self.feed.lock:
+            return list(reports.standing(events, state))
+
+    def _is_outdated(self, ledger: _Ledger, ended: bool) -> bool:
+        """This reads the whole journal. So it looks only once a retry has caught up, and at the end."""
+        attempt = self.feed.refresh().attempt
+        caught_up = {name for name, highest in ledger.highest.items() if str(attempt) in highest}
+        moment = attempt, caught_up, ended
+        if attempt == 1 or (self._compared and (moment == self._compared or not (caught_up or ended))):
+            return False
+        events = [
+            event
+            for event in Reader(self.feed.journal).read()
+            if isinstance(event.data, records.Metrics) and event.seq < ledger.next_seq.get(event.source, 0)
+        ]
+        total = sum(
+            _hash(_series(event.rank, name), step, value)
+            for event, (step, _, values) in self._standing(events)
+            for name, value in values.items()
+        )
+        if total != sum(ledger.totals.values()):
+            return True
+        self._compared = moment
+        return False
 
     def _open(self) -> _Ledger:
         ledger = _Ledger()
@@ -93,12 +132,16 @@ class _Exporter:
             module = import_module(f"{__package__}.{_MODULES[self.target.kind]}")
             self._run = module.Run(self.target, self.feed.journal.record)
         if not known and not (ledger.mark and self._run.reopen(ledger.mark[0])):
-            ledger, self._reader, self._unwritten = _Ledger(), Reader(self.feed.journal), []
-            self._run.create()
-            self._save(ledger)
+            return self._begin()
         return ledger
 
-    def _name_series(self, rows: list[tuple[Event[records.Metrics], records.Row]], ledger: _Ledger) -> None:
+    def _begin(self) -> _Ledger:
+        self._reader, self._unwritten = Reader(self.feed.journal), []
+        self._run.create()
+        self._save(ledger := _Ledger())
+        return ledger
+
+    def _name_series(self, rows: _Rows, ledger: _Ledger) -> None:
         """The names are saved before any point is written, so that a second try uses the same."""
         reported = {(event.rank, name) for event, (_, _, values) in rows for name in values}
         wanted = {_series(rank, name): _series(rank, name) if rank else name for rank, name in reported}
@@ -122,7 +165,7 @@ def _series(rank: int | None, name: str) -> str:
 
 
 def _new_points(event: Event[records.Metrics], row: records.Row, ledger: _Ledger) -> list[Point]:
-    """A tracker cannot take a point back, so steps that a restart runs again are not written again."""
+    """Steps that a retry runs again are not written again. Most often their values are the same."""
     step, when, values = row
     points = []
     for name, value in values.items():
@@ -131,7 +174,12 @@ def _new_points(event: Event[records.Metrics], row: records.Row, ledger: _Ledger
         if all(step > top for attempt, top in highest.items() if int(attempt) < event.attempt):
             highest[str(event.attempt)] = max(step, highest.get(str(event.attempt), step))
             points.append(Point(ledger.names[series], step, when, float(value)))
+            ledger.totals[event.source] = ledger.totals.get(event.source, 0) + _hash(series, step, value)
     return points
+
+
+def _hash(series: str, step: int, value: float) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii((series, step, value)).encode(), digest_size=8).digest())
 
 
 def export(feed: Feed, target: Target) -> str:

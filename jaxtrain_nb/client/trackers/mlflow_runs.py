@@ -67,6 +67,11 @@ class Run:
             self.mark, params=[Param(*pair) for pair in parameters.items()], synchronous=True
         )
 
+    def discard(self) -> None:
+        """MLflow keeps it among the deleted runs."""
+        self._client.update_run(self.mark, status="KILLED")
+        self._client.delete_run(self.mark)
+
     def write(self, points: Sequence[Point]) -> None:
         metrics = [Metric(name, value, int(when * 1000), step) for name, step, when, value in points]
         self._client.log_batch(self.mark, metrics, synchronous=True)

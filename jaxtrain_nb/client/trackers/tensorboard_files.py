@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -26,8 +26,13 @@ class Run:
         # A name can be used again once its job is deleted, and an id cannot.
         name = re.sub(r"[^\w.=-]+", "-", record.name).strip(".-")
         self._folder = Path(target.place, name if name == record.id else f"{name}-{record.id[-6:]}")
-        self._file = self._folder / f"events.out.tfevents.{int(record.created)}.{record.id}"
         self.mark: Any = 0
+
+    @property
+    def _file(self) -> Path:
+        """The newest. TensorBoard reads files in the order of their names."""
+        first = self._folder / f"events.out.tfevents.{int(self._record.created)}.{self._record.id}"
+        return max(self._folder.glob(f"{first.name}*"), default=first)
 
     @property
     def place(self) -> str:
@@ -45,7 +50,11 @@ class Run:
     def create(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         self.mark, record = 0, self._record
-        events = [Event(wall_time=record.created, file_version="brain.Event:2")]
+        events = [
+            Event(wall_time=record.created, file_version="brain.Event:2"),
+            # A TensorBoard that has read a discarded file forgets its points at this.
+            Event(wall_time=record.created, step=0, session_log=SessionLog(status=SessionLog.START)),
+        ]
         parameters = {
             name: value if type(value) in (bool, float, str) or _fits(value) else record.arguments[name]
             for name, value in record.argument_values.items()
@@ -54,6 +63,16 @@ class Run:
             summary = hparams_pb(parameters, start_time_secs=record.created)
             events.append(Event(wall_time=record.created, summary=summary))
         self._append(events)
+
+    def discard(self) -> None:
+        """The next file has a later name, since a running TensorBoard reads no file twice.
+
+        The old one stays, empty. Some readers get no further if a file of theirs has gone.
+        """
+        old = self._file
+        stem, _, number = old.name.partition(".rewrite-")
+        old.with_name(f"{stem}.rewrite-{int(number or 0) + 1:04d}").touch()
+        old.write_bytes(b"")
 
     def write(self, points: Sequence[Point]) -> None:
         self._append(
