@@ -1,4 +1,4 @@
-"""Keeps two running jobs from saving checkpoints in one place."""
+"""Refuses a job at once if one of our own is saving in its storage. The ranks look for anybody else's."""
 
 from ..history.journal import Journal
 from ..history.record import JobRecord

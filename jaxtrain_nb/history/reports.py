@@ -15,13 +15,13 @@ def standing(events: Sequence[Event[Metrics]], state: JobState) -> Iterator[tupl
         (event.rank, step, name): event.attempt
         for event in sorted(events, key=lambda event: event.attempt)
         if event.attempt > 1
-        for step, _, values in event.data.rows
+        for step, _, values in state.rows_of(event)
         for name in values
     }
     superseded_from = functools.cache(state.superseded_from)
     resumed_at = functools.cache(state.resumed_at)
     for event in events:
-        for step, when, values in event.data.rows:
+        for step, when, values in state.rows_of(event):
             kept = {
                 name: value
                 for name, value in values.items()

@@ -2,16 +2,23 @@
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..capture import Capture
+from ..options.definitions import Options
 from ..protocol.files import write_whole
 from ..protocol.masking import Mask
+from ..protocol.origins import Origin
 from ..protocol.typed import Stored
 from .journal import Journal
+from .record import JobRecord
 
 _FILE = "source.json"
+# In the folder of a trial that runs on this machine: what it writes.
+TRIAL_FILES = "trial-files"
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,26 @@ def without_variables(capture: Capture, env: Mapping[str, str]) -> str:
 
 def store(journal: Journal, capture: Capture, env: Mapping[str, str]) -> None:
     write_whole(journal.folder / _FILE, [_StoredSource(without_variables(capture, env)).encode()])
+
+
+def origin_of(record: JobRecord, capture: Capture, options: Options, tree: Path | None = None) -> Origin:
+    """What the job's checkpoints are to remember of it. A trial keeps its files in `tree`, if given."""
+    _, *parts = re.split(r"(?m)^# ---- (.*)\n", without_variables(capture, options.env))
+    sections = {title: text.strip("\n") for title, text in zip(parts[::2], parts[1::2], strict=True)}
+    constants = (line.partition(" = ") for line in sections.pop("Constants", "").splitlines())
+    # A session is sent only the code that it lacks, and other bundles are kept small where they can be.
+    if record.session or "restore" not in capture.source:
+        sections = {title: text for title, text in sections.items() if title == "The cell"}
+    return Origin(
+        record.id,
+        record.name,
+        code=sections,
+        shown={name: text for name, _, text in constants} | capture.arguments,
+        fresh=options.fresh,
+        has_named_storage=options.storage is not None,
+        is_trial=record.sweep is not None,
+        tree=str(tree) if tree and record.sweep else None,
+    )
 
 
 def load(journal: Journal) -> JobSource | None:

@@ -6,12 +6,13 @@ outcome does not depend on how the sources interleave. Memory is bounded however
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..protocol import records
 from ..protocol.events import Event
 from ..protocol.records import Status
+from .alignment import Alignment
 from .failures import FailureGroup, group, reconciled
 from .lines import Line, Tail, gap_notice
 from .record import JobRecord
@@ -20,6 +21,7 @@ from .series import Series
 MOST_METRICS = 64
 MOST_DISPLAYS = 12
 _RATE_WINDOW = 40
+_KEPT = ("failure", "warning", "note", "inherited", "display")
 
 
 @dataclass
@@ -64,7 +66,9 @@ class JobState:
         self._capacity = min(512, max(32, 8192 // record.nodes))
         self._series: dict[str, dict[int, dict[int, Series]]] = {}
         self._first_steps: dict[tuple[int, int, str | None], int] = {}
-        self._kept: dict[str, list[Event[Any]]] = {"failure": [], "warning": [], "display": []}
+        self._kept: dict[str, list[Event[Any]]] = {kind: [] for kind in _KEPT}
+        self._alignments = [Alignment(max(256, 8192 // record.nodes)) for _ in self.ranks]
+        self.has_saved = False
         self._latest: dict[tuple[str, bool], Event[Any]] = {}
         self._next_seq: dict[str, int] = {}
         self._early: dict[tuple[str, int], Event[Any]] = {}
@@ -150,7 +154,18 @@ class JobState:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(event.data.message for event in self._kept["warning"]))
+        unmatched = sorted({attempt for each in self._alignments for attempt in each.unmatched})
+        said = [event.data.message for event in self._kept["warning"]]
+        return list(dict.fromkeys([*said, *map(_UNMATCHED.format, unmatched)]))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(event.data.message for event in self._kept["note"]))
+
+    @property
+    def inherited(self) -> list[records.Inherited]:
+        """For each folder, the last word on a checkpoint of another job that this one resumed from."""
+        return list({event.data.folder: event.data for event in self._kept["inherited"]}.values())
 
     @property
     def displays(self) -> list[Event[records.Display]]:
@@ -224,6 +239,12 @@ class JobState:
         later = (step for (who, n, _), step in self._first_steps.items() if who == rank and n > attempt)
         return min(later, default=math.inf)
 
+    def rows_of(self, event: Event[records.Metrics]) -> list[records.Row]:
+        """The rows of a record that has been folded, at the steps where they belong."""
+        if not event.data.counted or event.rank not in range(len(self.ranks)):
+            return event.data.rows
+        return self._alignments[event.rank or 0].placed(event.attempt, event.data.rows)
+
     def log_tail(self) -> list[Line]:
         """The last lines of all ranks, oldest first."""
         return sorted(line for rank in self.ranks for line in rank.log.lines)
@@ -248,12 +269,18 @@ class JobState:
         elif event.kind in ("waiting", "stall", "checkpoint", "cancelling", "resumed", "ended"):
             key = (event.kind, event.rank is None)
             self._latest[key] = max(event, self._latest.get(key, event), key=_age)
+            self.has_saved |= event.kind == "checkpoint" and event.data.action == "saved"
         if event.rank is not None and 0 <= event.rank < len(self.ranks):
             self._fold_rank(self.ranks[event.rank], event)
 
     def _fold_rank(self, rank: RankState, event: Event[Any]) -> None:
         if event.attempt > rank.attempt:
             rank = self.ranks[rank.rank] = RankState(rank.rank, rank.log, event.attempt)
+        if isinstance(event.data, records.Metrics) and event.data.counted:
+            rows = self._alignments[rank.rank].add(event.attempt, event.data.rows)
+            event = replace(event, data=replace(event.data, rows=rows))
+        elif isinstance(event.data, records.Metrics):
+            self._alignments[rank.rank].note_steps_known(event.attempt)
         match data := event.data:
             case records.Output():
                 rank.log.add(event.time, data.stream, data.text)
@@ -329,6 +356,10 @@ class JobState:
         return attempts.setdefault(attempt, Series(self._capacity))
 
 
+_UNMATCHED = (
+    "Attempt {} gave jt.report no step, and its values do not show where it went on from. So its reports "
+    "follow the earlier ones, and steps that it ran again appear twice. Give jt.report the step."
+)
 _BEGUN = ("running", "done", "failed", "stopped")
 _WAITING = {
     "pending": "Starting the processes",

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from ..cli.commands import Screen
+from ..client import resumptions
 from ..client.job import Job
 from ..client.sweeps import Sweep
 from ..options import config
@@ -48,6 +49,7 @@ def watch(job: Job, view: str | None = None, ending: Ending = NOTHING) -> bool:
     if has_dashboard(view):
         from . import dashboard
 
+        resumptions.note_shown(job.id)
         return dashboard.watch(job, ending)
     text_view.watch(job, view, saved=in_notebook(), ending=ending)
     return True

@@ -132,6 +132,7 @@ class Options:
     )
     grace: float = _option("DURATION", "Time that ranks get to save after SIGTERM.", values.duration, 30.0)
     storage: str | None = _option("PATH_OR_URL", "Folder or bucket, shared by all ranks, for checkpoints.")
+    fresh: bool = _flag("Start from step 0: move the checkpoints that earlier jobs left in --storage aside.")
 
     env: Mapping[str, str] = _pairs("K=V", "Environment variable for the job.", _texts)
     pip: tuple[str, ...] = _list("REQUIREMENT", "Package to install before the job starts.", _requirement)

@@ -54,8 +54,11 @@ class Output(Record):
 
 
 class Metrics(Record):
+    """`counted` if the steps only count this attempt's reports: none was given, and nothing was restored."""
+
     rows: list[Row]
     total_steps: int | None = None
+    counted: bool = False
 
 
 class Usage(Record):
@@ -75,6 +78,31 @@ class Display(Record):
 class Checkpoint(Record):
     step: int
     action: str
+    folder: str | None = None
+
+
+class Inherited(Record):
+    """The job has resumed from a checkpoint that it did not write.
+
+    Attributes:
+        writer: The name of the job that did, if that is known.
+        changes: Lines that say how this job's code and values differ from that one's.
+        is_storage: Whether the folder is the job's `--storage`, to which `--fresh` applies.
+        is_idle: Whether the job has ended well, and `jt.save` got no later step.
+    """
+
+    step: int
+    folder: str
+    writer: str | None = None
+    changes: list[str] = field(default_factory=list)
+    is_storage: bool = True
+    is_idle: bool = False
+
+
+class Note(Record):
+    """Something that people should see, and that is no cause for a warning."""
+
+    message: str
 
 
 class Stack(Record):

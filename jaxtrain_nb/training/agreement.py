@@ -8,7 +8,7 @@ import itertools
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ import jax
 from . import key_value_store
 
 # A rank that never comes is for stall detection to report: only the user knows how long is too long.
-_PATIENCE = 7 * 24 * 3600
+PATIENCE = 7 * 24 * 3600
 
 _rounds: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
@@ -43,6 +43,25 @@ def gather(purpose: str, value: Any, ranks: Sequence[int] | None = None, channel
     return [reply[1] for reply in replies]
 
 
+def on_rank_0(purpose: str, work: Callable[[], Any]) -> Any:
+    """Only rank 0 does the work. Every rank gets its result, or its OSError."""
+    return outcome(gather(purpose, attempt(work) if jax.process_index() == 0 else None)[0])
+
+
+def attempt(work: Callable[[], Any]) -> dict[str, Any]:
+    """The result or the OSError, as JSON for `outcome`."""
+    try:
+        return {"value": work()}
+    except OSError as error:
+        return {"error": str(error), "is_missing": isinstance(error, FileNotFoundError)}
+
+
+def outcome(attempted: dict[str, Any]) -> Any:
+    if "error" in attempted:
+        raise (FileNotFoundError if attempted["is_missing"] else OSError)(attempted["error"])
+    return attempted["value"]
+
+
 def by_rank(values: Iterable[Any], ranks: Iterable[int] | None = None) -> str:
     """For an error message: `rank 0, 2: a; rank 1: b`."""
     groups = defaultdict(list)
@@ -57,8 +76,8 @@ def _exchange(message: str, ranks: Sequence[int], channel: str) -> str:
     folder = f"{prefix}/{number}"
     if jax.process_index() != ranks[0]:
         key_value_store.put(f"{folder}/{jax.process_index()}", message)
-        return key_value_store.wait_for(f"{folder}/all", _PATIENCE)
-    others = [key_value_store.wait_for(f"{folder}/{rank}", _PATIENCE) for rank in ranks[1:]]
+        return key_value_store.wait_for(f"{folder}/all", PATIENCE)
+    others = [key_value_store.wait_for(f"{folder}/{rank}", PATIENCE) for rank in ranks[1:]]
     replies = "[" + ",".join([message, *others]) + "]"
     key_value_store.put(f"{folder}/all", replies)
     # Every rank has come to this round, so none still reads the last.

@@ -1,7 +1,11 @@
 """Checks of the arguments that users give to the training helpers."""
 
+import functools
 import operator
+from datetime import timedelta
 from typing import Any
+
+from ..protocol.durations import duration
 
 
 def whole_number(name: str, value: Any, minimum: int) -> int:
@@ -14,3 +18,14 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
     if number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but it is {number}.")
     return number
+
+
+@functools.lru_cache(maxsize=16)
+def seconds(name: str, value: str | timedelta) -> float:
+    """A duration with its unit. A bare number in text could as well mean steps."""
+    try:
+        if isinstance(value, timedelta) or value.strip().lower().endswith(("d", "h", "m", "s")):
+            return duration(value)
+    except ValueError:  # Explained below.
+        pass
+    raise ValueError(f'{name} must be a whole number, or a duration such as "10m", but it is {value!r}.')

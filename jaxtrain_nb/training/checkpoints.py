@@ -1,28 +1,17 @@
 """Saving and resuming training state."""
 
-import atexit
 import os
-import shutil
-import tempfile
-from functools import partial
-from typing import Any, Protocol, TypeVar
+from datetime import timedelta
+from functools import partial as with_arguments
+from typing import Any, Literal, Protocol, TypeVar
 
-import jax
-
-from . import context, integrity
-from .arguments import whole_number
-from .folders import Folder
-from .loading import load_into, load_plain
-from .preemption import StopPoint
-from .saving import Checkpointer
+from . import context, integrity, loading, runs
+from .arguments import seconds, whole_number
+from .folders import TRIAL, Folder
+from .runs import Location
+from .saving import Call
 
 State = TypeVar("State")
-Location = str | os.PathLike[str]
-
-_NO_STORAGE = (
-    "This job has nowhere to keep checkpoints: a node's own disk is lost with it. Add --storage with a "
-    "bucket URL, or with a folder on a volume that every node mounts (--volume CLAIM:PATH)."
-)
 
 
 class _HasStorage(Protocol):
@@ -34,8 +23,10 @@ def save(
     step: int,
     state: Any,
     *,
-    every: int = 1,
+    every: int | str | timedelta = 1,
     keep: int | None = 3,
+    score: Any = None,
+    mode: Literal["min", "max"] = "min",
     wait: bool = False,
     storage: Location | None = None,
 ) -> None:
@@ -43,13 +34,17 @@ def save(
 
     `state` may be changed or donated as soon as this returns. After a SIGTERM the ranks agree on
     one coming call, save there whatever `every` says, and stop; so call this at every step.
+    When the job ends well, its last call is saved too.
 
     Args:
         step: What `restore` will return, best the number of steps done. Saving the newest step
-            again does nothing.
-        state: A pytree of arrays, PRNG keys, Python scalars and NNX objects.
-        every: Save only if `step` is a multiple of this. Other calls cost next to nothing.
+            again only records its `score`.
+        state: A pytree of arrays, PRNG keys, Python scalars, random generators, and NNX or Keras objects.
+        every: Save only if `step` is a multiple of this; or, given a duration such as "10m", once
+            that long has passed since the last save.
         keep: How many of the newest checkpoints stay; None for all.
+        score: A number for this checkpoint. The one with the best score stays, whatever `keep` says.
+        mode: Whether the lowest score is the best, or the highest.
         wait: Whether to return only once the checkpoint is whole. Outside a job it always waits.
         storage: A folder or bucket URL, in place of the job's `--storage`.
 
@@ -57,135 +52,132 @@ def save(
         `jt.save(step + 1, (model, optimizer), every=500)`
     """
     step = whole_number("step", step, 0)
-    every = whole_number("every", every, 1)
     keep = None if keep is None else whole_number("keep", keep, 1)
-    runs = _runs()
-    run = runs.at(storage)
-    if jax.process_count() == 1:
-        run.raise_failure()
-    run.check_shared("jt.save")
-    if runs.job:
-        runs.job.saving.set()
-    stopping = runs.stop_point.count_call()
-    if step % every and not stopping:
+    if mode not in ("min", "max"):
+        raise ValueError(f'mode must be "min" or "max", not {mode!r}.')
+    interval = seconds("every", every) if isinstance(every, str | timedelta) else None
+    is_due = interval is None and step % whole_number("every", every, 1) == 0
+    ours = runs.current()
+    run = ours.for_save(storage, step, state)
+    if ours.job and not ours.job.saving.is_set():
+        ours.job.saving.set()
+    stopping = ours.stop_point.count_call()
+    if interval is not None:
+        is_due = run.has_time_passed(interval)
+    call = Call(step, keep, score, mode)
+    if not is_due and not stopping:
+        run.pass_over(call, state)
         return
-    if runs.job is None and storage is None and any(step <= old for old in run.folder.steps()):
-        run = runs.new_scratch()
-    run.save(step, state, keep)
-    if wait or stopping or runs.job is None:
+    run.save(call, state)
+    if wait or stopping or ours.job is None:
         run.wait()
     if stopping:
         raise context.Preempted
 
 
-def restore(state: State, *, storage: Location | None = None) -> tuple[int, State]:
+def restore(
+    state: State,
+    *,
+    step: int | Literal["best"] | None = None,
+    partial: bool = False,
+    storage: Location | None = None,
+) -> tuple[int, State]:
     """The step and state of the newest checkpoint, or `(0, state)` if there is none.
 
-    Every rank must make the same call. The number of ranks may differ from the run that saved.
-    A damaged checkpoint is passed over for the one before, with a warning.
-    Outside a job and without `storage`, each call after the first begins a new run, so a function
-    that is called again starts afresh, as a new job would.
+    Every rank must make the same call. The global random generators are put back too. The number of
+    ranks may differ from the run that saved, unless its ranks held different values. A damaged
+    checkpoint is passed over for the one before, with a warning.
+
+    With no storage named, a function that is called again begins a new run, as a new job would.
 
     Args:
         state: A state like the one that was saved, usually freshly built. Each array comes back
-            sharded as it is here. NNX modules and optimisers are updated in place.
+            sharded as it is here. NNX and Keras objects, Refs and generators are updated in place.
+        step: Another checkpoint than the newest: a step, or "best" for the best `score`.
+        partial: Read only the leaves that `state` has, and leave the global generators alone.
         storage: A folder or bucket URL, in place of the job's `--storage`.
 
     Example:
         `start, (model, optimizer) = jt.restore((model, optimizer))`
     """
-    runs = _runs()
-    if runs.job is None and storage is None:
-        if runs.has_restored_scratch:
-            runs.new_scratch()
-        runs.has_restored_scratch = True
-    return runs.at(storage).restore(state)
+    choice = _checked_step(step)
+    if partial or choice is not None:
+        return runs.current().for_reading(storage).restore(state, choice, partial)
+    return runs.current().for_restore(storage, state).restore(state)
 
 
 def load_checkpoint(
-    job_or_path: _HasStorage | Location, state: Any = None, step: int | None = None
+    job_or_path: _HasStorage | Location,
+    state: Any = None,
+    step: int | Literal["best"] | None = None,
+    *,
+    partial: bool = False,
+    rank: int = 0,
 ) -> tuple[int, Any]:
     """Read a checkpoint in the notebook, as `(step, state)` with whole NumPy arrays.
 
     Args:
         job_or_path: A `Job`, or the folder or URL that it was given as `--storage`.
-        state: The form to return it in; NNX objects are updated in place. Without one the result
-            is plain dicts and lists, PRNG keys are their raw data, and no JAX backend starts.
-        step: Which checkpoint; by default the newest that is not damaged.
+        state: The form to return it in; NNX and Keras objects are updated in place. Without one the
+            result is plain dicts and lists, PRNG keys are their raw data, and no JAX backend starts.
+        step: Which checkpoint: a step, or "best". By default the newest that is not damaged.
+        partial: Read only the leaves that `state` has.
+        rank: Whose values, of the leaves that differed between the ranks.
     """
-    if isinstance(job_or_path, str | os.PathLike):
-        location: Location | None = job_or_path
-    elif hasattr(job_or_path, "storage"):
-        location = job_or_path.storage
-    else:
-        raise TypeError(f"jt.load_checkpoint takes a Job or a path, not a {type(job_or_path).__name__}.")
-    if location is None:
-        raise FileNotFoundError("The job ran without --storage, so it has no checkpoints.")
-    folder = Folder(location)
-    steps = folder.steps()
-    if not steps:
-        raise FileNotFoundError(
-            f"There is no checkpoint in {folder}. It must be a storage that jt.save has written to, and "
-            "one that this machine can reach: a cluster's volume has to be mounted or copied here."
+    choice, rank = _checked_step(step), whole_number("rank", rank, 0)
+    if partial and state is None:
+        raise ValueError(
+            "partial=True reads the leaves that a state has. Give jt.load_checkpoint that state."
         )
-    step = None if step is None else whole_number("step", step, 0)
-    if step is not None and step not in steps:
-        raise FileNotFoundError(f"{folder} has no checkpoint of step {step}. It has steps {steps}.")
-    step, notice = integrity.newest_sound(
-        folder, steps if step is None else [step], partial(integrity.damage, folder)
+    folder = _folder_of(job_or_path)
+    wanted = loading.labels_of(state) if partial else None
+    found, notice = integrity.newest_sound(
+        folder,
+        loading.candidates(folder, folder.steps(), choice),
+        with_arguments(integrity.damage, folder, wanted=wanted),
     )
     if notice:
         context.warn(notice)
-    return step, load_plain(folder, step) if state is None else load_into(state, folder, step, host=True)
+    checkpoint = loading.Checkpoint(folder, found, rank)
+    return found, checkpoint.plain() if state is None else checkpoint.into(state, host=True, partial=partial)
 
 
-class _Runs:
-    """The folders that one job, or the notebook, saves to."""
-
-    def __init__(self, job: context.JobContext | None) -> None:
-        self.job = job
-        self.stop_point = StopPoint()
-        self.has_restored_scratch = False
-        self._by_location: dict[Location, Checkpointer] = {}
-        self._scratch: Checkpointer | None = None
-        if job is not None:
-            job.on_return.append(self._wait)
-            job.on_preemption.append(self.stop_point.choose)
-
-    def at(self, storage: Location | None) -> Checkpointer:
-        if self.job is None:
-            if storage is None:
-                return self._scratch or self.new_scratch()
-            storage = str(Folder(storage))  # A relative path follows the notebook's %cd.
-        location = self.job.storage if self.job and storage is None else storage
-        if location is None:
-            raise RuntimeError(_NO_STORAGE)
-        if location not in self._by_location:
-            folder = Folder(location)
-            same = (run for run in self._by_location.values() if str(run.folder) == str(folder))
-            self._by_location[location] = next(same, None) or Checkpointer(folder, self.job)
-        return self._by_location[location]
-
-    def new_scratch(self) -> Checkpointer:
-        if jax.process_count() > 1:
-            raise RuntimeError("Several processes outside a job need storage=, a folder that they share.")
-        if self._scratch is not None:
-            shutil.rmtree(str(self._scratch.folder), ignore_errors=True)
-        path = tempfile.mkdtemp(prefix="jaxtrain-checkpoints-")
-        atexit.register(shutil.rmtree, path, ignore_errors=True)
-        self._scratch = Checkpointer(Folder(path), None)
-        return self._scratch
-
-    def _wait(self) -> None:
-        for run in self._by_location.values():
-            run.wait()
+def _checked_step(step: Any) -> int | str | None:
+    if isinstance(step, str) and step != "best":
+        raise ValueError(f'step must be a whole number or "best", but it is {step!r}.')
+    return step if step is None or isinstance(step, str) else whole_number("step", step, 0)
 
 
-_current: _Runs | None = None
+def _folder_of(job_or_path: Any) -> Folder:
+    """The first place that it may stand for and that has a checkpoint."""
+    if isinstance(job_or_path, str | os.PathLike):
+        places = [folder for folder in runs.folders_of(job_or_path) if folder]
+    elif hasattr(job_or_path, "storage"):
+        places = [Folder(location) for location in _locations_of(job_or_path)]
+    else:
+        raise TypeError(f"jt.load_checkpoint takes a Job or a path, not a {type(job_or_path).__name__}.")
+    if not places:
+        raise FileNotFoundError("The job ran without --storage, so it has no checkpoints.")
+    for place in places:
+        if (folder := place.newest_run()).steps():
+            return folder
+    trials = sorted(places[-1].place.folders(TRIAL, ""))
+    if len(trials) == 1:
+        return _folder_of(str(places[-1].child(trials[0])))
+    if trials:
+        raise FileNotFoundError(
+            f"{places[-1]} has the checkpoints of {len(trials)} trials, in folders such as {trials[0]}. "
+            "Give jt.load_checkpoint one of those, or the trial's job."
+        )
+    raise FileNotFoundError(
+        f"There is no checkpoint in {places[0]}. It must be a storage that jt.save has written to, and "
+        "one that this machine can reach: a cluster's volume has to be mounted or copied here."
+    )
 
 
-def _runs() -> _Runs:
-    global _current
-    if _current is None or _current.job is not context.current():
-        _current = _Runs(context.current())
-    return _current
+def _locations_of(job: Any) -> list[str]:
+    """Where the job last saved within its own storage; that storage; and wherever else it last saved."""
+    events = job.events() if hasattr(job, "events") else []
+    saved = [event["folder"] for event in events if event.get("action") == "saved" and event.get("folder")]
+    within = [folder for folder in saved if job.storage and folder.startswith(job.storage.rstrip("/"))]
+    return within[-1:] or [*filter(None, [job.storage]), *saved[-1:]]

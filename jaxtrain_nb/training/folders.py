@@ -6,6 +6,7 @@ removed first, so a step with a manifest is whole, on a bucket as on a disk.
 
 import os
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import manifests
@@ -15,6 +16,8 @@ from .places import place_of
 MANIFEST = "jaxtrain.json"
 # The name is distinctive because leftovers that match it are deleted.
 _PREFIX = "jt-step-"
+# The starts of the names of folders that have checkpoints of their own.
+CELL, RUN, TRIAL, EARLIER = "jt-cell-", "jt-run-", "jt-trial-", "jt-before-"
 _STEP = re.compile(rf"{_PREFIX}(\d+)(\.orbax-checkpoint-tmp.*)?")
 
 
@@ -40,6 +43,25 @@ class Folder:
     def where(self, step: int) -> str:
         return f"{self}/{self.name(step)}"
 
+    def child(self, name: str) -> "Folder":
+        return Folder(f"{self}/{name}")
+
+    def numbered(self, prefix: str, number: int) -> "Folder":
+        """The first is this folder itself."""
+        return self if number == 1 else self.child(f"{prefix}{number}")
+
+    def highest(self, prefix: str) -> int:
+        numbers = (name.removeprefix(prefix) for name in self.place.folders(prefix, MANIFEST))
+        return max((int(number) for number in numbers if number.isdecimal()), default=1)
+
+    def newest_run(self) -> "Folder":
+        """Of the runs in a default storage, the last that has a checkpoint; or else this folder."""
+        for cell in (self.numbered(CELL, number) for number in range(self.highest(CELL), 0, -1)):
+            for run in (cell.numbered(RUN, number) for number in range(cell.highest(RUN), 0, -1)):
+                if run.steps():
+                    return run
+        return self
+
     def steps(self) -> list[int]:
         """The steps that are whole, oldest first."""
         return sorted(step for step, _ in self._children() if step is not None)
@@ -51,11 +73,16 @@ class Folder:
         self.place.remove(f"{self.name(step)}/{MANIFEST}")
         self.place.remove_folder(self.name(step))
 
-    def remove_leftovers(self) -> None:
-        """Delete what a save or a removal left when it was cut short."""
-        for step, name in self._children():
+    def move(self, step: int, child: str, progress: Callable[[], None]) -> None:
+        self.place.move_folder(self.name(step), f"{child}/{self.name(step)}", MANIFEST, progress)
+
+    def remove_leftovers(self) -> list[int]:
+        """Delete what a save or a removal left when it was cut short. Returns the steps that are whole."""
+        children = self._children()
+        for step, name in children:
             if step is None:
                 self.place.remove_folder(name)
+        return sorted(step for step, _ in children if step is not None)
 
     def manifest(self, step: int) -> Manifest:
         return manifests.decode(b"".join(self.place.read(f"{self.name(step)}/{MANIFEST}")), self.where(step))
@@ -76,6 +103,15 @@ class Folder:
             if entry.array is not None
         }
         return {name: future.result() for name, future in opening.items()}
+
+    def stored_pieces(self, step: int, arrays: list[str]) -> Iterator[tuple[str, bytes]]:
+        """Each array's name with each of its pieces in turn, as they are stored."""
+        spec = {"driver": "ocdbt", "base": self.place.spec(f"{self.name(step)}/")}
+        database = self._tensorstore.KvStore.open(spec).result()
+        wanted = set(arrays)
+        for key in sorted(database.list().result()):
+            if (array := key.decode().partition("/")[0]) in wanted:
+                yield array, key + database.read(key).result().value
 
     def _children(self) -> list[tuple[int | None, str]]:
         """Our folders, each with its step if it is whole."""

@@ -11,9 +11,13 @@ import jax
 import numpy as np
 
 from ..compat import jax_private
+from ..protocol.typed import from_json
+from . import randomness
 from .leaves import Path, label
+from .provenance import Provenance
+from .stateless import is_stateless
 
-FORMAT = 1
+FORMAT = 2
 _MISFITS_SHOWN = 8
 
 
@@ -24,12 +28,12 @@ class Leaf:
     Attributes:
         kind: A `value` is a Python number or string, kept here. A `key` is a typed PRNG key,
             described by its raw data. A `function` is not saved; the state keeps its own.
-        value: The value itself, or a key's implementation.
+        value: The value itself, a key's implementation, or a random generator's kind and state.
         array: The array's name in the Orbax checkpoint; None if there are no elements to store.
     """
 
     path: Path
-    kind: Literal["jax", "numpy", "key", "value", "bytes", "function"]
+    kind: Literal["jax", "numpy", "key", "value", "bytes", "generator", "function"]
     shape: list[int] = field(default_factory=list)
     dtype: str | None = None
     weak: bool = False
@@ -37,6 +41,8 @@ class Leaf:
     array: str | None = None
 
     def __str__(self) -> str:
+        if self.kind == "generator":
+            return f"a {self.value['kind']}"
         if self.dtype is None:
             return f"a Python {type(self.value).__name__ if self.kind == 'value' else self.kind}"
         if self.kind == "key":
@@ -56,11 +62,27 @@ class Manifest:
     Attributes:
         files: The SHA-256 of each of the step's other files.
         next_reports: For each rank, the step that `jt.report` would have used next.
+        sums: The CRC-32 of each array as it is stored.
+        ranks: How many saved it. Each has a file of its own. It is 0 in format 1, which has none.
+        own_leaves: The labels of the leaves that differed between the ranks. `leaves` has rank 0's.
+        own_generators: The global random generators that differed between the ranks.
+        drawn_generators: Those that the run had drawn from.
+        unsaved_generators: The names of other generators that it had drawn from.
+        score: What `jt.save` was given, with its `mode`.
     """
 
     leaves: list[Leaf]
     files: dict[str, str] = field(default_factory=dict)
     next_reports: list[int] = field(default_factory=list)
+    sums: dict[str, int] = field(default_factory=dict)
+    ranks: int = 0
+    own_leaves: list[str] = field(default_factory=list)
+    own_generators: list[str] = field(default_factory=list)
+    drawn_generators: list[str] = field(default_factory=list)
+    unsaved_generators: list[str] = field(default_factory=list)
+    score: float | None = None
+    mode: str = "min"
+    writer: Provenance = field(default_factory=Provenance)
 
 
 class Damaged(ValueError):
@@ -95,7 +117,9 @@ def decode(text: bytes, where: str) -> Manifest:
             if set(content) != {"format", "leaves"} and content.pop("digest") != _digest(content):
                 raise ValueError("The digest does not match.")
             entries = [Leaf(**entry) for entry in content["leaves"]]
-            return Manifest(entries, content.get("files", {}), content.get("next_reports", []))
+            rest = {name: value for name, value in content.items() if name not in ("format", "leaves")}
+            rest["writer"] = from_json(Provenance, rest.get("writer", {}))
+            return Manifest(entries, **rest)
     except (ValueError, KeyError, TypeError) as error:
         raise Damaged(f"The checkpoint {where} is damaged. Remove it to use the one before.") from error
     raise ValueError(
@@ -119,7 +143,8 @@ def misfits(saved: list[Leaf], wanted: list[Leaf]) -> str:
             lines.append(f"  {name}: missing from the checkpoint, {entry} in the state")
         elif not _fits(match, entry):
             lines.append(f"  {name}: {match} in the checkpoint, {entry} in the state")
-    lines += [f"  {name}: {entry} in the checkpoint, missing from the state" for name, entry in left.items()]
+    for name, entry in left.items():
+        lines.append(f"  {name}: {entry} in the checkpoint, missing from the state")
     if len(lines) > _MISFITS_SHOWN:
         lines[_MISFITS_SHOWN:] = [f"  and {len(lines) - _MISFITS_SHOWN} more"]
     return "\n".join(lines)
@@ -128,6 +153,8 @@ def misfits(saved: list[Leaf], wanted: list[Leaf]) -> str:
 def _fits(saved: Leaf, wanted: Leaf) -> bool:
     if "key" in (saved.kind, wanted.kind):
         return (saved.kind, saved.value, saved.shape) == (wanted.kind, wanted.value, wanted.shape)
+    if "generator" in (saved.kind, wanted.kind):
+        return str(saved) == str(wanted)
     if saved.is_loose_number or wanted.is_loose_number:
         return all(not one.shape and (one.is_loose_number or one.dtype) for one in (saved, wanted))
     if saved.dtype is None or wanted.dtype is None:
@@ -144,6 +171,8 @@ def _describe(number: int, path: Path, leaf: Any) -> Leaf:
         return Leaf(path, "value", value=leaf)
     if isinstance(leaf, bytes):
         return Leaf(path, "bytes", value=leaf.hex())
+    if randomness.is_generator(leaf):
+        return Leaf(path, "generator", value=randomness.describe(leaf))
     name = f"{number}_" + re.sub(r"[^A-Za-z0-9]+", "_", label(path)).strip("_")[-100:]
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
@@ -160,10 +189,16 @@ def _describe(number: int, path: Path, leaf: Any) -> Leaf:
                 weak=bool(getattr(leaf, "weak_type", False)),
                 array=name if math.prod(leaf.shape) else None,
             )
-    elif callable(leaf):
+    elif is_stateless(leaf):
         return Leaf(path, "function")
+    elif callable(leaf):
+        raise TypeError(
+            f"{label(path)} is a {type(leaf).__name__} that can be called and has values of its own, which a "
+            "checkpoint cannot hold. Put those values in the state, or register its class as a pytree."
+        )
     found = f"an array of {leaf.dtype}" if hasattr(leaf, "dtype") else f"a {type(leaf).__name__}"
     raise TypeError(
         f"{label(path)} is {found}, which a checkpoint cannot hold. Leaves can be arrays of numbers, PRNG "
-        "keys, numbers, strings and bytes. Leave it out, convert it, or register its class as a pytree."
+        "keys, random generators, numbers, strings and bytes. Leave it out, convert it, or register its "
+        "class as a pytree."
     )

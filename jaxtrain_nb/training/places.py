@@ -8,7 +8,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,12 @@ class Disk:
         with suppress(FileNotFoundError):  # It is gone already.
             shutil.rmtree(self._root / name)
 
+    def move_folder(self, name: str, to: str, marker: str, progress: Callable[[], None]) -> None:
+        """Wherever this is cut short, a folder that has the file `marker` is whole."""
+        (self._root / to).parent.mkdir(parents=True, exist_ok=True)
+        (self._root / name).rename(self._root / to)
+        progress()
+
 
 class Bucket:
     """Has the methods of `Disk`. TensorStore finds the credentials."""
@@ -129,6 +135,13 @@ class Bucket:
         with self._store() as store:
             for removal in [store.write(key, None) for key in self._keys(f"{name}/")]:
                 removal.result()
+
+    def move_folder(self, name: str, to: str, marker: str, progress: Callable[[], None]) -> None:
+        for file in sorted(self.files(name), key=lambda file: file == marker):
+            self.write(f"{to}/{file}", b"".join(self.read(f"{name}/{file}")))
+            progress()
+        self.remove(f"{name}/{marker}")
+        self.remove_folder(name)
 
     def _keys(self, prefix: str) -> list[str]:
         """Checked here too, since what is listed may be deleted, and not every server heeds a range."""

@@ -14,6 +14,7 @@ from .divergence import DivergenceWatch
 
 _RESERVED = frozenset(("rank", "time"))
 _ROWS_PER_RECORD = 200
+_RECENT_REPORTS = 10_000
 _LARGEST_WHOLE = 2**63 - 1
 _Report = tuple[Any, float, dict[str, Any], Any]
 
@@ -26,6 +27,10 @@ class Reporter:
         self._emit = emit
         self._lock = threading.Lock()
         self._step = -1
+        # Whether the steps so far only count this attempt's reports.
+        self._is_counting = True
+        # The time of each of the latest reports, and the step of the one before it.
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_REPORTS)
         self._total_steps: int | None = None
         self._lost: set[str] = set()
         self._divergence = DivergenceWatch()
@@ -38,7 +43,7 @@ class Reporter:
             left = len(self.pending)
             while rows := self._take(min(left, _ROWS_PER_RECORD), wait):
                 left -= len(rows)
-                self._emit(records.Metrics(rows, self._total_steps))
+                self._emit(records.Metrics(rows, self._total_steps, self._is_counting))
             self._judge_losses(has_ended=False)
         finally:
             self._lock.release()
@@ -49,14 +54,17 @@ class Reporter:
         with self._lock:
             self._judge_losses(has_ended=True)
 
-    def next_step(self) -> int:
+    def next_step(self, at: float | None = None) -> int:
         self.flush(wait=True)
-        return self._step + 1
+        with self._lock:
+            later = () if at is None else (step for when, step in self._recent if when > at)
+            return next(iter(later), self._step) + 1
 
     def go_on_from(self, step: int) -> None:
         self.flush(wait=True)
         with self._lock:
             self._step = max(self._step, step - 1)
+            self._is_counting = False
 
     def _judge_losses(self, has_ended: bool) -> None:
         if warning := self._divergence.warning(has_ended):
@@ -65,7 +73,12 @@ class Reporter:
     def _take(self, most: int, wait: bool) -> list[Any]:
         rows: list[Any] = []
         while len(rows) < most and (wait or _computed(self.pending[0])):
+            if self._is_counting and self.pending[0][0] is not None:
+                if rows:  # They are a record of their own.
+                    break
+                self._is_counting = False
             step, when, values, total_steps = self.pending.popleft()
+            self._recent.append((when, self._step))
             step, total_steps = self._number("step", step), self._number("total_steps", total_steps)
             self._step = self._step + 1 if step is None else int(step)
             self._total_steps = self._total_steps if total_steps is None else int(total_steps)
@@ -126,9 +139,9 @@ def activate(reporter: Reporter | None) -> None:
         job.on_return.append(reporter.finish)
 
 
-def next_step() -> int:
-    """The step that `report` would use next, for a checkpoint to keep."""
-    return 0 if _reporter is None else _reporter.next_step()
+def next_step(at: float | None = None) -> int:
+    """The step that `report` would use next, now or at an earlier `time.time()`, for a checkpoint to keep."""
+    return 0 if _reporter is None else _reporter.next_step(at)
 
 
 def resume(restored: int, next_step: int) -> None:

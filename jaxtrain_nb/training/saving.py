@@ -1,89 +1,238 @@
-"""One run's checkpoints, as all of its ranks write them together."""
+"""One run's checkpoints, as all of its ranks save and restore them together."""
 
-import secrets
 import threading
 import time
 import warnings
 import zlib
-from contextlib import AbstractContextManager, suppress
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial as with_arguments
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from ..protocol import records
-from . import integrity, leaves, manifests, reporting
-from .agreement import by_rank, gather
-from .array_writers import writer_for
+from ..protocol.origins import Origin
+from ..protocol.wording import name_variables
+from . import integrity, leaves, loading, manifests, probing, randomness, reporting, resuming, scores
+from .agreement import attempt, by_rank, gather, on_rank_0, outcome
+from .claims import Claim
 from .context import JobContext
 from .folders import Folder
-from .loading import load_into
 from .manifests import Leaf
-from .places import cause_of
+from .preemption import Alarm
+from .provenance import Provenance
+from .snapshots import Snapshot, Snapshots
 from .stall_excuses import excused
+from .unsaved_generators import GeneratorWatch
+from .writing import Contents, StepWriter, storable
 
-# A network file system can take a moment to show one node what another wrote.
-_VISIBILITY_SECONDS = 5.0
-# Past the longest that NFS caches anything by default.
-_RENAME_SECONDS = 90.0
+_SAVE_AFTER_THE_LOOP = "Call jt.save(step, state) once more, right after the loop."
 
 
-class _PeerFailed(Exception):
-    """Another rank could not write its part of a checkpoint."""
+class Call(NamedTuple):
+    """The arguments of a `jt.save`."""
+
+    step: int
+    keep: int | None
+    score: Any
+    mode: str
+
+
+class _Passed(NamedTuple):
+    """A call that was not due, and how things stood at it."""
+
+    call: Call
+    snapshot: Snapshot
+    generators: Callable[[], randomness.States]
+    time: float
 
 
 class Checkpointer:
-    """Saves to and restores from one folder. Every rank makes the same calls in the same order."""
+    """Saves to and restores from one folder. Every rank makes the same calls in the same order.
 
-    def __init__(self, folder: Folder, job: JobContext | None) -> None:
+    Args:
+        shared: For a sweep's trial, the folder that the user named. It is read while `folder` is empty.
+
+    Attributes:
+        last_step: The last that this run saved or restored; -1 before that.
+        has_gone_on: Whether it has had more to save than another job's checkpoint, which it restored.
+    """
+
+    def __init__(self, folder: Folder, job: JobContext | None, shared: Folder | None = None) -> None:
         self.folder = folder
+        self.provenance = Provenance()
+        self.last_step = -1
+        self.has_gone_on = False
+        self._shared = shared
         self._job = job
         self._leads = jax.process_index() == 0
-        self._writer: Any = None
-        self._pending: threading.Thread | None = None
-        self._failure: BaseException | None = None
-        self._own_step: int | None = None  # The last that this run saved or restored.
+        self._writer: StepWriter | None = None
+        self._claim: Claim | None = None
+        self._alarm: Alarm | None = None
+        self._snapshots = Snapshots()
+        self._passed: _Passed | None = None
+        self._watch = GeneratorWatch()
+        self._first_generators = randomness.copy_globals()
         self._restored_into: list[Leaf] | None = None
-        self._warned: set[str] = set()
-        self._is_checked = False
-        self._is_first_save = True
         self._damaged: list[int] = []  # Steps that the restore passed over.
-        self._channel = ""  # For the exchanges of the thread that finishes a save.
-        self._size = 0  # The bytes of the last save.
-        self._pieces = 0  # Of the work that follows the writing. It shows that a save gets on.
+        self._inherited: records.Inherited | None = None
+        self._warned: set[str] = set()
+        self._saves = 0
+        self._has_been_called = False
+        self._has_resumed = False
+        self._is_taken = False
 
-    def restore(self, state: Any) -> tuple[int, Any]:
-        self._restored_into = manifests.describe(leaves.flatten(state))
-        steps = self._meet("jt.restore", None)
+    def open(self, purpose: str) -> StepWriter:
+        """Fail unless all ranks share the folder. Only the first call looks."""
+        if self._writer is None:
+            name = probing.check_shared(self.folder, purpose)
+            self._writer = StepWriter(self.folder, self._job, f"save{name}", self._warn_once)
+        return self._writer
+
+    def take_over(self, purpose: str, fresh: bool) -> None:
+        """Fail if another job saves here, and keep others out from now on."""
+        self.open(purpose)
+        if not self._is_taken:
+            on_rank_0(purpose, lambda: self._claim_folder(fresh))
+            self._is_taken = True
+
+    def release(self) -> None:
+        """The job is over. Other jobs may have the folder, once the last write has ended."""
+        self._passed = None
+        self._snapshots = Snapshots()
+        self._stop_alarm()
+        claim, self._claim = self._claim, None
+        if claim and self._writer and self._writer.is_busy:
+            threading.Thread(target=_release_after, args=(self._writer, claim), daemon=True).start()
+        elif claim:
+            claim.release()
+
+    def restore(self, state: Any, choice: int | str | None = None, partial: bool = False) -> tuple[int, Any]:
+        is_resume = choice is None and not partial
+        entries = manifests.describe(leaves.flatten(state))
+        if is_resume and not self._shared:
+            self.open("jt.restore")
+        self.wait()
+        folder, steps = self._candidates(choice)
+        if is_resume:
+            self._restored_into = entries
+            self._watch.look()
+            reporting.resume(0, 0)  # From here on, the steps of reports are known to be this run's.
+            randomness.begin_run()
         if not steps:
+            if partial:
+                self._warn_once("empty", f"There is no checkpoint in {folder}, so nothing was restored.")
             return 0, state
-        with excused(self._job, "restoring a checkpoint", manifests.size(self._restored_into)) as progress:
-            step, notice = integrity.newest_sound(self.folder, steps, partial(self._damage, progress))
-            if notice:
-                self._warn_once(notice, f"{notice} The next save removes what is damaged.")
-            state = load_into(state, self.folder, step, host=False, progress=progress)
-            next_reports = self.folder.manifest(step).next_reports or [step]
-        self._own_step, self._damaged = step, [later for later in steps if later > step]
-        self._emit(records.Checkpoint(step, "restored"))
-        reporting.resume(step, next_reports[jax.process_index() % len(next_reports)])
+        wanted = loading.labels_of(state) if partial else None
+        with excused(self._job, "restoring a checkpoint", manifests.size(entries)) as progress:
+            damage = with_arguments(_damage, folder, wanted, progress)
+            step, notice = integrity.newest_sound(folder, steps, damage)
+            checkpoint = loading.Checkpoint.for_this_rank(folder, step, entries)
+            state = checkpoint.into(state, host=False, partial=partial, progress=progress)
+        if notice:
+            self._warn_once(
+                notice, f"{notice} The next save removes what is damaged." if is_resume else notice
+            )
+        if self._job:
+            self._job.emit(records.Checkpoint(step, "restored", str(folder)))
+        inherited = resuming.tell(checkpoint, self._job, self.provenance if is_resume else None)
+        if not partial:
+            self._resume(checkpoint)
+        if is_resume:
+            self._inherited = inherited
+        if is_resume and self._saves and self._job and self._leads:
+            self._job.emit(records.Note(f"jt.restore returned step {step:,}, which this job had just saved."))
+        if is_resume and folder is self.folder:
+            self.last_step, self._damaged = step, [later for later in steps if later > step]
         return step, state
 
-    def _damage(self, progress: integrity.Progress, step: int) -> str:
-        """What is wrong with the step. Each rank reads a share of its files."""
-        found = integrity.damage(self.folder, step, jax.process_index(), jax.process_count(), progress)
-        return str(next(filter(None, gather("jt.restore", found)), ""))
+    def has_time_passed(self, seconds: float) -> bool:
+        """Count a call, and say whether it is the one that the ranks have chosen for a save."""
+        if self._alarm is None or self._alarm.seconds != seconds:
+            self._stop_alarm()
+            self._alarm = Alarm(seconds, self.open("jt.save").new_channel())
+        return self._alarm.count_call()
 
-    def save(self, step: int, state: Any, keep: int | None) -> None:
+    def pass_over(self, call: Call, state: Any) -> None:
+        """Note a call that is not due."""
+        if not self._has_been_called:
+            self._has_been_called = True
+            self.open("jt.save")
+            manifests.describe(leaves.flatten(state))  # A leaf is refused now, and not hours later.
+            self._watch.look()
+        if self._job is None:
+            return
+        if self._job.nodes == 1 and self._writer:
+            self._writer.raise_failure()
+        self._passed = _Passed(call, self._snapshots.take(state), randomness.copy_globals(), time.time())
+
+    @property
+    def has_unsaved_call(self) -> bool:
+        return self._passed is not None and self._passed.call.step > self.last_step
+
+    def save(self, call: Call, state: Any) -> None:
         """Copy `state` to the host, and write it in the background."""
-        flat = leaves.flatten(state)
-        entries = manifests.describe(flat)
-        steps = self._meet("jt.save", step)
-        if self._is_first_save:
-            self._is_first_save = False
-            self._compare_copies(entries, [leaf for _, leaf in flat])
-        if steps and step <= steps[-1]:
-            self._decline(step, steps)
+        self._passed = None
+        self._stop_alarm()
+        if not self._saves:
+            self._watch.look()
+        self._saves += 1
+        self._has_been_called = True
+        self._save(call, leaves.flatten(state), randomness.copy_globals(), reporting.next_step())
+
+    def save_last_call(self) -> None:
+        """Save the last call, if it was not due. The run has ended well."""
+        if not self._passed or not self.has_unsaved_call:
+            return
+        (call, snapshot, generators, when), self._passed = self._passed, None
+        self._note_progress(call.step)
+        with snapshot.state() as state:
+            flat = leaves.flatten(state)
+            lost = next((leaves.label(path) for path, leaf in flat if leaves.is_deleted(leaf)), None)
+            lost = lost or ("its score" if leaves.is_deleted(call.score) else None)
+            if lost := next(filter(None, gather("jt.save", lost)), None):
+                self._warn_once(
+                    "last",
+                    f"The last step, {call.step}, was not saved: {lost} was donated or deleted after the "
+                    f"last jt.save. {_SAVE_AFTER_THE_LOOP}",
+                )
+                return
+            self._save(call, flat, generators, reporting.next_step(when), may_refuse=False)
+        if unkept := snapshot.unkept_labels():
+            self._warn_once(
+                "unkept",
+                f"The checkpoint of step {call.step} has {', '.join(unkept[:3])} as it was when the run "
+                "ended, since Refs and large NumPy arrays are not copied at every step. If it changed after "
+                f"the last jt.save, that is too late. {_SAVE_AFTER_THE_LOOP}",
+            )
+
+    def wait(self) -> None:
+        """Block until the last save is done. If it failed anywhere, every rank raises here."""
+        if self._writer:
+            self._writer.wait()
+
+    def tell_if_idle(self) -> None:
+        """The job has ended well with nothing new to save. Say so, if it resumed another's checkpoint."""
+        if self._job and self._inherited:
+            self._job.emit(replace(self._inherited, is_idle=True))
+
+    def _save(
+        self,
+        call: Call,
+        flat: list[tuple[leaves.Path, Any]],
+        generators: Callable[[], randomness.States],
+        next_report: int,
+        may_refuse: bool = True,
+    ) -> None:
+        writer, entries = self.open("jt.save"), manifests.describe(flat)
+        self._note_progress(call.step)
+        steps, score = self._meet(call, entries)
+        if steps and call.step <= steps[-1]:
+            if call.step != steps[-1] or call.step != self.last_step:
+                self._decline(call.step, steps, may_refuse)
+            elif score:
+                on_rank_0("jt.save", lambda: writer.add_score(call.step, score))
             return
         if self._restored_into and (differences := manifests.misfits(entries, self._restored_into)):
             self._warn_once(
@@ -91,166 +240,107 @@ class Checkpointer:
                 "jt.save was given a different kind of state than jt.restore, so a restart could not "
                 f"resume from it:\n{differences}",
             )
-        arrays = {
-            entry.array: _storable(entry, leaf)
-            for entry, (_, leaf) in zip(entries, flat, strict=True)
-            if entry.array is not None
-        }
-        next_report = reporting.next_step()
-        self._own_step, self._size = step, manifests.size(entries)
-        with self._excused():
-            self._writer = self._writer or writer_for(self.folder, self._exchange)
-            # Orbax refuses an empty tree, which a state of only Python values would be.
-            self._writer.start(step, arrays or {"nothing": np.zeros(())})
-        stale = [] if keep is None else [*steps, step][:-keep]
-        self._pending = threading.Thread(
-            target=self._finish,
-            args=(step, entries, next_report, stale),
-            name="jaxtrain-checkpoint",
-            daemon=True,
+        values = [leaf for _, leaf in flat]
+        arrays = storable(entries, values)
+        unsaved = self._watch.drawn(filter(randomness.is_generator, values))
+        if self._has_resumed:
+            self._warn_of_generators(unsaved)
+        contents = Contents(
+            entries, arrays, generators, self._first_generators, unsaved, next_report, score, self.provenance
         )
-        self._pending.start()
+        self.last_step = call.step
+        writer.start(call.step, contents, steps, call.keep)
 
-    def wait(self) -> None:
-        """Block until the last save is done. If it failed anywhere, every rank raises here."""
-        if self._pending is not None and self._pending.is_alive():
-            with self._excused():
-                self._pending.join()
-        self.raise_failure()
-
-    def raise_failure(self) -> None:
-        """Ranks learn of it at different moments, so only a lone process may call this without `wait`."""
-        failure, self._failure = self._failure, None
-        if failure is not None:
-            raise OSError(
-                f"The checkpoint of step {self._own_step} could not be written to {self.folder}. "
-                f"Earlier ones are intact. The cause: {cause_of(failure)}"
-            ) from failure
-
-    def _meet(self, purpose: str, step: int | None) -> list[int]:
-        """Wait for all ranks, and give each the same list of saved steps."""
+    def _meet(self, call: Call, entries: list[Leaf]) -> tuple[list[int], scores.Score | None]:
+        """Wait for all ranks. Gives each the same list of saved steps, and the same score."""
         self.wait()
-        self.check_shared(purpose)
-        if self._leads and step is not None:
-            while self._damaged:
-                self.folder.remove(self._damaged.pop())
-            self.folder.remove_leftovers()
-        replies = gather(purpose, [step, self.folder.steps() if self._leads else None])
-        asked = [reply[0] for reply in replies]
+        paths = zlib.crc32(repr([entry.path for entry in entries]).encode())
+        listing = attempt(self._tidy) if self._leads else None
+        replies = gather("jt.save", [call.step, len(entries), paths, scores.read_score(call.score), listing])
+        asked, counts, forms, given, listings = (list(column) for column in zip(*replies, strict=True))
         if len(set(asked)) > 1:
             raise ValueError(f"The ranks gave jt.save different steps ({by_rank(asked)}). They must agree.")
-        return list(replies[0][1])
-
-    def check_shared(self, purpose: str) -> None:
-        """Fail unless every rank sees what rank 0 writes here. Only the first call looks."""
-        if self._is_checked:
-            return
-        name, problem = f".jt-probe-{secrets.token_hex(8)}", None
-        if self._leads:
-            try:
-                self.folder.place.write(name, b"probe")
-            except OSError as error:
-                problem = str(error)
-        name, problem = gather(purpose, [name, problem])[0]
-        if problem:
-            raise OSError(
-                f"Checkpoints cannot be written to {self.folder} ({problem}). {_remedy(self.folder)}"
+        if len(set(forms)) > 1:
+            raise ValueError(
+                f"The ranks gave jt.save states with different leaves (counted on {by_rank(counts)}). "
+                "The values may differ, but their paths must be the same."
             )
-        visible = _becomes_visible(self.folder, name)
-        blind = [str(rank) for rank, sees in enumerate(gather(purpose, visible)) if not sees]
-        if self._leads:
-            self.folder.place.remove(name)
-        if blind:
-            raise OSError(
-                f"The ranks do not share {self.folder}: rank {', '.join(blind)} cannot see a file that "
-                "rank 0 wrote there. Point --storage at a bucket, or at a folder on a volume that every "
-                "node mounts (--volume CLAIM:PATH)."
-            )
-        self._is_checked, self._channel = True, f"save{name}"
+        return outcome(listings[0]), scores.agreed(given, call.mode)
 
-    def _compare_copies(self, entries: list[Leaf], values: list[Any]) -> None:
-        """Warn of leaves that each rank holds for itself and that differ, such as its own PRNG key."""
-        if jax.process_count() == 1:
-            return
-        sums = gather("jt.save", [_checksum(*pair) for pair in zip(entries, values, strict=True)])
-        if len({len(theirs) for theirs in sums}) > 1:
-            counts = by_rank(len(theirs) for theirs in sums)
-            raise ValueError(f"The ranks gave jt.save states with different numbers of leaves ({counts}).")
-        differing = [entry for entry, *each in zip(entries, *sums, strict=True) if len(set(each)) > 1]
-        if differing:
-            more = f" and {len(differing) - 1} more" if len(differing) > 1 else ""
-            self._warn_once(
-                "copies",
-                f"The ranks hold different values of {leaves.label(differing[0].path)}{more}. Only rank "
-                "0's is saved, and every rank gets that one back from jt.restore.",
-            )
+    def _tidy(self) -> list[int]:
+        if self._claim:
+            self._claim.check_held()
+        elif self._job is None:
+            Claim(self.folder, Origin("")).check_free()
+        while self._damaged:
+            self.folder.remove(self._damaged.pop())
+        return self.folder.remove_leftovers()
 
-    def _decline(self, step: int, steps: list[int]) -> None:
-        if step == steps[-1] == self._own_step:
-            return
+    def _decline(self, step: int, steps: list[int], may_refuse: bool) -> None:
         found = f"{self.folder} already holds step {steps[-1]}, so step {step} was not saved."
-        advice = "Count on from the step that jt.restore returns, or use another storage for a new run."
+        advice = (
+            "Count on from the step that jt.restore returns. For a new run, use --fresh or another storage."
+        )
         is_retry = self._job is not None and self._job.attempt > 1
-        if step not in steps and not is_retry:
+        if step not in steps and not is_retry and may_refuse:
             raise ValueError(f"{found} {advice}")
         self._warn_once("exists", f"{found} {advice}")
 
-    def _finish(self, step: int, entries: list[Leaf], next_report: int, stale: list[int]) -> None:
-        try:
-            self._writer.finish()
-            replies = self._exchange([self._own_digests(step), next_report])
-            if self._leads:
-                files = {name: digest for theirs, _ in replies for name, digest in theirs.items()}
-                self.folder.commit(step, manifests.Manifest(entries, files, [reply[1] for reply in replies]))
-                self._emit(records.Checkpoint(step, "saved"))
-            self._exchange()
-        except BaseException as error:
-            self._give_up(error)
-            return
-        try:
-            for old in stale if self._leads else ():
-                self.folder.remove(old)
-                self._count_piece()
-        except Exception as error:
-            self._warn_once("removal", f"An old checkpoint could not be removed: {error}")
+    def _candidates(self, choice: int | str | None) -> tuple[Folder, list[int]]:
+        """The folder to restore from, and the steps to try there, from the last."""
 
-    def _exchange(self, value: Any = None) -> list[Any]:
-        """Every rank's value, among the threads that finish a save."""
-        replies = gather("jt.save", {"value": value}, channel=self._channel)
-        for rank, reply in enumerate(replies):
-            if "error" in reply:
-                raise _PeerFailed(f"rank {rank} met this: {reply['error']}")
-        return [reply["value"] for reply in replies]
+        def look() -> tuple[bool, list[int]]:
+            folder, steps = self.folder, self.folder.steps()
+            if not steps and self._shared:
+                folder, steps = self._shared, self._shared.steps()
+            return folder is self.folder, loading.candidates(folder, steps, choice)
 
-    def _give_up(self, error: BaseException) -> None:
-        """Tell the peers at their next exchange, and free the room that the unfinished step takes."""
-        try:
-            if not isinstance(error, _PeerFailed):
-                gather("jt.save", {"error": cause_of(error)}, channel=self._channel)
-            if self._leads:
-                with suppress(OSError):  # The next save tries again.
-                    self.folder.remove_leftovers()
-        finally:
-            self._failure = error
+        is_own, steps = on_rank_0("jt.restore", look)
+        return self.folder if is_own or not self._shared else self._shared, steps
 
-    def _own_digests(self, step: int) -> dict[str, str]:
-        # Rank 0 has only just given the folder its name.
-        if not _becomes_visible(self.folder, self.folder.name(step), _RENAME_SECONDS):
-            raise OSError(f"{self.folder.where(step)} stays hidden from rank {jax.process_index()}")
-        return integrity.digests(self.folder, step, jax.process_index(), self._count_piece)
+    def _resume(self, checkpoint: loading.Checkpoint) -> None:
+        manifest = checkpoint.manifest
+        next_reports = manifest.next_reports or [checkpoint.step]
+        reporting.resume(checkpoint.step, next_reports[jax.process_index() % len(next_reports)])
+        self._has_resumed = True
+        self._warn_of_generators(manifest.unsaved_generators)
+        states, left_out = checkpoint.generators()
+        randomness.resume_globals(states)
+        if left_out:
+            self._warn_once(
+                "globals",
+                f"Step {checkpoint.step} was saved by {manifest.ranks} ranks, each with its own state of "
+                f"{' and '.join(left_out)}. Those cannot be restored on {jax.process_count()}, so this "
+                "run draws other numbers from here on.",
+            )
 
-    def _count_piece(self) -> None:
-        self._pieces += 1
+    def _warn_of_generators(self, names: list[str]) -> None:
+        if names:
+            self._warn_once(
+                "generators",
+                f"The run draws random numbers from {name_variables(names)}, which its checkpoints do not "
+                "hold. So the resumed run draws other numbers than an undisturbed one would. Make each "
+                "generator a leaf of the state that jt.save and jt.restore get.",
+            )
 
-    def _excused(self) -> AbstractContextManager[Any]:
-        def measure() -> int:
-            return self._pieces + integrity.amount_written(self.folder, self._own_step or 0)
+    def _note_progress(self, step: int) -> None:
+        inherited = self._inherited
+        if not inherited or inherited.folder != str(self.folder) or step > inherited.step:
+            self.has_gone_on = True
 
-        return excused(self._job, "saving a checkpoint", self._size, measure)
+    def _stop_alarm(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+            self._alarm = None
 
-    def _emit(self, record: records.Record) -> None:
-        if self._job is not None:
-            self._job.emit(record)
+    def _claim_folder(self, fresh: bool) -> None:
+        assert self._job
+        claim = Claim(self.folder, self._job.origin)
+        with excused(self._job, "looking whether another job uses the storage", 0) as progress:
+            claim.take(progress)
+        self._claim = claim
+        if fresh:
+            resuming.start_afresh(self.folder, self._job)
 
     def _warn_once(self, topic: str, message: str) -> None:
         if self._job is None:
@@ -260,37 +350,12 @@ class Checkpointer:
             self._job.emit(records.Warning(message))
 
 
-def _remedy(folder: Folder) -> str:
-    if folder.place.scheme == "file":
-        return "Change --storage."
-    return (
-        "The bucket must exist, and the ranks need credentials that may list, read, write and delete in it."
-    )
+def _damage(folder: Folder, wanted: set[str] | None, progress: integrity.Progress, step: int) -> str:
+    """What is wrong with the step. Each rank reads a share of its files."""
+    found = integrity.damage(folder, step, jax.process_index(), jax.process_count(), progress, wanted)
+    return str(next(filter(None, gather("jt.restore", found)), ""))
 
 
-def _becomes_visible(folder: Folder, name: str, patience: float = _VISIBILITY_SECONDS) -> bool:
-    deadline = time.monotonic() + patience
-    while not (visible := folder.place.exists(name)) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return visible
-
-
-def _checksum(entry: Leaf, leaf: Any) -> int:
-    if entry.array is None:
-        return zlib.crc32(repr(entry.value).encode())
-    if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
-        return 0
-    return zlib.crc32(_storable(entry, leaf).tobytes())
-
-
-def _storable(entry: Leaf, leaf: Any) -> Any:
-    if isinstance(leaf, jax.ShapeDtypeStruct | jax.core.Tracer):
-        raise TypeError(
-            f"{leaves.label(entry.path)} has a shape but no values. Call jt.save outside jit, on real arrays."
-        )
-    if entry.kind == "key":
-        leaf = jax.random.key_data(leaf)
-    if isinstance(leaf, jax.Array) and (jax.process_count() == 1 or not leaf.is_fully_addressable):
-        return leaf
-    # Each rank has a copy of its own, and Orbax writes rank 0's.
-    return np.array(leaf)
+def _release_after(writer: StepWriter, claim: Claim) -> None:
+    writer.join()
+    claim.release()

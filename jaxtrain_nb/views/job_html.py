@@ -63,7 +63,7 @@ def render(parts: dict[str, Any], images: str) -> tuple[str, str]:
         _bar(head),
         block(text(pace, 1200)),
         *(
-            callout(text(notice["text"], 700), markup.GREY if notice["kind"] == "note" else markup.AMBER)
+            callout(text(notice["text"], 1200), markup.GREY if notice["kind"] == "note" else markup.AMBER)
             for notice in parts["notices"]
         ),
         callout(f"<b>{text(cause['headline'], 2000)}</b>", markup.RED) if cause else "",
@@ -78,7 +78,7 @@ def render(parts: dict[str, Any], images: str) -> tuple[str, str]:
     lines = [f"Job {head['name']}: {head['status']} ({facts})", pace, cause["headline"] if cause else ""]
     lines += [", ".join(f"{chart['name'][:80]} {chart['last']}" for chart in charts), *tail[-10:]]
     lines += parts["value"].splitlines()[:10]
-    lines += [notice["text"] for notice in parts["notices"]]
+    lines += [line for notice in parts["notices"] for line in notice["text"].splitlines()]
     return html, "\n".join(markup.within((markup.plain(line)[:200] for line in lines if line), 6000))
 
 

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from typing import Any
 
+from ..client import resumptions
 from ..history.failures import causes
 from ..history.record import JobRecord
 from ..history.state import MOST_METRICS, JobState, RankState
@@ -16,6 +17,7 @@ from .ending import NOTHING, Ending
 
 _MOST_FAILURES = 6
 _MOST_STACKS = 16
+_NOTICE_LENGTH = 1500
 
 
 def clip(text: str, most: int) -> str:
@@ -58,13 +60,16 @@ def head(state: JobState) -> dict[str, Any]:
         pace.append(_rate_text(rate))
         if state.seconds_left:
             pace.append(f"{duration_text(max(round(state.seconds_left), 1))} left")
-    if state.checkpoint is not None:
+    if is_idle := resumptions.is_idle(state):
+        pace = ["no step trained"]
+    pace += [f"resumed from step {each.step:,}" for each in state.inherited[:1]]
+    if state.checkpoint is not None and (state.has_saved or not state.inherited):
         pace.append(f"checkpoint at {state.checkpoint:,}")
     return brief | {
         "retried": state.attempt > 1,
         "waiting": state.waiting and clip(state.waiting, 1000),
         "pace": pace,
-        "fraction": max(step / total, 0) if total and step is not None else None,
+        "fraction": max(step / total, 0) if total and step is not None and not is_idle else None,
     }
 
 
@@ -77,6 +82,7 @@ def _rate_text(rate: float) -> str:
 def notices(state: JobState, problems: list[str], ending: Ending = NOTHING) -> list[dict[str, str]]:
     """What should be seen unasked. `kind` is stall, retry, warning or note."""
     found = [("stall", _stall(state))] + [("warning", problem) for problem in problems]
+    found += resumptions.notices(state)[:3]
     earlier = causes(state.failures, state.attempt)
     if len(earlier) > 3:
         found.append(("retry", f"{plural(len(earlier) - 3, 'earlier attempt')} failed; see Attempts."))
@@ -84,12 +90,13 @@ def notices(state: JobState, problems: list[str], ending: Ending = NOTHING) -> l
     found += [("warning", message) for message in state.warnings[:4]]
     if len(state.warnings) > 4:
         found.append(("warning", f"job.events() has {plural(len(state.warnings) - 4, 'more warning')}."))
+    found += [("note", message) for message in state.notes[-3:]]
     if len(state.metric_names) >= MOST_METRICS:
         found.append(("note", f"At most {MOST_METRICS} metrics are charted. job.metrics() has them all."))
     if state.status == "cancelled" and state.end_reason:
         found.append(("note", f"Cancelled: {state.end_reason}"))
     found += [("note", note) for note in ([] if ending.pulls else changes.notes(state))]
-    return [{"kind": kind, "text": clip(text, 600)} for kind, text in found if text]
+    return [{"kind": kind, "text": clip(text, _NOTICE_LENGTH)} for kind, text in found if text]
 
 
 def _stall(state: JobState) -> str | None:

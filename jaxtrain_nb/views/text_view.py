@@ -5,6 +5,7 @@ import sys
 import time
 from typing import TextIO
 
+from ..client import resumptions
 from ..client.job import Job
 from ..history.failures import causes
 from ..history.journal import Reader
@@ -58,6 +59,7 @@ class TextView:
         self._bar = self._progress = ""
         self._began = self._progress_at = self._bar_at = time.monotonic()
         record = job.record
+        resumptions.note_shown(record.id)
         self._write([f"Job {record.name}: {plural(record.nodes, 'node')} on {record.backend}"])
 
     def update(self) -> None:
@@ -73,6 +75,10 @@ class TextView:
 
     def _news(self, state: JobState) -> list[str]:
         news = [f"Warning: {message}" for message in state.warnings]
+        news += state.notes
+        news += [
+            f"Warning: {text}" if kind == "warning" else text for kind, text in resumptions.notices(state)
+        ]
         news += [f"Cannot reach the backend, still trying: {p}" for p in [self._job.feed.problem] if p]
         news += [
             f"Attempt {each.attempt} failed, restarting: {each.first_line}"
@@ -131,11 +137,12 @@ class TextView:
         if state.displays:
             lines.append("[The job showed images, which only the dashboard can display.]")
         took = duration_text(max((state.ended or 0) - state.record.created, 0))
+        idle = ", but trained no step" if resumptions.is_idle(state) else ""
         self._write(
             [
                 *lines,
                 *filter(None, [self._new_progress(state), snapshot.last_value(state)]),
-                f"Job {state.record.name} {state.status} after {took}.",
+                f"Job {state.record.name} {state.status} after {took}{idle}.",
                 *([] if self._ending.pulls else changes.notes(state)),
             ]
         )

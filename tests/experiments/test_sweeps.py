@@ -24,8 +24,9 @@ from ..waiting import wait_until
 
 HELD = """
 import os, pathlib, time, jaxtrain_nb as jt
+GO = os.path.abspath("go")
 def train(n):
-    while not pathlib.Path("go").exists():
+    while not pathlib.Path(GO).exists():
         time.sleep(0.02)
     jt.report(n=n, length=len(os.environ.get("PHRASE", "")))
 """

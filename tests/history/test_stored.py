@@ -11,10 +11,12 @@ import pytest
 
 import jaxtrain_nb as jt
 
+STORED = Path(__file__).parents[1] / "stored"
+
 
 @pytest.fixture
 def format_1(empty_home):
-    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", empty_home, dirs_exist_ok=True)
+    shutil.copytree(STORED / "format-1", empty_home, dirs_exist_ok=True)
     return empty_home
 
 
@@ -32,6 +34,25 @@ def test_a_job_and_its_checkpoint_open_whole(format_1):
     assert (result["weights"].tolist(), result["note"]) == ([0, 1, 2, 3], "é")
     step, state = jt.load_checkpoint(format_1 / "checkpoints")
     assert (step, state["weights"].tolist()) == (2, [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("name", ["format-1/checkpoints", "checkpoint-1", "checkpoint-2"])
+def test_a_checkpoint_of_each_release_is_resumed_and_saved_over(name, tmp_path):
+    folder = shutil.copytree(STORED / name, tmp_path / "copy")
+    fresh = {"weights": np.zeros(4, np.float32)}
+    step, state = jt.restore(fresh, storage=folder, partial=True)
+    assert (step, state["weights"].tolist()) == (2, [0, 1, 2, 3])
+    if name != "checkpoint-2":
+        assert jt.restore(fresh, storage=folder)[0] == 2
+    jt.save(3, state, score=0, keep=1, storage=folder)
+    assert jt.load_checkpoint(folder, step="best")[0] == 3
+
+
+def test_a_checkpoint_has_each_ranks_own_values():
+    for rank in range(2):
+        own = {"offset": 0, "rng": np.random.default_rng()}
+        _, state = jt.load_checkpoint(STORED / "checkpoint-2", own, "best", partial=True, rank=rank)
+        assert (state["offset"], state["rng"].random()) == (rank, np.random.default_rng(rank).random())
 
 
 def test_classes_in_a_result(values):

@@ -13,6 +13,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.training import context
+from jaxtrain_nb.training.agreement import gather
+from jaxtrain_nb.training.folders import Folder
 
 
 class Rows:
@@ -164,7 +166,7 @@ def model_axes(cases, folder):
     import optax
     from flax import nnx
 
-    from jaxtrain_nb.training import saving
+    from jaxtrain_nb.training import probing
 
     rank = jax.process_index()
     meshes = {"within": jt.mesh(data=-1, model=2), "across": jt.mesh(model=2, data=-1)}
@@ -199,8 +201,7 @@ def model_axes(cases, folder):
         jt.save(4, resumed)
     found["whole kernel"] = multihost_utils.process_allgather(kernel, tiled=True)
 
-    jt.save(1, {"key": jax.random.key(rank), "same": jnp.ones(2)}, storage=f"{folder}/own keys")
-    saving._VISIBILITY_SECONDS = 0.2
+    probing.VISIBILITY_SECONDS = 0.2
     found["refusals"] = {
         "size": refusal(lambda: jt.batches(np.arange(20), 6, mesh=jt.mesh())),
         "rows": refusal(lambda: jt.batches(np.arange(20 + rank), 4)),
@@ -211,3 +212,63 @@ def model_axes(cases, folder):
         "unshared early": refusal(lambda: jt.save(1, 0, every=9, storage=f"{folder}/disk {rank}")),
     }
     return found
+
+
+def own_values(folder):
+    """Leaves that are the same on both ranks at the first save, and differ at the second."""
+    rank = jax.process_index()
+
+    def build(own):
+        with jax.set_mesh(jt.mesh()):
+            replicated = jax.random.fold_in(jax.random.key(0), own)
+        assert not replicated.is_fully_addressable
+        return {
+            "same": np.ones(2),
+            "offset": 7 * own,
+            "grain": b"position" * (1 + own),
+            "order": np.arange(3 + rank) + own,
+            "half": jnp.full(2, own, jnp.bfloat16),
+            "key": jax.random.fold_in(jax.random.key(0), own),
+            "replicated key": replicated,
+            "generator": np.random.default_rng(own),
+        }
+
+    def shown(state):
+        keys = {name: jax.random.key_data(state[name]).addressable_data(0) for name in state if "key" in name}
+        found = {**state, **keys, "generator": state["generator"].random(), "global": np.random.rand()}
+        return {name: np.asarray(value).tolist() for name, value in found.items()}
+
+    jt.save(1, build(0), storage=f"{folder}/own")
+    jt.save(2, state := build(rank), storage=f"{folder}/own")
+    found = {"saved": shown(state), "restored": shown(jt.restore(build(5), storage=f"{folder}/own")[1])}
+
+    jt.restore(0, storage=f"{folder}/timed")
+    step = 0
+    while gather("test", len(Folder(f"{folder}/timed").steps()) < 3)[0]:
+        for _ in range(10):
+            step += 1
+            time.sleep(0.004 * rank * np.random.rand() + 0.001 * np.random.rand())
+            jt.save(step, step, every="0.2s", keep=None, storage=f"{folder}/timed")
+    return {**found, "timed steps": step}
+
+
+def with_keras(folder):
+    import keras
+
+    x, y = regression().values()
+
+    def train(storage, steps, seed):
+        keras.utils.set_random_seed(seed)
+        layers = [keras.Input((8,)), keras.layers.Dense(4), keras.layers.Dropout(0.5), keras.layers.Dense(1)]
+        model = keras.Sequential(layers)
+        model.compile("adam", "mse")
+        start, same = jt.restore(model, storage=storage)
+        assert same is model
+        for step in range(start + 1, steps + 1):
+            model.fit(x + np.asarray(keras.random.normal(x.shape)), y, batch_size=100, verbose=0)
+            jt.save(step, model, storage=storage)
+        return [weights.tolist() for weights in model.get_weights()]
+
+    train(f"{folder}/cut", 1, seed=0)
+    unbuilt = refusal(lambda: jt.restore([keras.Sequential([keras.layers.Dense(1)])]))
+    return train(f"{folder}/whole", 2, seed=0), train(f"{folder}/cut", 2, seed=1), unbuilt

@@ -21,31 +21,12 @@ from flax import nnx
 from flax.training.train_state import TrainState
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.training import checkpoints, context, credentials, places, reporting, stall_excuses
+from jaxtrain_nb.training import context, credentials, places, reporting, stall_excuses
 from jaxtrain_nb.training.folders import Folder
 
+from .in_process import enter_job
 
-@pytest.fixture(autouse=True)
-def fresh_kernel(monkeypatch):
-    monkeypatch.setattr(checkpoints, "_current", None)
-    yield
-    context.activate(None)
-    reporting.activate(None)
-
-
-def enter_job(storage, attempt=1):
-    """Make this process a job's only rank; return its context and the list that it emits to."""
-    records = []
-    job = context.JobContext(
-        0,
-        1,
-        attempt,
-        storage and str(storage),
-        lambda record: records.append((record.kind, vars(record))),
-        lambda reason: records.append(("busy", {"reason": reason})),
-    )
-    context.activate(job)
-    return job, records
+pytestmark = pytest.mark.usefixtures("fresh_kernel")
 
 
 def assorted(n):
@@ -163,10 +144,10 @@ def test_the_state_may_be_donated_or_changed_right_after_a_save(tmp_path):
         jt.save(step, (weights, counts), every=2, keep=2)
     for finish in job.on_return:
         finish()
-    assert Folder(tmp_path).steps() == [4, 6]
-    for step in (4, 6):
+    assert Folder(tmp_path).steps() == [6, 7]
+    for step in (6, 7):
         assert all((leaf == step).all() for leaf in jt.load_checkpoint(tmp_path, step=step)[1])
-    assert [data["step"] for kind, data in records if kind == "checkpoint"] == [2, 4, 6]
+    assert [data["step"] for kind, data in records if kind == "checkpoint"] == [2, 4, 6, 7]
     assert [data for kind, data in records if kind == "busy"][-1] == {"reason": None}
 
 
@@ -252,8 +233,8 @@ def test_damage_and_newer_formats_are_named(saved, tmp_path):
     (step / "manifest.ocdbt").write_text("")
     with pytest.raises(OSError, match="jt-step-00000007 could not be read"):
         jt.load_checkpoint(step.parent)
-    (step / "jaxtrain.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match="has format 2"):
+    (step / "jaxtrain.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(ValueError, match="has format 3"):
         jt.load_checkpoint(step.parent)
 
 
@@ -342,6 +323,15 @@ def test_bad_input_is_explained(saved, tmp_path):
     for call, message in [
         (lambda: jt.save({"w": 1}, 3), "step must be a whole number, but it is a dict"),
         (lambda: jt.save(1, 1, every=0), "every must be at least 1"),
+        (lambda: jt.save(1, 1, every="10"), 'or a duration such as "10m"'),
+        (lambda: jt.save(1, 1, every="0s"), 'or a duration such as "10m"'),
+        (lambda: jt.save(1, 1, score=np.ones(2)), r"one number, but it has shape \(2,\)"),
+        (lambda: jt.save(1, 1, score="low"), "one number, but it is a str"),
+        (lambda: jt.save(1, 1, mode="lowest"), 'mode must be "min" or "max"'),
+        (lambda: jt.restore(1, step="last"), 'a whole number or "best"'),
+        (lambda: jt.load_checkpoint(saved, step="best"), "has a score, so none is the best"),
+        (lambda: jt.load_checkpoint(saved, partial=True), "Give jt.load_checkpoint that state"),
+        (lambda: jt.load_checkpoint(saved, rank=1), "saved by 1 rank, so it has no rank 1"),
         (lambda: jt.save(1, 1, keep=0), "keep must be at least 1"),
         (lambda: jt.save(1, {"seen": {1}}), r"state\['seen'\] is a set"),
         (lambda: jt.restore([np.array(["a"])]), r"state\[0\] is an array of <U1"),

@@ -12,7 +12,7 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.training import context, integrity, stall_excuses
 
-from . import faults, programs
+from . import faults, programs, resumed_runs
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,12 @@ def expected():
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_killed_run_ends_with_the_same_bits(expected, seed):
     faults.run_round(seed, expected)
+
+
+def test_a_run_with_every_kind_of_randomness_is_killed_again_and_again(tmp_path):
+    trackers = [f"tensorboard:{tmp_path}"]
+    kills = resumed_runs.run_job(0, 3, resumed_runs.undisturbed(trackers), trackers)
+    assert len(kills) == 3
 
 
 def test_sigterm_saves_at_one_step_and_named_storage_outlives_the_job(submit, tmp_path):

@@ -1,6 +1,7 @@
 """The handle on a sweep."""
 
 import math
+import os
 import sys
 import threading
 import time
@@ -8,16 +9,17 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from ...capture.describing import suggestion, value_of
 from ...options.definitions import checked
 from ...protocol.errors import BackendError, JobCancelled, JobFailed, JobNotFound, SubmitError
 from ...protocol.wording import duration_text, number_text, plural, table
-from .. import trackers
+from .. import resumptions, trackers
 from ..feed import Feed
 from ..job import Job
-from . import stored_options
+from . import stored_options, trial_files
 from .driving import Driver
 from .folder import SweepFolder
 
@@ -34,6 +36,7 @@ class Sweep:
         # None stands for a trial whose job has been deleted.
         self._jobs: list[Job | None] = []
         self._ended: dict[int, str] = {}
+        self._has_told_of_files = False
 
     @property
     def name(self) -> str:
@@ -82,6 +85,7 @@ class Sweep:
                 f"Sweep {self.name} has {self.progress()} after {duration_text(timeout or 0)}."
             )
         trackers.catch_up(*(job.feed for job in self.jobs))
+        self._announce()
         if self._folder.cancelled:
             raise JobCancelled(f"Sweep {self.name} was cancelled: {self.progress()}.")
         if notices := self.notices():
@@ -113,6 +117,7 @@ class Sweep:
             pass
         for notice in self.notices():
             print(notice, file=sys.stderr)
+        self._announce()
         lasts = {job: _lasts(job) for job in self.jobs if job.status == "succeeded"}
         if not lasts:
             first = next(filter(None, map(_error, self.jobs)), "")
@@ -163,6 +168,21 @@ class Sweep:
                 row["status"] = "deleted"
             rows.append(row | ending)
         return rows
+
+    def copy_files(self, folder: str | os.PathLike[str] | None = None) -> dict[str, Path]:
+        """Wait for the trials, and copy the files that each wrote into a subfolder with its name.
+
+        Args:
+            folder: By default, one with the sweep's name in the working folder.
+
+        Returns:
+            For the name of each trial that wrote any, its subfolder.
+        """
+        for _ in self.updates():
+            pass
+        root = Path(os.path.abspath(os.path.expanduser(folder or trial_files.folder_name(self.name))))
+        places = {job: root / trial_files.folder_name(job.name) for job in self.jobs}
+        return {job.name: place for job, place in places.items() if trial_files.copy(job, place)}
 
     def cancel(self) -> None:
         """Start no more trials, stop those that run, and wait until their compute is free."""
@@ -216,6 +236,19 @@ class Sweep:
         status, trials = "cancelled" if folder.cancelled else "waiting", folder.record.trials
         indices = range(folder.count_started(), len(trials))
         return [(folder.trial_name(index), status, trials[index]["arguments"]) for index in indices]
+
+    def _announce(self) -> None:
+        """Say which trials resumed from another job's checkpoint, and where the trials' files are."""
+        # Folding their records takes time, so it is spared where their code cannot restore.
+        if "restore" in self._folder.record.source:
+            resumptions.announce(*(job.state() for job in self.jobs))
+        if not self._has_told_of_files and (example := trial_files.example(self.jobs)):
+            self._has_told_of_files = True
+            print(
+                f"The trials wrote files, such as {example}, each in a folder of its own. "
+                f"`jt.attach({self.name!r}).copy_files()` copies them here.",
+                file=sys.stderr,
+            )
 
     def _started(self) -> list[Job | None]:
         with self._lock:

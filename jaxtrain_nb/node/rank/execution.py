@@ -3,6 +3,7 @@
 Nothing here needs the main thread or a process of its own, so it also runs inside a Ray actor.
 """
 
+import hashlib
 import os
 import socket
 import sys
@@ -15,18 +16,20 @@ from typing import TYPE_CHECKING, Literal
 from ...compat import python_private
 from ...protocol import records
 from ...protocol.errors import SetupError
+from ...protocol.origins import Origin
 from ...protocol.requests import Answer, Attending
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
 from ...training import context, reporting
 from ..versions import installed_versions, mismatch
-from . import compile_cache, connection, display, finalizers, tuning, usage
+from . import compile_cache, connection, display, finalizers, trial_folder, tuning, usage
 from .changes import Changes
 from .debugger import Debugger
 from .speed import recompiles
 from .tracebacks import describe_failure, describe_stack
 
 if TYPE_CHECKING:
+    from ...shipping.program import Program
     from .checks.watch import Watch
     from .children import ChildReports
 
@@ -61,6 +64,8 @@ class Execution:
         self._context = context.JobContext(
             placement.rank, settings.nodes, attempt, settings.storage, self._on_record, self._set_busy
         )
+        unnamed = Origin(hashlib.sha256(settings.token.encode()).hexdigest()[:16])
+        self._context.origin = self._origin = Origin.read(Path(placement.bundle)) or unnamed
         self._reporter = reporting.Reporter(self._on_record)
         self._changes = Changes(settings, placement, emit, keep)
         self._debugger = Debugger(emit, settings.attended)
@@ -93,6 +98,7 @@ class Execution:
                 self._debugger.post_mortem(error, error.__traceback__)
             if self._watch:
                 self._watch.stop()
+            self._context.end()
             self._changes.end(cleanly=False)
             self._emit(failure)
             self._outcome = "failed"
@@ -126,7 +132,7 @@ class Execution:
 
     def preempt(self) -> bool:
         """Give the program the chance to save. Returns False if it does not use checkpoints."""
-        for callback in self._context.on_preemption:
+        for callback in list(self._context.on_preemption):
             threading.Thread(target=callback, name="jaxtrain-preemption", daemon=True).start()
         return bool(self._context.on_preemption)
 
@@ -175,11 +181,15 @@ class Execution:
 
         self._set_up(port)
         self._emit(records.Phase("loading"))
+        if self._origin.tree:
+            own = replace(self._placement, cwd=trial_folder.enter(self._origin.tree, self._placement.cwd))
+            self._changes = Changes(replace(self._settings, keep_files=True), own, self._emit, self._keep)
         try:
             loaded = program.load(Path(self._placement.bundle))
         except program.LoadError as error:
             raise SetupError(f"could not load the job: {error}") from error.__cause__
         self._changes.begin(loaded)
+        self._note_inputs(loaded, Path(self._placement.bundle, "files").absolute())
         self._start_checks()
         variables = vars(sys.modules["__main__"])
         self._emit(records.Phase("running"))
@@ -192,8 +202,9 @@ class Execution:
         except SystemExit as stop:
             if stop.code not in (0, None):
                 raise
-        for callback in self._context.on_return:
+        for callback in list(self._context.on_return):
             callback()
+        self._context.end()
         self.flush(wait=True)
         if connection.rank() == 0:
             display.show_last_value(value, loaded.manifest)
@@ -213,6 +224,16 @@ class Execution:
         self._changes.end(cleanly=True, before_files=lambda: finalizers.run(variables, own_process))
         self.flush(wait=True)
         return "done"
+
+    def _note_inputs(self, loaded: "Program", files: Path) -> None:
+        """A session's cell also reads variables that the ranks have already."""
+        values, delivery = loaded.manifest["values"], loaded.manifest.get("delivery", {})
+        read = {*delivery.get("mentions", ())} - {*delivery.get("rebinds", ())}
+        read.update(name for key, name in values if key is None)
+        labels = {key: "the function" if key == "function" else name for key, name in values}
+        arguments = {labels[key]: value for key, value in loaded._values.items()}
+        existing = frozenset(loaded.namespace)
+        self._context.inputs = context.Inputs(existing & read, existing, arguments, files)
 
     def _connect(self, port: int) -> None:
         settings, placement = self._settings, self._placement

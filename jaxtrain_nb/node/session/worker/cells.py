@@ -5,7 +5,7 @@ import json
 import queue
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ import jax
 from ....protocol import blobs, kept, records
 from ....protocol.errors import SetupError
 from ....protocol.manifest import Manifest
+from ....protocol.origins import Origin
 from ....protocol.requests import LinkNews, RunCell, Task
 from ....protocol.typed import Tagged
 from ....shipping import library_settings, program, results
@@ -128,11 +129,13 @@ class Cells(Execution):
             self._emit(messages.Finished(preempted=True))
             outcome = "stopped"
         except BaseException as error:
+            self._context.end()
             turn.loaded.set()
             stopped = isinstance(error, Halted | KeyboardInterrupt) and control.has_stopped_it
             outcome = "stopped" if stopped else "raised"
             if not stopped and not control.is_closed:
                 failure = self._on_error(cell, error)
+        self._context.end()
         self._handover.look_around()
         turn.code_ended.set()
         if not control.is_closed:
@@ -173,6 +176,11 @@ class Cells(Execution):
         with arrivals.bundle_of(cell, placement) as bundle:
             try:
                 manifest = program.read_manifest(bundle)
+                self._context.origin = replace(
+                    Origin.read(bundle) or Origin(cell.cell),
+                    is_in_session=True,
+                    has_named_storage=self._origin.has_named_storage,
+                )
                 for warning in arrivals.take_files(bundle, files).warnings:
                     self._emit(records.Warning(warning))
                 loaded = self._variables.receive(
@@ -187,6 +195,7 @@ class Cells(Execution):
         loaded.before, turn.manifest = turn.control.before, manifest
         self._changes = Changes(self._settings, placement, self._emit, self._keep_for(cell))
         self._changes.begin(loaded, cell.cell)
+        self._note_inputs(loaded, files)
         turn.loaded.set()
         self._emit(records.Phase("running"))
         self._busy = None
