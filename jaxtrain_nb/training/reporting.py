@@ -33,6 +33,8 @@ class Reporter:
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_REPORTS)
         self._total_steps: int | None = None
         self._lost: set[str] = set()
+        # Values whose computation failed, as when a rank died. That is news only if the program returns.
+        self._failed: dict[str, str] = {}
         self._divergence = DivergenceWatch()
 
     def flush(self, wait: bool) -> None:
@@ -53,6 +55,8 @@ class Reporter:
         self.flush(wait=True)
         with self._lock:
             self._judge_losses(has_ended=True)
+            for name, message in self._failed.items():
+                self._warn(name, message)
 
     def next_step(self, at: float | None = None) -> int:
         self.flush(wait=True)
@@ -99,8 +103,11 @@ class Reporter:
             self._warn(name, f"{name} is too large for a float, so jt.report records it as infinite.")
             return _as_float(value)
         except Exception as error:
-            advice = f"If it is donated to a later step, report float({name})."
-            self._warn(name, f"jt.report could not read {name}: {str(error)[:200]} {advice}")
+            message = f"jt.report could not read {name}: {str(error)[:200]}"
+            if type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError") and not value.is_deleted():
+                self._failed.setdefault(name, message)
+            else:
+                self._warn(name, f"{message} If it is donated to a later step, report float({name}).")
             return None
 
     def _warn(self, name: str, message: str) -> None:

@@ -14,7 +14,18 @@ import jax
 from ..protocol import records
 from ..protocol.origins import Origin
 from ..protocol.wording import name_variables
-from . import integrity, leaves, loading, manifests, probing, randomness, reporting, resuming, scores
+from . import (
+    host_copies,
+    integrity,
+    leaves,
+    loading,
+    manifests,
+    probing,
+    randomness,
+    reporting,
+    resuming,
+    scores,
+)
 from .agreement import attempt, by_rank, gather, on_rank_0, outcome
 from .claims import Claim
 from .context import JobContext
@@ -25,7 +36,7 @@ from .provenance import Provenance
 from .snapshots import Snapshot, Snapshots
 from .stall_excuses import excused
 from .unsaved_generators import GeneratorWatch
-from .writing import Contents, StepWriter, storable
+from .writing import Contents, StepWriter
 
 _SAVE_AFTER_THE_LOOP = "Call jt.save(step, state) once more, right after the loop."
 
@@ -241,7 +252,7 @@ class Checkpointer:
                 f"resume from it:\n{differences}",
             )
         values = [leaf for _, leaf in flat]
-        arrays = storable(entries, values)
+        arrays = host_copies.storable(entries, values)
         unsaved = self._watch.drawn(filter(randomness.is_generator, values))
         if self._has_resumed:
             self._warn_of_generators(unsaved)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..protocol import records
 from ..shipping import generators
-from . import integrity, leaves, manifests, rank_parts
+from . import host_copies, integrity, leaves, manifests, rank_parts
 from .agreement import gather
 from .array_writers import writer_for
 from .context import JobContext
@@ -28,8 +28,6 @@ from .stall_excuses import excused
 
 # Past the longest that NFS caches anything by default.
 _RENAME_SECONDS = 90.0
-# Up to this size, an array that is replicated over the ranks is not taken to be the same on all.
-_COMPARED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -100,16 +98,15 @@ class StepWriter:
         }
         # Orbax refuses an empty tree, which a state of only Python values would be.
         arrays = arrays or {"nothing": np.zeros(())}
-        # With peers, a failure to start must stop the job, since they would wait inside Orbax.
-        can_wait = jax.process_count() == 1 and not any(isinstance(a, jax.Array) for a in arrays.values())
-        if not can_wait:
+        unstarted = host_copies.of(arrays)
+        if unstarted is None:
             with self._excused():
                 self._arrays.start(step, arrays)
         # No device array is held on to, so that the program can free or donate it.
         on_host = {name: array for name, array in contents.arrays.items() if isinstance(array, np.ndarray)}
         self._pending = threading.Thread(
             target=self._finish,
-            args=(arrays if can_wait else None, replace(contents, arrays=on_host), [*earlier, step], keep),
+            args=(unstarted, replace(contents, arrays=on_host), [*earlier, step], keep),
             name="jaxtrain-checkpoint",
             daemon=True,
         )
@@ -142,7 +139,11 @@ class StepWriter:
     def _finish(self, unstarted: Any, contents: Contents, steps: list[int], keep: int | None) -> None:
         try:
             if unstarted:
-                self._arrays.start(self._step, unstarted)
+                self._arrays.start(self._step, host_copies.rebuilt(unstarted))
+        except BaseException as error:  # The peers may wait inside Orbax, where they cannot be told.
+            self._failure = error
+            return
+        try:
             self._arrays.finish()
             replies = self._exchange(self._write_own_part(contents))
             if self._rank == 0:
@@ -244,31 +245,3 @@ def _manifest(contents: Contents, replies: list[dict[str, Any]]) -> Manifest:
         mode=mode,
         writer=contents.provenance,
     )
-
-
-def storable(entries: list[Leaf], values: list[Any]) -> dict[str, Any]:
-    """By `Leaf.array`: a JAX array for Orbax to take from the devices, or an unchanging NumPy array."""
-    arrays, to_copy = {}, []
-    for entry, leaf in zip(entries, values, strict=True):
-        if entry.array is None:
-            continue
-        if isinstance(leaf, jax.ShapeDtypeStruct | jax.core.Tracer):
-            raise TypeError(
-                f"{leaves.label(entry.path)} has a shape but no values. Call jt.save outside jit, on real "
-                "arrays."
-            )
-        array = jax.random.key_data(leaf) if entry.kind == "key" else leaf
-        if not isinstance(array, jax.Array):
-            array = np.array(array)
-        elif _is_held_by_each_rank(array):
-            array = array if array.is_fully_addressable else array.addressable_data(0)
-            array.copy_to_host_async()
-            to_copy.append(entry.array)
-        arrays[entry.array] = array
-    return arrays | {name: np.asarray(arrays[name]) for name in to_copy}
-
-
-def _is_held_by_each_rank(array: jax.Array) -> bool:
-    if array.is_fully_addressable:
-        return jax.process_count() > 1 or array.is_fully_replicated
-    return array.is_fully_replicated and array.nbytes <= _COMPARED_BYTES

@@ -13,6 +13,8 @@ import tempfile
 import time
 from collections import Counter
 
+import numpy as np
+
 import jaxtrain_nb as jt
 
 from ..experiments.reading import scalars
@@ -29,7 +31,7 @@ def outcome(job, trackers):
         "weights": weights,
         "last checkpoint": (step, [each.tobytes() for each in saved["shared"]["weights"]]),
         "metrics": [[{**row, "time": 0} for row in job.metrics(rank)] for rank in range(NODES)],
-        "warnings": [each for each in job.state().warnings if "jt." in each or "random" in each],
+        "warnings": job.state().warnings,
         **{to.partition(":")[0]: exported(job, to) for to in trackers},
     }
 
@@ -64,7 +66,10 @@ def run_job(seed, kills, expected, trackers):
         steps = sorted(draw.randint(0, STEPS) for _ in range(kills))
         cut = [kill(job, attempt, step, draw) for attempt, step in enumerate(steps, 1)]
         found = outcome(job, trackers)
-        assert [name for name in expected if found[name] != expected[name]] == []
+        for name in expected:
+            np.testing.assert_equal(
+                found[name], expected[name], err_msg=f"{name}, seed {seed}: {found['warnings']}"
+            )
         assert job.state().attempt == kills + 1
         return cut
     finally:
