@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from .training.batching import batches
     from .training.checkpoints import load_checkpoint, restore, save
     from .training.meshes import mesh
+    from .training.models.gathering import gather
+    from .training.models.loading import load_weights
+    from .training.models.saving import save_weights
+    from .training.models.splitting import shard_model
     from .training.reporting import report
     from .training.sharding import shard
 
@@ -41,15 +45,19 @@ __all__ = [
     "attach",
     "batches",
     "compare",
+    "gather",
     "jobs",
     "launcher",
     "load_checkpoint",
+    "load_weights",
     "mesh",
     "report",
     "restore",
     "save",
+    "save_weights",
     "session",
     "shard",
+    "shard_model",
     "submit",
     "sweep",
 ]
@@ -62,15 +70,19 @@ _HOMES = {
     "attach": "client.attaching",
     "batches": "training.batching",
     "compare": "notebook.comparison",
+    "gather": "training.models.gathering",
     "jobs": "client.api",
     "launcher": "notebook.launch_form",
     "load_checkpoint": "training.checkpoints",
+    "load_weights": "training.models.loading",
     "mesh": "training.meshes",
     "report": "training.reporting",
     "restore": "training.checkpoints",
     "save": "training.checkpoints",
+    "save_weights": "training.models.saving",
     "session": "client.session",
     "shard": "training.sharding",
+    "shard_model": "training.models.splitting",
     "submit": "client.api",
     "sweep": "client.sweeps",
 }

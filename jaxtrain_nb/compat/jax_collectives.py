@@ -4,17 +4,22 @@ from typing import Any
 
 from . import find
 
-_LOSS = "a reduce-scatter between CPU ranks can abort on a Mac, and can rarely give wrong numbers elsewhere"
+LOSS = "a reduce-scatter between CPU ranks can abort on a Mac, and can rarely give wrong numbers elsewhere"
+
+
+def is_reduce_scatter_faulty() -> bool:
+    """Before jaxlib 0.12.1, Gloo's algorithm needs buffers that macOS lacks, and races on Linux."""
+    import jax
+
+    return bool(jax.__version_info__ < (0, 12, 1))
 
 
 def avoid_gloo_reduce_scatter() -> None:
-    """Before jaxlib 0.12.1, Gloo's algorithm needs buffers that macOS lacks, and races on Linux."""
-    import jax
     from jax.interpreters import mlir
 
-    if jax.__version_info__ >= (0, 12, 1):
+    if not is_reduce_scatter_faulty():
         return
-    if primitive := find("jax._src.lax.parallel:reduce_scatter_p", _LOSS):
+    if primitive := find("jax._src.lax.parallel:reduce_scatter_p", LOSS):
         lowering = mlir.lower_fun(_exchange_and_sum, multiple_results=False)
         mlir.register_lowering(primitive, lowering, platform="cpu")
 

@@ -23,7 +23,7 @@ class JitCall:
 
 
 def call_being_compiled() -> JitCall | None:
-    """JitCall it from a listener to `EVENT`. None if the program is not one of `jax.jit`."""
+    """Call it from a listener to `EVENT`. None if the program is not one of `jax.jit`."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "cache_miss" and frame.f_globals.get("__name__") == "jax._src.pjit":
             try:

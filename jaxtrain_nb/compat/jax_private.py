@@ -1,7 +1,6 @@
 """Every use of JAX's private names. Importing this does not import JAX."""
 
 import atexit
-import functools
 import gc
 import inspect
 import sys
@@ -20,8 +19,11 @@ _JIT_OPTIONS = (
     "backend",
 )
 _CACHE_WRITE = ("cache_key", "compile_time_secs", "module_name", "backend", "executable")
-_UNREGISTERED = "your classes travel without their pytree registration"
+UNREGISTERED = "your classes travel without their pytree registration"
 _NO_CACHE = "compiled programs are not cached"
+_ANY_ADDRESS = "CPU collectives listen on the host name's address"
+# What is lost if JAX never calls a wrapper, for each that it has not called yet.
+uncalled: dict[str, str] = {}
 
 
 def weakly_typed(array: Any) -> Any:
@@ -65,11 +67,11 @@ def pytree_registry() -> dict[type, Any]:
 
 def _native_registry() -> dict[type, Any]:
     """From 0.12.2 it is in native code, and shows the collector each class twice and then what it has."""
-    registry = find("jax._src.tree_util:default_registry", _UNREGISTERED)
+    registry = find("jax._src.tree_util:default_registry", UNREGISTERED)
     held = gc.get_referents(registry)
     starts = [at for at, (one, other) in enumerate(pairwise(held)) if one is other and isinstance(one, type)]
     if registry is not None and not starts:
-        report_missing("a readable pytree registry", _UNREGISTERED)
+        report_missing("a readable pytree registry", UNREGISTERED)
     return {held[at]: held[at + 2 : end] for at, end in pairwise([*starts, len(held)])}
 
 
@@ -107,6 +109,12 @@ def active_meshes() -> list[Any]:
     return [concrete and concrete(), legacy and legacy.env.physical_mesh]
 
 
+def is_tracing() -> bool:
+    """Whether this thread is inside `jit`, `grad`, `scan` or another transformation."""
+    is_clean = find("jax._src.core:trace_state_clean", "jt.shard takes only traced arrays inside jit")
+    return is_clean is not None and not is_clean()
+
+
 def coordinator() -> Any:
     """The client of the coordinator's key-value store."""
     state = find("jax._src.distributed:global_state", "ranks cannot compare notes")
@@ -131,8 +139,8 @@ def skip_exit_barrier() -> None:
 def keep_collectives_on(host: str) -> None:
     """Gloo would listen on whatever address the host name has, and JAX has no setting for it."""
     name = "make_gloo_tcp_collectives"
-    if make := find(f"jaxlib._jax:{name}", "CPU collectives listen on the host name's address"):
-        setattr(sys.modules["jaxlib._jax"], name, functools.partial(make, hostname=host))
+    if find(f"jaxlib._jax:{name}", _ANY_ADDRESS):
+        _wrap("jaxlib._jax", name, lambda own, *a, **k: own(*a, **{"hostname": host, **k}), _ANY_ADDRESS)
 
 
 def can_steer_cache() -> bool:
@@ -148,7 +156,11 @@ def can_steer_cache() -> bool:
 
 def wrap_cache_store(choose: Callable[[str, Callable[[], Any]], Any]) -> None:
     """`choose(path, theirs)` gives the store for a cache folder; `theirs()` opens JAX's own."""
-    _wrap("compilation_cache", "get_file_cache", lambda own, path: (choose(path, lambda: own(path)[0]), path))
+
+    def open_store(own: Callable[[str], Any], path: str) -> tuple[Any, str]:
+        return choose(path, lambda: own(path)[0]), path
+
+    _wrap("jax._src.compilation_cache", "get_file_cache", open_store, _NO_CACHE)
 
 
 def write_cache_on_every_rank(on_error: Callable[[Exception], None]) -> None:
@@ -163,14 +175,23 @@ def write_cache_on_every_rank(on_error: Callable[[Exception], None]) -> None:
             except Exception as error:
                 on_error(error)
 
-    _wrap("compiler", "_cache_write", write)
+    _wrap("jax._src.compiler", "_cache_write", write, "only rank 0 caches its compiled programs")
 
 
 def wrap_compiling(around: Callable[[Callable[[], Any]], Any]) -> None:
     """`around(compile)` gives each program, where `compile()` loads it from the cache or compiles it."""
-    _wrap("compiler", "compile_or_get_cached", lambda own, *a, **k: around(lambda: own(*a, **k)))
+    loss = "a rank that has a program in its cache may hang with one that does not"
+    _wrap(
+        "jax._src.compiler", "compile_or_get_cached", lambda own, *a, **k: around(lambda: own(*a, **k)), loss
+    )
 
 
-def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
-    names = vars(sys.modules[f"jax._src.{module}"])
-    names[name] = functools.partial(wrapper, names[name])
+def _wrap(module: str, name: str, wrapper: Callable[..., Any], loss: str) -> None:
+    names = vars(sys.modules[module])
+    own = names[name]
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        uncalled.pop(name, None)
+        return wrapper(own, *args, **kwargs)
+
+    names[name], uncalled[name] = wrapped, loss

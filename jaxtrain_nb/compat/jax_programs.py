@@ -3,15 +3,33 @@
 import functools
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 from . import find, report_missing
 
-_UNWATCHED = "ranks that do not work together may go unnoticed"
+UNWATCHED = "ranks that do not work together may go unnoticed"
 _RUNNER = "jax._src.interpreters.pxla:ExecuteReplicated"
 _PARTS = ("name", "xla_executable", "in_handler", "out_handler", "kept_var_idx", "__weakref__")
+_LOOPS = "jax._src.lax.control_flow.loops"
+_GROUPS = re.compile(r"(?:replica_groups|source_target_pairs)=(.*?)(?:, [a-z_]+=|$)")
+_ORIGIN = re.compile(r'op_name="(.*?)"')
+
+
+@dataclass(frozen=True)
+class Collective:
+    """An exchange between devices in a compiled program.
+
+    Attributes:
+        groups: The devices that take part, as HLO writes them.
+        origin: The JAX operation that it serves, such as `jit(step)/gather`. Empty if XLA does not say.
+    """
+
+    groups: str
+    origin: str
 
 
 class Launch:
@@ -64,7 +82,25 @@ class Launch:
         callers = (frame for frame in _frames_of_jax() if frame.f_code.co_name == "cache_miss")
         return next((frame.f_locals.get("fun") for frame in callers), None)
 
-    def text(self) -> str:
+    @property
+    def returns_replicas_only(self) -> bool:
+        return all(each.is_fully_replicated for each in self.program.out_handler.out_shardings)
+
+    @functools.cached_property
+    def collectives(self) -> list[Collective]:
+        found = []
+        for line in self._text.splitlines():
+            if groups := _GROUPS.search(line):
+                origin = _ORIGIN.search(line)
+                found.append(Collective(groups[1], origin[1] if origin else ""))
+        return found
+
+    @property
+    def takes_gradient(self) -> bool:
+        return "jvp(" in self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
         """The optimized HLO."""
         return "\n".join(module.to_string() for module in self.program.xla_executable.hlo_modules())
 
@@ -83,14 +119,17 @@ def _in_jax(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("jax.")
 
 
-def watch_launches(before: Callable[[Launch], Callable[[Any], None] | None]) -> bool:
-    """Have `before` see each run that goes through Python, and what it returns see the results."""
-    runner = find(_RUNNER, _UNWATCHED)
+def watch_launches(before: Callable[[Launch], Callable[[Any], None] | None]) -> Callable[[], None] | None:
+    """Have `before` see each run that goes through Python, and what it returns see the results.
+
+    Returns the call that ends the watch, or None if this JAX cannot be watched.
+    """
+    runner = find(_RUNNER, UNWATCHED)
     if runner is None:
-        return False
+        return None
     if not all(hasattr(runner, name) for name in _PARTS):
-        report_missing(f"the attributes of {_RUNNER}", _UNWATCHED)
-        return False
+        report_missing(f"the attributes of {_RUNNER}", UNWATCHED)
+        return None
     run = runner.__call__
 
     def watched(program: Any, *arguments: Any) -> Any:
@@ -101,21 +140,28 @@ def watch_launches(before: Callable[[Launch], Callable[[Any], None] | None]) -> 
         return results
 
     runner.__call__ = watched
-    return True
+    return functools.partial(setattr, runner, "__call__", run)
 
 
-def watch_gradients(note: Callable[[], None]) -> None:
-    """Have `note` called whenever a function is traced for its gradient."""
-    if linearize := find("jax._src.interpreters.ad:linearize", _UNWATCHED):
+def watch_gradients(note: Callable[[bool], None]) -> Callable[[], None] | None:
+    """Have `note(in_loop)` called whenever a function is traced for its gradient.
 
-        @functools.wraps(linearize)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return linearize(*args, **kwargs)
-            finally:
-                note()
+    `in_loop` is true inside `scan`, `fori_loop` and `while_loop`. Returns the call that ends the watch.
+    """
+    linearize = find("jax._src.interpreters.ad:linearize", UNWATCHED)
+    if linearize is None:
+        return None
 
-        vars(sys.modules["jax._src.interpreters.ad"])["linearize"] = watched
+    @functools.wraps(linearize)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return linearize(*args, **kwargs)
+        finally:
+            note(any(frame.f_globals.get("__name__") == _LOOPS for frame, _ in traceback.walk_stack(None)))
+
+    module = sys.modules["jax._src.interpreters.ad"]
+    vars(module)["linearize"] = watched
+    return functools.partial(setattr, module, "linearize", linearize)
 
 
 def watch_calls(after: Callable[[Any, Any, Any, Any], None]) -> bool:
@@ -136,7 +182,7 @@ def stop_watching_calls(after: Callable[[Any, Any, Any, Any], None]) -> None:
 
 
 def _call_hook() -> Any:
-    return find("jax._src.api:_post_hook_state", _UNWATCHED)
+    return find("jax._src.api:_post_hook_state", UNWATCHED)
 
 
 def function_of(jitted: Any) -> Any:

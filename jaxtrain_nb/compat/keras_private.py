@@ -31,6 +31,12 @@ def set_global(name: str, value: Any) -> None:
         setter(name, value)
 
 
+def set_layout(variable: Any, layout: Any, value: Any) -> None:
+    """Keras gives a variable its layout only as it makes it."""
+    variable._layout = layout
+    variable.assign(value)
+
+
 def generator_state() -> dict[str, Any]:
     """The global seed, and the words of the generator that Keras makes at the first draw, as JSON."""
     generator = get_global("global_seed_generator")

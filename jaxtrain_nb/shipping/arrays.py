@@ -6,6 +6,7 @@ import pickle
 import sys
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -58,6 +59,12 @@ def form_of(array: Any) -> tuple[Any, ...]:
     return str(array.dtype), getattr(array, "weak_type", False), *array.shape
 
 
+def placement_of(array: Any) -> str:
+    """How a JAX array lies on a mesh, which travels with it. Empty if it is on none."""
+    sharding = array.sharding
+    return f"{sharding.mesh} {sharding.spec}" if hasattr(sharding, "mesh") else ""
+
+
 def memory_order(array: Any) -> tuple[int, ...] | None:
     """A NumPy array's axes from the slowest to the fastest; or None if its memory has gaps or repeats."""
     if array.flags.c_contiguous:
@@ -105,16 +112,54 @@ def reduce_jax(packer: "Packer", array: Any) -> Reduction:
     packer.note_module("jax")
     if array.is_deleted():
         raise Refusal("it was deleted, or donated to a jitted function. Use the array that the call returned")
+    make: Callable[..., Any]
     if type(array).__name__ == "PRNGKeyArray":
         data = packer.on_host(jax.random.key_data(array), array)
-        return _key_array, (data, str(jax.random.key_impl(array)))
-    return _jax_array, (packer.on_host(array, array), array.weak_type)
+        make, arguments = _key_array, (data, str(jax.random.key_impl(array)))
+    else:
+        make, arguments = _jax_array, (packer.on_host(array, array), array.weak_type)
+    remake = None if packer.to_notebook else placements.remake_of(getattr(array.sharding, "mesh", None))
+    if remake is None:
+        return make, arguments
+    return _array_on_mesh, (*arguments, remake, tuple(array.sharding.spec))
+
+
+def _array_on_mesh(host: Any, kind: bool | str, remake: Callable[[], Any], spec: tuple[Any, ...]) -> Any:
+    """An array that the notebook placed on a mesh. Stored pickles name this function.
+
+    `kind` is the implementation of a key, or else whether the array is weakly typed.
+    """
+    import jax
+
+    try:
+        sharding = jax.NamedSharding(remake(), jax.P(*spec))
+    except ValueError as error:
+        warnings.warn(f"An array of shape {host.shape} arrives on one device: {error}", stacklevel=1)
+        return _key_array(host, kind) if isinstance(kind, str) else _jax_array(host, kind)
+    try:
+        sharding.shard_shape(host.shape)
+    except Exception:  # JAX's releases have different errors for a size that does not divide.
+        warnings.warn(
+            f"An array of shape {host.shape} cannot be split as {sharding.spec} over the job's mesh "
+            f"{dict(sharding.mesh.shape)}, so every device holds all of it.",
+            stacklevel=1,
+        )
+        sharding = jax.NamedSharding(sharding.mesh, jax.P())
+    with keeping_width(host.dtype):
+        array = jax.make_array_from_callback(host.shape, sharding, host.__getitem__)
+        if isinstance(kind, str):
+            return jax.random.wrap_key_data(array, impl=kind)
+        array = jax_private.weakly_typed(array) if kind else array
+    return _noting_origin(array, host) if sharding.is_fully_replicated else array
 
 
 def _jax_array(host: Any, weak: bool) -> Any:
     if unpacking.current.get().to_notebook:
         return host
-    array = on_device(host, weak)
+    return _noting_origin(on_device(host, weak), host)
+
+
+def _noting_origin(array: Any, host: Any) -> Any:
     arrived_as[id(array)] = host
     weakref.finalize(array, arrived_as.pop, id(array), None).atexit = False
     return array

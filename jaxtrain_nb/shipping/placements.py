@@ -4,17 +4,19 @@ In the kernel, what comes back is placed on the CPU.
 """
 
 import contextlib
+import functools
 import importlib.util
+import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..compat import jax_private
 from .recipes import Reduction, Refusal
 
-# The call that made each of `jt.mesh`'s meshes, so that a job can make it again over its own devices.
+# For each mesh that can travel, the call that makes it again over the other side's devices.
 remakes: dict[Any, Callable[[], Any]] = {}
 _KEPT_ON_CPU = (
     "JAX had not started in this notebook, so it now runs on the CPU here and leaves accelerators to jobs. "
@@ -74,17 +76,74 @@ def is_placement(obj: Any) -> bool:
     return isinstance(obj, jax.Device | jax.sharding.Mesh | jax.sharding.Sharding)
 
 
+def data_axis(names: Sequence[Any]) -> Any:
+    """The axis of a mesh along which batches are split, or None if it has none."""
+    for name in "data", "batch":
+        if name in names:
+            return name
+    return names[0] if len(names) == 1 and names[0] != "model" else None
+
+
+def build_mesh(sizes: dict[Any, int], axis_types: tuple[Any, ...]) -> Any:
+    """A mesh over all devices. The last axis varies fastest, which keeps it within a node where it fits."""
+    import jax
+    import numpy as np
+
+    devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+    shape = tuple(sizes.values())
+    one_slice = len({getattr(device, "slice_index", 0) for device in devices}) == 1
+    if devices[0].platform == "tpu" and one_slice:
+        from jax.experimental import mesh_utils
+
+        grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    else:
+        grid = np.array(devices).reshape(shape)
+    return jax.sharding.Mesh(grid, tuple(sizes), axis_types=axis_types)
+
+
+def stretched_mesh(sizes: dict[Any, int], type_names: tuple[str, ...]) -> Any:
+    """The other side's mesh, over the devices here. Stored pickles name this function.
+
+    Its data axis, or else its first, takes the devices that the other axes leave.
+    """
+    import jax
+
+    axis = data_axis(list(sizes)) or next(iter(sizes))
+    others = math.prod(size for name, size in sizes.items() if name != axis)
+    if jax.device_count() % others:
+        raise ValueError(
+            f"the mesh {sizes} needs a multiple of {others} devices, but there are {jax.device_count()}. "
+            "Change its sizes, or the job's --nodes, --gpu or --devices"
+        )
+    axis_types = tuple(jax.sharding.AxisType[name] for name in type_names)
+    mesh = build_mesh({**sizes, axis: jax.device_count() // others}, axis_types)
+    remakes.setdefault(mesh, functools.partial(stretched_mesh, sizes, type_names))
+    return mesh
+
+
+def remake_of(mesh: Any) -> Callable[[], Any] | None:
+    """The call that makes this mesh again in a job. Only a mesh over all devices has one."""
+    import jax
+
+    if mesh in remakes:
+        return remakes[mesh]
+    if not isinstance(mesh, jax.sharding.Mesh) or mesh.empty or set(mesh.devices.flat) != set(jax.devices()):
+        return None
+    return functools.partial(stretched_mesh, dict(mesh.shape), tuple(kind.name for kind in mesh.axis_types))
+
+
 def reduce_placement(obj: Any, to_notebook: bool) -> Reduction:
-    """Going out, a mesh from `jt.mesh` is made again over the job's devices. Coming home, any is abstract."""
+    """Going out, a mesh over all devices becomes one over all of the job's. Coming home, any is abstract."""
     import jax
 
     mesh = obj.mesh if isinstance(obj, jax.sharding.NamedSharding) else obj
-    if not to_notebook and mesh not in remakes:
+    remake = None if to_notebook else remake_of(mesh)
+    if not to_notebook and remake is None:
         raise Refusal("it names devices of the process that made it")
     if mesh is not obj:
         return jax.sharding.NamedSharding, (mesh, obj.spec)
-    if not to_notebook:
-        return operator.call, (remakes[mesh],)
+    if remake:
+        return operator.call, (remake,)
     if isinstance(obj, jax.sharding.Mesh):
         return jax.sharding.AbstractMesh, (obj.axis_sizes, obj.axis_names, obj.axis_types)
     if isinstance(obj, jax.Device):

@@ -3,10 +3,11 @@
 import functools
 import math
 import operator
+from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from ..compat import jax_private
 from ..shipping import placements
@@ -75,13 +76,41 @@ def _sizes(axes: dict[str, int], devices: int) -> dict[str, int]:
 
 
 def _build(sizes: dict[str, int]) -> Mesh:
-    devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
-    shape = tuple(sizes.values())
-    one_slice = len({getattr(device, "slice_index", 0) for device in devices}) == 1
-    if devices[0].platform == "tpu" and one_slice:
-        from jax.experimental import mesh_utils
+    built: Mesh = placements.build_mesh(sizes, (AxisType.Auto,) * len(sizes))
+    return built
 
-        grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
-    else:
-        grid = np.array(devices).reshape(shape)
-    return Mesh(grid, tuple(sizes), axis_types=(AxisType.Auto,) * len(shape))
+
+def data_axis(mesh: Mesh, caller: str) -> str:
+    """The axis along which `caller` splits its arrays."""
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be a jax.sharding.Mesh, such as jt.mesh() makes, not {mesh!r}.")
+    axis: str | None = placements.data_axis(mesh.axis_names)
+    if axis is None:
+        raise ValueError(
+            f"{caller} splits arrays along a mesh axis named 'data' or 'batch', but the mesh has "
+            f"{dict(mesh.shape)}. Rename an axis, or add data=1 to give every device the whole batch."
+        )
+    return axis
+
+
+def constrain(array: Any, sharding: NamedSharding) -> Any:
+    """Lay out an array that is being traced, on a mesh with axes of either type."""
+    types = dict(zip(sharding.mesh.axis_names, sharding.mesh.axis_types, strict=True))
+    explicit = {name for name, kind in types.items() if kind == AxisType.Explicit}
+    if explicit:
+        array = jax.sharding.reshard(array, _along(sharding, explicit))
+    if len(explicit) < len(types):
+        array = jax.lax.with_sharding_constraint(array, _along(sharding, types.keys() - explicit))
+    return array
+
+
+def axes_in(entry: Any) -> tuple[str, ...]:
+    """The mesh axes that one entry of a `PartitionSpec` names."""
+    if entry is None:
+        return ()
+    return tuple(entry) if isinstance(entry, tuple | list) else (entry,)
+
+
+def _along(sharding: NamedSharding, axes: set[str]) -> NamedSharding:
+    kept = [tuple(axis for axis in axes_in(entry) if axis in axes) or None for entry in sharding.spec]
+    return NamedSharding(sharding.mesh, PartitionSpec(*kept))

@@ -11,13 +11,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ..compat import jax_private
 from . import context
 from .agreement import by_rank
 from .inputs import crosschecks
 from .inputs.conversion import as_numpy, check_range, device_dtype, for_device, is_column, named_leaves
 from .inputs.fingerprints import fingerprint
-from .inputs.placement import BatchLayout, data_parts
-from .meshes import current_mesh
+from .inputs.placement import BatchLayout
+from .meshes import constrain, current_mesh, data_axis
 
 Batch = TypeVar("Batch")
 
@@ -40,7 +41,9 @@ def shard(batch: Batch, *, mesh: Mesh | None = None) -> Batch:
     """Split a batch along the mesh's `data` axis, so that a jitted step trains on all ranks together.
 
     Every rank passes the same whole batch, and keeps only its share. The step then computes what it
-    would in one process. In the notebook itself, the batch goes to the notebook's devices.
+    would in one process. An array whose rows do not divide among the devices, such as a short last
+    batch, goes whole to each. Inside a jitted function the call is a sharding constraint. In the
+    notebook itself, the batch goes to the notebook's devices.
 
     Args:
         batch: A pytree of NumPy arrays, JAX arrays, CPU tensors or lists of numbers, each split along
@@ -51,20 +54,27 @@ def shard(batch: Batch, *, mesh: Mesh | None = None) -> Batch:
         `for batch in loader: loss = train_step(model, optimizer, jt.shard(batch))`
     """
     mesh = current_mesh() if mesh is None else mesh
-    parts = data_parts(mesh, "jt.shard")
+    axis = data_axis(mesh, "jt.shard")
     if isinstance(batch, Iterator):
         raise TypeError(_NO_BATCH.format(type(batch).__name__))
     named, structure = _leaves(batch)
+    is_traced = jax_private.is_tracing() or any(isinstance(leaf, jax.core.Tracer) for leaf in named.values())
     arrays = {name: rows for name, leaf in named.items() if (rows := _as_array(name, leaf)) is not None}
     if not any(array.shape for array in arrays.values()):
         raise TypeError(_NO_BATCH.format(type(batch).__name__))
-    ranks = _ranks(mesh)
-    if len(ranks) > 1:
+    ranks = _ranks(mesh, axis)
+    if len(ranks) > 1 and not is_traced:  # One rank may trace a function more often than another.
         _compare(arrays, ranks)
     for name, array in arrays.items():
-        if array.shape and (len(array) % parts or not len(array)):
-            raise ValueError(_does_not_divide(name, arrays, parts))
-        named[name] = _place(name, array, mesh) if array.shape else _single(name, named[name], array)
+        if not array.shape:
+            named[name] = _single(name, named[name], array)
+        elif not len(array):
+            raise ValueError(f"{name} has 0 rows. Have the loader leave out an empty batch.")
+        elif is_traced:
+            traced = array if isinstance(array, jax.Array) else jax.numpy.asarray(for_device(name, array))
+            named[name] = constrain(traced, _sharding(mesh, axis, len(array)))
+        else:
+            named[name] = _place(name, array, _sharding(mesh, axis, len(array)))
     result: Batch = structure.unflatten(named.values())
     return result
 
@@ -78,15 +88,13 @@ def _leaves(batch: Any) -> tuple[dict[str, Any], Any]:
 
 
 def _as_array(name: str, leaf: Any) -> Any:
-    """A NumPy array, or a JAX array that is on several processes already. None for what stays as it is."""
-    if isinstance(leaf, jax.core.Tracer):
-        raise TypeError(
-            "jt.shard was called inside jit, grad or scan. Call it on the batch, before the step."
-        )
+    """A NumPy array, or a JAX array that is traced or on several processes. None for what stays as it is."""
     if isinstance(leaf, jax.Array):
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return None
-        return leaf if jax.process_count() == 1 or not leaf.is_fully_addressable else np.asarray(leaf)
+        if isinstance(leaf, jax.core.Tracer) or jax.process_count() == 1 or not leaf.is_fully_addressable:
+            return leaf
+        return np.asarray(leaf)
     if _is_text(leaf):
         return None
     if not (hasattr(leaf, "__array__") or is_column(leaf) or isinstance(leaf, int | float | complex)):
@@ -109,13 +117,22 @@ def _single(name: str, leaf: Any, array: Any) -> Any:
     return leaf if isinstance(leaf, int | float | complex | jax.Array) else for_device(name, array, copy=True)
 
 
-def _place(name: str, array: Any, mesh: Mesh) -> jax.Array:
+@functools.lru_cache(maxsize=64)
+def _sharding(mesh: Mesh, axis: str, rows: int) -> NamedSharding:
+    """Filler rows would change the step's result, so rows that do not divide are not split at all."""
+    return NamedSharding(mesh, PartitionSpec() if rows % mesh.shape[axis] else PartitionSpec(axis))
+
+
+def _place(name: str, array: Any, sharding: Any) -> jax.Array:
     if isinstance(array, jax.Array):
-        placed: jax.Array = jax.device_put(array, NamedSharding(mesh, PartitionSpec("data")))
+        placed: jax.Array = jax.device_put(array, sharding)
         return placed
-    layout = _layout(mesh, len(array))
     check_range(name, array)  # All of it, so that every rank says the same.
-    # A copy, since the loader may fill its buffer again while the step still reads it.
+    # Copied, since the loader may fill its buffer again while the step still reads it.
+    if not sharding.spec:
+        whole = for_device(name, array, copy=True)
+        return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+    layout = _layout(sharding.mesh, len(array))
     return layout.assemble_leaf(for_device(name, array[layout.span], copy=True))
 
 
@@ -125,25 +142,19 @@ def _layout(mesh: Mesh, rows: int) -> BatchLayout:
 
 
 @functools.lru_cache(maxsize=8)
-def _ranks(mesh: Mesh) -> list[int]:
-    return _layout(mesh, mesh.shape["data"]).ranks
-
-
-def _does_not_divide(name: str, arrays: dict[str, Any], parts: int) -> str:
-    found = f"{name} has {len(arrays[name])} rows, which jt.shard cannot split among {parts} devices."
-    if len({len(array) for array in arrays.values() if array.shape}) > 1:
-        return f"{found} If it is not a part of the batch, leave it out of the call."
-    return (
-        f"{found} Use a batch size that is a multiple of {parts}, and have the loader drop a short last "
-        "batch: drop_last=True in PyTorch, drop_remainder=True in tf.data and Grain, drop_last_batch=True "
-        "in Hugging Face. To use every row, see jt.batches(..., remainder='pad')."
-    )
+def _ranks(mesh: Mesh, axis: str) -> list[int]:
+    return _layout(mesh, mesh.shape[axis]).ranks
 
 
 def recount(cell: str) -> None:
     """A session's next cell begins. The last may have left the ranks at different calls."""
     global _calls, _cell
     _calls, _cell = itertools.count(1), cell
+
+
+def current_cell() -> str:
+    """The id of the session's cell that is running. Empty outside a session."""
+    return _cell
 
 
 def _compare(arrays: dict[str, Any], ranks: list[int]) -> None:

@@ -62,7 +62,27 @@ def same_work_twice():
         w = step(w, rows())
 
 
-@pytest.mark.parametrize("program", [plain_loop, lambda: pmap_loop(False), same_work_twice])
+def scanned_loop():
+    jax.lax.scan(lambda w, x: (descend(w, x), None), jnp.zeros(3), np.stack([rows()] * 4))
+
+
+def eager_loop():
+    w = jnp.zeros(3)
+    for _ in range(3):
+        w = descend(w, rows())
+
+
+def loop_compiled_ahead():
+    w = jnp.zeros(3)
+    step = jax.jit(descend).lower(w, rows()).compile()
+    for _ in range(3):
+        w = step(w, rows())
+
+
+@pytest.mark.parametrize(
+    "program",
+    [plain_loop, lambda: pmap_loop(False), same_work_twice, scanned_loop, eager_loop, loop_compiled_ahead],
+)
 def test_ranks_that_work_apart_are_told_once(program):
     (warning,) = warnings_of(program)
     assert APART in warning
@@ -83,7 +103,44 @@ def only_prints():
 
 def one_rank_works():
     if jax.process_index() == 0:
-        jax.grad(jnp.sum)(jnp.ones(3))
+        plain = jax.jit(descend)
+        plain(plain(jnp.zeros(3), rows()), rows())
+
+
+def checks_a_shape():
+    def loss(w):
+        for _ in range(40):
+            w = jnp.tanh(w) * 2
+        return jax.lax.scan(lambda total, x: (total + x, None), 0.0, w)[0]
+
+    print(jax.grad(loss)(jnp.ones(3)).shape, jax.jit(descend)(jnp.zeros(3), rows()).shape)
+
+
+def slices_its_batches(way, fixed):
+    """Training on a data set that was split as a whole."""
+    data, w = jt.shard(np.tile(rows(), (4, 1))), jnp.zeros(3)
+    split = jt.shard if fixed else lambda batch: batch
+
+    def step(w, data, picked):
+        return descend(w, split(data[picked]))
+
+    def epoch(w, data):
+        return jax.lax.scan(lambda w, batch: (descend(w, split(batch)), None), w, data.reshape(4, 8, 3))[0]
+
+    if way == "scan":
+        return jax.jit(epoch)(w, data)
+    jitted = jax.jit(step)
+    for start in range(4):
+        w = jitted(w, data, np.arange(start, start + 8))
+    return w
+
+
+@pytest.mark.parametrize(("way", "name"), [("index", "step"), ("scan", "epoch")])
+def test_a_step_that_every_rank_computes_in_full_is_named_and_the_fix_works(way, name):
+    (warning,) = warnings_of(slices_its_batches, way, False)
+    assert f"Every rank computes all of `{name}`" in warning
+    assert "`batch = jt.shard(data[rows])`" in warning
+    assert warnings_of(slices_its_batches, way, True) == []
 
 
 def gathers_at_the_end():
@@ -105,7 +162,9 @@ def trains_with_asides():
     return w, size, jnp.float32(rank)
 
 
-@pytest.mark.parametrize("program", [only_prints, one_rank_works, gathers_at_the_end, trains_with_asides])
+@pytest.mark.parametrize(
+    "program", [only_prints, checks_a_shape, one_rank_works, gathers_at_the_end, trains_with_asides]
+)
 def test_no_false_alarm(program):
     assert warnings_of(program) == []
 
@@ -185,7 +244,7 @@ def test_only_time_spent_training_counts_as_time_alone():
             return {}
 
     check = communication.CommunicationCheck(posted := RankNotes(), pytest.fail)
-    for check.trains, check.calls in [(False, 5), (True, 5)]:
+    for check.reports, check.calls in [(False, 5), (True, 5)]:
         check.tick(3600)
     assert posted == []
     check.calls += 1

@@ -43,8 +43,10 @@ def test_the_loader_may_fill_its_buffer_again():
         (lambda: jt.shard(np.ones(0)), "has 0 rows"),
         (lambda: jt.shard({"x": [[1], [1, 2]]}), "rows of different shapes"),
         (lambda: jt.shard(np.full(ROWS, 2**40)), "would wrap around"),
-        (lambda: jax.jit(jt.shard)(np.ones(ROWS)), "inside jit"),
-        (lambda: jt.shard(np.ones(ROWS), mesh=jax.make_mesh((1,), ("batch",))), "jt.shard splits rows along"),
+        (
+            lambda: jt.shard(np.ones(ROWS), mesh=jax.make_mesh((1,), ("model",))),
+            "jt.shard splits arrays along",
+        ),
     ],
 )
 def test_bad_input_is_explained(call, message):

@@ -10,6 +10,7 @@ from types import FrameType
 
 from ...protocol.errors import SetupError
 from ...protocol.records import Failure, Stack
+from .device_memory import describe_device_memory
 from .frame_arrays import describe_arrays
 
 RUNTIME = str(Path(__file__).parents[3])
@@ -17,6 +18,9 @@ _OURS = (str(Path(__file__).parents[2]), str(Path(RUNTIME, "cloudpickle")), str(
 # What a rank sees when a peer has died.
 _FROM_A_PEER = re.compile(
     r"gloo|NCCL|heartbeat|coordination[ _]?service|Connection (closed|reset) by peer", re.I
+)
+_OUT_OF_MEMORY = re.compile(
+    r"(JaxRuntime|XlaRuntime|Value)Error: [A-Z_]{5,}: .*(out of memory|to allocate)", re.I
 )
 _COMPILING = re.compile(r"backend_compile|compile_or_get_cached|trace_to_jaxpr|lower_jaxpr_to_module")
 
@@ -40,6 +44,8 @@ def describe_failure(error: BaseException) -> Failure:
             "raised RuntimeError: jax_num_cpu_devices cannot be set in a job, where JAX has started before "
             "the code runs. Remove that line, and add `--devices N` for N CPU devices on each rank"
         )
+    if _OUT_OF_MEMORY.match(summary):
+        message = f"{message.rstrip('.')}. {describe_device_memory()}"
     consequence = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError", "ValueError") and bool(
         re.match(r"[A-Z_]{5,}: ", str(report)) and _FROM_A_PEER.search(summary)
     )

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ..meshes import data_axis
 from .conversion import for_device, named_leaves
 
 
@@ -22,14 +23,15 @@ class BatchLayout:
     """
 
     def __init__(self, mesh: Mesh, batch_size: int, caller: str = "jt.batches") -> None:
-        parts = data_parts(mesh, caller)
+        axis = data_axis(mesh, caller)
+        parts = mesh.shape[axis]
         if batch_size % parts:
             raise ValueError(
                 f"batch_size is {batch_size}, which does not divide among the {parts} devices along the "
-                f"mesh's 'data' axis. It is the global size: use {nearest_multiples(batch_size, parts)}."
+                f"mesh's {axis!r} axis. It is the global size: use {nearest_multiples(batch_size, parts)}."
             )
         self.batch_size = batch_size
-        self._sharding = NamedSharding(mesh, PartitionSpec("data"))
+        self._sharding = NamedSharding(mesh, PartitionSpec(axis))
         size = batch_size // parts
         indices: Any = self._sharding.devices_indices_map((batch_size,))
         starts = {device: index[0].start or 0 for device, index in indices.items()}
@@ -57,18 +59,6 @@ class BatchLayout:
             return local[self._pieces[index[0].start or 0]]
 
         return jax.make_array_from_callback((self.batch_size, *local.shape[1:]), self._sharding, piece)
-
-
-def data_parts(mesh: Mesh, caller: str) -> int:
-    """Into how many parts the mesh splits a batch."""
-    if not isinstance(mesh, Mesh):
-        raise TypeError(f"mesh must be a jax.sharding.Mesh, such as jt.mesh() makes, not {mesh!r}.")
-    if "data" not in mesh.shape:
-        raise ValueError(
-            f"{caller} splits rows along a mesh axis named 'data', but the mesh has {dict(mesh.shape)}"
-            ". Rename an axis, or add data=1 to give every device the whole batch."
-        )
-    return int(mesh.shape["data"])
 
 
 def ready_for_device(share: Any) -> Any:

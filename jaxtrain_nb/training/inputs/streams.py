@@ -1,5 +1,6 @@
 """Batches from data that each process iterates for itself."""
 
+import base64
 import itertools
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -47,7 +48,9 @@ class Stream:
         self._lockstep = Lockstep(placement.ranks)
         self._repeats = RepeatWatch(self._lockstep)
         self._structure: Any = None
-        self._has_met = False
+        # A real row for a rank that has none left, and the form that it has.
+        self._filler: Any = None
+        self._filler_form: Form | None = None
 
     def batches(self, epochs: int | None, start_step: int) -> Generator[Any, None, None]:
         with closing(prefetch(self._prepared(epochs, start_step))) as prepared:
@@ -65,13 +68,13 @@ class Stream:
                     # loop, so that none begins before the loop asks for its first batch.
                     yield from (None, None)
                 with closing(self._epoch(epoch)) as shares:
-                    for share in shares:
+                    for share, rows in shares:
                         if next(steps) >= start_step:
-                            item = self._padded(share) if self._pad else ready_for_device(share)
+                            item = self._padded(share, rows) if self._pad else ready_for_device(share)
                             yield self._placement.assemble(item) if self._placement.exclusive else item
 
     def _epoch(self, epoch: int) -> Generator[Any, None, None]:
-        """This process's share of each batch, for as long as all agree that there is one."""
+        """This process's share of each batch and its number of rows, for as long as all agree on one."""
         held, has_batches = [], False
         with closing(self._lockstep.read_ahead(self._shares(epoch))) as shares:
             while True:
@@ -83,7 +86,13 @@ class Stream:
                 if has_ended:
                     break
                 has_batches = True
-                held.append(self._in_form(share, common_form(forms, self._placement.ranks), counts))
+                form = common_form(forms, self._placement.ranks)
+                if share is not None:
+                    share = conform(share, form)
+                    self._structure = jax.tree.structure(share)
+                if min(counts) == 0 and form != self._filler_form:
+                    self._borrow_filler(share, form, self._placement.ranks[counts.index(max(counts))])
+                held.append((self._filler if share is None else share, _rows(share)))
                 while held and not self._repeats.in_doubt:
                     yield held.pop(0)
             yield from held
@@ -126,25 +135,29 @@ class Stream:
                 "batched=False if it is a row."
             )
 
-    def _in_form(self, share: Any, form: Form, counts: list[int]) -> Any:
-        """`share` in the dtypes that the ranks agreed on; in place of None, a share of no rows."""
-        if share is not None:
-            self._structure = jax.tree.structure(share)
-        if not self._has_met and min(counts) == 0:  # A process with no data at all learns from another.
-            offers = self._lockstep.exchange(None if share is None else structures.encode(self._structure))
-            if share is None:
-                self._structure = structures.decode(offers[counts.index(max(counts))])
-        self._has_met = True
-        if share is None:
-            return self._structure.unflatten([np.empty((0, *shape), dtype) for shape, dtype in form.values()])
-        return conform(share, form)
+    def _borrow_filler(self, share: Any, form: Form, lender: int) -> None:
+        """Every rank takes the first row of `lender`'s share."""
+        offer = None
+        if jax.process_index() == lender:
+            leaves, structure = jax.tree.flatten(share)
+            offer = [
+                structures.encode(structure),
+                [base64.b64encode(leaf[:1].tobytes()).decode() for leaf in leaves],
+            ]
+        encoded, texts = self._lockstep.exchange(offer)[self._placement.ranks.index(lender)]
+        row = [
+            np.frombuffer(base64.b64decode(text), dtype).reshape(1, *shape)
+            for text, (shape, dtype) in zip(texts, form.values(), strict=True)
+        ]
+        structure = structures.decode(encoded) if self._structure is None else self._structure
+        self._filler, self._filler_form = structure.unflatten(row), form
 
-    def _padded(self, share: Any) -> tuple[Any, np.ndarray]:
-        def fill(leaf: np.ndarray) -> np.ndarray:
-            return np.concatenate([leaf, np.zeros((self._share - rows, *leaf.shape[1:]), leaf.dtype)])
-
-        rows, share = _rows(share), ready_for_device(share)
-        return share if rows == self._share else jax.tree.map(fill, share), np.arange(self._share) < rows
+    def _padded(self, share: Any, rows: int) -> tuple[Any, np.ndarray]:
+        """Filler repeats a real row, so that it cannot be the cause of a NaN."""
+        share, positions = ready_for_device(share), np.arange(self._share)
+        if rows < self._share:
+            share = jax.tree.map(lambda leaf: leaf[np.minimum(positions, len(leaf) - 1)], share)
+        return share, positions < rows
 
     def _redistributed(self, local: Any) -> Any:
         """The batch where a model axis spans processes, whose devices need rows that others read."""

@@ -5,7 +5,6 @@ that run is looked at closely. Later runs are only counted. Talking to other ran
 """
 
 import logging
-import re
 import sys
 import threading
 import weakref
@@ -24,6 +23,7 @@ from ....compat import jax_programs
 from ....protocol import records
 from ....protocol.errors import SetupError
 from ....protocol.settings import Placement, Settings
+from ....training.models import keras_fit
 from . import alone
 from .communication import CommunicationCheck
 from .lateness import Meetings
@@ -37,9 +37,14 @@ _CALLS_PER_TICK = 400
 # How many programs that are not training steps have their values compared.
 _OTHER_PROGRAMS = 8
 _PATIENCE = 5.0
-_GROUPS = re.compile(r"(?:replica_groups|source_target_pairs)=(.*?)(?:, [a-z_]+=|$)", re.M)
+# The operations that take a batch out of a data set. Their collectives move rows, and share no work.
+_SLICING = ("gather", "dynamic_slice", "slice", "squeeze", "reshape")
+_JAX_MODULES = ("jax.", "jaxlib.")
 _JAX = f"{Path(jax.__file__).parent}/"
-_BOOKKEEPERS = (str(Path(__file__).parents[3] / "training"), "/orbax/")
+_TRAINING = Path(__file__).parents[3] / "training"
+_BOOKKEEPERS = (str(_TRAINING), "/orbax/")
+# What these helpers compute is the user's own work.
+_MODEL_HELPERS = f"{_TRAINING}/models/"
 
 
 @dataclass
@@ -72,20 +77,23 @@ class Watch:
         self._compared: Counter[str] = Counter()
         self._steps: dict[int, _Step] = {}
         self._others = self._allowance = 0
-        self._differentiated = self._watching = False
+        # The names of the gradient programs of which every rank computes all, by the `id` of their function.
+        self._repeated: dict[int, tuple[Any, str]] = {}
+        self._differentiated = self._in_loop = self._watching = False
         self._variables: Mapping[str, Any] | None = None
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_checking, name="jaxtrain-checks", daemon=True)
 
     def start(self) -> None:
-        self._watching = jax_programs.watch_launches(self._launch)
+        keras_fit.install(lambda: self.independent)
+        self._watching = jax_programs.watch_launches(self._launch) is not None
         if self._watching:
             jax_programs.watch_gradients(self._on_gradient)
             self._count_calls()
         self._thread.start()
 
     def note_metrics(self) -> None:
-        self._communication.trains = True
+        self._communication.reports = True
 
     def finish(self, variables: Mapping[str, Any]) -> None:
         """The code has returned, and left these."""
@@ -94,10 +102,10 @@ class Watch:
         self._thread.join(_PATIENCE)
 
     def review(self) -> None:
-        """A session's cell has ended. Only training counts there, since a cell may merely set things up."""
+        """A session's cell has ended."""
         with _harmless():
-            if self._watching and self._communication.trains:
-                self._communication.finish()
+            if self._watching:
+                self._communication.end_cell()
             self._replicas.compare()
 
     def stop(self) -> None:
@@ -125,14 +133,15 @@ class Watch:
 
     # On the threads of the user's code
 
-    def _on_gradient(self) -> None:
-        self._differentiated = self._communication.trains = self._communication.worked = True
+    def _on_gradient(self, in_loop: bool) -> None:
+        self._differentiated, self._in_loop = True, in_loop
+        self._communication.note_gradient(in_loop)
 
     def _launch(self, launch: jax_programs.Launch) -> Callable[[Any], None] | None:
         """Before a run that goes through Python. Returns what is to see its results."""
         step = None
         if alone.applies():
-            if launch.spans_processes and _GROUPS.search(launch.text()):
+            if launch.spans_processes and launch.collectives:
                 raise alone.refusal()
             return None
         with _harmless():
@@ -140,22 +149,29 @@ class Watch:
             if launch.program not in self._seen:
                 self._seen[launch.program] = None
                 step = self._seen[launch.program] = self._first_run(launch)
-            elif (step := self._seen[launch.program]) and self._steps.get(id(step.function)) is not step:
-                step = None
+            else:
+                self._on_rerun(launch.function)
+                step = self._seen[launch.program]
+                if step and self._steps.get(id(step.function)) is not step:
+                    step = None
         return partial(self._on_results, step) if step else None
 
     def _first_run(self, launch: jax_programs.Launch) -> _Step | None:
         trains, self._differentiated = self._differentiated, False
-        self._communication.worked |= launch.in_pmap
+        # Later runs are not seen if the program was compiled ahead, or `jax_debug_nans` has the hook.
+        is_last_sight = trains and not (launch.function and self._count_calls())
+        self._communication.worked |= launch.in_pmap or is_last_sight
         if not launch.spans_processes:
             return None
+        if trains:
+            self._judge_gradient(launch, runs_again=self._in_loop or is_last_sight)
         bookkeeping = _is_bookkeeping()
         # A pmap is split among the ranks whether or not it combines anything.
         split = not launch.in_pmap and not all(each.is_fully_replicated for each in launch.shardings)
         compared = not (bookkeeping or launch.in_pmap) and (trains or self._others < _OTHER_PROGRAMS)
         known = split or bookkeeping or self._communication.together
         needs_text = self._on_cpus or not known or (compared and not trains)
-        groups = set(_GROUPS.findall(launch.text())) if needs_text else set()
+        groups = {each.groups for each in launch.collectives} if needs_text else set()
         if not bookkeeping:
             self._communication.together |= split or bool(groups)
             self._shared.add(launch.signature)
@@ -178,6 +194,29 @@ class Watch:
             self._steps[id(step.function)] = step
         return step
 
+    def _judge_gradient(self, launch: jax_programs.Launch, runs_again: bool) -> None:
+        if launch.in_pmap or not _is_repeated_by_all(launch):
+            self._communication.shares_gradients = True
+        elif launch.takes_gradient and (
+            self._in_loop or not _home_of(launch.function).startswith(_JAX_MODULES)
+        ):
+            self._repeated[id(launch.function)] = launch.function, launch.name
+            if runs_again:
+                self._communication.repeated_step = launch.name
+
+    def _on_rerun(self, function: Any) -> None:
+        communication = self._communication
+        if repeated := self._repeated.get(id(function)):
+            communication.repeated_step = repeated[1]
+        if function is None or (communication.together and communication.worked):
+            return
+        home = _home_of(function)
+        if home == "jax.experimental.multihost_utils":
+            # `process_allgather` may reuse the program of an earlier barrier.
+            communication.together |= not _is_bookkeeping()
+        elif not home.startswith(_JAX_MODULES):
+            communication.worked = True
+
     def _on_results(self, step: _Step, results: Any) -> None:
         step.runs += 1
         if step.runs == step.due:
@@ -194,15 +233,9 @@ class Watch:
     def _on_call(self, jitted: Any, _: Any, __: Any, results: Any) -> None:
         communication, function = self._communication, jax_programs.function_of(jitted)
         communication.calls += 1
+        self._on_rerun(function)
         if step := self._steps.get(id(function)):
             self._on_results(step, results)
-        elif not communication.together:
-            home = str(getattr(function, "__module__", ""))
-            if home == "jax.experimental.multihost_utils":
-                # `process_allgather` may reuse the program of an earlier barrier.
-                communication.together = not _is_bookkeeping()
-            elif not home.startswith("jax."):
-                communication.worked = True
         self._allowance -= 1
         if self._allowance < 0:
             self._steps.clear()  # Their counts are about to go wrong.
@@ -239,7 +272,19 @@ def _is_bookkeeping() -> bool:
         if frame.f_code.co_name == "assert_equal":
             return True
         frame = frame.f_back
-    return bool(frame) and any(place in frame.f_code.co_filename for place in _BOOKKEEPERS)
+    file = frame.f_code.co_filename if frame else ""
+    return any(place in file for place in _BOOKKEEPERS) and not file.startswith(_MODEL_HELPERS)
+
+
+def _home_of(function: Any) -> str:
+    return str(getattr(function, "__module__", ""))
+
+
+def _is_repeated_by_all(launch: jax_programs.Launch) -> bool:
+    """Whether every rank computes all of a program: each has all results, and none sends another its own."""
+    return launch.returns_replicas_only and all(
+        each.origin.rpartition("/")[2] in _SLICING for each in launch.collectives
+    )
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Models that are split over the ranks: their layouts, their files, and gathering them again."""
