@@ -44,7 +44,7 @@ def jit_arguments(function: Any) -> tuple[Any, dict[str, Any]] | None:
 
     info = getattr(function, "_jit_info", None)
     if info is None or not hasattr(function, "_fun"):
-        if type(function).__name__ == "PjitFunction":
+        if hasattr(function, "__wrapped__"):  # JAX also makes some for itself, which wrap nothing.
             report_missing("PjitFunction._jit_info", "jitted functions travel only to the same JAX")
         return None
     options = {name: value for name in _JIT_OPTIONS if (value := getattr(info, name, None))}

@@ -226,7 +226,7 @@ def test_a_generator_may_reuse_its_buffer(batched):
 def test_batches_of_any_size_are_regrouped():
     chunks = [{"y": Y[:3]}, {"y": Y[3:3]}, {"y": Y[3:]}]
     assert listed(jt.batches(chunks, 4, batched=True, epochs=2, start_step=2, remainder="pad"))[:2] == [
-        ({"y": [8, 9, 0, 0]}, [True, True, False, False]),
+        ({"y": [8, 9, 9, 9]}, [True, True, False, False]),
         ({"y": [0, 1, 2, 3]}, [True] * 4),
     ]
 

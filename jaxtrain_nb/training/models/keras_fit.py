@@ -24,21 +24,25 @@ from . import gathering, keras_agreement, keras_layouts
 _DATA = ("x", "y", "sample_weight", "validation_data")
 # The arguments of each `fit` on arrays that is running.
 _fits: dict[Any, dict[str, Any]] = {}
+# Whether the ranks are meant to work apart. None if there are no other ranks.
+_is_independent: Callable[[], bool] | None = None
 # Keras's functions that run a split step.
 _split_functions: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def install(is_independent: Callable[[], bool]) -> None:
     """For a job of several ranks. Keras is changed now, or else as soon as it has been imported."""
+    global _is_independent
+    _is_independent = is_independent
     if "keras" in sys.modules:
-        _adapt(sys.modules["keras"], is_independent)
+        adapt(sys.modules["keras"])
     else:
-        sys.meta_path.insert(0, _AfterImport(functools.partial(_adapt, is_independent=is_independent)))
+        sys.meta_path.insert(0, _AfterImport())
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
-    def __init__(self, adapt: Callable[[Any], None]) -> None:
-        self._adapt, self._is_searching = adapt, False
+    def __init__(self) -> None:
+        self._is_searching = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "keras" or self._is_searching:
@@ -53,26 +57,30 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
             def execute_and_adapt(module: Any) -> None:
                 execute(module)
-                self._adapt(module)
+                if module.__name__ == name:  # A loader may serve other modules too.
+                    adapt(module)
 
             spec.loader.exec_module = execute_and_adapt
         return spec
 
 
-def _adapt(keras: Any, is_independent: Callable[[], bool]) -> None:
+@functools.cache
+def adapt(keras: Any) -> None:
+    """Wrap the methods of `keras.Model`, once."""
     if not hasattr(keras, "distribution") or keras.backend.backend() != "jax":
         return
     fit = keras.Model.fit
 
     @functools.wraps(fit)
     def fit_together(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if keras.distribution.distribution() is not None or is_independent():
+        if keras.distribution.distribution() is not None:
             return fit(model, *args, **kwargs)
         call = inspect.signature(fit).bind(model, *args, **kwargs)
         given = call.arguments
         if _are_arrays(given.get("x")):
             given.update({name: _on_host(given[name]) for name in _DATA if _are_arrays(given.get(name))})
-            _fits[model] = given
+            if _is_independent is not None and not _is_independent():
+                _fits[model] = given
         try:
             return fit(*call.args, **call.kwargs)
         finally:
@@ -139,8 +147,9 @@ def _mesh_of(model: Any) -> Any:
     """The mesh of a model of `jt.shard_model`. A session's new workers know it only by its weights."""
     if model in keras_layouts.meshes:
         return keras_layouts.meshes[model]
-    split = (variable.value.sharding for variable in model.weights)
-    return next((each.mesh for each in split if not each.is_fully_replicated), None)
+    shardings = (getattr(variable.value, "sharding", None) for variable in model.weights)
+    split = (each for each in shardings if isinstance(each, NamedSharding) and not each.is_fully_replicated)
+    return next((each.mesh for each in split), None)
 
 
 def _are_arrays(data: Any) -> bool:

@@ -63,7 +63,7 @@ def split(owner: Any, layouts: Layouts) -> None:
 
 
 def lay_out(variable: Any, sharding: Any) -> None:
-    value = variable.value
+    value, sharding = variable.value, jax.NamedSharding(automatic(sharding.mesh), sharding.spec)
     if value.is_fully_addressable and not sharding.is_fully_addressable:
         # Keras's `device_put` would first send the whole array to every rank, to compare them.
         value = jax.make_array_from_callback(value.shape, sharding, np.asarray(value).__getitem__)

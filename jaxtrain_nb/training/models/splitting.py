@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 from ...compat import jax_private
 from ..inputs.conversion import for_device
 from ..meshes import constrain
-from . import keras_layouts, steady, trees
+from . import keras_fit, keras_layouts, steady, trees
 from .layouts import Layouts, Rules
 
 
@@ -47,6 +47,7 @@ def shard_model(x: Any, *args: Any, mesh: Mesh | None = None, rules: Rules | Non
     def place(keys: tuple[Any, ...], leaf: Any) -> Any:
         if keras_layouts.has_variables(leaf):
             keras_layouts.split(leaf, layouts)
+            keras_fit.adapt(sys.modules["keras"])
         elif trees.is_array(leaf) or _is_step_count(keys, leaf):
             path = trees.path_text(keys)
             leaf = _place(path, leaf, layouts.of(path, np.shape(leaf)))

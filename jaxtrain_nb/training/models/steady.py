@@ -33,12 +33,13 @@ def _choose(arguments: list[Slot], results: list[Slot]) -> list[Any]:
 
 
 def _take(candidates: list[Slot], result: Slot) -> Any:
-    """The sharding of the first candidate whose path ends most like the result's. The last one is reused."""
+    """The sharding of the first candidate whose path ends most like the result's."""
     if not candidates:
         return None
+    if all(each.sharding == candidates[0].sharding for each in candidates):
+        return candidates[0].sharding
     best = max(candidates, key=lambda each: _common_ending(each.path, result.path))
-    if len(candidates) > 1:
-        candidates.remove(best)
+    candidates.remove(best)
     return best.sharding
 
 

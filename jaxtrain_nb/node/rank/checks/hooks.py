@@ -25,12 +25,11 @@ _GLOO = "make_gloo_tcp_collectives"
 def check(settings: Settings, placement: Placement, emit: Callable[[records.Record], None]) -> None:
     """Call it once JAX is connected, and before any other hook is set or the user's code runs."""
     import jax
-    import jaxlib
 
     if placement.rank or jax.config.values["jax_disable_jit"]:
         return
     on_cpu_ranks = settings.nodes > 1 and jax.default_backend() == "cpu"
-    tried = (VERSION, jax.__version__, jaxlib.__version__, jax.default_backend(), settings.nodes > 1)
+    tried = (VERSION, jax.__version__, jax.lib.__version__, jax.default_backend(), settings.nodes > 1)
     digest = hashlib.sha256(repr((tried, sorted(jax_private.uncalled))).encode()).hexdigest()[:16]
     passed = Path(placement.cache, "checked-hooks", digest)
     if passed.exists():
