@@ -19,6 +19,7 @@ PARTS = (
     "calls",
     "training",
     "ranks",
+    "large_models",
     "tuning",
     "sweeps",
     "growth",

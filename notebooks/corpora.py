@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,15 @@ class Characters:
         return "".join(self._characters[token] for token in tokens)
 
 
+def tokenizer_of(model: str) -> Any:
+    """The tokenizer of a model on Hugging Face, or in a folder."""
+    from tokenizers import Tokenizer
+
+    loaded = Tokenizer.from_file(str(hub_file(model, "tokenizer.json")))
+    # From version 1.0 of the library, a tokenizer is compiled before use.
+    return loaded.compile() if hasattr(loaded, "compile") else loaded
+
+
 class BytePairs:
     """GPT-2's own tokenizer."""
 
@@ -48,11 +58,7 @@ class BytePairs:
     size = 50257
 
     def __init__(self) -> None:
-        from tokenizers import Tokenizer
-
-        loaded = Tokenizer.from_file(str(hub_file("openai-community/gpt2", "tokenizer.json")))
-        # From version 1.0 of the library, a tokenizer is compiled before use.
-        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
+        self._tokenizer = tokenizer_of("openai-community/gpt2")
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
@@ -86,7 +92,7 @@ def load(corpus: str, tokenizer: str, data_dir: str | None = None) -> Corpus:
     for folder in (home / corpus, Path(corpus).expanduser()):
         if (folder / "corpus.json").is_file():
             return _open(folder, tokenizer)
-    text = _text(corpus, home)
+    text = read_text(corpus, home)
     folder = (
         home / "tokens" / f"{Path(corpus).stem}-{tokenizer}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
     )
@@ -127,7 +133,7 @@ def _open(folder: Path, tokenizer: str) -> Corpus:
     )
 
 
-def _text(corpus: str, home: Path) -> str:
+def read_text(corpus: str, home: Path) -> str:
     if corpus == "python-docs":
         from pydoc_data.topics import topics
 

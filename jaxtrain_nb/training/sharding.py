@@ -72,7 +72,8 @@ def shard(batch: Batch, *, mesh: Mesh | None = None) -> Batch:
             raise ValueError(f"{name} has 0 rows. Have the loader leave out an empty batch.")
         elif is_traced:
             traced = array if isinstance(array, jax.Array) else jax.numpy.asarray(for_device(name, array))
-            named[name] = constrain(traced, _sharding(mesh, axis, len(array)))
+            sharding = _sharding(mesh, axis, len(array))
+            named[name] = constrain(traced, sharding) if sharding.spec else traced
         else:
             named[name] = _place(name, array, _sharding(mesh, axis, len(array)))
     result: Batch = structure.unflatten(named.values())
