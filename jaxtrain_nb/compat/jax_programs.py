@@ -17,6 +17,7 @@ _PARTS = ("name", "xla_executable", "in_handler", "out_handler", "kept_var_idx",
 _LOOPS = "jax._src.lax.control_flow.loops"
 _GROUPS = re.compile(r"(?:replica_groups|source_target_pairs)=(.*?)(?:, [a-z_]+=|$)")
 _ORIGIN = re.compile(r'op_name="(.*?)"')
+_call_watchers: set[Callable[..., None]] = set()
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ def watch_launches(before: Callable[[Launch], Callable[[Any], None] | None]) -> 
     run = runner.__call__
 
     def watched(program: Any, *arguments: Any) -> Any:
+        _uncover_call_hook()
         after = before(Launch(program, arguments))
         results = run(program, *arguments)
         if after:
@@ -173,12 +175,22 @@ def watch_calls(after: Callable[[Any, Any, Any, Any], None]) -> bool:
     if hook is None or hook.get_global() not in (None, after):
         return False
     hook.set_global(after)
+    _call_watchers.add(after)
     return True
 
 
 def stop_watching_calls(after: Callable[[Any, Any, Any, Any], None]) -> None:
     if (hook := _call_hook()) is not None and hook.get_global() == after:
         hook.set_global(None)
+
+
+def _uncover_call_hook() -> None:
+    """Tracing `jnp.var` and others leaves this thread with a hook of its own, None, which hides ours."""
+    hook = _call_hook() if _call_watchers else None
+    if hook is None or hook.get_local() is not None or hook.get_global() not in _call_watchers:
+        return
+    if settings := find("jax._src.config:config_ext", UNWATCHED):
+        hook.set_local(settings.unset)
 
 
 def _call_hook() -> Any:

@@ -16,6 +16,18 @@ def on_ranks(kernel):
     kernel.run("jt.session('large-models').close()")
 
 
+def test_a_full_device_says_how_much_is_replicated(kernel, on_ranks):
+    source = """
+whole = jax.device_put(np.ones((1024, 1024), np.float32), jax.NamedSharding(jt.mesh(), P()))
+parts = jt.shard_model(lambda: jax.numpy.ones((2048, 1024)))
+jax.numpy.ones(2**50, np.uint8).block_until_ready()
+"""
+    failed = kernel.run(ON_RANKS + source, fails=True)
+    said = " ".join((failed.text + failed.error).split())
+    assert "Arrays take 6.3 MB of a device, of which 4.2 MB is replicated" in said
+    assert "`jt.shard_model` splits" in said
+
+
 def test_a_mesh_over_all_devices_grows_along_its_data_axis(kernel, on_ranks):
     kernel.run("""
 grid = jax.make_mesh((1, 1), ("model", "data"), (jax.sharding.AxisType.Explicit,) * 2)
@@ -37,20 +49,6 @@ keys, five = jax.device_put((jax.random.split(jax.random.key(0), 4), np.ones(5))
     assert "shape (5,) cannot be split" in kernel.value("str(list(_job.logs()))")
     kernel.run("rows = jax.device_put(rows, by_rows)")
     assert on_ranks(f"{held}, float(jt.gather(rows)[-1])") == ([2**16, 1, 5], 2**18 - 1)
-
-
-def test_a_full_device_says_how_much_is_replicated(kernel, on_ranks):
-    source = """
-rows = keys = five = None
-whole = jax.device_put(np.ones((1024, 1024), np.float32), jax.NamedSharding(jt.mesh(), P()))
-parts = jt.shard_model(lambda: jax.numpy.ones((2048, 1024)))
-jax.numpy.ones(2**50, np.uint8).block_until_ready()
-"""
-    on_ranks("rows = keys = five = None")
-    failed = kernel.run(ON_RANKS + source, fails=True)
-    said = " ".join((failed.text + failed.error).split())
-    assert "Arrays take 6.3 MB of a device, of which 4.2 MB is replicated" in said
-    assert "`jt.shard_model` splits" in said
 
 
 KERAS = """

@@ -41,7 +41,7 @@ def placed(value, *spec):
 
 
 def plain_loop():
-    step, w = jax.jit(lambda w: w * 0.5 + 1), jnp.zeros(3)
+    step, w = jax.jit(lambda w: w * 0.5 + w.var()), jnp.zeros(3)
     for _ in range(3):
         w = step(w)
     multihost_utils.sync_global_devices("a barrier is no exchange")

@@ -14,7 +14,7 @@ inputs = keras.Input(shape=(6,))
 hidden = keras.layers.BatchNormalization(momentum=0.7)(keras.layers.Dense(16, use_bias=False)(inputs))
 model = keras.Model(inputs, keras.layers.Dense(3)(keras.layers.Dropout(0.05)(hidden)))
 model.compile(
-    optimizer=keras.optimizers.SGD(0.1, momentum=0.9),
+    optimizer=keras.optimizers.SGD(0.3),
     loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
     metrics=["accuracy"],
 )

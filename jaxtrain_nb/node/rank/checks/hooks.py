@@ -8,8 +8,8 @@ import dataclasses
 import hashlib
 import logging
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,10 @@ def check(settings: Settings, placement: Placement, emit: Callable[[records.Reco
     probes = _FOR_ALL | (_FOR_PEERS if settings.nodes > 1 else {})
     if on_cpu_ranks and jax_collectives.is_reduce_scatter_faulty():
         probes[_avoids_reduce_scatter] = jax_collectives.LOSS
-    losses = blind(probes) + _unused_wrappers(on_cpu_ranks)
+    with _caching(False):
+        losses = blind(probes)
+    with _caching(jax.config.values["jax_enable_compilation_cache"]):
+        losses += _unused_wrappers(on_cpu_ranks)
     for loss in dict.fromkeys(losses):
         emit(
             records.Warning(
@@ -64,19 +67,33 @@ def blind(probes: dict[Callable[[], bool], str]) -> list[str]:
     return losses
 
 
+@contextmanager
+def _caching(is_on: bool) -> Iterator[None]:
+    """JAX reads the cache's settings at the first compile, and the cell may yet change them."""
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    was_on = jax.config.values["jax_enable_compilation_cache"]
+    jax.config.update("jax_enable_compilation_cache", is_on)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_compilation_cache", was_on)
+        compilation_cache.reset_cache()
+
+
 def _unused_wrappers(on_cpu_ranks: bool) -> list[str]:
     """A program that no cache has passes through all wrappers of the compiler."""
     import jax
-    from jax.experimental.compilation_cache import compilation_cache
+
+    def new_program() -> Any:
+        return jax.numpy.int32(uuid.uuid4().int % 2**31)
 
     options = jax.config.values
     expected = {_GLOO} if on_cpu_ranks and options["jax_cpu_collectives_implementation"] == "gloo" else set()
     if options["jax_enable_compilation_cache"] and options["jax_compilation_cache_dir"]:
-        number = uuid.uuid4().int % 2**31
-        jax.jit(lambda: jax.numpy.int32(number))()
+        jax.jit(new_program)()
         expected |= jax_private.uncalled.keys() - {_GLOO}
-    # JAX reads the cache's settings at the first compile, and the cell may yet change them.
-    compilation_cache.reset_cache()
     return [loss for name, loss in jax_private.uncalled.items() if name in expected]
 
 
@@ -106,7 +123,7 @@ def _sees_programs() -> bool:
     import jax
 
     def descend(_: Any, w: Any) -> Any:
-        return w - jax.grad(lambda w: jax.numpy.sin(w).sum())(w)
+        return w - jax.grad(lambda w: jax.numpy.sin(w).var())(w)
 
     step = _on_mesh(lambda w: w + jax.lax.psum(jax.lax.fori_loop(0, 2, descend, w), "probe"))
     function, x = jax_programs.function_of(step), _input()
