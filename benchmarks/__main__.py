@@ -18,6 +18,7 @@ PARTS = (
     "on_hosts",
     "calls",
     "training",
+    "checkpoints",
     "ranks",
     "large_models",
     "tuning",

@@ -453,7 +453,9 @@ def _read_unconditionally(function: FunctionType) -> Iterable[str]:
 
 def _advice(culprit: Any) -> str:
     if placements.is_placement(culprit):
-        return "The job has other devices: make it inside the job, or build it on `jt.mesh()`, which travels."
+        return (
+            "The job has other devices: make it inside the job, or on a mesh of all devices, which travels."
+        )
     if isinstance(culprit, io.IOBase):
         return "Open the file inside the job, and send it along with --include."
     explained = arrays.is_jax(culprit) or type(culprit).__module__ == "jaxtrain_nb.client.job"

@@ -20,7 +20,7 @@ from ..protocol.errors import BackendError, JobCancelled, JobFailed
 from ..protocol.records import Status
 from ..protocol.requests import Cancel, Stacks
 from ..protocol.wording import duration_text, name_ranks, plural
-from . import trackers
+from . import resumptions, trackers
 from .feed import Feed
 
 if TYPE_CHECKING:
@@ -109,6 +109,7 @@ class Job:
         if not status.finished:
             raise TimeoutError(f"Job {self.name} is still {status} after {duration_text(timeout or 0)}.")
         trackers.catch_up(self.feed)
+        resumptions.announce(state)
         if status is Status.CANCELLED:
             reason = f": {state.end_reason}" if state.end_reason else ""
             raise JobCancelled(f"Job {self.name} was cancelled{reason}.")

@@ -4,7 +4,7 @@ from ..options.definitions import DEFINITIONS
 
 _OF_A_CELL = {
     *("out", "entry", "arg", "detach", "pull", "pdb", "dry_run", "view", "name", "session", "profile"),
-    *("timeout", "stall_timeout", "independent", "include", "track", "sweep", "parallel", "notify"),
+    *("timeout", "stall_timeout", "independent", "include", "track", "sweep", "parallel", "fresh", "notify"),
 }
 # A session's cells share these.
 OF_THE_RANKS = [name for name in DEFINITIONS if name not in _OF_A_CELL]

@@ -271,6 +271,8 @@ def _launch(
     )
     write_bundle(capture, options, backend, bundle, may_rerun=not options.dry_run)
     settings.write(bundle)
+    tree = bundle.with_name(sources.TRIAL_FILES) if backend.shares_disk else None
+    sources.origin_of(record, capture, options, tree).write(bundle)
     # Otherwise `list(set(words))` would be in another order on each rank, and again after each restart.
     options = replace(options, env={"PYTHONHASHSEED": "0", **options.env})
     return Launch(record, options, settings, bundle, attached, capture.folder or os.getcwd())

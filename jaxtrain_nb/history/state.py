@@ -6,7 +6,7 @@ outcome does not depend on how the sources interleave. Memory is bounded however
 
 import math
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, replace, replace
 from typing import Any
 
 from ..protocol import records
@@ -261,6 +261,8 @@ class JobState:
     def _fold(self, event: Event[Any]) -> None:
         if isinstance(event.data, records.Unknown):
             return
+        if isinstance(event.data, records.Rich) and event.data.picture:
+            event = replace(event, data=event.data.picture)
         if event.kind in self._kept:
             kept = self._kept[event.kind]
             kept.append(event)

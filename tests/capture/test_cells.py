@@ -192,23 +192,22 @@ def test_the_kernels_devices_are_refused(notebook):
     notebook.run("""
         import jax
         device = jax.devices()[0]
-        mesh = jax.make_mesh((1,), ("own",), (jax.sharding.AxisType.Auto,), devices=[device])
-        layout = {"w": jax.NamedSharding(mesh, jax.P())}
+        layout = {"w": jax.sharding.SingleDeviceSharding(device)}
         step = jax.jit(lambda x: x, out_shardings=layout)
-        def place(): return mesh
+        def place(): return device
         gone = jax.numpy.ones(2); gone.delete()
     """)
     for body, name in (
         ("device", "device"),
-        ("place()", "mesh"),
+        ("place()", "device"),
         ("layout", r"layout\['w'\]"),
         ("step", "step"),
     ):
-        with pytest.raises(SubmitError, match=rf"`{name}.*jt\.mesh"):
+        with pytest.raises(SubmitError, match=rf"`{name}.*a mesh of all devices"):
             notebook.capture(body)
     with pytest.raises(SubmitError, match=r"`gone`.*donated"):
         notebook.capture("gone")
-    assert [item.name for item in notebook.capture("mesh = 1\nplace()").inventory] == ["place"]
+    assert [item.name for item in notebook.capture("device = 1\nplace()").inventory] == ["place"]
 
 
 def test_tracebacks_show_the_notebooks_cells_and_lines(notebook, any_worker):

@@ -126,7 +126,7 @@ def cases(rank):
         "empty classes": (read(iter([Example(1)] * rank), **padded), [("Example", "int32", 1)]),
         "shard": (shard(np.arange(8), {"a": [1, 2.5]}, Pair(jax.numpy.ones((4, 2)), 7)), 39.5),
         "shard twice": (lambda: total([jt.shard(jt.shard(np.arange(8)))]), 28),
-        "shard last": (shard(np.arange(8), np.arange(3)), "error: drop_last=True"),
+        "shard last": (shard(np.arange(8), np.arange(3)), 31),
         "shard shapes": (
             shard(np.ones(4), np.ones(6 + 2 * rank)),
             "error: rank 0: batch float32[6]; rank 1:",

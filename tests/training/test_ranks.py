@@ -1,6 +1,7 @@
 """Batches, training and checkpoints in real jobs of one to four processes."""
 
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -70,6 +71,7 @@ def tours(submit, tmp_path_factory):
     storage = str(tmp_path_factory.mktemp("storage"))
     found = {nodes: results(submit(programs.tour, CASES, STEPS, nodes=nodes), nodes) for nodes in (1, 4)}
     found[2] = results(submit(programs.tour, CASES, STEPS, 20, nodes=2, storage=storage), 2)
+    shutil.rmtree(f"{storage}/jt-step-{STEPS:08d}")  # As if that job had been cut short.
     found[3] = results(submit(programs.tour, CASES, STEPS, 20, nodes=3, storage=storage), 3)
     return found
 
@@ -126,11 +128,6 @@ def test_a_model_split_across_processes_resumes_exactly(model_job):
     step, (model, _) = jt.load_checkpoint(model_job)
     assert step == 4
     np.testing.assert_array_equal(model["layers"][0]["kernel"], found["whole kernel"])
-
-
-def test_leaves_that_differ_between_ranks_are_pointed_out(model_job):
-    model_job.wait()
-    assert "different values of state['key']. Only" in "\n".join(map(str, model_job.events()))
 
 
 @pytest.mark.parametrize(

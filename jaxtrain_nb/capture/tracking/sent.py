@@ -203,7 +203,7 @@ def _is_usable(node: Node | None) -> bool:
 def _device_digest(array: Any) -> Any:
     if array.is_deleted() or not array.is_fully_addressable:
         return None
-    return arrays.form_of(array), array_files.digest(arrays.on_host(array))
+    return arrays.form_of(array), arrays.placement_of(array), array_files.digest(arrays.on_host(array))
 
 
 def _is_long_text(token: Any) -> bool:

@@ -85,6 +85,8 @@ def submit(
         for notice in notices:
             journal.note(records.Warning(notice))
         submission.write_bundle(capture, theirs, backend, journal.bundle, may_rerun=False)
+        with_env = replace(options, env=(ranks.options or options).env)
+        sources.origin_of(journal.record, capture, with_env).write(journal.bundle)
 
     feed = turns.begin(
         ranks.feed,

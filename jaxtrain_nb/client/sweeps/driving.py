@@ -52,6 +52,8 @@ class Driver:
             threading.Thread(
                 target=self._drive, args=(stack.pop_all(),), name="jaxtrain-sweep", daemon=True
             ).start()
+        if self._options.notify:
+            submission.watch_in_background(self._folder.record.id, self._options.notify)
 
     def _adopt(self) -> None:
         """Trials that an earlier driver started keep their places until they end."""
@@ -59,7 +61,7 @@ class Driver:
         started = folder.count_started()
         if journal := folder.journal(started):  # It was killed just as it had started this one.
             self._note_start(started, journal.record.name)
-        feeds = [Feed(each) for index in range(started + 1) if (each := folder.journal(index))]
+        feeds = [Feed.of(each) for index in range(started + 1) if (each := folder.journal(index))]
         for feed in feeds:
             trackers.follow(feed, self._trackers)
         self._running = {-1 - n: feed for n, feed in enumerate(feeds) if not _has_ended(feed)}
@@ -98,7 +100,7 @@ class Driver:
             # In one folder, each trial would resume from another's checkpoints.
             storage = options.storage and f"{options.storage.rstrip('/')}/{folder.record.id}/{index + 1}"
             env = {**options.env, **self._places[place]}
-            own = replace(options, name=folder.trial_name(index), storage=storage, env=env, track=())
+            own = replace(options, name=folder.trial_name(index), storage=storage, env=env, track=(), notify=None)
             feed = submission.start(folder.capture(index), own, self._given)
             self._note_start(index, feed.journal.record.name)
         trackers.follow(feed, self._trackers)

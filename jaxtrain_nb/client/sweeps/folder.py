@@ -7,11 +7,13 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ...capture import Capture, Item
+from ...capture.bundle import StoredCapture
+from ...protocol.packages import Needs
 from ...capture.header import Header
 from ...capture.trials import manifest_of
 from ...history.journal import Journal, private_folder
@@ -48,22 +50,9 @@ class SweepRecord(Stored):
     warnings: list[str]
     header: Header
     source: str
-
-
-@dataclass(frozen=True)
-class _TrialCapture(Capture):
-    origin: Path = Path()
-
-    def write(self, directory: Path, may_rerun: bool = False) -> None:
-        skipped = [MANIFEST]
-        shutil.copytree(
-            self.origin,
-            directory,
-            ignore=lambda folder, _: skipped if Path(folder) == self.origin else [],
-            copy_function=link_or_copy,
-            dirs_exist_ok=True,
-        )
-        (directory / MANIFEST).write_text(json.dumps(self._manifest), encoding="utf-8")
+    needs: Needs = field(default_factory=Needs)
+    needs_own_folder: bool = False
+    secrets: list[str] = field(default_factory=list)
 
 
 class SweepFolder:
@@ -102,7 +91,7 @@ class SweepFolder:
     def capture(self, index: int) -> Capture:
         """One trial's program, whose files are links to the sweep's."""
         record, trial = self.record, self.record.trials[index]
-        return _TrialCapture(
+        return StoredCapture(
             record.program,
             record.inventory,
             trial["arguments"],
@@ -114,7 +103,10 @@ class SweepFolder:
             {},
             warnings=tuple(record.warnings),
             header=record.header,
-            source=record.source,
+            source=record.source + _swept_text(record.swept, trial["arguments"]),
+            needs=record.needs,
+            needs_own_folder=record.needs_own_folder,
+            secrets=tuple(record.secrets),
             sweep=record.id,
             jax_config=record.jax_config,
             origin=self.bundle,
@@ -166,3 +158,7 @@ class SweepFolder:
     def remove(self) -> None:
         (self.path / "sweep.json").unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _swept_text(swept: list[str], arguments: dict[str, str]) -> str:
+    return "\n# ---- This trial\n" + "".join(f"{name} = {arguments[name]}\n" for name in swept if name in arguments)

@@ -19,7 +19,8 @@ from ...protocol.wording import duration_text, number_text, plural, table
 from .. import resumptions, trackers
 from ..feed import Feed
 from ..job import Job
-from . import stored_options, trial_files
+from .. import stored_options, submission
+from . import trial_files
 from .driving import Driver
 from .folder import SweepFolder
 
@@ -209,7 +210,9 @@ class Sweep:
         if self._folder.cancelled:
             raise SubmitError(f"Sweep {self.name} was cancelled, so it has no trials left to start.")
         if self.unstarted():
-            Driver(self._folder, stored_options.restored(self._folder.record, given), given).start()
+            record = self._folder.record
+            restored = stored_options.restored(f"Sweep {self.name}", record.options, record.withheld, given)
+            Driver(self._folder, restored, given).start()
         return self
 
     def progress(self) -> str:
@@ -254,7 +257,7 @@ class Sweep:
         with self._lock:
             for index in range(len(self._jobs), self._folder.count_started()):
                 journal = self._folder.journal(index)
-                self._jobs.append(Job(Feed(journal)) if journal else None)
+                self._jobs.append(Job(Feed.of(journal)) if journal else None)
             return list(self._jobs)
 
     def _driven(self) -> bool:

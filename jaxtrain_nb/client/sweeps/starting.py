@@ -8,14 +8,15 @@ from typing import Any
 
 from ...backends import open_backend
 from ...capture import Capture, Item, capture_call
+from ...capture.header import Header
 from ...history import sources
 from ...history.record import new_id
 from ...options import config
 from ...options.definitions import Options, checked, flag_of
 from ...protocol.errors import SubmitError
 from ...protocol.wording import plural
-from .. import submission
-from . import capacity, grids, stored_options
+from .. import stored_options, submission
+from . import capacity, grids
 from .driving import Driver
 from .folder import SweepFolder, SweepRecord
 from .handle import Sweep
@@ -72,11 +73,13 @@ def start(
     for name, reason in _NOT_IN_A_SWEEP.items():
         if name in given and getattr(options, name):
             raise SubmitError(f"{flag_of(name)} does not go with a sweep: {reason}.")
+    options = submission.completed(replace(capture, header=Header()), options)
     options = replace(options, session=None, pull=False, pdb=False, sweep={})
     backend = open_backend(options)
     options = replace(options, **checked(backend.location))
     if options.storage and backend.shares_disk and "://" not in options.storage:
         options = replace(options, storage=os.path.abspath(os.path.expanduser(options.storage)))
+    capture = submission.for_the_nodes(capture, options, backend)
     swept = list(dict.fromkeys(name for trial in trials for name in trial))
     capture = replace(capture, inventory=_merged(capture.inventory, swept))
     if options.dry_run:
@@ -104,6 +107,9 @@ def start(
         warnings=list(capture.warnings),
         header=capture.header,
         source=sources.without_variables(capture, options.env),
+        needs=capture.needs,
+        needs_own_folder=capture.needs_own_folder,
+        secrets=list(capture.secrets),
     )
     try:
         folder = SweepFolder.create(record, capture)

@@ -28,7 +28,7 @@ from ..feed import Feed
 from . import names
 from .targets import Point, Target
 
-_MODULES = {"tensorboard": "tensorboard_files", "mlflow": "mlflow_runs"}
+_MODULES = {"tensorboard": "tensorboard_files", "mlflow": "mlflow_runs", "wandb": "wandb_runs"}
 _ROWS_AT_ONCE = 5000
 # How long the end of a job waits for a tracker that makes no progress.
 _PATIENCE = 15.0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...protocol.errors import SubmitError
 from ...protocol.masking import without_credentials
 
-_PACKAGES = {"tensorboard": "tensorboard", "mlflow": "mlflow-skinny alembic sqlalchemy"}
+_PACKAGES = {"tensorboard": "tensorboard", "mlflow": "mlflow-skinny alembic sqlalchemy", "wandb": "wandb"}
 
 
 class Point(NamedTuple):
@@ -24,7 +24,7 @@ class Point(NamedTuple):
 class Target:
     """A tracker that metrics go to.
 
-    `place` is a folder or a URI; empty for MLflow's default. `parent` is a run that was active there.
+    `place` is a folder, a URI or a project; empty for the tracker's default. `parent` is a run that was active there.
     """
 
     kind: str
@@ -47,7 +47,8 @@ def parse(to: Any) -> Target:
     kind, place = kind.lower(), place.strip()
     if kind not in _PACKAGES or (kind == "tensorboard" and not place):
         raise SubmitError(
-            f"Metrics go to tensorboard:FOLDER, mlflow or mlflow:URI, not {without_credentials(str(to))!r}."
+            "Metrics go to tensorboard:FOLDER, mlflow, mlflow:URI, wandb or wandb:PROJECT, "
+            f"not {without_credentials(str(to))!r}."
         )
     if not importlib.util.find_spec(kind):
         raise SubmitError(
@@ -56,6 +57,8 @@ def parse(to: Any) -> Target:
         )
     if kind == "mlflow":
         return _mlflow(place)
+    if kind == "wandb":
+        return Target(kind, place)
     if "://" in place:
         raise SubmitError(
             "tensorboard:FOLDER takes a folder on this machine. Copy it to a bucket from there."

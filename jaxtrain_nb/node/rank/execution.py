@@ -22,8 +22,9 @@ from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
 from ...training import context, reporting
 from ..versions import installed_versions, mismatch
-from . import compile_cache, connection, display, finalizers, trial_folder, tuning, usage
+from . import compile_cache, connection, display, empty_listings, finalizers, trial_folder, tuning, usage
 from .changes import Changes
+from .checks import hooks
 from .debugger import Debugger
 from .speed import recompiles
 from .tracebacks import describe_failure, describe_stack
@@ -159,7 +160,7 @@ class Execution:
         self._connect(port)
         context.activate(self._context)
         reporting.activate(self._reporter)
-        display.install(self._emit, self._settings.imports)
+        display.install(self._emit)
         self._debugger.install(bool(self._settings.session) or "pdb" in self._settings.imports)
         children.allow_spawning()
         child_reports = children.ChildReports(self._placement.output("child-reports"))
@@ -189,26 +190,28 @@ class Execution:
         except program.LoadError as error:
             raise SetupError(f"could not load the job: {error}") from error.__cause__
         self._changes.begin(loaded)
+        if self._settings.keep_files:
+            empty_listings.watch(loaded.manifest.get("stayed_behind", []), self._placement.cwd, self._emit)
         self._note_inputs(loaded, Path(self._placement.bundle, "files").absolute())
         self._start_checks()
         variables = vars(sys.modules["__main__"])
         self._emit(records.Phase("running"))
         self._busy = None
         value, preempted = None, False
-        try:
-            value = children.in_parent_only(loaded.run)
-        except context.Preempted:
-            preempted = True
-        except SystemExit as stop:
-            if stop.code not in (0, None):
-                raise
-        for callback in list(self._context.on_return):
-            callback()
-        self._context.end()
-        self.flush(wait=True)
-        if connection.rank() == 0:
-            display.show_last_value(value, loaded.manifest)
-        display.show_figures()
+        with display.showing(loaded.manifest, self._placement.output("ipython")):
+            try:
+                value = children.in_parent_only(loaded.run)
+            except context.Preempted:
+                preempted = True
+            except SystemExit as stop:
+                if stop.code not in (0, None):
+                    raise
+            for callback in list(self._context.on_return):
+                callback()
+            self._context.end()
+            self.flush(wait=True)
+            display.show_last_value(value, loaded.manifest, connection.rank())
+            display.show_figures()
         if preempted:
             return "preempted"
         try:
@@ -244,6 +247,7 @@ class Execution:
         tuning.tune(settings, placement)
         compile_cache.enable(settings, placement)
         devices = connection.connect(settings, placement, port)
+        hooks.check(settings, placement, self._emit)
         self._emit(records.Ready(socket.gethostname(), os.getpid(), devices, versions, connection.rank()))
 
     def _keep_reporting(self) -> None:

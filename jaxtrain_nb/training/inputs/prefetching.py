@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from .. import randomness
 from .conversion import has_64_bits
 
 T = TypeVar("T")
@@ -17,7 +18,8 @@ def prefetch(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
     """Yield `items`, read up to `depth` ahead. The thread ends when this is closed or dropped.
 
     `items` must run no collective: one from a second thread could be matched with the wrong one on
-    another rank.
+    another rank. If the first item draws from a global random generator, and the run has checkpoints,
+    nothing is read ahead: a checkpoint must have the generator as it is after the items that were used.
     """
     ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
     room: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -37,8 +39,8 @@ def prefetch(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
         except BaseException as error:
             ready.put((None, error))
 
-    for _ in range(depth):
-        room.put(None)
+    has_drawn, is_first = randomness.watch_draws(), True
+    room.put(None)
     threading.Thread(target=read, name="jaxtrain-prefetch", daemon=True).start()
     try:
         while True:
@@ -47,8 +49,11 @@ def prefetch(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
                 return
             if error is not None:
                 raise error
-            room.put(None)
+            for _ in range(depth if is_first and not has_drawn() else 0):
+                room.put(None)
+            is_first = False
             yield item
+            room.put(None)
     finally:
         closed.set()
         room.put(None)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .. import context
+from .. import context, randomness
 from ..agreement import by_rank, gather
 from . import crosschecks
 from .conversion import device_dtype
@@ -35,7 +35,8 @@ class DataComparison:
         self._left: dict[str, np.ndarray] = {}
         if len(ranks) == 1:
             return
-        sample = source.sample()
+        with randomness.unmoved():
+            sample = source.sample()
         arrays = source.quick_arrays() if isinstance(source, Columns) else {}
         small: dict[str, np.ndarray] = {}
         for name, array in sorted(arrays.items(), key=lambda item: item[1].nbytes):
@@ -49,7 +50,8 @@ class DataComparison:
             raise ValueError(f"The ranks gave jt.batches data with different fields ({forms}). {ADVICE}")
         differing = [name for name in marks if len({theirs[name] for _, _, theirs in replies}) > 1]
         if differing:
-            self._look_closer(sample, differing)
+            with randomness.unmoved():
+                self._look_closer(sample, differing)
         self._left = {name: array for name, array in arrays.items() if name not in (*small, *differing)}
 
     def along_with(self, shares: Generator[Any, None, None], size: int) -> Generator[Any, None, None]:

@@ -3,12 +3,13 @@
 import base64
 import itertools
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import jax
 import numpy as np
 
+from .. import randomness
 from . import structures
 from .lockstep import Form, Lockstep, common_form, conform, form_of
 from .placement import BatchLayout, nearest_multiples, ready_for_device
@@ -61,7 +62,9 @@ class Stream:
     def _prepared(self, epochs: int | None, start_step: int) -> Generator[Any, None, None]:
         """Each batch, as far as it can be made without a collective."""
         steps = itertools.count()
-        with self._lockstep:
+        with self._lockstep, ExitStack() as replay:
+            if start_step:
+                replay.enter_context(randomness.replaying())
             for epoch in itertools.count() if epochs is None else range(epochs):
                 if epoch and self._is_shard:
                     # Ray must finish an epoch that it has begun. These fill the places ahead of the
@@ -69,7 +72,9 @@ class Stream:
                     yield from (None, None)
                 with closing(self._epoch(epoch)) as shares:
                     for share, rows in shares:
-                        if next(steps) >= start_step:
+                        if (step := next(steps)) == start_step - 1:
+                            replay.close()
+                        if step >= start_step:
                             item = self._padded(share, rows) if self._pad else ready_for_device(share)
                             yield self._placement.assemble(item) if self._placement.exclusive else item
 

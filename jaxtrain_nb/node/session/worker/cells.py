@@ -14,7 +14,7 @@ from ....protocol import blobs, kept, records
 from ....protocol.errors import SetupError
 from ....protocol.manifest import Manifest
 from ....protocol.origins import Origin
-from ....protocol.requests import LinkNews, RunCell, Task
+from ....protocol.requests import LOOKING, LinkNews, RunCell, Task
 from ....protocol.typed import Tagged
 from ....shipping import library_settings, program, results
 from ....training import context, reporting, sharding
@@ -27,7 +27,7 @@ from . import arrivals, inspecting, pulling
 from .cell_control import CellControl, Halted
 from .devices import Devices
 from .handover import Handover
-from .shell import Shell
+from .installs import Installs
 from .variables import Variables
 
 
@@ -54,8 +54,8 @@ class Cells(Execution):
         self._turns: queue.SimpleQueue[_Turn] = queue.SimpleQueue()
         self._turn: _Turn | None = None
         self._error: BaseException | None = None
-        self._shell = Shell(self._variables.namespace, self._placement, self._emit)
-        self._handover = Handover(self._settings, self._placement, self._variables, self._shell, self._emit)
+        self._installs = Installs(self._placement, self._emit)
+        self._handover = Handover(self._settings, self._placement, self._variables, self._installs, self._emit)
 
     @property
     def thread(self) -> int | None:
@@ -70,8 +70,8 @@ class Cells(Execution):
                     order, CellControl(order.cell, self._variables.namespace, has_peers, self._emit)
                 )
                 self._debugger.begin_cell(order.attended)
-                if order.task is Task.DEBUG:  # The main thread may be stuck in a collective.
-                    _aside(self._debug, order)
+                if order.task in LOOKING:  # The main thread may be stuck in a collective.
+                    _aside(self._look, order)
                 else:
                     self._turns.put(self._turn)
             case cell_messages.Pack():
@@ -102,7 +102,7 @@ class Cells(Execution):
         self._set_up(port)
         self._devices = Devices()
         library_settings.watch_seeds()
-        vars(builtins)["__shell__"] = self._shell
+        vars(builtins)["input"] = self._debugger.input
         while True:
             turn = self._turns.get()
             self._at_work.set()
@@ -181,8 +181,7 @@ class Cells(Execution):
                     is_in_session=True,
                     has_named_storage=self._origin.has_named_storage,
                 )
-                for warning in arrivals.take_files(bundle, files).warnings:
-                    self._emit(records.Warning(warning))
+                arrivals.settle_in(bundle, manifest, files, placement, self._emit)
                 loaded = self._variables.receive(
                     lambda table: program.load_into(
                         self._variables.main, bundle, manifest, files, table, turn.control.rewrite
@@ -201,7 +200,10 @@ class Cells(Execution):
         self._busy = None
         self._handover.look_around()
         _aside(self._variables.collect_garbage, turn.code_ended)
-        self._finish(turn, turn.control.run(lambda: _to_its_end(loaded), self._devices))
+        with display.showing(manifest, placement.output("ipython")) as shell:
+            if shell:
+                shell.register_magic_function(self._installs.pip, "line", "pip")
+            self._finish(turn, turn.control.run(lambda: _to_its_end(loaded), self._devices))
 
     def _prepare_helpers(self, cell: RunCell) -> None:
         self._context.on_return.remove(self._reporter.finish)
@@ -224,9 +226,10 @@ class Cells(Execution):
             return
         for callback in list(self._context.on_return):
             callback()
-        if jax.process_index() == 0 and manifest:
-            display.show_last_value(value, manifest)
+        if manifest:
+            display.show_last_value(value, manifest, jax.process_index())
         display.show_figures()
+        display.until_end.close()
         try:
             results.write_result(value if cell.result else None, self._placement.output("result"))
             self._keep_for(cell)("result")
@@ -276,9 +279,13 @@ class Cells(Execution):
             self._changes.end(cleanly=False)
             self._variables.note_effects(turn.manifest, turn.news, completed=False)
 
-    def _debug(self, cell: RunCell) -> None:
+    def _look(self, cell: RunCell) -> None:
         self._emit(records.Phase("running"))
-        if error := self._error:
+        if cell.task is Task.COMPLETE:
+            self._reply(cell, inspecting.complete(cell.names[0], self._variables.namespace))
+        elif cell.task is Task.INSPECT:
+            self._reply(cell, inspecting.explain(*cell.names, self._placement.output("ipython")))
+        elif error := self._error:
             self._debugger.post_mortem(error, error.__traceback__)
         assert self._turn
         self._turn.loaded.set()
@@ -293,22 +300,19 @@ class Cells(Execution):
                 self._keep_for(cell)(path.name)
         elif cell.task is Task.REVERT:
             self._revert(cell)
-        elif cell.task not in (Task.NOTHING, Task.RESUME):
-            found = (
-                inspecting.describe(variables.all())
-                if cell.task is Task.VARIABLES
-                else inspecting.complete(cell.names[0], variables.namespace)
-            )
-            self._placement.output(kept.ANSWER).write_text(json.dumps(found), encoding="utf-8")
-            self._keep_for(cell)(kept.ANSWER)
+        elif cell.task is Task.VARIABLES:
+            self._reply(cell, inspecting.describe(variables.all()))
+
+    def _reply(self, cell: RunCell, answer: Any) -> None:
+        self._placement.output(kept.ANSWER).write_text(json.dumps(answer), encoding="utf-8")
+        self._keep_for(cell)(kept.ANSWER)
 
     def _revert(self, cell: RunCell) -> None:
         """A rank with nothing to go back to keeps what it has, since only others may have changed it."""
         assert cell.link
         found = [name for name in cell.names if name in self._variables.replaced]
         self._variables.revert(found, cell.link)
-        self._placement.output(kept.ANSWER).write_text(json.dumps(found), encoding="utf-8")
-        self._keep_for(cell)(kept.ANSWER)
+        self._reply(cell, found)
 
 
 def _to_its_end(loaded: program.Program) -> Any:
