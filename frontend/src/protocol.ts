@@ -19,10 +19,16 @@ export interface Update {
   pace: "loading" | "live" | "resting" | "over";
 }
 
+export interface JobLink {
+  id: string;
+  name: string;
+}
+
 export interface Notice {
   kind: "stall" | "retry" | "warning" | "note";
   text: string;
   job?: string;
+  open?: JobLink;
 }
 
 export interface Head {
@@ -40,6 +46,7 @@ export interface Head {
   attach: string;
   blocking?: boolean;
   raises?: boolean;
+  can_rerun?: boolean;
 }
 
 export interface Failure {
@@ -76,6 +83,7 @@ export interface Line extends Pen {
 export interface Chart {
   name: string;
   last: string;
+  note: string;
   ranks?: number;
   lines: Line[];
   apart: Line[];
@@ -119,6 +127,17 @@ export interface Profile {
   folder: string;
 }
 
+export interface Session {
+  cells: (JobLink & { status: string; code: string; took: string })[];
+  cell_count: number;
+  variables: string[][];
+  /** Null until the ranks have been asked. */
+  variable_count: number | null;
+  /** Whether the ranks have taken no turn since they were asked. */
+  is_current: boolean;
+  is_idle: boolean;
+}
+
 export interface JobParts {
   head: Head;
   notices: Notice[];
@@ -128,19 +147,25 @@ export interface JobParts {
   charts: Chart[];
   log: LogTail;
   stacks: Stack[];
+  profile?: Profile | null;
   details: Details;
+  session?: Session;
   [image: `image ${string}`]: Picture;
 }
 
 export interface ComparedJob extends Pen {
+  /** Null for a trial that has not started. */
+  id: string | null;
   name: string;
   status: string;
+  reason: string;
   cells: string[];
 }
 
 export interface ComparisonParts {
   title: { title: string; progress: string; rule: string; stop: string | null };
-  summary: { heads: string[]; rows: ComparedJob[] };
+  /** The columns from `first_result` on are what the jobs achieved, and not their settings. */
+  summary: { heads: string[]; first_result: number; rows: ComparedJob[] };
   charts: Chart[];
   notices: Notice[];
   differences: { title: string; text: string }[];
@@ -154,6 +179,8 @@ export interface Row {
   backend: string;
   holds: string;
   progress: string;
+  advice: string;
+  can_rerun: boolean;
   created: number;
   ended: number | null;
   session: string | null;
@@ -163,7 +190,7 @@ export interface Row {
 export interface ListParts {
   rows: Row[];
   counts: { found: number; active: number };
-  sweeps: Record<string, Record<string, number>>;
+  sweeps: Record<string, Row>;
   endings: Row[];
   notices: Notice[];
 }

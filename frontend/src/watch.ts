@@ -14,7 +14,7 @@ export interface Connection {
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
 
-const SECONDS = { live: 1, list: 2, resting: 3, unseen: 10, failing: 5 };
+const SECONDS = { live: 1, list: 2, resting: 3, over: 3, unseen: 10, failing: 5 };
 /** The rest after a request is this many times as long as it took, so that a large job costs its supplier little. */
 const THRIFT = 10;
 
@@ -25,6 +25,8 @@ export class Watch<Parts> {
   /** Why the parts may be out of date. */
   problem = "";
   missing = false;
+  /** Whether to go on asking about what is over, so as to hear that it has been deleted. */
+  lingers = false;
   /** They hear the names of the parts that changed. */
   readonly listeners = new Set<(names: string[]) => void>();
   private cursor = "";
@@ -61,7 +63,7 @@ export class Watch<Parts> {
   setSeen(seen: boolean) {
     const appeared = seen && !this.seen;
     this.seen = seen;
-    if (appeared && this.pace !== "over") this.refresh();
+    if (appeared && (this.pace !== "over" || this.lingers)) this.refresh();
   }
 
   refresh() {
@@ -106,7 +108,7 @@ export class Watch<Parts> {
       if (this.missing) return;
     } else {
       this.take(answer);
-      if (answer.pace === "over") return;
+      if (answer.pace === "over" && !this.lingers) return;
       const thrifty = first ? 0 : Math.min((THRIFT * (performance.now() - began)) / 1000, SECONDS.unseen);
       const pace = answer.pace === "live" && this.address.path === "jobs" ? "list" : answer.pace;
       seconds = pace === "loading" ? 0 : Math.max(SECONDS[this.seen ? pace : "unseen"], thrifty);

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..history.journal import Journal
+from ..history.kept_bundles import KEPT
 from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.wording import duration_text, number_text, table
 from . import api, warm_nodes
@@ -12,7 +13,7 @@ from .job import Job
 
 Row = dict[str, Any]
 WARM_NODES = "warm nodes"
-_FACTS = ("name", "id", "backend", "nodes", "created", "idle_timeout", "session", "sweep")
+_FACTS = ("name", "id", "backend", "nodes", "created", "idle_timeout", "session", "sweep", "resumes")
 
 # Unfinished jobs are held, so that listing again folds only their new records.
 _watched: list[Job] = []
@@ -51,7 +52,13 @@ def row(job: Job) -> Row:
     if job.record.is_warm and not summary["ended"]:
         status, note = warm_nodes.activity(job.feed)
         summary |= {"status": status, "note": note}
+    summary["can_rerun"] = bool(summary["ended"]) and is_kept(job.feed.journal)
     return {**facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
+
+
+def is_kept(journal: Journal) -> bool:
+    """Whether the job's code and values are still there, for it to be run again."""
+    return (journal.folder / KEPT).exists()
 
 
 def facts(job: Job) -> Row:
@@ -62,6 +69,8 @@ def facts(job: Job) -> Row:
         "namespace": record.location.get("namespace"),
         "options": record.line,
     }
+    if record.sweep:
+        known["arguments"] = record.arguments
     if record.is_warm:
         known |= {"kind": WARM_NODES, "idle_timeout": None, "found": job.feed.journal.was_found}
     return known
@@ -76,7 +85,9 @@ def unreadable(job: Job, error: Exception) -> Row:
 def ours_that_ended(options: Mapping[str, Any], before: float) -> list[str]:
     """Not a paused session, nor a job that was only found on a cluster and may be someone else's."""
     old = (each for each in rows(options) if each["ended"] and each["ended"] < before)
-    ended = [each["name"] for each in old if each["status"] != "paused"]
+    # Sessions come last, since deleting one takes its cells too.
+    ordered = sorted(old, key=lambda each: each["kind"] == "session")
+    ended = [each["name"] for each in ordered if each["status"] != "paused"]
     return [name for name in ended if (journal := Journal.find(name)) and not journal.was_found]
 
 

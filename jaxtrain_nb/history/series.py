@@ -57,7 +57,14 @@ class Bucket:
 
 
 class Series:
-    """At most `capacity` buckets, keyed by `step >> shift`, so that different series line up."""
+    """At most `capacity` buckets, keyed by `step >> shift`, so that different series line up.
+
+    Where the steps go back, as at each epoch of some loops, a new pass begins after the last one.
+    All steps here are then counted from the start of the first pass.
+
+    Attributes:
+        has_repeats: Whether a step above 0 was reported twice in a row.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -65,18 +72,22 @@ class Series:
         self.buckets: dict[int, Bucket] = {}
         self.last_step = 0
         self.last_value = math.nan
+        self.passes = 1
+        self.has_repeats = False
+        self._offset = 0
 
     def add(self, step: int, value: float) -> None:
         if type(value) is int and abs(value) > sys.float_info.max:
             value = math.inf if value > 0 else -math.inf
+        step += self._offset
+        if step <= self.last_step and self.buckets:
+            step = self._after_going_back(step)
         self.last_step, self.last_value = step, value
         bucket = self.buckets.get(step >> self.shift)
         if bucket is None:
             bucket = self.buckets[step >> self.shift] = Bucket(step, step)
         elif step > bucket.last_step:
             bucket.last_step = step
-        elif step < bucket.first_step:
-            bucket.first_step = step
         if math.isfinite(value):
             bucket.count += 1
             bucket.total += value
@@ -92,6 +103,8 @@ class Series:
     def absorb(self, other: "Series", before: float = math.inf) -> None:
         """Add another series' buckets that end before a step, leaving that series as it is."""
         self._widen(max(self.shift, other.shift))
+        self.passes = max(self.passes, other.passes)
+        self.has_repeats |= other.has_repeats
         for bucket in other.buckets.values():
             if bucket.last_step >= before:
                 continue
@@ -127,6 +140,14 @@ class Series:
             if (theirs := other.buckets.get(key)) and ours.last_step == theirs.last_step
         ]
         return bool(pairs) and all((a.low, a.high, a.bad) == (b.low, b.high, b.bad) for a, b in pairs)
+
+    def _after_going_back(self, step: int) -> int:
+        if step == self.last_step:
+            self.has_repeats |= step > 0
+            return step
+        self.passes += 1
+        self._offset += self.last_step + 1 - step
+        return self.last_step + 1
 
     def _shrink(self) -> None:
         while len(self.buckets) > max(self.capacity, 2):

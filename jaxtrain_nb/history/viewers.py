@@ -37,6 +37,23 @@ def origin_of(journal: Journal) -> Origin | None:
     return None
 
 
+def notebook_with(origin: Origin, job_id: str) -> str | None:
+    """The saved notebook that has the cell now, in the folder where it was. It may have been renamed.
+
+    Copies of a notebook have the same cell, so one whose outputs name the job is preferred.
+    """
+    first, found = Path(origin.notebook), None
+    others = sorted(set(first.parent.glob("*.ipynb")) - {first}) if first.is_absolute() else []
+    for path in [first, *others]:
+        with suppress(OSError):  # It is gone, or not this user's to read.
+            content = path.read_bytes()
+            if f'"{origin.cell}"'.encode() in content:
+                if job_id.encode() in content:
+                    return str(path)
+                found = found or str(path)
+    return found
+
+
 def note_origin(journal: Journal, notebook: str, cell: str, run: str) -> None:
     earlier = []
     # A session runs one cell at a time, and its cells must start at once however many jobs are on record.

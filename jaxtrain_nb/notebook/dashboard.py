@@ -2,12 +2,14 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ..client.job import Job
 from ..history import viewers
 from ..views.dashboard import Dashboard
 from ..views.ending import NOTHING, Ending
+from ..views.session_dashboard import dashboard_of
 from . import panels
 from .panel import Panel
 
@@ -15,9 +17,9 @@ from .panel import Panel
 _FIRST_FRAME = 0.3
 
 
-def show(job: Job, box: Any = None) -> Panel:
-    """Show the job's dashboard, in the cell's output or in an ipywidgets box, and return at once."""
-    panel = Panel(_dashboard(job, NOTHING), box)
+def show(job: Job, box: Any = None, save: Callable[[str], None] | None = None) -> Panel:
+    """Show the job's dashboard, and return at once. `box` and `save` are those of `Panel`."""
+    panel = Panel(_dashboard(job, NOTHING, in_cell=box is None), box, save)
     panel.presenter.refresh()
     panel.start()
     return panel
@@ -42,10 +44,14 @@ def watch(job: Job, ending: Ending = NOTHING) -> bool:
         panel.start()
 
 
-def _dashboard(job: Job, ending: Ending) -> Dashboard:
+def note_origin(job: Job, cell_id: str, run: str) -> None:
+    viewers.note_origin(job.feed.journal, os.environ.get("JPY_SESSION_NAME", ""), cell_id, run)
+
+
+def _dashboard(job: Job, ending: Ending, in_cell: bool = True) -> Dashboard:
     shared = panels.current()
     front_end, journal = shared.front_end, job.feed.journal
-    if front_end.cell_id and not viewers.origin_of(journal):
-        viewers.note_origin(journal, os.environ.get("JPY_SESSION_NAME", ""), front_end.cell_id, front_end.run)
+    if in_cell and front_end.cell_id and not viewers.origin_of(journal):
+        note_origin(job, front_end.cell_id, front_end.run)
     shared.routes.catalog.adopt(job)
-    return Dashboard(job, shared.routes.catalog.job, ending)
+    return dashboard_of(job, shared.routes.catalog, ending)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ipywidgets
@@ -16,11 +17,13 @@ from ..views import markup
 from . import dashboard, panels, showing
 from .fields import fields_of
 from .front_end import FrontEndKind
+from .launch_copy import SavedCopy
 from .launch_line import launch_text, secret_variables
 from .panel import WIDGET_VIEW, Panel, widget_view
 
 _RESOURCES = ("nodes", "backend", "gpu", "cpu", "memory")
 _DOUBLE_CLICK = 1.0
+_AS_TEXT = "<jaxtrain launcher>"
 _STYLE = """<style>
 .jt-launcher { border-radius: 10px }
 .jt-launcher input, .jt-launcher select, .jt-launcher button { border-radius: 6px !important }
@@ -52,7 +55,9 @@ class Launcher(ipywidgets.VBox):
         self._fn = fn
         self._options = options
         self._fields = fields_of(fn, config.resolve(options).arg)
-        self._panel: Panel | None = None
+        # The dashboards under the form, each with its box, by job id.
+        self._shown: dict[str, tuple[Panel, Any]] = {}
+        self._cell: tuple[str, str] | None = None
         self._ready_at = 0.0
         self._front_end = panels.current().front_end.kind if showing.in_notebook() else None
         self.jobs: list[Job] = []
@@ -63,9 +68,10 @@ class Launcher(ipywidgets.VBox):
         self._below = ipywidgets.VBox()
         name = markup.text(getattr(fn, "__name__", type(fn).__name__))
         self._title = f'<b style="font-size:15px">Launch {name}</b>'
+        self._copy = SavedCopy(self._title)
         form = ipywidgets.VBox(
             [
-                ipywidgets.HTML(_STYLE + self._title),
+                ipywidgets.HTML(_STYLE + self._copy.hiding_style + self._title),
                 *_group("Arguments", self.arguments, [field.box for field in self._fields]),
                 *_group("Resources", self.resources, list(self.resources.values())),
                 self._line,
@@ -126,6 +132,7 @@ class Launcher(ipywidgets.VBox):
         except JaxtrainError as error:
             self._line.value = markup.code(markup.faint(markup.text(error, 4000)))
         self._error.value, self._ready_at = "", 0.0
+        self._copy.set_line(self._line.value)
 
     def _run(self, button: Any) -> None:
         # The second click of a double-click waits in the kernel's queue while the first is served.
@@ -136,28 +143,38 @@ class Launcher(ipywidgets.VBox):
             job = api.submit(self._fn, *self._call(), **self._chosen())
             self.jobs.append(job)
             if self._front_end:
-                if self._panel:
-                    self._panel.close()
-                self._panel = dashboard.show(job, self._below)
+                self._show(job)
             self._ready_at = time.monotonic() + _DOUBLE_CLICK
         except JaxtrainError as error:
             self._error.value = markup.callout(f"<b>Not started.</b> {markup.text(error, 4000)}", markup.RED)
         finally:
             self.run_button.disabled = False
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        """Where nobody can fill in a form, only its line is shown."""
-        note = markup.block(markup.faint("Run this cell in JupyterLab to get the form."))
-        static = {
-            "text/html": markup.card(self._title, self._line.value, note),
-            "text/plain": "<jaxtrain launcher>",
-        }
-        if self._front_end is FrontEndKind.HEADLESS:
-            return static
-        return {WIDGET_VIEW: widget_view(self), **static}
+    def _show(self, job: Job) -> None:
+        """Put its dashboard above those of the jobs that still run. The finished ones make way."""
+        for job_id, (panel, _) in list(self._shown.items()):
+            if panel.presenter.over:
+                panel.close()
+                self._copy.drop_job(job_id)
+                del self._shown[job_id]
+        if self._cell:
+            dashboard.note_origin(job, *self._cell)
+        box = ipywidgets.VBox()
+        panel = dashboard.show(job, box, partial(self._copy.set_job, job.id, self._line.value))
+        self._shown[job.id] = panel, box
+        self._below.children = [each for _, each in reversed(self._shown.values())]
 
-    # ipywidgets 7 shows a widget by this, which IPython would prefer to the method above.
-    _ipython_display_ = None
+    def _ipython_display_(self) -> None:
+        """The form, and then its saved copy. Where nobody can fill in a form, only the copy is shown."""
+        if not self._front_end:
+            print(_AS_TEXT)
+            return
+        front_end = panels.current().front_end
+        if front_end.cell_id:
+            self._cell = front_end.cell_id, front_end.run
+        if has_form := self._front_end is not FrontEndKind.HEADLESS:
+            front_end.shell.display_pub.publish({WIDGET_VIEW: widget_view(self), "text/plain": _AS_TEXT})
+        self._copy.show(front_end.shell.display_pub, follows_form=has_form)
 
 
 def _resource_widgets(options: Options) -> dict[str, Any]:

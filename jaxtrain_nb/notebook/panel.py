@@ -4,6 +4,7 @@ import logging
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ..views.presenter import MIME_TYPE, Parts, Presenter
@@ -28,11 +29,14 @@ def widget_view(widget: Any) -> dict[str, Any]:
 class Panel:
     """The live view under one cell.
 
-    With a `box` it appears in that ipywidgets box, and not in the cell's output.
+    With a `box` it appears in that ipywidgets box, and not in the cell's output. A notebook saves no
+    box, so `save` is given the static view's HTML whenever the last one has become untrue.
     """
 
-    def __init__(self, presenter: Presenter, box: Any = None) -> None:
-        self.presenter, self._box = presenter, box
+    def __init__(
+        self, presenter: Presenter, box: Any = None, save: Callable[[str], None] | None = None
+    ) -> None:
+        self.presenter, self._box, self._save = presenter, box, save
         self.id = secrets.token_hex(6)
         self._panels = panels.current()
         front_end = self._panels.front_end
@@ -71,8 +75,10 @@ class Panel:
             if self._closed:
                 return
             began = time.thread_time()
-            self._mark = self.presenter.mark()
+            last_mark, self._mark = self._mark, self.presenter.mark()
             parts = self.presenter.collect()
+            if self._save and (self._mark != last_mark or self.presenter.over):
+                self._save(self.presenter.output(parts, self._mark)["text/html"])
             if parts != self._parts or not self.presenter.resting:
                 self._parts, self._stirred_at, self._is_silent = parts, time.monotonic(), False
             age = time.monotonic() - self._began

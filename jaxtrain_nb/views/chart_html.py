@@ -26,12 +26,13 @@ def render(charts: list[Chart], most: int) -> str:
 
 def _figure(chart: Chart) -> str:
     name = markup.text(chart["name"])
+    note = chart["note"] and f"<div>{markup.faint(chart['note'])}</div>"
     source = _image(_WIDTH, _HEIGHT, _plot(chart["lines"]))
     return (
         f'<div style="display:inline-block;margin-right:12px;max-width:100%;width:{_WIDTH}px">'
         f"<div><b>{name}</b> {markup.faint(chart['last'])}</div>"
         f'<img alt="Chart of {name} by step" width="{_WIDTH}" style="max-width:100%" '
-        f'src="{source}"></div>'
+        f'src="{source}">{note}</div>'
     )
 
 

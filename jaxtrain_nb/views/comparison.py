@@ -5,7 +5,9 @@ from typing import Any
 
 from ..client.job import Job
 from ..client.sweeps import Sweep
+from ..history.failures import causes
 from ..history.series import Series
+from ..history.state import JobState
 from ..protocol.errors import JaxtrainError
 from ..protocol.wording import plural, table
 from . import chart_html, curves, differences, markup, snapshot
@@ -14,6 +16,7 @@ from .presenter import Address, Parts, Presenter
 MOST_JOBS = 40
 _MOST_ROWS = 500
 _PATIENCE = 1.0
+_OWN_HEADS = ("Job", "Status", "step", "steps/s")
 _RULE = "Lines and last values are means over ranks."
 
 
@@ -35,13 +38,15 @@ class Comparison(Presenter):
     def refresh(self) -> None:
         subject, problems = self._subject, []
         if isinstance(subject, list):
-            jobs, finished = subject, True
+            jobs, finished, is_waiting = subject, True, False
             head = {"title": f"{plural(len(jobs), 'job')} compared", "progress": "", "stop": None}
         else:
             finished, known = subject.finished, {job.id: job for job in self._jobs}
             jobs = [known.get(job.id, job) for job in subject.jobs[-_MOST_ROWS:]]
-            self._unstarted, problems = subject.unstarted()[: _MOST_ROWS - len(jobs)], subject.notices()
-            stop = None if finished else f"{self.address.path}/stop"
+            unstarted, problems = subject.unstarted(), subject.notices()
+            self._unstarted = unstarted[: _MOST_ROWS - len(jobs)]
+            is_waiting = any(status == "waiting" for _, status, _ in unstarted)
+            stop = None if finished and not is_waiting else f"{self.address.path}/stop"
             head = {"title": f"Sweep {subject.name}", "progress": subject.progress(), "stop": stop}
         for job in jobs:
             try:
@@ -49,11 +54,13 @@ class Comparison(Presenter):
             except (JaxtrainError, OSError) as error:
                 problems.append(str(error))
         self._jobs, self._statuses, self._problems, self._head = jobs, [*map(_status, jobs)], problems, head
-        self.over = finished and not {"queued", "starting", "running"} & set(self._statuses)
+        self.resting = finished and not {"queued", "starting", "running"} & set(self._statuses)
+        # Waiting trials may be resumed from anywhere.
+        self.over = self.resting and not is_waiting
 
     def mark(self) -> str:
         counts = (f"{self._statuses.count(status)} {status}" for status in sorted(set(self._statuses)))
-        return ", ".join([*counts, "over" if self.over else "live"])
+        return ", ".join([*counts, "over" if self.over else "halted" if self.resting else "live"])
 
     def collect(self) -> Parts:
         charted = list(enumerate(self._jobs))[-MOST_JOBS:]
@@ -80,8 +87,10 @@ class Comparison(Presenter):
         columns = [
             (name, cells + [""] * len(blanks)) for name, cells in differences.differing(places).items()
         ]
-        columns += differences.differing(given).items()
-        steps, rates, values = [], [], []
+        for name, cells in differences.differing(given).items():
+            columns.append((f"arg.{name}" if name in _OWN_HEADS else name, cells))
+        settings = len(columns)
+        steps, rates, values, reasons = [], [], [], []
         for job in jobs:
             with job.feed.lock:
                 state = job.feed.state
@@ -90,22 +99,31 @@ class Comparison(Presenter):
                     f"{rate:,.{0 if rate >= 100 else 2}f}" if (rate := state.steps_per_second) else ""
                 )
                 values.append(state.means())
+                reasons.append(_reason(state))
         columns.append(("step", steps + [""] * len(blanks)))
         if any(rates):
             columns.append(("steps/s", rates + [""] * len(blanks)))
         for name in sorted({name for latest in values for name in latest}):
-            columns.append((name, differences.distinct([*(latest.get(name) for latest in values), *blanks])))
-        names = [(job.name, status) for job, status in zip(jobs, self._statuses, strict=True)]
+            is_taken = name in _OWN_HEADS or any(name == head for head, _ in columns)
+            cells = differences.distinct([*(latest.get(name) for latest in values), *blanks])
+            columns.append((f"metric.{name}" if is_taken else name, cells))
+        trials: list[dict[str, str | None]] = [
+            {"id": job.id, "name": job.name, "status": status, "reason": reason}
+            for job, status, reason in zip(jobs, self._statuses, reasons, strict=True)
+        ]
+        trials += [
+            {"id": None, "name": n, "status": status, "reason": ""} for n, status, _ in self._unstarted
+        ]
         rows = [
             {
-                "name": name,
-                "status": status,
+                **trial,
                 **curves.pen(index),
                 "cells": [cells[index] for _, cells in columns],
             }
-            for index, (name, status, *_) in enumerate([*names, *self._unstarted])
+            for index, trial in enumerate(trials)
         ]
-        return {"heads": ["Job", "Status", *(name for name, _ in columns)], "rows": rows}
+        heads = ["Job", "Status", *(name for name, _ in columns)]
+        return {"heads": heads, "first_result": 2 + settings, "rows": rows}
 
     def _source_differences(self) -> list[dict[str, str]]:
         found = []
@@ -132,6 +150,9 @@ class Comparison(Presenter):
             f"<b>{markup.text(title['title'])}</b> {markup.faint(markup.text(title['progress']))}",
             *(markup.callout(markup.text(notice["text"], 700), markup.AMBER) for notice in parts["notices"]),
             markup.table([markup.text(head, 100) for head in summary["heads"]], rows, 50_000),
+            *markup.within(
+                (markup.callout(markup.text(line, 400), markup.RED) for line in _reasons(summary)), 10_000
+            ),
             chart_html.render(parts["charts"], 80_000),
             markup.block(title["rule"] and markup.faint(title["rule"])),
         )
@@ -140,7 +161,17 @@ class Comparison(Presenter):
 
 def as_text(summary: dict[str, Any]) -> str:
     rows = [summary["heads"], *([row["name"], row["status"], *row["cells"]] for row in summary["rows"])]
-    return table([[curves.label(cell) for cell in row] for row in rows])
+    return "\n".join([table([[curves.label(cell) for cell in row] for row in rows]), *_reasons(summary)])
+
+
+def _reasons(summary: dict[str, Any]) -> list[str]:
+    return [markup.plain(f"{row['name']}: {row['reason']}") for row in summary["rows"] if row["reason"]]
+
+
+def _reason(state: JobState) -> str:
+    """Why the job failed, if it did."""
+    found = causes(state.failures, state.attempt + 1) if state.status == "failed" else []
+    return found[-1].first_line[:300] if found else ""
 
 
 def _status(job: Job) -> str:
@@ -162,6 +193,7 @@ def _charts(jobs: list[tuple[int, Job]]) -> list[curves.Chart]:
         {
             "name": name,
             "last": "",
+            "note": curves.note(histories[name].values()),
             "lines": [
                 curves.line(names[index], index, curves.merged([series], fineness))
                 for index, series in histories[name].items()

@@ -6,7 +6,7 @@ names them: "NaN", "inf", "-inf", or "NaN or inf". Where nothing was finite, the
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from ..history.series import Bucket, Series
@@ -49,6 +49,13 @@ def line(name: str, index: int, series: Series) -> dict[str, Any]:
     return {"label": name[:200], **pen(index), "points": [_point(bucket) for bucket in series.ordered()]}
 
 
+def note(histories: Collection[Series]) -> str:
+    """What a chart must say, if its steps are not simply those that were reported."""
+    if (passes := max(series.passes for series in histories)) > 1:
+        return f"The steps start again, so {passes:,} passes are drawn end to end."
+    return "Reports with the same step are averaged." if any(s.has_repeats for s in histories) else ""
+
+
 def job_charts(state: JobState) -> list[Chart]:
     """For each metric: the mean over ranks in `lines`, and in `apart` the ranks, if they differ."""
     names, latest = state.metric_names, state.means()
@@ -66,6 +73,7 @@ def job_charts(state: JobState) -> list[Chart]:
             {
                 "name": name[:1000],
                 "last": value_text(latest[name]),
+                "note": note([whole]),
                 "ranks": len(ranks),
                 "lines": [line("mean" if differ else name, 0, whole)],
                 "apart": [

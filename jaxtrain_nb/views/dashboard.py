@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from ..client.job import Job
+from ..client.listing import is_kept
 from ..history import viewers
 from ..history.glance import glance
 from ..history.state import JobState
@@ -74,29 +75,43 @@ class Dashboard(Presenter):
             return " ".join(map(str, facts))
 
     def _status(self, state: JobState) -> str:
-        if self._lost and not state.status.finished:
-            return "unknown" if self.job.feed.journal.exists() else "deleted"
-        return state.status.value
+        if not self.job.feed.journal.exists():
+            return "deleted"
+        return "unknown" if self._lost and not state.status.finished else state.status.value
 
     def collect(self) -> Parts:
         feed = self.job.feed
         with feed.lock:
             state = feed.state
-            head = snapshot.head(state)
-            if (status := self._status(state)) != head["status"]:
-                head |= {"status": status, "finished": True, "waiting": None}
+            head, ranks, status = snapshot.head(state), snapshot.ranks(state), self._status(state)
+            is_cut_off = status != head["status"] and not head["finished"]
+            if is_cut_off:  # What its last records say of the present is no longer true.
+                head |= {"finished": True, "waiting": None, "pace": head["pace"][:1], "elapsed": ""}
+                phase = "unknown" if status == "unknown" else "stopped"
+                ranks = [{**rank, "phase": phase, "usage": []} for rank in ranks]
+            head |= {
+                "status": status,
+                "blocking": viewers.is_awaited(feed.journal),
+                "raises": self._ending.raises,
+                "can_rerun": state.status.finished and status != "deleted" and is_kept(feed.journal),
+            }
             self.resting = head["finished"]
             self.over = self.resting and status != "unknown" and not self._earlier
             if state.reports != self._charts[0]:
                 self._charts = state.reports, curves.job_charts(state)
             unreachable = f"Cannot reach the backend, still trying: {feed.problem}" if feed.problem else ""
-            notices = snapshot.notices(state, [self._lost, unreachable], self._ending)
+            problems = [] if not feed.journal.exists() else [self._lost, unreachable]
+            notices = snapshot.notices(state, problems, self._ending)
+            if is_cut_off:
+                notices = [notice for notice in notices if notice["kind"] != "stall"]
+            if status == "deleted":
+                notices.insert(0, {"kind": "warning", "text": str(feed.journal.gone())})
             return {
-                "head": {**head, "blocking": viewers.is_awaited(feed.journal), "raises": self._ending.raises},
+                "head": head,
                 "notices": [*notices, *(snapshot.earlier_job(job.record) for job in self._earlier[:5])],
                 "value": snapshot.last_value(state),
                 "failures": snapshot.failures(state),
-                "ranks": snapshot.ranks(state),
+                "ranks": ranks,
                 "charts": self._charts[1],
                 "log": log_tail.part(state),
                 "stacks": snapshot.stacks(state),

@@ -4,15 +4,16 @@ import heapq
 import math
 import re
 import time
-from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..client import listing
-from ..protocol.errors import JaxtrainError
+from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.wording import duration_text, plural
 from . import curves, markup
 from .presenter import Address, Parts, Presenter
+from .sweep_rows import HALTED, SweepRows
 
 _ROWS, _MOST_ROWS, _ENDINGS = 100, 5000, 20
 _HEADS = ("Name", "Status", "Backend", "Holds", "Started", "Took", "Progress")
@@ -30,6 +31,9 @@ class JobTable(Presenter):
         self._all: list[listing.Row] = []
         self._parts: Parts | None = None
         self._problem = ""
+        self._sweeps = SweepRows()
+        # A sweep can halt, or be cancelled, with no change to any job.
+        self._has_open_sweep = False
 
     def refresh(self) -> None:
         try:
@@ -37,7 +41,7 @@ class JobTable(Presenter):
         except (JaxtrainError, OSError) as error:
             rows, problem = self._all, f"This list may be out of date: {error}"
         # Quick, since a row that has not changed is the same object.
-        if (rows, problem) != (self._all, self._problem):
+        if self._has_open_sweep or (rows, problem) != (self._all, self._problem):
             self._all, self._problem, self._parts = rows, problem, None
 
     def mark(self) -> str:
@@ -58,17 +62,34 @@ class JobTable(Presenter):
         notices = [{"kind": "warning", "text": text[:600]} for text in [self._problem, *stale[:1]] if text]
         notices += [{"kind": "note", "text": row["waits"]} for row in shown if "waits" in row][:_PAUSES]
         ended = heapq.nlargest(_ENDINGS, (row for row in self._all if row["ended"]), key=lambda r: r["ended"])
-        sweeps: dict[str, Counter[str]] = {row["sweep"]: Counter() for row in shown if row.get("sweep")}
-        for row in self._all:
-            if row.get("sweep") in sweeps:
-                sweeps[row["sweep"]][row["status"]] += 1
+        sweeps = self._sweep_rows({row["sweep"] for row in [*shown, *ended] if row.get("sweep")})
+        self._has_open_sweep = any(row["status"] in ("running", HALTED) for row in sweeps.values())
+        # A session that resumes gets a new id, and its earlier cells keep the old one.
+        successors = {old: row["id"] for row in self._all for old in row.get("resumes", ())}
+
+        def drawn(row: listing.Row) -> dict[str, Any]:
+            swept = self._sweeps.swept_values(row) if row.get("sweep") else []
+            return _row(row, swept, successors.get(row.get("session"), row.get("session")))
+
         return {
-            "rows": [_row(row) for row in shown],
+            "rows": [drawn(row) for row in shown],
             "counts": {"found": len(found), "active": sum(row["ended"] is None for row in found)},
             "sweeps": sweeps,
-            "endings": [_row(row) for row in ended],
+            "endings": [*map(drawn, ended), *(row for row in sweeps.values() if row["ended"])],
             "notices": notices,
         }
+
+    def _sweep_rows(self, ids: set[str]) -> dict[str, dict[str, Any]]:
+        trials: dict[str, list[listing.Row]] = {sweep_id: [] for sweep_id in sorted(ids)}
+        for row in self._all:
+            if row.get("sweep") in trials:
+                trials[row["sweep"]].append(row)
+        found = {}
+        for sweep_id, its_trials in trials.items():
+            with suppress(JobNotFound):  # It is being deleted.
+                if made := self._sweeps.row(its_trials, _holds(its_trials[0])):
+                    found[sweep_id] = made
+        return found
 
     def _matches(self, row: listing.Row) -> bool:
         query = self.address.query
@@ -102,10 +123,10 @@ class JobTable(Presenter):
         return html, listing.as_text(newest)
 
 
-def _row(row: listing.Row) -> dict[str, Any]:
+def _row(row: listing.Row, swept: list[str], session: str | None) -> dict[str, Any]:
     """It holds times and no durations, so that it changes only when its job does."""
     metrics: Any = row.get("means") or row["metrics"]  # The first release stored no means.
-    progress = [] if row["step"] is None else [f"step {row['step']:,}"]
+    progress = swept + ([] if row["step"] is None else [f"step {row['step']:,}"])
     progress += [f"{curves.label(n)} {curves.value_text(v)}" for n, v in list(metrics.items())[:2]]
     progress += filter(None, [row.get("note")])
     if row.get("idle_timeout") and not row["ended"]:
@@ -113,10 +134,12 @@ def _row(row: listing.Row) -> dict[str, Any]:
     return {
         **{name: row.get(name) for name in ("kind", "name", "status", "backend", "created", "ended")},
         "id": row.get("id", row["name"]),
-        "session": row.get("session"),
+        "session": session,
         "sweep": row.get("sweep"),
         "holds": _holds(row),
         "progress": " · ".join(progress),
+        "advice": "",
+        "can_rerun": row.get("can_rerun", False),
     }
 
 

@@ -8,20 +8,19 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import asdict
 from typing import Any, TypeVar
 
-from ..client import sweeps
+from ..client import rerun_command, sweeps
 from ..client.catalog import Catalog
 from ..history import viewers
 from ..history.journal import Cursor, Reader
 from ..history.log_index import LogIndex
 from ..protocol.typed import from_json, to_json
 from .comparison import MOST_JOBS, Comparison
-from .dashboard import Dashboard
 from .ending import Ending
 from .job_table import JobTable
 from .presenter import Presenter
+from .session_dashboard import SessionDashboard, dashboard_of
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -57,6 +56,8 @@ class Routes:
             "POST jobs/ID/stacks": self._stacks,
             "POST jobs/ID/profile": self._profile,
             "POST jobs/ID/detach": self._detach,
+            "POST jobs/ID/rerun": self._rerun,
+            "POST jobs/ID/variables": self._variables,
             "DELETE jobs/ID": self._delete,
             "GET comparison": self._comparison,
             "GET sweeps/ID": self._sweep,
@@ -104,7 +105,11 @@ class Routes:
         with presenter.lock:
             presenter.refresh()
             mark, parts = presenter.mark(), presenter.collect()
-            return presenter.output(parts, mark) if "saved" in query else presenter.update(parts, cursor)
+            if "saved" not in query:
+                return presenter.update(parts, cursor)
+            if "head" in parts:  # The output may be a pasted copy, under which no cell raises the error.
+                parts = {**parts, "head": {**parts["head"], "raises": False}}
+            return presenter.output(parts, mark)
 
     def _table(self, query: Query) -> dict[str, Any]:
         _number(query, "most")
@@ -119,7 +124,7 @@ class Routes:
             ending = from_json(Ending, json.loads(query.get("ending", "{}")))
         except (ValueError, TypeError):
             raise BadRequest("`ending` is not as a job's output gives it.") from None
-        return self._present(query, (job_id, ending), lambda: Dashboard(job, self.catalog.job, ending))
+        return self._present(query, (job_id, ending), lambda: dashboard_of(job, self.catalog, ending))
 
     def _comparison(self, query: Query) -> dict[str, Any]:
         ids = tuple(dict.fromkeys(filter(None, query.get("jobs", "").split(","))))
@@ -153,7 +158,19 @@ class Routes:
 
     def _origin(self, query: Query, job_id: str) -> dict[str, Any]:
         origin = viewers.origin_of(self.catalog.job(job_id).feed.journal)
-        return asdict(origin) if origin else {}
+        if not origin:
+            return {}
+        saved = viewers.notebook_with(origin, job_id)
+        return {"notebook": saved or origin.notebook, "cell": origin.cell, "is_saved": saved is not None}
+
+    def _rerun(self, query: Query, job_id: str) -> dict[str, Any]:
+        record = rerun_command.run(self.catalog.job(job_id).feed.journal).record
+        return {"id": record.id, "name": record.name}
+
+    def _variables(self, query: Query, job_id: str) -> dict[str, Any]:
+        if not (job := self.catalog.job(job_id)).record.is_session:
+            raise BadRequest(f"{job.name} is not a session, so it has no variables to list.")
+        return _done(SessionDashboard(job, self.catalog).list_variables)
 
     def _stop(self, query: Query, job_id: str) -> dict[str, Any]:
         return _done(self.catalog.job(job_id).cancel)
@@ -162,7 +179,10 @@ class Routes:
         return _done(self.catalog.job(job_id).stacks)
 
     def _profile(self, query: Query, job_id: str) -> dict[str, Any]:
-        profile = self.catalog.job(job_id).profile()
+        job, seconds = self.catalog.job(job_id), query.get("seconds", "")
+        if seconds and not re.fullmatch(r"(?=.*[1-9])[0-9]{1,2}(\.[0-9]+)?", seconds):
+            raise BadRequest("`seconds` must be a number above 0 and below 100.")
+        profile = job.profile(float(seconds)) if seconds else job.profile()
         return {"verdict": profile.verdict, "ranks": profile.ranks, "folder": str(profile.folder)}
 
     def _detach(self, query: Query, job_id: str) -> dict[str, Any]:

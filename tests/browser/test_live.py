@@ -56,7 +56,7 @@ def stop(cell):
 
 def saved_html(notebook):
     outputs = (output for cell in notebook.save().cells for output in cell.outputs)
-    return [output.data["text/html"] for output in outputs if "data" in output]
+    return [output.data["text/html"] for output in outputs if "text/html" in output.get("data", {})]
 
 
 @pytest.mark.parametrize("which", ["notebook", "unserved_notebook"])

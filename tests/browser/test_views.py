@@ -230,6 +230,31 @@ def test_notebook_7_has_the_dashboard_and_the_sidebar(lab):
     notebook.add("")
     button(row, "Cell").click()
     expect(cell).to_have_class(re.compile("jp-mod-active"))
+
+    # In a notebook that has been renamed, and is not the one on this page.
+    notebook.save()
+    notebook.close()
+    notebook.path.rename(notebook.path.with_name("renamed.ipynb"))
+    fillers = [
+        Stream(f"filler-{n}", arguments={"lr": str(n)}).report(0, [1], loss=float).end() for n in range(20)
+    ]
+    notebook = lab.open("other.ipynb", notebook7=True)
+    sidebar = notebook.sidebar()
+    row = sidebar.locator("li", has_text="seven")
+    with notebook.page.expect_popup() as opened:
+        button(row, "Cell").click()
+    expect(opened.value.locator(".jp-Cell.jp-mod-active")).to_contain_text("jt.attach('seven')")
+    opened.value.close()
+
+    for filler in fillers[:2]:
+        sidebar.get_by_label(f"Compare {filler.name}", exact=True).check()
+    expect(button(sidebar, "Compare 2")).to_be_in_viewport()
+    button(sidebar, "Compare 2").click()
+    for part in (
+        button(notebook.page.locator(".jt-tab"), "filler-0"),
+        notebook.page.locator(".jt-tab td").last,
+    ):
+        expect(part).to_be_in_viewport(ratio=1)
     confirm(row, "Delete")
     expect(row).to_have_count(0)
     assert notebook.errors == []

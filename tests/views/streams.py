@@ -3,9 +3,11 @@
 import time
 from dataclasses import replace
 
+from jaxtrain_nb.capture.header import Header
 from jaxtrain_nb.client.feed import Feed
 from jaxtrain_nb.client.job import Job
-from jaxtrain_nb.history.journal import Journal, Reader
+from jaxtrain_nb.client.sweeps.folder import SweepFolder, SweepRecord
+from jaxtrain_nb.history.journal import Journal, Reader, private_folder
 from jaxtrain_nb.history.record import JobRecord, new_id
 from tests.records import event_of
 
@@ -85,3 +87,23 @@ def replay(job, name, nodes):
                 if event.source == original
             )
     return stream
+
+
+def sweep_of(name, rates):
+    """A sweep on record, with a trial for each `lr`, none of which has started."""
+    trials = [{"arguments": {"lr": str(rate), "steps": "5"}} for rate in rates]
+    record = SweepRecord(
+        name, new_id("rates"), time.time(), ["lr"], trials, {}, {}, {}, "train", [], [], {}, [], Header(), ""
+    )
+    path = private_folder("sweeps") / record.id
+    (path / "started").mkdir(parents=True)
+    (path / "sweep.json").write_bytes(record.encode())
+    return SweepFolder(path, record)
+
+
+def next_trial(sweep, age=0):
+    index = sweep.count_started()
+    arguments = sweep.record.trials[index]["arguments"]
+    stream = Stream(sweep.trial_name(index), age=age, sweep=sweep.record.id, arguments=arguments)
+    sweep.note_start(index, stream.name)
+    return stream.begin().write()

@@ -6,8 +6,10 @@ import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import type { Widget } from "@lumino/widgets";
 
 import { type Address, type ListParts, MIME_TYPE } from "../protocol";
-import type { Host } from "../views/list";
+import { h } from "../views/dom";
+import type { Host } from "../views/host";
 import { Watch } from "../watch";
+import { revealCell, revealLinkedCell } from "./cells";
 import { announceEndings } from "./endings";
 import { Output } from "./output";
 import { Pane } from "./pane";
@@ -17,31 +19,9 @@ const [OPEN, SHOW_JOBS] = ["jaxtrain:open", "jaxtrain:show-jobs"];
 
 type Opening = Address & { title: string };
 
-/** As much of a NotebookPanel as is used here. */
-interface Notebook {
-  context: { path: string; ready: Promise<void> };
-  content: {
-    widgets: { model: { id: string } }[];
-    activeCellIndex: number;
-    scrollToItem(index: number): Promise<void>;
-  };
-}
-
-async function revealCell(app: JupyterFrontEnd, server: Server, id: string) {
-  const { notebook: path, cell } = await server.ask<{ notebook?: string; cell?: string }>("GET", `jobs/${id}/origin`);
-  if (!path) throw new Error("This job's notebook is not known here. It was moved, or no cell showed the job.");
-  const current = app.shell.currentWidget as Partial<Notebook> | null;
-  const opened: unknown =
-    current?.context?.path === path ? current : await app.commands.execute("docmanager:open", { path });
-  // Notebook 7 opens another notebook in a page of its own.
-  if (!opened) return;
-  const { context, content } = opened as Notebook;
-  await context.ready;
-  const index = content.widgets.findIndex((each) => each.model.id === cell);
-  if (index < 0) throw new Error(`This job's cell is no longer in ${path}.`);
-  content.activeCellIndex = index;
-  await content.scrollToItem(index);
-}
+/** A launcher's form dies with its kernel, and its saved copy then stands in for "model not found". */
+const LAUNCHER_STYLE =
+  ".jp-OutputArea-child:has(+ .jp-OutputArea-child .jt-launcher-copy):not(:has(.jt-launcher)) { display: none }";
 
 function activate(
   app: JupyterFrontEnd,
@@ -53,8 +33,10 @@ function activate(
   const server = new Server(app.serviceManager.serverSettings);
   const host: Host = {
     open: (address, title) => void app.commands.execute(OPEN, { ...address, title }),
-    reveal: (id) => revealCell(app, server, id),
+    reveal: (id) => revealCell(app, server, id, labShell !== null),
   };
+  void revealLinkedCell(app);
+  document.head.append(h("style", {}, LAUNCHER_STYLE));
   // Safe in an untrusted notebook: all that is drawn comes from the server, or through the HTML sanitiser.
   registry.addFactory(
     { safe: true, mimeTypes: [MIME_TYPE], createRenderer: () => new Output(registry, server, host) },
@@ -69,7 +51,9 @@ function activate(
       const { path, query, title } = args as unknown as Opening;
       const id = `jaxtrain-${path}-${Object.values(query).join()}`;
       if (!tabs.find((tab) => tab.id === id)) {
-        const tab = new Pane(new Watch(server, { path, query }), host, "tab");
+        const watch = new Watch(server, { path, query });
+        watch.lingers = true;
+        const tab = new Pane(watch, host, "tab");
         tab.id = id;
         Object.assign(tab.title, { label: title, caption: title, closable: true });
         openings.set(tab, { path, query, title });

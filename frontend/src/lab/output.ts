@@ -4,7 +4,7 @@ import type { IRenderMime, IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { Panel, Widget } from "@lumino/widgets";
 
 import { type Address, type JobParts, MIME_TYPE } from "../protocol";
-import type { Host } from "../views/list";
+import type { Host } from "../views/host";
 import { mount, type Mounted } from "../views/mount";
 import { type Connection, Watch } from "../watch";
 
@@ -92,7 +92,8 @@ export class Output extends Panel implements IRenderMime.IRenderer {
       .catch(() => null);
     this.saving = false;
     if (!data || watch !== this.watch) return;
-    this.saved?.setData({ data });
+    // The kernel's own version, if it has come meanwhile, knows what else its cell shows.
+    if (this.saved && savedIn(this.saved)?.mark !== watch.mark) this.saved.setData({ data });
     // The job may have ended meanwhile, and then nothing more would be heard.
     if (watch.mark !== mark) this.hear();
   }

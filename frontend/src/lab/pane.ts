@@ -3,7 +3,7 @@
 import { LabIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
 
-import type { Host } from "../views/list";
+import type { Host } from "../views/host";
 import { mount, type Mounted } from "../views/mount";
 import type { Watch } from "../watch";
 

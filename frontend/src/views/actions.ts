@@ -1,6 +1,6 @@
 // What a view's buttons have asked for, and what went wrong.
 
-import type { Method, Notice } from "../protocol";
+import type { Method, Notice, Query } from "../protocol";
 import { messageOf, type Watch } from "../watch";
 
 export class Actions {
@@ -17,11 +17,11 @@ export class Actions {
   }
 
   /** Does nothing while the same request is unanswered. */
-  async ask<T>(method: Method, path: string) {
+  async ask<T>(method: Method, path: string, query: Query = {}) {
     if (this.doing(method, path)) return undefined;
     this.pending.add(`${method} ${path}`);
     try {
-      return await this.attempt(this.watch.connection.ask<T>(method, path));
+      return await this.attempt(this.watch.connection.ask<T>(method, path, query));
     } finally {
       this.pending.delete(`${method} ${path}`);
       this.redraw();

@@ -85,7 +85,15 @@ export function chartView() {
   const [shapes, cursor] = [svg("g"), svg("g")];
   const tip = h("div", { class: "tip", role: "status", hidden: true });
   const plot = svg("svg", { height: HEIGHT, tabindex: 0, role: "img" }, shapes, cursor);
-  const element = h("figure", { class: "chart" }, h("figcaption", {}, name, last, note, log.element), plot, tip);
+  const remark = h("p", { class: "faint remark" });
+  const element = h(
+    "figure",
+    { class: "chart" },
+    h("figcaption", {}, name, last, note, log.element),
+    plot,
+    remark,
+    tip,
+  );
   const drawable = (value: number | null): value is number => value !== null && (!log.pressed || value > 0);
 
   function draw() {
@@ -188,6 +196,7 @@ export function chartView() {
       lines = shown.map((line) => ({ ...line, points: pointsOf(line, smoothing) }));
       setLabel(name, chart.name);
       setText(last, chart.last);
+      setText(remark, chart.note);
       element.dataset.metric = chart.name;
       log.element.setAttribute("aria-label", `Log scale for ${chart.name}`);
       plot.setAttribute("aria-label", `${chart.name} by step. The arrow keys read its values.`);

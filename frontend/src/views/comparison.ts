@@ -6,10 +6,14 @@ import { Actions } from "./actions";
 import { chartsView } from "./charts";
 import { badge, confirming, notice, swatch } from "./controls";
 import { arrange, h, joined, keyed, redrawn, setLabel, setText } from "./dom";
+import { type Host, openJob } from "./host";
 import type { View } from "./mount";
 import { code } from "./pages";
 
 const textsOf = (row: ComparedJob) => [row.name, row.status, ...row.cells];
+
+/** Its last values are those of a run that was cut short, so they do not compete with the others'. */
+const isCutShort = (row: ComparedJob) => ["failed", "cancelled", "deleted"].includes(row.status);
 
 /** Numbers by their size, before any text. Empty cells come last either way. */
 function order(a: string, b: string, sign: number) {
@@ -19,7 +23,7 @@ function order(a: string, b: string, sign: number) {
   return sign * (isNaN(x) ? a.localeCompare(b, "en", { numeric: true }) : Math.sign(x - y) || 0);
 }
 
-export function comparisonView(watch: Watch<ComparisonParts>): View {
+export function comparisonView(watch: Watch<ComparisonParts>, host: Host): View {
   const hidden = new Set<number>();
   let sorted = { head: "", sign: 1 };
   const actions = new Actions(watch, drawHeader);
@@ -46,16 +50,30 @@ export function comparisonView(watch: Watch<ComparisonParts>): View {
       hidden[box.checked ? "delete" : "add"](first.index);
       charts.draw();
     };
-    const box = h("input", { type: "checkbox", checked: !hidden.has(first.index), onchange });
-    const name = h("th", { scope: "row", title: first.name }, h("label", {}, box, swatch(first), first.name));
+    const box = h("input", {
+      type: "checkbox",
+      checked: !hidden.has(first.index),
+      "aria-label": `Chart ${first.name}`,
+      onchange,
+    });
+    const { id } = first;
+    const link =
+      id && h("button", { class: "link", onclick: () => openJob(host, { id, name: first.name }) }, first.name);
+    const name = h("th", { scope: "row", title: first.name }, h("label", {}, box, swatch(first)), link || first.name);
+    const reason = h("span", { class: "failed" });
+    const explanation = h("tr", { class: "reason" }, h("td", { colspan: 1000 }, reason));
     const [status, cells, element] = [h("td"), keyed<HTMLElement>(), h("tr")];
     const drawStatus = redrawn(status, badge);
     return {
-      element,
+      elements: () => (reason.textContent ? [element, explanation] : [element]),
       update(row: ComparedJob) {
+        setText(reason, row.reason);
         drawStatus(row.status);
         const places = cells([...row.cells.keys()], String, () => h("td"));
-        places.forEach((place, index) => setLabel(place, row.cells[index]));
+        places.forEach((place, index) => {
+          setLabel(place, row.cells[index]);
+          place.dataset.head = watch.parts.summary.heads[index + 2];
+        });
         arrange(element, [name, status, ...places]);
       },
     };
@@ -70,11 +88,12 @@ export function comparisonView(watch: Watch<ComparisonParts>): View {
     arrange(head, cells);
     const all = [...summary.rows];
     if (column >= 0) all.sort((a, b) => order(textsOf(a)[column], textsOf(b)[column], sorted.sign));
-    const views = rows(all, (row) => `${row.index} ${row.name}`, rowView);
+    if (column >= summary.first_result) all.sort((a, b) => Number(isCutShort(a)) - Number(isCutShort(b)));
+    const views = rows(all, (row) => `${row.index} ${row.name} ${row.id}`, rowView);
     views.forEach((view, index) => view.update(all[index]));
     arrange(
       body,
-      views.map((view) => view.element),
+      views.flatMap((view) => view.elements()),
     );
   }
 

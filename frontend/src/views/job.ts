@@ -1,19 +1,23 @@
 // A job's dashboard: the header, and the tabs under it.
 
-import type { Head, JobParts, Notice, Picture, Profile } from "../protocol";
+import type { Head, JobParts, Notice, Picture, Profile, Query } from "../protocol";
 import type { Watch } from "../watch";
 import { Actions } from "./actions";
 import { chartsView } from "./charts";
 import { badge, confirming, notice, toneOf } from "./controls";
 import { arrange, type Child, h, joined, keyed, redrawn, roving, setText } from "./dom";
+import { type Host, openJob, RERUN_HINT, runAgain } from "./host";
 import { lineElement, logView } from "./log";
 import type { View } from "./mount";
 import { code, detailsPage, failurePage, imageElement, profilePage, sourcePage, stacksPage } from "./pages";
 import { ranksView } from "./ranks";
+import { sessionView } from "./session";
 
 type PageName = "Failure" | "Overview" | "Logs" | "Stacks" | "Profile" | "Source" | "Details";
 
-function headerView(watch: Watch<JobParts>, actions: Actions, ask: (page: PageName) => void) {
+const isOutOfDate = (watch: Watch<JobParts>) => Boolean(watch.problem) && !watch.parts.head.finished;
+
+function headerView(watch: Watch<JobParts>, actions: Actions, host: Host, ask: (page: PageName) => void) {
   const { path } = watch.address;
   const [status, name, facts] = [h("span", { role: "status" }), h("h3"), h("span", { class: "faint facts" })];
   const button = (label: string, title: string, onclick: () => unknown) => h("button", { title, onclick }, label);
@@ -23,10 +27,11 @@ function headerView(watch: Watch<JobParts>, actions: Actions, ask: (page: PageNa
     actions.ask("POST", `${path}/detach`),
   );
   const stop = confirming("Stop", () => actions.ask("POST", `${path}/stop`));
+  const again = button("", RERUN_HINT, () => runAgain(host, actions, path));
   const [filled, pace, percent] = [h("div"), h("span"), h("span")];
   const progress = h("div", { class: "progress", role: "progressbar", "aria-label": "Steps done" }, filled);
   const under = h("div", { class: "pace" }, pace, percent);
-  const buttons = h("span", { class: "actions" }, stacks, profile, detach, stop);
+  const buttons = h("span", { class: "actions" }, stacks, profile, detach, stop, again);
   const element = h("header", {}, h("div", { class: "title" }, status, name, facts, buttons), progress, under);
   const drawStatus = redrawn(status, badge);
   return {
@@ -39,33 +44,41 @@ function headerView(watch: Watch<JobParts>, actions: Actions, ask: (page: PageNa
       setText(name, head.name);
       setText(facts, joined(...head.facts, head.elapsed));
       stop.hidden = !watch.reachable || head.finished || stopping;
+      again.hidden = !watch.reachable || !head.can_rerun;
+      setText(again, actions.doing("POST", `${path}/rerun`) ? "Starting…" : "Run again");
       detach.hidden = stop.hidden || !head.blocking;
       stacks.hidden = profile.hidden = stop.hidden || head.status !== "running";
       const done = (head.fraction ?? 0) * 100;
       progress.hidden = head.fraction === null;
       progress.setAttribute("aria-valuenow", String(Math.floor(done)));
       filled.style.width = `${done}%`;
-      setText(pace, watch.pace === "loading" ? "Reading its history…" : joined(head.waiting, ...head.pace));
+      const news = isOutOfDate(watch) ? "" : joined(head.waiting, ...head.pace);
+      setText(pace, watch.pace === "loading" ? "Reading its history…" : news);
       setText(percent, progress.hidden ? "" : `${Math.floor(done)}%`);
       under.hidden = !pace.textContent;
     },
   };
 }
 
-function overview(watch: Watch<JobParts>, showLog: (rank: number) => void): View {
+function overview(watch: Watch<JobParts>, actions: Actions, host: Host, showLog: (rank: number) => void): View {
   const { nodes } = watch.parts.head;
   const [ranks, charts] = [ranksView(nodes, showLog), chartsView()];
   const [images, tail] = [h("div", { class: "images" }), h("div", { class: "log tail" })];
   const pictures = h("section", {}, h("div", { class: "bar" }, h("h4", {}, "Images")), images);
+  const session = sessionView(watch, actions, host);
   const value = h("section", { class: "value" });
   const [drawValue, figures, rows] = [redrawn(value, code), keyed<HTMLElement>(), keyed<HTMLElement>()];
   return {
-    element: h("div", {}, ranks.element, charts.element, pictures, tail, value),
+    element: h("div", {}, ranks.element, session.element, charts.element, pictures, tail, value),
     update(changed) {
       const { parts } = watch;
       drawValue(parts.value);
       value.hidden = !parts.value;
-      if (changed.has("ranks")) ranks.update(parts.ranks);
+      if (changed.has("ranks"))
+        ranks.update(
+          isOutOfDate(watch) ? parts.ranks.map((rank) => ({ ...rank, phase: "unknown", usage: [] })) : parts.ranks,
+        );
+      session.update(parts.session);
       if (changed.has("charts")) charts.update(parts.charts);
       const shown = Object.entries(parts).filter(([name]) => name.startsWith("image ")) as [string, Picture][];
       const labelled = shown.some(([, image]) => image.rank > 0);
@@ -96,34 +109,39 @@ function simplePage<Given extends unknown[]>(inputs: () => [...Given], draw: (..
   return { element, update: () => redraw(...inputs()) };
 }
 
-export function jobView(watch: Watch<JobParts>): View {
+export function jobView(watch: Watch<JobParts>, host: Host): View {
   const { path } = watch.address;
   const { nodes } = watch.parts.head;
   let current: PageName | undefined;
+  let wasOutOfDate = false;
   let [failed, profile, source] = [false, undefined as Profile | undefined, undefined as string | null | undefined];
   const actions = new Actions(watch, () => update(new Set(["actions"])));
   const asking = (what: string) => actions.doing("POST", `${path}/${what}`);
   const log = logView(watch, actions);
+  const seconds = h("input", { type: "number", min: 0.1, max: 99, step: "any", value: 5 });
+  const measure = h("button", { onclick: () => ask("Profile") }, "Measure");
+  const measuring = h("section", { class: "bar" }, h("label", {}, "Seconds", seconds), measure);
+  const measured = simplePage(() => [watch.parts.profile ?? profile, asking("profile")], profilePage);
   const pages: Record<PageName, View> = {
     Failure: simplePage(() => {
       const { failures, head } = watch.parts;
       return [failures, head.retried, Boolean(head.raises) && head.finished];
     }, failurePage),
-    Overview: overview(watch, (rank) => {
+    Overview: overview(watch, actions, host, (rank) => {
       log.choose(rank);
       select("Logs");
       tabs.Logs.focus();
     }),
     Logs: log,
     Stacks: simplePage(() => [watch.parts.stacks, asking("stacks")], stacksPage),
-    Profile: simplePage(() => [profile, asking("profile")], profilePage),
+    Profile: { ...measured, element: h("div", {}, measuring, measured.element) },
     Source: simplePage(() => [source], sourcePage),
     Details: simplePage(() => [watch.parts.details], detailsPage),
   };
   const tab = (name: PageName) => h("button", { role: "tab", "data-page": name, onclick: () => select(name) }, name);
   const names = Object.keys(pages) as PageName[];
   const tabs = Object.fromEntries(names.map((name) => [name, tab(name)])) as Record<PageName, HTMLButtonElement>;
-  const header = headerView(watch, actions, (page) => void ask(page));
+  const header = headerView(watch, actions, host, (page) => void ask(page));
   const notices = h("div", { class: "notices" });
   const body = h("div", { class: "body", role: "tabpanel" });
   const tablist = roving(h("div", { role: "tablist" }, Object.values(tabs)), (to) =>
@@ -134,7 +152,8 @@ export function jobView(watch: Watch<JobParts>): View {
   async function ask(page: PageName) {
     select(page);
     if (!watch.reachable) return;
-    const answer = await actions.ask<Profile>("POST", `${path}/${page.toLowerCase()}`);
+    const query: Query = page === "Profile" ? { seconds: seconds.value } : {};
+    const answer = await actions.ask<Profile>("POST", `${path}/${page.toLowerCase()}`, query);
     if (page === "Profile") profile = answer ?? profile;
     update(new Set(["actions"]));
   }
@@ -161,7 +180,9 @@ export function jobView(watch: Watch<JobParts>): View {
   function noticeView(said: Notice) {
     const stacks = said.kind === "stall" && h("button", { onclick: () => ask("Stacks") }, "Show stacks");
     const stop = said.job && confirming("Stop it", () => actions.ask("POST", `jobs/${said.job}/stop`));
-    return notice(said, stacks, watch.reachable && stop);
+    const link = said.open;
+    const open = link && h("button", { onclick: () => openJob(host, link) }, `Open ${link.name}`);
+    return notice(said, stacks, open, watch.reachable && stop);
   }
 
   function drawNotices() {
@@ -171,7 +192,7 @@ export function jobView(watch: Watch<JobParts>): View {
     // A stall's text counts on, and its button must outlast that.
     const views = noticeViews(
       all,
-      (each) => `${all.indexOf(each)} ${each.kind} ${each.job} ${watch.reachable}`,
+      (each) => `${all.indexOf(each)} ${each.kind} ${each.job} ${each.open?.id} ${watch.reachable}`,
       noticeView,
     );
     views.forEach((view, index) => setText(view.children[1], all[index].text));
@@ -180,6 +201,8 @@ export function jobView(watch: Watch<JobParts>): View {
 
   function update(changed: Set<string>) {
     const { parts } = watch;
+    if (wasOutOfDate !== isOutOfDate(watch)) changed.add("ranks");
+    wasOutOfDate = isOutOfDate(watch);
     header.update(parts.head);
     drawNotices();
     tablist.hidden = body.hidden = !("ranks" in parts);
@@ -189,7 +212,9 @@ export function jobView(watch: Watch<JobParts>): View {
     tabs.Failure.hidden = !failed && !(parts.head.retried && parts.failures.length);
     setText(tabs.Failure, failed ? "Failure" : "Attempts");
     tabs.Stacks.hidden = !parts.stacks.length && current !== "Stacks";
-    tabs.Profile.hidden = !profile && current !== "Profile";
+    tabs.Profile.hidden = !(parts.profile ?? profile) && current !== "Profile";
+    measuring.hidden = !watch.reachable || parts.head.status !== "running";
+    measure.disabled = asking("profile");
     tabs.Source.hidden = !watch.reachable && current !== "Source";
     if (justFailed || !current) select(justFailed ? "Failure" : "Overview");
     else if ([...changed].some((name) => name !== "head")) pages[current].update(changed);

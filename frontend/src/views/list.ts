@@ -5,14 +5,8 @@ import type { Watch } from "../watch";
 import { Actions } from "./actions";
 import { badge, confirming, notice } from "./controls";
 import { arrange, count, h, joined, keyed, plural, redrawn, setLabel, setText } from "./dom";
+import { type Host, RERUN_HINT, runAgain } from "./host";
 import type { View } from "./mount";
-
-/** What the list needs of the page around it. */
-export interface Host {
-  open(address: Address, title: string): void;
-  /** Go to the cell that started the job. */
-  reveal?(id: string): Promise<void>;
-}
 
 /** A row, with the cells of its session or the trials of its sweep. */
 interface Entry {
@@ -35,33 +29,15 @@ export const addressOf = (row: Row): Address => ({
   query: {},
 });
 
-function sweepRow(id: string, trials: Row[], counts: Record<string, number>): Row {
-  const active = trials.filter((trial) => trial.ended === null);
-  const outcome = ["failed", "cancelled"].find((status) => status in counts) ?? "succeeded";
-  return {
-    ...trials[0],
-    id,
-    kind: "sweep",
-    name: id.replace(/-[0-9a-f]+$/, ""),
-    status: active.length ? "running" : outcome,
-    holds: `${active.length ? `${active.length} × ` : "each "}${trials[0].holds}`,
-    progress: Object.entries(counts)
-      .map(([status, number]) => `${count(number)} ${status}`)
-      .join(", "),
-    created: Math.min(...trials.map((trial) => trial.created)),
-    ended: active.length ? null : Math.max(...trials.map((trial) => trial.ended ?? 0)),
-  };
-}
-
 function entriesOf({ rows, sweeps }: ListParts): Entry[] {
-  const ids = new Set(rows.map((row) => row.id));
+  const ids = new Set([...rows.map((row) => row.id), ...Object.keys(sweeps)]);
   const groups = new Map<string, Row[]>();
   for (const row of rows) {
-    const key = row.sweep ?? (row.session && ids.has(row.session) ? row.session : row.id);
+    const key = [row.sweep, row.session].find((id) => id && ids.has(id)) ?? row.id;
     groups.set(key, [...(groups.get(key) ?? []), row]);
   }
   return [...groups].map(([key, all]) => ({
-    row: all.find((row) => row.id === key) ?? sweepRow(key, all, sweeps[key]),
+    row: all.find((row) => row.id === key) ?? sweeps[key],
     members: all.filter((row) => row.id !== key),
   }));
 }
@@ -79,7 +55,10 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
     onclick: () => host.open({ path: "comparison", query: { jobs: [...chosen].join() } }, plural(chosen.size, "job")),
   });
   const [counts, notices, list] = [h("span", { class: "faint facts" }), h("div", { class: "notices" }), h("ul")];
-  const drawNotices = redrawn(notices, (all: Notice[]) => all.map((each) => notice(each)));
+  const notes = h("div");
+  const [drawNotices, drawNotes] = [notices, notes].map((place) =>
+    redrawn(place, (all: Notice[]) => all.map((each) => notice(each))),
+  );
   const views = keyed<ReturnType<typeof rowView>>();
 
   function flip(set: Set<string>, id: string) {
@@ -111,7 +90,9 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
     const cell = h("button", { title: "Go to the cell that started it", onclick: reveal }, "Cell");
     const stop = confirming("Stop", () => actions.ask("POST", `${address.path}/stop`));
     const remove = confirming("Delete", () => actions.ask("DELETE", address.path));
-    const buttons = h("span", { class: "row-actions" }, fold, cell, stop, remove);
+    const again = h("button", { title: RERUN_HINT, onclick: () => runAgain(host, actions, address.path) });
+    const advice = h("span", { class: "advice" });
+    const buttons = h("span", { class: "row-actions" }, fold, cell, again, stop, remove);
     const element = h(
       "li",
       { "data-kind": kind },
@@ -121,6 +102,7 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
       facts,
       progress,
       buttons,
+      advice,
     );
     const drawStatus = redrawn(status, badge);
     return {
@@ -136,6 +118,9 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
         drawStatus(doing || (watch.problem && row.ended === null ? "unknown" : row.status));
         setLabel(facts, unbroken(joined(kind !== "job" && kind, row.backend, row.holds, when)));
         setLabel(progress, unbroken(row.progress));
+        setText(advice, row.advice);
+        setText(again, actions.doing("POST", `${address.path}/rerun`) ? "Starting…" : "Run again");
+        again.hidden = !watch.reachable || Boolean(doing) || !row.can_rerun;
         setText(fold, plural(members.length, kind === "sweep" ? "trial" : "cell"));
         fold.setAttribute("aria-expanded", String(unfolded.has(id)));
         element.classList.toggle("nested", nested);
@@ -178,7 +163,8 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
     setText(more, `Show more of the other ${count(found - rows.length)}`);
     setText(compare, `Compare ${chosen.size}`);
     [more.hidden, compare.hidden] = [found <= rows.length, chosen.size < 2];
-    drawNotices([...actions.notices(), ...watch.parts.notices]);
+    drawNotices([...actions.notices(), ...watch.parts.notices.filter((each) => each.kind !== "note")]);
+    drawNotes(watch.parts.notices.filter((each) => each.kind === "note"));
   }
 
   const title = h(
@@ -188,5 +174,6 @@ export function listView(watch: Watch<ListParts>, host: Host): View {
     counts,
     h("span", { class: "actions" }, compare, search),
   );
-  return { element: h("div", { class: "card jobs" }, h("header", {}, title), notices, list, more), update: draw };
+  const pinned = h("div", { class: "pinned" }, h("header", {}, title), notices);
+  return { element: h("div", { class: "card jobs" }, pinned, notes, list, more), update: draw };
 }

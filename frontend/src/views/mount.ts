@@ -4,8 +4,9 @@ import type { Address, ComparisonParts, JobParts, ListParts } from "../protocol"
 import { Watch } from "../watch";
 import { comparisonView } from "./comparison";
 import { fill, h } from "./dom";
+import type { Host } from "./host";
 import { jobView } from "./job";
-import { type Host, listView } from "./list";
+import { listView } from "./list";
 import css from "./style.css";
 
 export interface View {
@@ -19,8 +20,8 @@ export interface Mounted {
   dispose(): void;
 }
 
-/** With no host that has tabs, what a list opens appears under it. */
-function listAbove(watch: Watch<ListParts>): View {
+/** With no host that has tabs, what a view opens appears under it. */
+function viewWithoutHost(watch: Watch<unknown>): View {
   const below = h("div", { class: "below" });
   let close: (() => void) | undefined;
   const open = (address: Address, title: string) => {
@@ -34,15 +35,15 @@ function listAbove(watch: Watch<ListParts>): View {
     };
     fill(below, h("button", { onclick: close }, `Close ${title}`), view.element);
   };
-  const list = listView(watch, { open });
-  return { ...list, element: h("div", {}, list.element, below), dispose: () => close?.() };
+  const view = viewOf(watch, { open });
+  return { ...view, element: h("div", {}, view.element, below), dispose: () => close?.() };
 }
 
-function viewOf(watch: Watch<unknown>, host?: Host): View {
+function viewOf(watch: Watch<unknown>, host: Host): View {
   const { path } = watch.address;
-  if (path.startsWith("jobs/")) return jobView(watch as Watch<JobParts>);
-  if (path !== "jobs") return comparisonView(watch as Watch<ComparisonParts>);
-  return host ? listView(watch as Watch<ListParts>, host) : listAbove(watch as Watch<ListParts>);
+  if (path.startsWith("jobs/")) return jobView(watch as Watch<JobParts>, host);
+  if (path !== "jobs") return comparisonView(watch as Watch<ComparisonParts>, host);
+  return listView(watch as Watch<ListParts>, host);
 }
 
 function holdsSelection(root: ShadowRoot) {
@@ -64,10 +65,12 @@ export function mount(watch: Watch<unknown>, host?: Host, place = ""): Mounted {
   const seen = () => inSight && !document.hidden;
   function draw() {
     if (!view && !Object.keys(watch.parts as object).length) {
-      fill(frame, h("p", { class: "card waiting-for" }, watch.problem || "Loading…"));
+      const isGone = watch.missing && watch.address.path !== "jobs";
+      const text = isGone ? `${watch.problem} It may have been deleted.` : watch.problem || "Loading…";
+      fill(frame, h("p", { class: "card waiting-for" }, text));
       return;
     }
-    if (!view) fill(frame, (view = viewOf(watch, host)).element);
+    if (!view) fill(frame, (view = host ? viewOf(watch, host) : viewWithoutHost(watch)).element);
     else if (!seen() && watch.pace !== "over" && !watch.problem) return;
     // Text that is selected stays where it is. Only the header, which holds the status, goes on.
     const changed = holdsSelection(root) ? ["head", "title"].filter((name) => stale.has(name)) : [...stale];

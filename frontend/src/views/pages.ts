@@ -39,7 +39,7 @@ export function stacksPage(stacks: Stack[], asking: boolean) {
 }
 
 export function profilePage(profile: Profile | undefined, asking: boolean) {
-  if (asking || !profile) return faint(asking ? "Measuring, for a few seconds…" : "There is no profile.");
+  if (asking || !profile) return faint(asking ? "Measuring…" : "There is no profile.");
   const ranks = Object.entries(profile.ranks).slice(0, MOST_PROFILED);
   const kinds = [...new Set(ranks.flatMap(([, shares]) => Object.keys(shares)))];
   const share = (part = 0) =>
