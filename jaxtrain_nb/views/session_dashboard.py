@@ -1,5 +1,6 @@
 """A session's dashboard: that of its ranks, with its cells, its variables and when it will pause."""
 
+import re
 import time
 from typing import Any
 
@@ -59,6 +60,9 @@ class SessionDashboard(Dashboard):
         parts, journal = super().collect(), self.job.feed.journal
         status = parts["head"]["status"]
         is_idle = status == "running" and all(row["ended"] for row in self._cells)
+        if status in ("paused", "resumed"):  # Its records call the pause a cancellation.
+            for notice in parts["notices"]:
+                notice["text"] = re.sub("^Cancelled:", "Paused:", notice["text"])
         if status == "running":
             parts["head"]["pace"] = [self._when_it_pauses(is_idle)]
         elif status == "paused":
