@@ -16,6 +16,7 @@ PARTS = (
     "beside_ray",
     "on_kubernetes",
     "on_hosts",
+    "packages",
     "calls",
     "training",
     "checkpoints",

@@ -16,7 +16,19 @@ _LINE_MAGICS = (
     *("who", "whos", "who_ls", "psearch", "precision", "pip", "env", "set_env", "sx", "system"),
     *("cd", "pwd", "pushd", "popd", "dirs", "ls", "ll", "cat", "cp", "mv", "rm", "rmdir", "mkdir"),
 )
-CELL_MAGICS = ("time", "timeit", "capture", "prun", "bash", "sh", "script", "writefile", "file", "sx", "system")
+CELL_MAGICS = (
+    "time",
+    "timeit",
+    "capture",
+    "prun",
+    "bash",
+    "sh",
+    "script",
+    "writefile",
+    "file",
+    "sx",
+    "system",
+)
 # The code under these stays a part of the cell. Comments and further such lines may stand above them.
 _AROUND_THE_CELL = re.compile(r"\A((?:\s*(?:#|__timing__\.|__shell__\.).*\n)*\s*)%%(time|capture)\b(.*)")
 _TIMED = re.compile(r"(?m)^([ \t]*(?:[\w., ]+=\s*)?)%time[ \t]+(.+)$")
@@ -54,7 +66,9 @@ def split(cell: str) -> tuple[str, str]:
 
 def _around(found: re.Match[str]) -> str:
     above, magic, options = found.groups()
-    return above + ("__timing__.cell()" if magic == "time" else f"__shell__.capture_cell({options.strip()!r})")
+    return above + (
+        "__timing__.cell()" if magic == "time" else f"__shell__.capture_cell({options.strip()!r})"
+    )
 
 
 def _timed(found: re.Match[str]) -> str:
@@ -72,6 +86,8 @@ def names_in_commands(tree: ast.Module) -> set[str]:
     for node in ast.walk(tree):
         match node:
             case ast.Call(ast.Attribute(ast.Name("__shell__")), [ast.Constant(str(first)), *rest]):
-                text = "\n".join([first, *(str(each.value) for each in rest if isinstance(each, ast.Constant))])
+                text = "\n".join(
+                    [first, *(str(each.value) for each in rest if isinstance(each, ast.Constant))]
+                )
                 names.update(re.findall(r"(?<![\w.])(\w+)" if first in _WITH_CODE else r"[${](\w+)", text))
     return names

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..history import changes, failures, reports, sources
-from ..history.journal import Reader
+from ..history.journal import Journal, Reader
 from ..history.lines import Assembler
 from ..history.record import JobRecord
 from ..history.state import JobState
@@ -323,9 +323,15 @@ class Job:
         )
 
     def delete(self) -> None:
-        """Cancel the job and remove every trace of it, except a `--storage` that was named."""
+        """Cancel the job and remove every trace of it, except a `--storage` that was named.
+
+        A session's cells go with it, also those from before a pause.
+        """
         if self.feed.journal.exists():
             self.cancel()
+            for journal in Journal.all() if self.record.is_session else ():
+                if journal.record.session in (self.id, *self.record.resumes):
+                    Job(Feed.of(journal)).delete()
             self.feed.remove()
 
     def _finished(self) -> JobState:

@@ -43,7 +43,10 @@ _DEVICES = ("gpu", "tpu", "topology", "devices")
 
 
 def rerun(journal: Journal, given: Mapping[str, Any], attached: bool = False) -> Feed | submission.DryRun:
-    return _start(f"Job {journal.record.name}", recipe_of(journal), journal.folder / KEPT, given, attached)
+    record, recipe = journal.record, recipe_of(journal)
+    if record.name != record.id and not record.sweep:  # It is taken, so the new job gets a number after it.
+        recipe = replace(recipe, options={**recipe.options, "name": record.name})
+    return _start(f"Job {record.name}", recipe, journal.folder / KEPT, given, attached)
 
 
 def write_archive(journal: Journal, path: Path) -> None:

@@ -6,7 +6,9 @@ from ..protocol import records
 from ..protocol.records import Status
 from .journal import BACKEND_SOURCE, Journal
 
-_AT_WORK = records.Output | records.Metrics | records.Usage | records.Checkpoint | records.Display | records.Rich
+_AT_WORK = (
+    records.Output | records.Metrics | records.Usage | records.Checkpoint | records.Display | records.Rich
+)
 
 
 def glance(journal: Journal) -> dict[str, Any]:

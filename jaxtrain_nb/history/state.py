@@ -6,7 +6,7 @@ outcome does not depend on how the sources interleave. Memory is bounded however
 
 import math
 from collections import deque
-from dataclasses import dataclass, field, replace, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..protocol import records

@@ -25,7 +25,7 @@ def show(job: Job, box: Any = None, save: Callable[[str], None] | None = None) -
     return panel
 
 
-def watch(job: Job, ending: Ending = NOTHING) -> bool:
+def watch(job: Job, ending: Ending, on_update: Callable[[], None]) -> bool:
     """Show the dashboard until the job has finished. Returns False if the user detached first."""
     first_frame = time.monotonic() + _FIRST_FRAME
     dashboard = _dashboard(job, ending)
@@ -34,6 +34,7 @@ def watch(job: Job, ending: Ending = NOTHING) -> bool:
     try:
         with viewers.awaiting(job.feed.journal) as detached:
             for state in job.updates():
+                on_update()
                 if detached():
                     dashboard.set_ending(NOTHING)
                     return False

@@ -74,15 +74,15 @@ class JaxtrainMagics(Magics):
 
     jaxtrain.__doc__ = _HELP
 
-    def run_on_ranks(self, cell: str) -> object:
+    def run_on_ranks(self, cell: str) -> None:
         """What `%jaxtrain on` makes of a cell. Front ends' own hidden requests stay in the kernel."""
         shell: Any = self.shell
         request = getattr(shell, "parent_header", None) or {}
         if self._redirect and request.get("content", {}).get("store_history", True):
-            return self._run_cell(self._redirect.given, cell, plain=True)
+            self._run_cell(self._redirect.given, cell, plain=True)
+            return
         with self._redirect.paused() if self._redirect else nullcontext():
             shell.run_cell(cell).raise_error()
-        return None
 
     @property
     def _namespace(self) -> dict[str, Any]:
@@ -126,7 +126,12 @@ class JaxtrainMagics(Magics):
             self._redirect.remove()
         self._redirect = redirect
         redirect.install()
-        print(f"Cells now run in session {redirect.given['session']}, until `%jaxtrain off`.")
+        name = redirect.given["session"]
+        print(f"Cells now run in session {name}, until `%jaxtrain off`.")
+        if redirect.is_inherited:
+            print(
+                f"It has the variables from before the restart. `jt.session({name!r}).restart()` drops them."
+            )
 
     def _turn_off(self) -> None:
         if redirect := self._redirect:
@@ -139,14 +144,14 @@ class JaxtrainMagics(Magics):
 
         on_ranks.debug(typed, self._last_cell)
 
-    def _run_cell(self, given: dict[str, Any], cell: str, plain: bool = False) -> object:
+    def _run_cell(self, given: dict[str, Any], cell: str, plain: bool = False) -> None:
         from ..capture import capture_cell
         from ..client import submission
         from ..client.job import Job
 
         options = config.resolve(given)
         if options.session and not (cell := self._for_the_ranks(cell)).strip() and plain:
-            return None
+            return
         capturing = partial(
             capture_cell,
             cell,
@@ -161,7 +166,7 @@ class JaxtrainMagics(Magics):
             from . import sweeping
 
             sweeping.run_cell(capturing, options, given, self._namespace, _Interrupted)
-            return None
+            return
         if options.session:
             from ..client.sessions import cells
 
@@ -172,11 +177,11 @@ class JaxtrainMagics(Magics):
             started = submission.start(capturing(), options, given, attached=not options.detach)
         if isinstance(started, submission.DryRun):
             print(started)
-            return None
+            return
         job = Job(started)
         if options.session:
             self._last_cell = job
-        return self._follow(job, options, plain)
+        self._follow(job, options, plain)
 
     def _for_the_ranks(self, cell: str) -> str:
         """A session's cell as Python, once the magics that stay in the kernel have run."""
@@ -187,20 +192,25 @@ class JaxtrainMagics(Magics):
         exec(for_kernel, shell.user_global_ns)
         return python
 
-    def _follow(self, job: "Job", options: "Options", plain: bool) -> object:
+    def _follow(self, job: "Job", options: "Options", plain: bool) -> None:
         from ..views.ending import Ending
         from . import showing
 
-        ending, value = Ending(raises=True, pulls=bool(options.pull)), None
+        ending = Ending(raises=True, pulls=bool(options.pull))
         try:
             self._namespace[options.out] = job
             if options.detach:
                 showing.show(job, options.view)
-                return None
+                return
             if plain:
                 from . import on_ranks
 
-                watched, value = on_ranks.watch(job, options.view, ending)
+                watched = on_ranks.watch(job, self.shell, options.view, ending)
+            elif "ipython" in job.record.versions:
+                from .rich_outputs import RichOutputs
+
+                rich = RichOutputs(job, self.shell, beside_a_view=True)
+                watched = showing.watch(job, options.view, ending, rich.update)
             else:
                 watched = showing.watch(job, options.view, ending)
             if watched:
@@ -210,7 +220,6 @@ class JaxtrainMagics(Magics):
             raise self._interrupt(job, options) from None
         finally:
             job.feed.pipe.detach()
-        return value
 
     def _interrupt(self, job: "Job", options: "Options") -> KeyboardInterrupt:
         """Still an interrupt, so that Run All stops here, but without a traceback of our frames."""

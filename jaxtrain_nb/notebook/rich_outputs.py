@@ -72,7 +72,9 @@ class RichOutputs:
             self._show_value(data, metadata)
         elif rich.display_id or not self.beside_a_view:
             transient = {"display_id": rich.display_id} if rich.display_id else {}
-            publisher.publish(data, metadata, transient=transient, update=rich.message == "update_display_data")
+            publisher.publish(
+                data, metadata, transient=transient, update=rich.message == "update_display_data"
+            )
         else:
             is_reused = bool(self._cleared)
             self._filled.append(self._cleared.pop(0) if is_reused else os.urandom(8).hex())

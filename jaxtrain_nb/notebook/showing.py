@@ -1,6 +1,7 @@
 """Chooses how a job is shown: the dashboard in a notebook, text anywhere else."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from ..cli.commands import Screen
@@ -43,15 +44,17 @@ def show_sweep(sweep: Sweep, view: str | None = None) -> bool:
     return has_dashboard(view)
 
 
-def watch(job: Job, view: str | None = None, ending: Ending = NOTHING) -> bool:
+def watch(
+    job: Job, view: str | None = None, ending: Ending = NOTHING, on_update: Callable[[], None] = lambda: None
+) -> bool:
     """Show the job until it has finished. Returns False if the user detached from it first."""
     view = view or config.resolve({}).view
     if has_dashboard(view):
         from . import dashboard
 
         resumptions.note_shown(job.id)
-        return dashboard.watch(job, ending)
-    text_view.watch(job, view, saved=in_notebook(), ending=ending)
+        return dashboard.watch(job, ending, on_update)
+    text_view.watch(job, view, saved=in_notebook(), ending=ending, on_update=on_update)
     return True
 
 

@@ -110,7 +110,12 @@ def _is_plain_key(key: Any) -> bool:
 
 def is_variable(name: Any) -> bool:
     """Whether a key of a namespace is a name of the user's."""
-    return isinstance(name, str) and name.isidentifier() and name not in ("_", "_dh") and not name.startswith("__")
+    return (
+        isinstance(name, str)
+        and name.isidentifier()
+        and name not in ("_", "_dh")
+        and not name.startswith("__")
+    )
 
 
 def variables_in(namespace: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Global batches, of which each process reads only its share."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -23,24 +23,65 @@ from .meshes import current_mesh
 
 
 class Batches(Iterator[Any]):
-    """An iterator of batches. Like a generator, it can be gone through once."""
+    """An iterator of batches. Like a generator, it can be gone through once.
 
-    def __init__(self, batches: Generator[Any, None, None]) -> None:
-        self._batches = batches
+    Over data with a length, it knows its place. So it outlives an interrupt, and can be saved and sent.
+
+    Args:
+        call: The arguments of `batches`, from which it can be made again.
+        resume: Makes the batches from a step on, without a word to the other ranks.
+    """
+
+    def __init__(
+        self,
+        batches: Generator[Any, None, None] | None,
+        call: dict[str, Any] | None = None,
+        resume: Callable[[int], Generator[Any, None, None]] | None = None,
+        start_step: int = 0,
+    ) -> None:
+        self._batches, self._call, self._resume = batches, call, resume
+        self._step: int = call["start_step"] if call else start_step
+        self._is_broken = False
 
     def __next__(self) -> Any:
-        return next(self._batches)
+        if self._batches is None and self._call:  # It has been loaded.
+            anew = batches(**{**self._call, "start_step": self._step})
+            self._batches, self._resume = anew._batches, anew._resume
+        if self._is_broken and not self._resume:
+            raise RuntimeError(
+                "These batches were interrupted while they read, and cannot go on. "
+                f"Call jt.batches again, with start_step={self._step}."
+            )
+        if self._is_broken and self._resume:
+            self._batches, self._is_broken = self._resume(self._step), False
+        if self._batches is None:
+            raise StopIteration
+        try:
+            batch = next(self._batches)
+        except BaseException as error:
+            # An interrupt ends the generator, which would then pass for an empty one.
+            self._is_broken = not isinstance(error, Exception)
+            raise
+        self._step += 1
+        return batch
 
     def close(self) -> None:
         """Stop reading ahead. Dropping the iterator does the same."""
-        self._batches.close()
+        self._call, self._is_broken = None, False
+        if self._batches:
+            self._batches.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self._call:
+            raise TypeError("cannot pickle jt.batches that are closed, or that read an iterable")
+        return vars(self) | {"_batches": None, "_resume": None, "_is_broken": False}
 
 
 class CountedBatches(Batches):
     """Batches whose `len` is how many there are from `start_step` to the end."""
 
-    def __init__(self, batches: Generator[Any, None, None], count: int) -> None:
-        super().__init__(batches)
+    def __init__(self, count: int, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._count = count
 
     def __len__(self) -> int:
@@ -115,7 +156,7 @@ def batches(
     if source is None:
         _check_iterable(data, plan.epochs)
         stream = Stream(data, placement, seed=plan.seed, pad=remainder == "pad", batched=batched)
-        return Batches(stream.batches(plan.epochs, plan.start_step))
+        return Batches(stream.batches(plan.epochs, plan.start_step), start_step=plan.start_step)
     if plan.rows == 0:
         raise ValueError("The data has no rows.")
     if plan.steps_per_epoch == 0:
@@ -133,9 +174,17 @@ def batches(
     made = _assembled(shares, placement, plan.remainder == "pad")
     if isinstance(source, Records) or source.is_slow(len(placement.rows)):
         made = prefetch(made)
+    call = {"data": data, "batch_size": batch_size, "epochs": epochs, "shuffle": shuffle, "seed": seed}
+    call |= {"start_step": plan.start_step, "remainder": remainder, "mesh": mesh}
+
+    def resume(step: int) -> Generator[Any, None, None]:
+        shares = _shares(source, replace(plan, start_step=step), placement.rows)
+        return _assembled(shares, placement, remainder == "pad")
+
+    parts = made, call, resume if isinstance(source, Columns) or len(placement.ranks) == 1 else None
     if plan.epochs is None:
-        return Batches(made)
-    return CountedBatches(made, max(0, plan.epochs * plan.steps_per_epoch - plan.start_step))
+        return Batches(*parts)
+    return CountedBatches(max(0, plan.epochs * plan.steps_per_epoch - plan.start_step), *parts)
 
 
 def _check_ranks_agree(plan: _Schedule, mesh: Mesh, ranks: list[int]) -> None:

@@ -1,8 +1,10 @@
 """A job's status, logs and metrics as plain text."""
 
+import math
 import shutil
 import sys
 import time
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from ..client import resumptions
@@ -11,15 +13,18 @@ from ..history.failures import causes
 from ..history.journal import Reader
 from ..history.lines import Assembler, is_chatter, shown
 from ..history.state import JobState
-from ..protocol.wording import duration_text, number_text, plural
+from ..protocol.wording import duration_text, name_ranks, number_text, plural
 from . import changes, snapshot
 from .ending import NOTHING, Ending
+from .shared_lines import SharedLines
 
 # Where the output is saved with a notebook, it may take this many bytes for logs, and as many for the rest.
 _BUDGET = 60_000
 # Roughly what the notebook format adds to each write, and to each line.
 _WRITE_COST, _LINE_COST = 90, 12
 _TAIL = 20
+# A line waits this many seconds for the other ranks to print it too, unless so many lines are waiting.
+_HOLD, _MOST_HELD = 1.0, 100_000
 
 
 def progress(state: JobState) -> str:
@@ -35,12 +40,23 @@ def progress(state: JobState) -> str:
     return "  ".join(parts)
 
 
-def watch(job: Job, view: str, saved: bool = False, ending: Ending = NOTHING) -> None:
+def watch(
+    job: Job,
+    view: str,
+    saved: bool = False,
+    ending: Ending = NOTHING,
+    on_update: Callable[[], None] = lambda: None,
+) -> None:
     """Until the job has finished. `saved` if the output is kept with a notebook."""
     text = None if view == "none" else TextView(job, sys.stdout, saved, ending)
-    for _ in job.updates():
+    try:
+        for _ in job.updates():
+            if text:
+                on_update()
+                text.update()
+    finally:
         if text:
-            text.update()
+            text.write_logs(hold=False)
 
 
 class TextView:
@@ -53,6 +69,7 @@ class TextView:
         self._ending = ending
         self._redraws = saved or out.isatty()
         self._reader, self._assembler = Reader(job.feed.journal), Assembler()
+        self._shared = SharedLines(job.record.nodes)
         self._used = {"log": 0, "rest": 0}
         self._skipped = 0
         self._said: set[str] = set()
@@ -67,7 +84,7 @@ class TextView:
             state = self._job.feed.state
             finished = state.status.finished
             self._write(self._news(state))
-            self._write_logs()
+            self.write_logs(hold=not (finished or self._job.feed.has_prompted))
             if finished:
                 self._finish(state)
             else:
@@ -91,12 +108,20 @@ class TextView:
         self._said.update(fresh)
         return fresh if self._affordable("rest", fresh) else []
 
-    def _write_logs(self) -> None:
-        lines: list[str] = []
+    def _new_lines(self, hold: bool) -> Iterator[tuple[list[int], str]]:
+        now = time.monotonic()
         for rank, text in self._assembler.feed(self._reader.read()):
-            if is_chatter(text):
-                continue
-            line = None if self._skipped else self._labelled(rank, shown(text))
+            if not is_chatter(text):
+                self._shared.add(rank, text, now)
+            if len(self._shared) > _MOST_HELD:
+                yield from self._shared.release(math.inf)
+        yield from self._shared.release(now - _HOLD if hold else math.inf)
+
+    def write_logs(self, hold: bool) -> None:
+        """With `hold`, a line that only some ranks have printed may wait for the others."""
+        lines: list[str] = []
+        for ranks, text in self._new_lines(hold):
+            line = None if self._skipped else self._labelled(ranks, shown(text))
             if line is not None and self._affordable("log", [line], new_write=not lines):
                 lines.append(line)
             else:
@@ -116,7 +141,7 @@ class TextView:
             self._progress_at = now
             self._write([line] if self._affordable("rest", [line]) else [])
         if self._redraws and now - self._bar_at > (0.3 + age / 20 if self._saved else 0.2):
-            bars = [self._labelled(r.rank, text) for r in state.ranks for text in r.log.unfinished.values()]
+            bars = [self._labelled([r.rank], text) for r in state.ranks for text in r.log.unfinished.values()]
             bars = [bar for bar in bars if "[Gloo]" not in bar]
             bar = bars[0][: 160 if self._saved else shutil.get_terminal_size().columns - 1] if bars else ""
             if bar and bar != self._bar and self._affordable("rest", [bar]):
@@ -131,9 +156,12 @@ class TextView:
     def _finish(self, state: JobState) -> None:
         lines = []
         if self._skipped:
-            tail = state.log_tail()[-min(_TAIL, self._skipped) :]
+            last = SharedLines(state.record.nodes)
+            for line in state.log_tail():
+                last.add(line.rank, line.text, 0)
+            tail = list(last.release(math.inf))[-min(_TAIL, self._skipped) :]
             lines.append(f"[{plural(self._skipped - len(tail), 'line')} not shown]")
-            lines += [self._labelled(line.rank, line.text[:200]) for line in tail]
+            lines += [self._labelled(ranks, text[:200]) for ranks, text in tail]
         if state.displays:
             lines.append("[The job showed images, which only the dashboard can display.]")
         took = duration_text(max((state.ended or 0) - state.record.created, 0))
@@ -147,8 +175,8 @@ class TextView:
             ]
         )
 
-    def _labelled(self, rank: int, text: str) -> str:
-        return f"[{rank}] {text}" if self._job.record.nodes > 1 else text
+    def _labelled(self, ranks: list[int], text: str) -> str:
+        return f"[{name_ranks(ranks).partition(' ')[2]}] {text}" if self._job.record.nodes > 1 else text
 
     def _affordable(self, account: str, lines: list[str], new_write: bool = True) -> bool:
         if self._saved and lines:

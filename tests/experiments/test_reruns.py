@@ -58,6 +58,7 @@ def test_another_process_runs_it_with_the_values_that_it_had_and_asks_for_its_se
         1,
         {"scale": 3},
     )
+    assert again.name == "original-run-2"
     assert "scale = 3" in original.source.diff(again.source)
     assert again.rerun(env={"GREETING": "x"}).result()[1] == 3 * TOTAL
     with pytest.raises(jt.SubmitError, match=r"no argument `scal`\. Did you mean `scale`"):

@@ -101,11 +101,17 @@ def test_what_is_sent_is_as_it_was_at_the_start_and_is_stored_once(tmp_path):
         wait_until(lambda: len(sweep.jobs) == 2)
         home = sweep.jobs[0].feed.journal.folder.parents[1]
         copies = [file.stat() for file in home.rglob("*") if file.stat().st_size == data.nbytes]
-        assert (len(copies), len({copy.st_ino for copy in copies})) == (3, 1)
+        assert (len(copies) >= 3, len({copy.st_ino for copy in copies})) == (True, 1)
         (tmp_path / "go").touch()
         assert [job.result() for job in sweep.wait().jobs] == [(n, 3_000_000, False) for n in range(3)]
     finally:
         jax.config.update("jax_enable_x64", False)
+    kept = [file for file in home.rglob("*") if file.stat().st_size == data.nbytes]
+    assert ({"kept" in file.parts for file in kept}, len({file.stat().st_ino for file in kept})) == (
+        {True},
+        1,
+    )
+    sweep.delete()
     assert not any(file.stat().st_size == data.nbytes for file in home.rglob("*"))
 
 

@@ -254,14 +254,15 @@ def test_at_the_real_time_limit_a_job_with_no_retries_saves_and_fails(start):
     assert state["count"] == step > 3
 
 
-def test_a_new_session_finds_the_checkpoints_of_the_last(options):
+def test_a_new_session_finds_the_checkpoints_of_the_last_only_in_a_named_storage(site, options):
     def counts():
         step, state = jt.restore(np.zeros(()))
         jt.save(step + 1, state + 1, wait=True)
         return step
 
-    for earlier in range(2):
-        session = jt.session("saver", nodes=2, **options)
+    named = {"storage": site.folder()}
+    for earlier, more in [(0, {}), (0, {}), (0, named), (1, named)]:
+        session = jt.session("saver", nodes=2, **options, **more)
         assert session.submit(counts).result() == earlier
         session.close()
 

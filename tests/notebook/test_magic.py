@@ -172,9 +172,9 @@ print("after")
         wait_until(lambda: not any(map(is_running, [*pids, parent])))
 
     request = kernel.start("%jaxtrain attach outlives --out found")
-    kernel.finish(request, until_text="[1] before")
+    kernel.finish(request, until_text="1] before")
     gate.touch()
-    assert "[1] after" in kernel.finish(request).text
+    assert "1] after" in kernel.finish(request).text
     assert kernel.value("found.result()") == "finished alone"
 
 

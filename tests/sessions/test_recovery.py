@@ -110,7 +110,7 @@ def test_a_model_whose_weights_were_donated_is_taken_from_the_rank_that_failed(k
 def test_an_interrupt_ends_any_wait(ready, rest):
     assert (
         "keeps its variables"
-        in ready.interrupt(f"got = 7\nprint('waiting')\n{rest}", once="[1] waiting").error
+        in ready.interrupt(f"got = 7\nprint('waiting')\n{rest}", once="1] waiting").error
     )
     assert ready.value("got, float(total(x))") == (7, 28)
 
@@ -125,7 +125,7 @@ def loop():
         seen.append(slow(x))
         print("step", len(seen))
 loop()"""
-    ready.interrupt(cell, once="[1] step 3")
+    ready.interrupt(cell, once="1] step 3")
     assert ready.value("len(seen), float(sum(seen)) / len(seen)")[1] == 28
     assert pids(kernel, ready) == before
 
@@ -165,7 +165,7 @@ def test_random_cells_give_one_processs_values(kernel, ready, cells):
         elif kind == "interrupt":
             loop = "".join(f"\n    {line}" for line in body)
             ready.interrupt(
-                f"n = 0\nwhile True:{loop}\n    n += 1\n    if n == 2: print('going')", "[1] going"
+                f"n = 0\nwhile True:{loop}\n    n += 1\n    if n == 2: print('going')", "1] going"
             )
             kernel.run(here(f"for _ in range({ready.value('n')}):{loop}"))
         else:

@@ -19,6 +19,8 @@ from . import copies
 MOST_BYTES = 1_000_000_000
 # IPython uses these in a terminal only. One is compiled, and the other is large.
 _UNUSED = {"ipython": ("psutil", "jedi")}
+# These are optional in the metadata, but everyday features need them, such as `DataFrame.style`.
+_ALSO_USED = {"pandas": ["jinja2"]}
 _OLD_MANYLINUX = {"manylinux2014": 17, "manylinux2010": 12, "manylinux1": 5}
 
 
@@ -119,7 +121,10 @@ class _Chooser:
                 self._lacks.markers | {"extra": extra}
             )
 
-        listed = [e for e in map(Requirement, self._own[name].requires or ()) if e.name not in _UNUSED.get(name, ())]
+        listed = [
+            e for e in map(Requirement, self._own[name].requires or ()) if e.name not in _UNUSED.get(name, ())
+        ]
+        listed += map(Requirement, _ALSO_USED.get(name, ()))
         return [each for each in listed if applies(each, extra) and not (extra and applies(each, ""))]
 
     def _why_not(self, distribution: metadata.Distribution) -> str | None:

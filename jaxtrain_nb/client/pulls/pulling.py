@@ -73,7 +73,8 @@ def pull_session(
         file = _values_file(feed, rank)
         stored = file.index["variables"] if file else {}
         named = names if choice == "named" else ()
-        pulled.problems = _left_behind(feed, named, rank, stored, f"Session {name}")
+        known = [*stored, *(set(ranks.remote.variables) - set(named))]
+        pulled.problems = _left_behind(feed, named, rank, known, f"Session {name}")
         if file:
             applied = from_session.apply(link, file, _shards(feed, rank), request)
             pulled.cautions = applied.cautions("the ranks", f"jt.session({name!r})")

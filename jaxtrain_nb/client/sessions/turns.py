@@ -18,6 +18,9 @@ from ...protocol.records import Status
 from ...protocol.requests import Cancel, RunCell, Task
 from ..feed import Feed
 
+# In a session's journal, when its last task ended. Any turn starts its idle time afresh.
+LAST_TASK = "last-task"
+
 
 def check_alive(session: Feed, may_be_paused: bool = False) -> None:
     state, name = session.refresh(), session.journal.record.name
@@ -90,6 +93,8 @@ def task(session: Feed, what: Task, patience: float | None = None, **request: An
             if not feed.state.status.finished:
                 feed.pipe.send(Cancel())
         feed.journal.remove()
+        with suppress(OSError):  # The session has been deleted.
+            session.journal.store(LAST_TASK, time.time())
         (session.journal.folder / CELLS / record.id).unlink(missing_ok=True)
 
 

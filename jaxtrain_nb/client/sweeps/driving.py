@@ -100,7 +100,9 @@ class Driver:
             # In one folder, each trial would resume from another's checkpoints.
             storage = options.storage and f"{options.storage.rstrip('/')}/{folder.record.id}/{index + 1}"
             env = {**options.env, **self._places[place]}
-            own = replace(options, name=folder.trial_name(index), storage=storage, env=env, track=(), notify=None)
+            own = replace(
+                options, name=folder.trial_name(index), storage=storage, env=env, track=(), notify=None
+            )
             feed = submission.start(folder.capture(index), own, self._given)
             self._note_start(index, feed.journal.record.name)
         trackers.follow(feed, self._trackers)

@@ -13,13 +13,13 @@ from typing import Any
 
 from ...capture import Capture, Item
 from ...capture.bundle import StoredCapture
-from ...protocol.packages import Needs
 from ...capture.header import Header
 from ...capture.trials import manifest_of
 from ...history.journal import Journal, private_folder
 from ...options.config import home
 from ...protocol.errors import JobNotFound
-from ...protocol.files import link_or_copy, locked, write_whole
+from ...protocol.files import locked, write_whole
+from ...protocol.packages import Needs
 from ...protocol.typed import Stored
 from ...shipping.program import MANIFEST
 
@@ -161,4 +161,6 @@ class SweepFolder:
 
 
 def _swept_text(swept: list[str], arguments: dict[str, str]) -> str:
-    return "\n# ---- This trial\n" + "".join(f"{name} = {arguments[name]}\n" for name in swept if name in arguments)
+    return "\n# ---- This trial\n" + "".join(
+        f"{name} = {arguments[name]}\n" for name in swept if name in arguments
+    )

@@ -16,10 +16,9 @@ from ...capture.describing import suggestion, value_of
 from ...options.definitions import checked
 from ...protocol.errors import BackendError, JobCancelled, JobFailed, JobNotFound, SubmitError
 from ...protocol.wording import duration_text, number_text, plural, table
-from .. import resumptions, trackers
+from .. import resumptions, stored_options, trackers
 from ..feed import Feed
 from ..job import Job
-from .. import stored_options, submission
 from . import trial_files
 from .driving import Driver
 from .folder import SweepFolder

@@ -24,7 +24,8 @@ class Point(NamedTuple):
 class Target:
     """A tracker that metrics go to.
 
-    `place` is a folder, a URI or a project; empty for the tracker's default. `parent` is a run that was active there.
+    `place` is a folder, a URI or a project; empty for the tracker's default.
+    `parent` is a run that was active there.
     """
 
     kind: str

@@ -7,14 +7,12 @@ import ast
 import base64
 import builtins
 import importlib.util
-import io
 import itertools
-import json
 import logging
 import pprint
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,38 +21,25 @@ from ...protocol import records
 from ...protocol.errors import SetupError
 from ...protocol.manifest import Manifest
 from ...shipping import sources
+from . import outputs
 from .tracebacks import shorten
 
 if TYPE_CHECKING:
     from .shell import RankShell
 
 _log = logging.getLogger(__name__)
-_LARGEST = 2_000_000
 _LONGEST_TEXT = 4000
 _MOST_ITEMS = 200
-_BITMAPS = ("image/png", "image/jpeg")
-# A widget's state is not passed on, so its text is shown instead.
-_WIDGET = "application/vnd.jupyter.widget-view+json"
-_emit: Callable[[records.Record], None] | None = None
 _shell: "RankShell | None" = None
-_is_plain = False
 _last_values: list[Any] = ["", "", ""]
-# What a cell magic has opened: for as long as the code runs, and until its value has been shown too.
-until_value, until_end = ExitStack(), ExitStack()
 
 
 def install(emit: Callable[[records.Record], None]) -> None:
     from . import timing
 
-    global _emit
-    _emit = emit
+    outputs.emit = emit
     vars(builtins).update(display=display, __timing__=timing)
     sys.meta_path.insert(0, _TextBars())
-
-
-def is_plain() -> bool:
-    """Whether the cell is to look like one that runs in the kernel."""
-    return _is_plain
 
 
 def shell(folder: Path) -> "RankShell":
@@ -69,48 +54,20 @@ def shell(folder: Path) -> "RankShell":
 @contextmanager
 def showing(manifest: Manifest, folder: Path) -> Iterator["RankShell | None"]:
     """Run the program in this, and show its value there."""
-    global _is_plain
     if use := manifest.get("ipython"):
         try:
             shell(folder)
         except ImportError as error:
             if use != "wanted":
                 raise SetupError(f"cannot import IPython ({error}). Add `--pip ipython`") from None
-    if _is_plain := use == "plain":
+    outputs.is_plain = use == "plain"
+    if outputs.is_plain:
         from . import live_bars
 
         live_bars.install()
         sys.displayhook = _show_as_result
-    with until_end, until_value:
+    with outputs.until_end, outputs.until_value:
         yield _shell
-
-
-def publish(message: str, data: dict[str, Any], metadata: dict[str, Any], display_id: str | None) -> None:
-    """Show a bundle of MIME types. A job's log gets its text, and its dashboard any bitmap."""
-    assert _emit
-    data = {mime: _as_json(value) for mime, value in data.items() if mime != _WIDGET}
-    for mime in [mime for mime, value in data.items() if len(str(value)) > _LARGEST * 4 / 3]:
-        _emit(records.Warning(f"An output over {_LARGEST // 10**6} MB ({mime}) was not shown. Make it smaller."))
-        del data[mime]
-    mime = next((each for each in _BITMAPS if each in data), None)
-    bitmap = "".join(data.pop(mime).split()) if mime else ""
-    if mime and not _is_plain:
-        _emit(records.Display(mime, bitmap))
-        return
-    if not _is_plain and "text/plain" in data and (message == "display_data" or len(data) == 1):
-        print(data["text/plain"])
-    if _is_plain or data.keys() - {"text/plain"}:
-        content = json.dumps({"data": data, "metadata": metadata}, ensure_ascii=False, default=str)
-        _emit(records.Rich(message, content, display_id, mime, bitmap))
-
-
-def clear(wait: bool) -> None:
-    assert _emit
-    _emit(records.Rich("clear_output", json.dumps({"wait": bool(wait)})))
-
-
-def _as_json(value: Any) -> Any:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
 
 class _TextBars:
@@ -125,8 +82,8 @@ def display(*objects: Any, **options: Any) -> Any:
     if _shell:
         return importlib.import_module("IPython.display").display(*objects, **options)
     for each in objects:
-        if _emit and (found := _bitmap(each)):
-            publish("display_data", dict([found]), {}, None)
+        if outputs.emit and (found := _bitmap(each)):
+            outputs.publish("display_data", dict([found]), {}, None)
         else:
             print(each if isinstance(each, str) else repr(each))
     return None
@@ -142,24 +99,24 @@ def show_figures() -> None:
 
 def show_last_value(value: Any, manifest: Manifest, rank: int) -> None:
     """Show what the program returned, if it is a cell's last expression and no semicolon follows."""
-    until_value.close()
-    if value is None or _emit is None:
+    outputs.until_value.close()
+    if value is None or outputs.emit is None:
         return
     try:
         if not _ends_in_bare_expression(manifest):
             return
-        if _is_plain:
+        if outputs.is_plain:
             _remember(value)
         if rank:
             return
-        if _is_plain:
+        if outputs.is_plain:
             sys.displayhook(value)  # `%%capture` replaces it.
         elif hasattr(type(value), "savefig") or any(
             hasattr(type(value), f"_repr_{k}_") for k in ("png", "jpeg")
         ):
             display(value)
         else:
-            _emit(records.Display("text/plain", as_text(value)))
+            outputs.emit(records.Display("text/plain", as_text(value)))
     except Exception as error:
         _log.warning("jaxtrain: the cell's value could not be shown: %r", error)
 
@@ -177,16 +134,7 @@ def _show_as_result(value: Any) -> None:
     assert _shell and _shell.display_formatter
     data, metadata = _shell.display_formatter.format(value)
     if data:
-        publish("execute_result", data, metadata, None)
-
-
-def figure_as_png(figure: Any) -> bytes:
-    """In a job, a figure is shown once. A plain cell shows it again at its end, as a kernel does."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", bbox_inches="tight")
-    if not _is_plain and (pyplot := sys.modules.get("matplotlib.pyplot")):
-        pyplot.close(getattr(figure, "figure", figure))
-    return buffer.getvalue()
+        outputs.publish("execute_result", data, metadata, None)
 
 
 def _ends_in_bare_expression(manifest: Manifest) -> bool:
@@ -229,7 +177,7 @@ def _bitmap(value: Any) -> tuple[str, bytes] | None:
     if isinstance(value, type):
         return None
     if hasattr(value, "savefig"):
-        return "image/png", figure_as_png(value)
+        return "image/png", outputs.figure_as_png(value)
     for kind in ("png", "jpeg"):
         data = getattr(value, f"_repr_{kind}_", lambda: None)()
         if data := data[0] if isinstance(data, tuple) else data:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from . import display
+from . import outputs
 
 # The outputs of this cell's bars that have been erased. The next bar takes one over.
 _erased: list[str] = []
@@ -33,7 +33,7 @@ def install() -> None:
 
 
 def _printer(bar: Any, file: Any) -> Callable[[str], None] | None:
-    if not display.is_plain() or file not in (sys.__stderr__, sys.__stdout__):
+    if not outputs.is_plain or file not in (sys.__stderr__, sys.__stdout__):
         return None
     bar.fp = _Nowhere()
     output: str | None = None
@@ -45,7 +45,7 @@ def _printer(bar: Any, file: Any) -> Callable[[str], None] | None:
         output = output or (_erased.pop() if _erased else None)
         kind = "update_display_data" if output else "display_data"
         output = output or f"bar-{os.urandom(6).hex()}"
-        display.publish(kind, {"text/plain": line} if line else {}, {}, output)
+        outputs.publish(kind, {"text/plain": line} if line else {}, {}, output)
         if not line:
             _erased.append(output)
             output = None

@@ -20,7 +20,7 @@ from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 from ...training.agreement import gather
-from . import display
+from . import outputs
 
 # IPython repeats a timed statement until that takes this long.
 _TIMEIT_SECONDS = 0.2
@@ -29,10 +29,10 @@ _TIMEIT_SECONDS = 0.2
 class _Publisher(DisplayPublisher):
     def publish(self, data: Any, metadata: Any = None, *_: Any, **how: Any) -> None:  # type: ignore[override]
         kind = "update_display_data" if how.get("update") else "display_data"
-        display.publish(kind, data, metadata or {}, (how.get("transient") or {}).get("display_id"))
+        outputs.publish(kind, data, metadata or {}, (how.get("transient") or {}).get("display_id"))
 
     def clear_output(self, wait: bool = False) -> None:
-        display.clear(wait)
+        outputs.clear(wait)
 
 
 class RankShell(InteractiveShell):
@@ -45,13 +45,14 @@ class RankShell(InteractiveShell):
     def start(cls, main: ModuleType, folder: Path) -> "RankShell":
         config = Config()
         config.HistoryManager.enabled = False
-        config.InteractiveShell.display_pub_class = _Publisher
         folder.mkdir(exist_ok=True)
-        own = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
-        shell: RankShell = cls.instance(config=config, user_module=main, ipython_dir=str(folder))
+        own: dict[str, Any] = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
+        shell: RankShell = cls.instance(
+            config=config, user_module=main, ipython_dir=str(folder), display_pub_class=_Publisher
+        )
         vars(main).update(own)
         shell.set_hook("show_in_pager", lambda _, data, *__, **___: print(_text_of(data)))
-        shell.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", display.figure_as_png)
+        shell.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", outputs.figure_as_png)
         shell._timeit = shell.find_cell_magic("timeit")
         shell.register_magic_function(shell._timeit_alike, "line_cell", "timeit")
         vars(builtins).update(get_ipython=shell.get_ipython, __shell__=shell)
@@ -87,7 +88,7 @@ class RankShell(InteractiveShell):
         """`%%capture`, for the rest of the cell."""
         asked = magic_arguments.parse_argstring(self.find_cell_magic("capture"), line)
         capturing = capture_output(not asked.no_stdout, not asked.no_stderr, not asked.no_display)
-        captured = display.until_end.enter_context(capturing)
+        captured = outputs.until_end.enter_context(capturing)
         if asked.output:
             self.user_ns[asked.output] = captured
 
@@ -104,7 +105,9 @@ class RankShell(InteractiveShell):
 
     def _seconds_for(self, loops: int, line: str, cell: str | None) -> float:
         magics: Any = self._timeit.__self__  # type: ignore[attr-defined]
-        _, code = magics.parse_options(line, "n:r:tcp:qov:", posix=False, strict=False, preserve_non_opts=True)
+        _, code = magics.parse_options(
+            line, "n:r:tcp:qov:", posix=False, strict=False, preserve_non_opts=True
+        )
         return float(self._timeit(f"-q -o -r 1 -n {loops} {code}", cell).best * loops)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from . import display
+from . import outputs
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def expression(compute: Callable[[], Any]) -> Any:
 
 
 def cell() -> None:
-    display.until_value.enter_context(statement())
+    outputs.until_value.enter_context(statement())
 
 
 def _text(seconds: float) -> str:

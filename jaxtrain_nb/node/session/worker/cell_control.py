@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ...rank import outputs
 from ...rank.line_tracing import SIGNAL, LineTracer
 from .. import cell_messages
 from .devices import Devices
@@ -70,6 +71,8 @@ class CellControl:
 
     def before(self, statement: ast.stmt | None) -> None:
         previous, self._previous = self._previous, statement
+        if statement is None and not self._running and not self._halting and outputs.is_plain:
+            return  # The cell's last statement has handled the interrupt.
         if self._gated and statement and previous and not isinstance(previous, _Definition):
             with self._changed:
                 goes = self._goes

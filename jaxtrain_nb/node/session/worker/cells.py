@@ -19,7 +19,7 @@ from ....protocol.typed import Tagged
 from ....shipping import library_settings, program, results
 from ....training import context, reporting, sharding
 from ... import messages
-from ...rank import children, display, finalizers
+from ...rank import children, display, finalizers, outputs
 from ...rank.changes import Changes
 from ...rank.execution import Execution, Outcome
 from .. import cell_messages
@@ -55,7 +55,9 @@ class Cells(Execution):
         self._turn: _Turn | None = None
         self._error: BaseException | None = None
         self._installs = Installs(self._placement, self._emit)
-        self._handover = Handover(self._settings, self._placement, self._variables, self._installs, self._emit)
+        self._handover = Handover(
+            self._settings, self._placement, self._variables, self._installs, self._emit
+        )
 
     @property
     def thread(self) -> int | None:
@@ -229,7 +231,7 @@ class Cells(Execution):
         if manifest:
             display.show_last_value(value, manifest, jax.process_index())
         display.show_figures()
-        display.until_end.close()
+        outputs.until_end.close()
         try:
             results.write_result(value if cell.result else None, self._placement.output("result"))
             self._keep_for(cell)("result")
@@ -284,7 +286,8 @@ class Cells(Execution):
         if cell.task is Task.COMPLETE:
             self._reply(cell, inspecting.complete(cell.names[0], self._variables.namespace))
         elif cell.task is Task.INSPECT:
-            self._reply(cell, inspecting.explain(*cell.names, self._placement.output("ipython")))
+            name, detail = cell.names
+            self._reply(cell, inspecting.explain(name, detail, self._placement.output("ipython")))
         elif error := self._error:
             self._debugger.post_mortem(error, error.__traceback__)
         assert self._turn

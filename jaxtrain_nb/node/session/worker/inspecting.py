@@ -5,9 +5,11 @@ import math
 import rlcompleter
 import sys
 import types
+from pathlib import Path
 from typing import Any
 
 from ....shipping import arrays, paths
+from ...rank import display
 
 _MOST_PARTS = 200_000
 _MOST_MATCHES = 500
@@ -59,3 +61,11 @@ def complete(text: str, namespace: dict[str, Any]) -> list[str]:
     completer = rlcompleter.Completer(namespace)
     matches = completer.attr_matches(text) if "." in text else completer.global_matches(text)
     return [match.rstrip("() ") for match in matches[:_MOST_MATCHES]]
+
+
+def explain(name: str, detail: str, folder: Path) -> dict[str, str] | None:
+    """What Shift+Tab shows. `folder` is IPython's."""
+    try:
+        return {"text/plain": display.shell(folder).object_inspect_mime(name, int(detail))["text/plain"]}
+    except Exception:  # The name is unknown, or its object's own code has failed.
+        return None
