@@ -44,9 +44,10 @@ As a line magic::
   %jaxtrain logs NAME            print its log (--rank N, --follow)
   %jaxtrain source NAME [OTHER]  print its code, or how another job's differs
   %jaxtrain profile NAME         say where its time goes
-  %jaxtrain export NAME TO       write its metrics to TensorBoard or MLflow
+  %jaxtrain export NAME TO       write its metrics to a tracker
   %jaxtrain resume NAME          start a sweep's waiting trials
   %jaxtrain run FILE [-- ARGS]   run a script as a job
+  %jaxtrain rerun NAME [OPTIONS] run it again, with the code and values that it had
   %jaxtrain cancel NAME          stop it
   %jaxtrain delete NAME          remove it (or --older-than 30d)
   %jaxtrain config [OPTIONS]     show or set this notebook's defaults (--reset clears them)
