@@ -7,17 +7,18 @@ import shlex
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..history.journal import Reader
+from ..history.journal import Journal, Reader
 from ..history.numbering import node_of
 from ..history.state import JobState
 from ..protocol import requests
 from ..protocol.errors import BackendError, JaxtrainError
-from ..protocol.records import Profiled, Status
-from ..protocol.wording import duration_text, name_ranks, table
+from ..protocol.records import Metrics, Profiled, Status
+from ..protocol.wording import duration_text, name_ranks, plural, table
 from .feed import Feed
 
 KINDS = {"compute": "compute", "waiting": "waiting for peers", "input": "input", "compiling": "compiling"}
@@ -28,6 +29,8 @@ _PATIENCE = 120.0
 # A share of the time that is worth a word.
 _NOTABLE = 0.15
 _MOST_ROWS = 32
+# In the job's journal: what the dashboard shows of the last profile.
+_LAST = "profile"
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +43,8 @@ class Profile:
         lines: For each rank, the line of the user's code where most of its input time went.
         folder: For `xprof --logdir`.
         files: Each rank's traces there. Perfetto opens those that end in `.trace.json.gz`.
+        paced_by: A function that the ranks call again and again.
+        paces: How often each rank called it.
     """
 
     job: str
@@ -49,10 +54,27 @@ class Profile:
     folder: Path
     files: list[Path]
     problems: list[str]
+    paced_by: str = ""
+    paces: dict[int, int] = field(default_factory=dict)
 
     @property
     def slow_rank(self) -> int | None:
-        """The rank that the others wait for, which is the one that waits least. None if they keep pace."""
+        """The rank that the others wait for, or else one that falls far behind. None if they keep pace."""
+        awaited = self._awaited()
+        return self._laggard() if awaited is None else awaited
+
+    def _laggard(self) -> int | None:
+        """Ranks that wait for each other keep one pace, whatever else some of them call."""
+        if len(self.paces) < 2 or any(shares["waiting"] > _NOTABLE for shares in self.ranks.values()):
+            return None
+        last = min(self.paces, key=self.paces.__getitem__)
+        # The profile's ends may have cut off a call.
+        return last if self._usual_pace(last) > 2 * (self.paces[last] + 1) else None
+
+    def _usual_pace(self, but: int) -> int:
+        return statistics.median_low(pace for rank, pace in self.paces.items() if rank != but)
+
+    def _awaited(self) -> int | None:
         waits = {rank: shares["waiting"] for rank, shares in self.ranks.items()}
         least = min(waits, key=waits.__getitem__)
         others = [wait for rank, wait in waits.items() if rank != least]
@@ -75,11 +97,15 @@ class Profile:
         }[kind]
         if slow is None:
             return f"{shares[kind]:.0%} of the time goes to {goes}."
-        waited = statistics.median(each["waiting"] for rank, each in self.ranks.items() if rank != slow)
-        return (
-            f"Rank {slow} is the slow one: the others spend {waited:.0%} of their time waiting. "
-            f"{shares[kind]:.0%} of its own goes to {goes}."
-        )
+        if self._awaited() is None:
+            evidence = (
+                f"it called `{self.paced_by}` {plural(self.paces[slow], 'time')}, "
+                f"and the others {plural(self._usual_pace(slow), 'time')}"
+            )
+        else:
+            waited = statistics.median(each["waiting"] for rank, each in self.ranks.items() if rank != slow)
+            evidence = f"the others spend {waited:.0%} of their time waiting"
+        return f"Rank {slow} is the slow one: {evidence}. {shares[kind]:.0%} of its own time goes to {goes}."
 
     def __repr__(self) -> str:
         rows = [[str(rank), *(f"{self.ranks[rank][kind]:.0%}" for kind in KINDS)] for rank in self._shown()]
@@ -146,11 +172,14 @@ def take(feed: Feed, seconds: float, updates: Callable[[float | None], Iterator[
         )
     request, attempt = requests.Profile(float(seconds)), state.attempt
     reader, answers = Reader(feed.journal), dict[int, Profiled]()
+    reports = Counter({event.rank or 0: 0 for event in reader.read() if isinstance(event.data, Metrics)})
     feed.pipe.send(request)
     for state in updates(seconds + _PATIENCE):
         for event in reader.read():
             if isinstance(event.data, Profiled) and event.data.request == request.id:
                 answers[event.rank or 0] = event.data
+            elif isinstance(event.data, Metrics) and not answers:
+                reports[event.rank or 0] += len(event.data.rows)
         if len(answers) == record.nodes or state.attempt != attempt:
             break
     problems = _problems(answers, record.nodes, state, attempt)
@@ -166,20 +195,61 @@ def take(feed: Feed, seconds: float, updates: Callable[[float | None], Iterator[
         except (JaxtrainError, OSError) as error:
             problems.append(f"The traces from rank {rank} on are missing: {error}")
             break
-    shares = {rank: {kind: answer.shares[kind] for kind in KINDS} for rank, answer in measured.items()}
+    shares, untraced = _shares(measured)
+    if untraced > _NOTABLE:
+        problems.append(
+            f"{untraced:.0%} of the time went to operations that reach beyond the profile, and counts as "
+            f"compute. `jaxtrain profile {shlex.quote(record.name)} --seconds N` measures for longer."
+        )
     lines = {rank: answer.where for rank, answer in measured.items()}
-    return Profile(record.name, seconds, shares, lines, folder, files, problems)
+    profile = Profile(
+        record.name, seconds, shares, lines, folder, files, problems, *_paces(measured, reports)
+    )
+    said = " ".join([profile.verdict, *problems])
+    feed.journal.store(_LAST, {"verdict": said, "ranks": shares, "folder": str(folder)})
+    return profile
+
+
+def last(journal: Journal) -> dict[str, object] | None:
+    """The `verdict`, `ranks` and `folder` of the job's last profile, whoever took it."""
+    kept: dict[str, object] | None = journal.load(_LAST)
+    return kept
+
+
+def _shares(measured: Mapping[int, Profiled]) -> tuple[dict[int, dict[str, float]], float]:
+    """Each rank's shares, and the share of which it is not known whether it was compute or waiting.
+
+    A rank that spent longer than another in a computation of theirs, with nothing traced, was waiting.
+    """
+    common = min(answer.shares.get("untraced", 0.0) for answer in measured.values())
+    ranks = {rank: {kind: answer.shares[kind] for kind in KINDS} for rank, answer in measured.items()}
+    for rank, shares in ranks.items():
+        shares["compute"] += common
+        shares["waiting"] += measured[rank].shares.get("untraced", 0.0) - common
+    return ranks, common
+
+
+def _paces(measured: Mapping[int, Profiled], reports: Counter[int]) -> tuple[str, dict[int, int]]:
+    """What the ranks are compared by: reports if all make them, or else a function that all call."""
+    if measured.keys() <= reports.keys():
+        return "jt.report", {rank: reports[rank] for rank in measured}
+    calls = [answer.calls for answer in measured.values() if answer.calls]
+    common = [name for name in calls[0] if all(name in each for each in calls)] if calls else []
+    if not common:
+        return "", {}
+    name = max(common, key=lambda name: sum(each[name] for each in calls))
+    return name, {rank: answer.calls.get(name, 0) for rank, answer in measured.items()}
 
 
 def _is_whole(answer: Profiled) -> bool:
-    shares = [answer.shares.get(kind) for kind in KINDS]
+    shares = [*map(answer.shares.get, KINDS), answer.shares.get("untraced", 0.0)]
     return all(isinstance(share, int | float) and math.isfinite(share) for share in shares)
 
 
 def _problems(answers: dict[int, Profiled], nodes: int, state: JobState, attempt: int) -> list[str]:
     silence = "did not answer"
     if state.status.finished or state.attempt != attempt:
-        silence = "ended before the profile did. Ask for fewer seconds"
+        silence = "ended before the profile did"
     ranks: dict[str, list[int]] = {}
     for rank in range(nodes):
         if problem := answers[rank].problem if rank in answers else silence:

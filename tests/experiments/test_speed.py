@@ -10,10 +10,11 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.cli import main
+from jaxtrain_nb.client import profiles
 from jaxtrain_nb.protocol.errors import JaxtrainError
 from jaxtrain_nb.views import snapshot
 
-from ..waiting import wait_until
+from ..waiting import wait_for_line, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +77,55 @@ def test_the_rank_that_computes_longer_is_named(planted):
     assert any(
         "all-reduce" in event.name for each in planes for p in each for li in p.lines for event in li.events
     )
+
+
+@pytest.mark.parametrize("size", [2, 300], ids=["on the calling thread", "in the background"])
+def test_a_wait_that_outlasts_the_profile_is_a_wait(size):
+    def train():
+        step = jax.jit(lambda x: (x * x).sum())
+        rows = jt.shard(np.ones((size, size), np.float32))
+        for number in range(10**6):
+            if number == 3 and jax.process_index() == 1:
+                print("resting")
+                time.sleep(600)
+            jt.report(number, loss=step(rows))
+
+    job = jt.submit(train, nodes=2)
+    try:
+        wait_for_line(job, "resting")
+        profile = job.profile(1)
+        assert largest(profile) == ["waiting", "input"], profile
+        assert profile.verdict.startswith("Rank 1 is the slow one: the others spend")
+        job.cancel()
+        kept = profiles.last(jt.attach(job.name).feed.journal)
+        assert kept["verdict"] == profile.verdict
+        assert kept["ranks"]["0"] == profile.ranks[0]
+    finally:
+        job.delete()
+
+
+@pytest.mark.parametrize("paced_by", ["jt.report", "step"])
+def test_a_slow_rank_is_named_though_none_waits_for_it(paced_by):
+    def train():
+        @jax.jit
+        def step(x):
+            return x + 1
+
+        for number in range(10**6):
+            value = step(1.0)
+            if paced_by == "jt.report":
+                jt.report(value=value)
+            if number == 1:
+                print("under way")
+            time.sleep(0.3 if jax.process_index() == 1 else 0.03)
+
+    job = jt.submit(train, nodes=2, independent=True)
+    try:
+        wait_for_line(job, "under way", ranks=2)
+        verdict = job.profile(1.5).verdict
+        assert verdict.startswith(f"Rank 1 is the slow one: it called `{paced_by}`")
+    finally:
+        job.delete()
 
 
 def test_the_command_names_the_line_of_slow_input(planted, capsys):

@@ -13,20 +13,21 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from ....protocol import blobs
-from ....protocol.records import Profiled
+from ....protocol.records import Doing, Profiled
 from ....protocol.requests import Profile
 from ....protocol.settings import Placement
 from ..tracebacks import is_users_file
+from . import activity
 
 if TYPE_CHECKING:
     from .traces import Sample
 
 _INTERVAL = 0.004
+# A look at a rank with many arrays takes longer, and is then followed by a rest this many times as long.
+_REST = 20
 _PACKAGE = str(Path(__file__).parents[3])
 _COMPILING = re.compile(r"backend_compile|compile_or_get_cached|trace_to_jaxpr|lower_jaxpr_to_module")
-_WITH_PEERS = ("multihost_utils.py", "training/agreement.py", "inputs/lockstep.py", "checks/notes.py")
-# Putting a batch on the devices is the last step of the input.
-_PLACING = re.compile(r"device_put|make_array_from|asarray$|array$")
+_KINDS = {Doing.WITH_PEERS: "untraced", Doing.COMPUTING: "compute", Doing.PYTHON: "input"}
 _TRACES = ("xplane.pb", "trace.json.gz")
 
 
@@ -59,8 +60,9 @@ def _profile(request: Profile, placement: Placement, thread: int | None) -> Prof
         try:
             deadline = time.monotonic() + request.seconds
             while not samples or time.monotonic() < deadline:
+                began = time.thread_time()
                 samples.append(traces.Sample(time.time_ns(), *_activity(sys._current_frames()[thread])))
-                time.sleep(_INTERVAL)
+                time.sleep(max(_INTERVAL, _REST * (time.thread_time() - began)))
         finally:
             jax.profiler.stop_trace()
         files = {
@@ -69,25 +71,20 @@ def _profile(request: Profile, placement: Placement, thread: int | None) -> Prof
             for file in Path(folder).rglob(f"*.{suffix}")
         }
     trace = jax.profiler.ProfileData.from_file(str(files[_TRACES[0]]))
-    shares, where = traces.split(trace.planes, samples, alone=jax.process_count() == 1)
+    shares, where, calls = traces.split(trace.planes, samples)
     kept = [blobs.describe(blobs.read_file(file), file.name) for file in files.values()]
-    return Profiled(request.id, shares, where, kept)
+    return Profiled(request.id, shares, where, kept, calls=calls)
 
 
 def _activity(innermost: FrameType) -> tuple[str, str]:
     """What a thread is doing, and the user's line that has it do so."""
-    called, where, compiling = [], "", False
+    where, compiling = "", False
     for frame, line in traceback.walk_stack(innermost):
-        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        file = frame.f_code.co_filename
         if is_users_file(file) and not file.startswith(_PACKAGE):
             where = where or f"{Path(file).name} line {line}"
         else:
-            compiling = compiling or bool(_COMPILING.match(name))
-            if not where:
-                called.append((file, name))
+            compiling = compiling or bool(_COMPILING.match(frame.f_code.co_name))
     if compiling:
         return "compiling", where
-    if any(file.endswith(_WITH_PEERS) for file, _ in called):
-        return "waiting", where
-    in_jax = [name for file, name in called if "/jax/" in file]
-    return "device" if in_jax and not any(map(_PLACING.match, in_jax)) else "input", where
+    return "waiting" if activity.is_exchanging(innermost) else _KINDS[activity.doing(innermost)], where
