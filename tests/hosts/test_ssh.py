@@ -1,7 +1,10 @@
+import json
 import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -20,6 +23,21 @@ from .programs import surroundings
 @pytest.fixture
 def options(site):
     return site.ssh
+
+
+def test_the_first_list_from_an_empty_home_waits_for_a_slow_host(site, start, tmp_path):
+    job = start(programs.nothing).wait()
+    config = site.folder() / "config"
+    config.write_text(f'Match originalhost second exec "sleep 4"\nMatch all\nInclude "{site.config}"\n')
+    options = {**site.ssh, "ssh_config": config}
+    variables = {f"JAXTRAIN_{name.upper()}": str(value) for name, value in options.items()}
+    listed = subprocess.run(
+        [sys.executable, "-m", "jaxtrain_nb", "jobs", "--json"],
+        env={**os.environ, **variables, "JAXTRAIN_HOME": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    assert {row["name"]: row["status"] for row in json.loads(listed.stdout)}[job.name] == "succeeded"
 
 
 def test_jobs_share_one_connection_and_send_only_what_changed(site, start, monkeypatch):

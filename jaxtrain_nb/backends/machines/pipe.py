@@ -48,11 +48,15 @@ class Cursor:
 
 @dataclass
 class Following:
-    """The open question about one folder. It is `behind` until an answer is known to be all there is."""
+    """The open question about one folder. It is `behind` until an answer is known to be all there is.
+
+    It `is_known` once its host has said that its ranks live, or has given all that they left.
+    """
 
     folder: JobFolder
     question: Future[Answer] | None = None
     behind: bool = True
+    is_known: bool = False
     alive: bool = True
     problem: BackendError | None = None
     failing_since: float = 0.0
@@ -176,13 +180,14 @@ class FolderPipe(Pipe):
                     self._take(each, each.question)
                 if not each.question and self._silent_ranks(each.folder) and time.monotonic() > each.retry_at:
                     self._ask(each)
+            # A slow host is left for later, unless nothing is known of it: its ranks may have ended long ago.
+            is_late = time.monotonic() > deadline
             behind = [
                 each.question
                 for each in self._followings
-                if each.question and each.behind and not each.problem
+                if each.question and each.behind and not each.problem and not (is_late and each.is_known)
             ]
-            # A first answer is always awaited: without it, nothing at all is known.
-            if not behind or (time.monotonic() > deadline and self._stored_at):
+            if not behind:
                 return
             futures.wait(behind, _CATCH_UP, futures.FIRST_COMPLETED)
 
@@ -216,6 +221,7 @@ class FolderPipe(Pipe):
             cursor.offsets[path] = cursor.offsets.get(path, 0) + size
         each.problem, each.behind = None, answer.value["more"] or now > answer.arrived + _FRESH
         each.alive = answer.value["alive"] or answer.value["more"]
+        each.is_known |= answer.value["alive"] or not answer.value["more"]
         if now > self._stored_at + 1:
             self._stored_at = now
             self.journal.store("cursor", cursor)
