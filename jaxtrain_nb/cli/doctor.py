@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from jupyter_core.paths import ENV_JUPYTER_PATH, jupyter_path
+from jupyter_core.paths import ENV_CONFIG_PATH, ENV_JUPYTER_PATH, jupyter_config_path, jupyter_path
 from packaging.requirements import Requirement
 
 from ..backends import open_backend
@@ -33,6 +34,7 @@ _PLACE = ("backend", "context", "namespace", "address", "runtime", "hosts", "log
 _LITTLE_SPACE = 500_000_000
 _FIRST = "change first"
 _FRONT_END = {"jupyterlab_widgets": "@jupyter-widgets/jupyterlab-manager", "anywidget": "anywidget"}
+_EXTENSION = "jaxtrain_nb.server"
 _LIST_DEVICES = "import jax; print(*(f'{d.platform}: {d.device_kind}' for d in jax.devices()), sep='\\n')"
 
 
@@ -97,6 +99,7 @@ def _front_end() -> Iterator[Finding]:
     if server is None:
         yield Finding("widgets", True, "JupyterLab is not on PATH, so its extensions were not checked.")
         return
+    yield _server_extension(server)
     data = [server / "share" / "jupyter", *_shared_jupyter_folders()]
     for package, extension in _FRONT_END.items():
         manifests = [folder / "labextensions" / extension / "package.json" for folder in data]
@@ -110,6 +113,26 @@ def _front_end() -> Iterator[Finding]:
                 f"`{server / 'bin' / 'python'} -m pip install {package}` and reload the page, "
                 "or use --view text.",
             )
+
+
+def _server_extension(server: Path) -> Finding:
+    """As the server's JSON settings have it. The first file that names the extension decides."""
+    loss = "there is no sidebar, and a dashboard is live only while its kernel is"
+    for file in _server_settings(server):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # This file does not name it.
+            if json.loads(file.read_bytes())["ServerApp"]["jpserver_extensions"][_EXTENSION]:
+                return Finding("server", True, f"{_EXTENSION} is enabled.")
+            fix = f"Set {_EXTENSION} to true there, and restart Jupyter."
+            return Finding("server", False, f"The server extension is disabled in {file}, so {loss}. {fix}")
+    fix = f"`{server / 'bin' / 'python'} -m pip install jaxtrain-nb` adds it."
+    return Finding("server", True, f"JupyterLab in {server} lacks the server extension, so {loss}. {fix}")
+
+
+def _server_settings(server: Path) -> Iterator[Path]:
+    for each in jupyter_config_path():
+        folder = server / "etc" / "jupyter" if each in ENV_CONFIG_PATH else Path(each)
+        yield folder / "jupyter_server_config.json"
+        yield from sorted(folder.glob("jupyter_server_config.d/*.json"), reverse=True)
 
 
 def _server_prefix() -> Path | None:

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from jupyter_server.extension.serverextension import toggle_server_extension_python
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.local.backend import LocalBackend
-from jaxtrain_nb.cli import commands, main
+from jaxtrain_nb.cli import commands, doctor, main
 from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.options import config
@@ -172,7 +173,15 @@ def test_help_and_config(jaxtrain, monkeypatch):
 
 def test_the_doctor_passes_a_sound_set_up(jaxtrain):
     topics = {finding["topic"] for finding in jaxtrain("doctor", "--json")}
-    assert topics == {"versions", "widgets", "devices", "records", "settings", "local"}
+    assert topics == {"versions", "server", "widgets", "devices", "records", "settings", "local"}
+
+
+def test_the_doctor_notices_a_disabled_server_extension(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path))
+    monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "0")
+    toggle_server_extension_python("jaxtrain_nb.server", enabled=False, user=True)
+    (problem,) = (each for each in doctor.examine({}) if not each.ok)
+    assert problem.message.startswith(f"The server extension is disabled in {tmp_path}")
 
 
 def test_the_doctor_names_each_problem(jaxtrain, tmp_path, monkeypatch):
