@@ -1,5 +1,6 @@
 """Tab completion on the lines of `%%jaxtrain` and `%jaxtrain`. What it needs is imported at the first Tab."""
 
+import re
 import shlex
 import warnings
 from contextlib import suppress
@@ -10,8 +11,10 @@ from IPython.core import completer
 from ..protocol.errors import JaxtrainError
 
 _MAGICS = ("%jaxtrain", "%%jaxtrain")
-_TAKE_JOBS = ("attach", "logs", "cancel", "delete", "resume", "export", "profile", "source")
+_TAKE_JOBS = ("attach", "logs", "cancel", "delete", "resume", "rerun", "export", "profile", "source")
 _TAKE_ALL_OPTIONS = ("config", "on", "run")
+# A word, whose last quote may still be open. The `=` after an option ends a word too.
+_WORD = re.compile(r"""(?:\\.|'[^']*'|"[^"]*"|[^\s='"\\])*(?:(?P<quote>['"]).*)?""")
 
 
 def register(shell: Any) -> None:
@@ -35,13 +38,29 @@ def register(shell: Any) -> None:
     shell.Completer.custom_matchers.append(matcher)
 
 
-def _offers(line: str, word: str) -> list[str]:
-    """Where there are none, IPython offers files and variables."""
-    before = line.removesuffix(word)
-    if before.lstrip().partition(" ")[0] in _MAGICS:
-        with suppress(JaxtrainError), warnings.catch_warnings(action="ignore"):  # Tab must never raise.
-            return [each for each in candidates(before) if each.startswith(word)]
+def _offers(line: str, token: str) -> list[str]:
+    """What may replace IPython's `token`, which ends at any space or quote. With none, it offers its own."""
+    if line.lstrip().partition(" ")[0] not in _MAGICS or not (last := _last_word(line)):
+        return []
+    before, kept, quote = line[: last.start()], line.removesuffix(token), last["quote"] or ""
+    with (
+        suppress(JaxtrainError, ValueError),
+        warnings.catch_warnings(action="ignore"),
+    ):  # Tab must never raise.
+        typed = "".join(shlex.split(last[0] + quote))
+        found = [each for each in candidates(before) if each.startswith(typed)]
+        if quote:
+            lines = [line + each.removeprefix(typed) + quote for each in found if quote not in each]
+        elif len(kept) <= len(before):
+            lines = [before + shlex.quote(each) for each in found]
+        else:
+            lines = [line + re.sub(r"([^\w.-])", r"\\\1", each.removeprefix(typed)) for each in found]
+        return [each.removeprefix(kept) for each in lines]
     return []
+
+
+def _last_word(line: str) -> re.Match[str] | None:
+    return next((each for each in _WORD.finditer(line) if each.end() == len(line) and each.start()), None)
 
 
 def candidates(before: str) -> list[str]:
@@ -56,6 +75,8 @@ def candidates(before: str) -> list[str]:
     option = words[-1].removeprefix("--").replace("-", "_") if words and words[-1].startswith("--") else ""
     if option in DEFINITIONS and DEFINITIONS[option].shape != "flag":
         return _values(option)
+    if verb == "debug":
+        return ["--rank", "--session"]
     if verb is None or verb in _TAKE_ALL_OPTIONS:
         flags = [flag_of(name) for name in DEFINITIONS]
         return [*flags, "--reset"] if verb == "config" else flags
@@ -67,7 +88,7 @@ def _values(option: str) -> list[str]:
     from ..options.definitions import BACKENDS
 
     if option == "profile":
-        return [shlex.quote(name) for name in config.profiles()]
+        return list(config.profiles())
     if option == "session":
         return _names(sessions=True)
     return list({"backend": BACKENDS, "view": ("auto", "text", "none")}.get(option, ()))
@@ -79,4 +100,4 @@ def _names(sessions: bool = False) -> list[str]:
 
     names = [each.record.name for each in Journal.all() if not sessions or each.record.is_session]
     names += [] if sessions else [each.record.name for each in SweepFolder.all()]
-    return [*map(shlex.quote, names)]
+    return names
