@@ -2,6 +2,7 @@
 # run.sh [pytest arguments]: the tests that need a Kubernetes cluster. See on-cluster.sh for which one.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+tests/browser/install-chromium.sh
 
 if (($#)); then
     suite=tests/cluster
@@ -12,9 +13,12 @@ if (($#)); then
 fi
 
 # Much of the time goes in waiting for pods, so three modules run at once, each in a namespace of its
-# own. The API server is restarted when no other test needs it.
+# own. The API server is restarted when no other test needs it. The browser goes first and alone: it drops
+# its requests whenever a pod changes the node's network.
 exec tests/cluster/on-cluster.sh bash -c '
     status=0
-    .venv/bin/python -m pytest tests/cluster -n 3 --dist loadscope -k "not api_server_restart" || status=$?
+    .venv/bin/python -m pytest tests/cluster/test_sidebar.py || status=$?
+    .venv/bin/python -m pytest tests/cluster -n 3 --dist loadscope -k "not api_server_restart" \
+        --ignore tests/cluster/test_sidebar.py || status=$?
     .venv/bin/python -m pytest tests/cluster/test_watching.py -k api_server_restart || status=$?
     exit $status'

@@ -4,6 +4,7 @@
 # Runs the suite of the SSH and Slurm backends, on hosts that it starts. Needs root.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+tests/browser/install-chromium.sh
 pytest=(tests/hosts/with-python.sh .venv/bin/pytest -o testpaths=tests/hosts)
 [ $# = 0 ] || exec "${pytest[@]}" "$@"
 
