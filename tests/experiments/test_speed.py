@@ -10,9 +10,9 @@ import pytest
 
 import jaxtrain_nb as jt
 from jaxtrain_nb.cli import main
-from jaxtrain_nb.client import profiles
 from jaxtrain_nb.protocol.errors import JaxtrainError
 from jaxtrain_nb.views import snapshot
+from jaxtrain_nb.views.dashboard import Dashboard
 
 from ..waiting import wait_for_line, wait_until
 
@@ -97,7 +97,7 @@ def test_a_wait_that_outlasts_the_profile_is_a_wait(size):
         assert largest(profile) == ["waiting", "input"], profile
         assert profile.verdict.startswith("Rank 1 is the slow one: the others spend")
         job.cancel()
-        kept = profiles.last(jt.attach(job.name).feed.journal)
+        kept = Dashboard(jt.attach(job.name), jt.attach).collect()["profile"]
         assert kept["verdict"] == profile.verdict
         assert kept["ranks"]["0"] == profile.ranks[0]
     finally:
