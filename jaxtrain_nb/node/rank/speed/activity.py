@@ -42,12 +42,11 @@ class Calls:
 
     def await_next(self) -> None:
         """For a rank whose calls nothing else follows: count the next one, and then cost nothing again."""
+        jax_programs.watch_calls(self._count_once)
 
-        def once(*_: Any) -> None:
-            self.count += 1
-            jax_programs.stop_watching_calls(once)
-
-        jax_programs.watch_calls(once)
+    def _count_once(self, *_: Any) -> None:
+        self.count += 1
+        jax_programs.stop_watching_calls(self._count_once)
 
     def at(self, frame: FrameType) -> Doing | None:
         site = self._sites.get((id(frame.f_code), frame.f_lasti))
