@@ -8,7 +8,7 @@ from jaxtrain_nb.options import words
 @pytest.fixture(scope="module")
 def completed(kernel):
     """Gives each line that Tab can make of one."""
-    kernel.run("%%jaxtrain --name 'spaced out run' --detach\n1")
+    kernel.run("%%jaxtrain --name 'spaced out run'\n1")
 
     def completed(line):
         reply = kernel.client.complete(line, reply=True, timeout=240)["content"]
