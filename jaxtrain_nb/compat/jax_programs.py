@@ -84,6 +84,15 @@ class Launch:
         return next((frame.f_locals.get("fun") for frame in callers), None)
 
     @property
+    def caller(self) -> FrameType | None:
+        """The frame that called the compiled function. Later calls from there leave no frame above it."""
+        misses = (frame for frame in _frames_of_jax() if frame.f_code.co_name.endswith("cache_miss"))
+        frame = next(misses, None)
+        while frame and frame.f_code.co_name.endswith(("cache_miss", "reraise_with_filtered_traceback")):
+            frame = frame.f_back
+        return frame
+
+    @property
     def returns_replicas_only(self) -> bool:
         return all(each.is_fully_replicated for each in self.program.out_handler.out_shardings)
 
@@ -104,6 +113,13 @@ class Launch:
     def _text(self) -> str:
         """The optimized HLO."""
         return "\n".join(module.to_string() for module in self.program.xla_executable.hlo_modules())
+
+
+def launch_at(frame: FrameType) -> Launch | None:
+    """The program that a thread is running through Python, if this is its innermost frame."""
+    is_runner = frame.f_code.co_qualname == "ExecuteReplicated.__call__"
+    program = frame.f_locals.get("self") if is_runner else None
+    return Launch(program, ()) if all(hasattr(program, name) for name in _PARTS) else None
 
 
 def _frames_of_jax() -> Iterator[FrameType]:

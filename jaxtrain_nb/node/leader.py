@@ -15,7 +15,7 @@ from ..protocol.settings import Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text, name_ranks
 from . import messages
-from .stalls import StallWatch, diagnose
+from .stalls import StallWatch
 
 LOST = Failure("lost", "vanished: its supervisor was killed, or its node was lost")
 
@@ -227,11 +227,13 @@ class Leader:
         if any(stack.busy for stack in stacks.values()):
             watch.excuse(now)
             return
-        message = diagnose(stacks, watch.quiet_for(now))
-        watch.announced = True
-        self._world.record(0, Stall(message))
-        if watch.over_limit(now):
-            self._stalled(Failure("stall", f"{message} That is past --stall-timeout."))
+        stall = watch.judge(now, stacks)
+        is_fatal = stall.message and watch.over_limit(now)
+        if is_fatal or bool(stall.message) != watch.announced:
+            watch.announced = bool(stall.message)
+            self._world.record(0, stall)
+        if is_fatal:
+            self._stalled(Failure("stall", f"{stall.message} That is past --stall-timeout."))
 
     def _may_stall(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """`%%jaxtrain` and `%jaxtrain`. They parse, and then call the Python API."""
 
+import re
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -55,6 +56,17 @@ As a line magic::
   %jaxtrain doctor               check the set-up
   %jaxtrain examples DIR         copy the gallery of notebooks
 """
+# The other verbs have help of their own.
+_ASKS_FOR_HELP = re.compile(r"(%%jaxtrain( .*)?|%jaxtrain( +(on|off|debug))?) +(--help|-h)\s*")
+
+
+def _with_body_for_help(lines: list[str]) -> list[str]:
+    """IPython refuses a cell magic that has no body."""
+    return (
+        [*lines, "\n"]
+        if len(lines) == 1 and lines[0].startswith("%%") and _ASKS_FOR_HELP.fullmatch(lines[0])
+        else lines
+    )
 
 
 @magics_class
@@ -63,11 +75,14 @@ class JaxtrainMagics(Magics):
         super().__init__(shell)
         self._redirect: Redirect | None = None
         self._last_cell: Job | None = None
+        shell.input_transformers_cleanup.append(_with_body_for_help)
 
     @no_var_expand
     @line_cell_magic
     def jaxtrain(self, line: str, cell: str | None = None) -> None:
-        if cell is None:
+        if _ASKS_FOR_HELP.fullmatch(f"{'%' if cell is None else '%%'}jaxtrain {line}"):
+            print(_HELP.replace("\n::\n", "").replace("::\n", ":\n"))
+        elif cell is None:
             self._run_verb(line)
         else:
             line, cell = words.continued(line, cell)

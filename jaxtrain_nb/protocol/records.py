@@ -125,10 +125,19 @@ class Note(Record):
     message: str
 
 
+class Doing(StrEnum):
+    """What a rank's devices are at. With `PYTHON` they are idle, so the rank waits for no other."""
+
+    WITH_PEERS = "with peers"
+    COMPUTING = "computing"
+    PYTHON = "python"
+
+
 class Stack(Record):
     """Where a rank's code is now.
 
     `busy` says why a pause is expected. `request` is the id of the one that this answers.
+    `calls` grows while the rank calls compiled programs.
     """
 
     where: str
@@ -136,10 +145,15 @@ class Stack(Record):
     in_jax: bool = False
     busy: str | None = None
     request: str | None = None
+    doing: Doing | None = None
+    calls: int = 0
 
 
 class Stall(Record):
+    """`held_up` if some ranks are known to wait for others. Their stacks say which."""
+
     message: str | None
+    held_up: bool = False
 
 
 class Waiting(Record):
@@ -192,7 +206,9 @@ class Profiled(Record):
     """A rank's answer to a profile `request`. `problem` continues "Rank N".
 
     Attributes:
-        shares: Of its time: compute, waiting, input and compiling.
+        shares: Of its time: compute, waiting, input and compiling, and what is `untraced` in
+            computations with its peers.
+        calls: How often it called each compiled function.
         where: The user's line at which most of the input time went.
         files: Its traces, to be fetched while the job runs.
     """
@@ -202,6 +218,7 @@ class Profiled(Record):
     where: str = ""
     files: list[Blob] = field(default_factory=list)
     problem: str | None = None
+    calls: dict[str, int] = field(default_factory=dict)
 
 
 class Result(Record):

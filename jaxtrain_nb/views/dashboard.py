@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
+from ..client import profiles
 from ..client.job import Job
 from ..client.listing import is_kept
 from ..history import viewers
@@ -115,6 +116,7 @@ class Dashboard(Presenter):
                 "charts": self._charts[1],
                 "log": log_tail.part(state),
                 "stacks": snapshot.stacks(state),
+                "profile": profiles.last(feed.journal),
                 "details": snapshot.details(state),
                 **self._image_parts(state),
             }

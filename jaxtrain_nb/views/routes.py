@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from ..client import rerun_command, sweeps
+from ..client import profiles, rerun_command, sweeps
 from ..client.catalog import Catalog
 from ..history import viewers
 from ..history.journal import Cursor, Reader
@@ -182,8 +182,8 @@ class Routes:
         job, seconds = self.catalog.job(job_id), query.get("seconds", "")
         if seconds and not re.fullmatch(r"(?=.*[1-9])[0-9]{1,2}(\.[0-9]+)?", seconds):
             raise BadRequest("`seconds` must be a number above 0 and below 100.")
-        profile = job.profile(float(seconds)) if seconds else job.profile()
-        return {"verdict": profile.verdict, "ranks": profile.ranks, "folder": str(profile.folder)}
+        job.profile(*([float(seconds)] if seconds else []))
+        return profiles.last(job.feed.journal) or {}
 
     def _detach(self, query: Query, job_id: str) -> dict[str, Any]:
         viewers.detach_cells(self.catalog.job(job_id).feed.journal)

@@ -11,6 +11,7 @@ from ..history.failures import causes
 from ..history.record import JobRecord
 from ..history.state import MOST_METRICS, JobState, RankState
 from ..options import values
+from ..protocol.records import Doing
 from ..protocol.wording import duration_text, name_ranks, plural, size_text
 from . import changes
 from .ending import NOTHING, Ending
@@ -146,7 +147,13 @@ def failures(state: JobState) -> list[dict[str, Any]]:
 
 def ranks(state: JobState) -> list[dict[str, Any]]:
     finished = state.status.finished
-    return [_rank(rank, finished) for rank in state.ranks]
+    tiles = [_rank(rank, finished) for rank in state.ranks]
+    if state.stalled and state.stalled.data.held_up:
+        for tile, rank in zip(tiles, state.ranks, strict=True):
+            doing = rank.stack.data.doing if rank.stack else None
+            if tile["phase"] == "running" and doing is not Doing.COMPUTING:
+                tile["phase"] = "waiting" if doing is Doing.WITH_PEERS else "stuck"
+    return tiles
 
 
 def _rank(rank: RankState, finished: bool) -> dict[str, Any]:

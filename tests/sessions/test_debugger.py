@@ -100,7 +100,9 @@ def test_pdb_opens_a_plain_jobs_failure(kernel):
 
 
 def test_it_prompts_in_a_terminal(tmp_path):
-    (tmp_path / "train.py").write_text("n = 6\nbreakpoint()\nprint('n is', n)\n")
+    (tmp_path / "train.py").write_text(
+        "import gc\ngc.set_threshold(1)\nn = 6\nbreakpoint()\nprint('n is', n)\n"
+    )
     command = [sys.executable, "-m", "jaxtrain_nb", "run", "train.py"]
     shown = subprocess.run(
         command, cwd=tmp_path, input="n = 7\nc\n", capture_output=True, text=True, env=os.environ

@@ -1,5 +1,6 @@
 """pdb for one rank of several. What is typed there must never start a collective, or wait for ever."""
 
+import gc
 import io
 import pdb
 import sys
@@ -66,6 +67,8 @@ class Console(pdb.Pdb):
         return filename if filename.startswith("Cell ") else super().canonic(filename)
 
     def stop_here(self, frame: FrameType) -> bool:
+        if any(getattr(each, "__code__", None) is frame.f_code for each in gc.callbacks):
+            return False  # JAX has one, and it may run between any two lines.
         return not is_ours(frame.f_code.co_filename) and super().stop_here(frame)
 
     def set_continue(self) -> None:

@@ -26,7 +26,7 @@ from . import compile_cache, connection, display, empty_listings, finalizers, tr
 from .changes import Changes
 from .checks import hooks
 from .debugger import Debugger
-from .speed import recompiles
+from .speed import activity, recompiles
 from .tracebacks import describe_failure, describe_stack
 
 if TYPE_CHECKING:
@@ -129,7 +129,11 @@ class Execution:
         if self._outcome or frame is None:
             return records.Stack("finished", "This rank's code has finished.")
         stack = describe_stack(frame)
-        return replace(stack, busy="debugging" if self._debugger.is_waiting else self._busy or stack.busy)
+        if busy := "debugging" if self._debugger.is_waiting else self._busy or stack.busy:
+            return replace(stack, busy=busy)
+        if not self._watch:
+            activity.calls.await_next()
+        return replace(stack, doing=activity.doing(frame), calls=activity.calls.count)
 
     def preempt(self) -> bool:
         """Give the program the chance to save. Returns False if it does not use checkpoints."""

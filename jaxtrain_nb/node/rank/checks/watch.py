@@ -24,6 +24,7 @@ from ....protocol import records
 from ....protocol.errors import SetupError
 from ....protocol.settings import Placement, Settings
 from ....training.models import keras_fit
+from ..speed import activity
 from . import alone
 from .communication import CommunicationCheck
 from .lateness import Meetings
@@ -146,6 +147,7 @@ class Watch:
             return None
         with _harmless():
             self._communication.calls += 1
+            activity.calls.note_launch(launch)
             if launch.program not in self._seen:
                 self._seen[launch.program] = None
                 step = self._seen[launch.program] = self._first_run(launch)
@@ -233,6 +235,7 @@ class Watch:
     def _on_call(self, jitted: Any, _: Any, __: Any, results: Any) -> None:
         communication, function = self._communication, jax_programs.function_of(jitted)
         communication.calls += 1
+        activity.calls.note_return(sys._getframe(1), results)
         self._on_rerun(function)
         if step := self._steps.get(id(function)):
             self._on_results(step, results)
