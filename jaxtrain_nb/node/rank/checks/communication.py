@@ -32,6 +32,7 @@ class CommunicationCheck:
         calls: How many programs have run, or fewer.
         worked: Whether it has run a `pmap`, or a function of its own repeatedly.
         reports: Whether it has reported a metric.
+        has_gradient: Whether it has run a program that takes a gradient.
         together: Whether it has shared a computation with another rank.
         shares_gradients: Whether it has run a gradient of which each rank computes a part.
         repeated_step: The name of a training step, run more than once, of which each rank computes all.
@@ -39,26 +40,29 @@ class CommunicationCheck:
 
     def __init__(self, notes: RankNotes, warn: Callable[[str], None]) -> None:
         self._notes, self._warn = notes, warn
-        self.calls = self._calls_before = 0
-        self.worked = self.reports = self.together = self.shares_gradients = False
+        self.shares_gradients = self._has_told = False
         self.repeated_step: str | None = None
-        self._gradients = 0
-        self._has_gradient = self._has_told = False
+        self.begin_cell("")
+
+    def begin_cell(self, cell: str) -> None:
+        """In a session, each cell is judged by what it has run itself."""
+        self._cell = cell
+        self.calls = self._calls_before = self._gradients = 0
+        self.worked = self.reports = self.together = self.has_gradient = False
         self._seconds = 0.0
         self._posted = ""
 
     @property
     def trains(self) -> bool:
-        return self.reports or (self._has_gradient and self.worked)
+        return self.reports or (self.has_gradient and self.worked)
 
     def note_gradient(self, in_loop: bool) -> None:
-        self._has_gradient = True
+        self.has_gradient = True
         self._gradients += 1
         self.worked |= in_loop or self._gradients >= _MANY_GRADIENTS
 
     def end_cell(self) -> None:
         """Only training counts in a session, since a cell may merely set things up."""
-        self._gradients = 0
         if self.trains:
             self.finish()
 
@@ -75,7 +79,7 @@ class CommunicationCheck:
     def finish(self) -> None:
         self._tell_of_repeated_step()
         # One gradient outside `jit` makes hundreds of calls.
-        is_busy = self.calls >= _MANY_CALLS and (self.reports or not self._has_gradient)
+        is_busy = self.calls >= _MANY_CALLS and (self.reports or not self.has_gradient)
         if self.together or self.worked or is_busy:
             self._post("ran JAX work but never exchanged anything, so the job was not distributed")
 
@@ -91,9 +95,9 @@ class CommunicationCheck:
         if state == self._posted:
             return
         self._posted = state
-        self._notes.post("work", state)
+        self._notes.post(f"work{self._cell}", state)
         if self.together:
             return
-        states = self._notes.read_all("work")
-        if len(states) > 1 and "together" not in states.values() and self._notes.claim("apart"):
+        states = self._notes.read_all(f"work{self._cell}")
+        if len(states) > 1 and "together" not in states.values() and self._notes.claim(f"apart{self._cell}"):
             self._warn(f"The ranks {finding}. {_FIX}")

@@ -27,6 +27,7 @@ from ....training.models import keras_fit
 from ..speed import activity
 from . import alone
 from .communication import CommunicationCheck
+from .functions import Functions
 from .lateness import Meetings
 from .notes import RankNotes
 from .replicas import Replicas, has_replicas
@@ -75,6 +76,7 @@ class Watch:
         self._meetings = Meetings(notes)
         self._seen: weakref.WeakKeyDictionary[Any, _Step | None] = weakref.WeakKeyDictionary()
         self._shared: set[str] = set()
+        self._functions = Functions()
         self._compared: Counter[str] = Counter()
         self._steps: dict[int, _Step] = {}
         self._others = self._allowance = 0
@@ -101,6 +103,10 @@ class Watch:
         self._variables = variables
         self._over.set()
         self._thread.join(_PATIENCE)
+
+    def begin_cell(self, cell: str, independent: bool) -> None:
+        self.independent = independent
+        self._communication.begin_cell(f"-{cell}")
 
     def review(self) -> None:
         """A session's cell has ended."""
@@ -152,7 +158,7 @@ class Watch:
                 self._seen[launch.program] = None
                 step = self._seen[launch.program] = self._first_run(launch)
             else:
-                self._on_rerun(launch.function)
+                self._on_rerun(launch.function, [value for value, _ in launch.inputs])
                 step = self._seen[launch.program]
                 if step and self._steps.get(id(step.function)) is not step:
                     step = None
@@ -164,6 +170,7 @@ class Watch:
         is_last_sight = trains and not (launch.function and self._count_calls())
         self._communication.worked |= launch.in_pmap or is_last_sight
         if not launch.spans_processes:
+            self._functions.note(launch.function, trains, together=False)
             return None
         if trains:
             self._judge_gradient(launch, runs_again=self._in_loop or is_last_sight)
@@ -176,6 +183,7 @@ class Watch:
         groups = {each.groups for each in launch.collectives} if needs_text else set()
         if not bookkeeping:
             self._communication.together |= split or bool(groups)
+            self._functions.note(launch.function, trains, split or bool(groups) or not needs_text)
             self._shared.add(launch.signature)
         if groups and self._on_cpus:
             devices = launch.devices
@@ -206,12 +214,17 @@ class Watch:
             if runs_again:
                 self._communication.repeated_step = launch.name
 
-    def _on_rerun(self, function: Any) -> None:
+    def _on_rerun(self, function: Any, arguments: Any) -> None:
         communication = self._communication
         if repeated := self._repeated.get(id(function)):
             communication.repeated_step = repeated[1]
-        if function is None or (communication.together and communication.worked):
+        if function is None:  # Nothing is known of it, so it may well be shared.
+            communication.together |= self._functions.has_nameless_shared
             return
+        communication.has_gradient = communication.has_gradient or self._functions.trains(function)
+        if communication.together and communication.worked:
+            return
+        communication.together = communication.together or self._functions.is_shared(function, arguments)
         home = _home_of(function)
         if home == "jax.experimental.multihost_utils":
             # `process_allgather` may reuse the program of an earlier barrier.
@@ -232,11 +245,11 @@ class Watch:
         self._allowance = _CALLS_PER_TICK
         return jax_programs.watch_calls(self._on_call)
 
-    def _on_call(self, jitted: Any, _: Any, __: Any, results: Any) -> None:
+    def _on_call(self, jitted: Any, args: Any, kwargs: Any, results: Any) -> None:
         communication, function = self._communication, jax_programs.function_of(jitted)
         communication.calls += 1
         activity.calls.note_return(sys._getframe(1), results)
-        self._on_rerun(function)
+        self._on_rerun(function, (args, kwargs))
         if step := self._steps.get(id(function)):
             self._on_results(step, results)
         self._allowance -= 1

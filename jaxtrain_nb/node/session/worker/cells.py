@@ -215,7 +215,7 @@ class Cells(Execution):
         self._context.saving.clear()
         sharding.recount(cell.cell)
         if self._watch:
-            self._watch.independent = self._settings.independent or cell.independent
+            self._watch.begin_cell(cell.cell, self._settings.independent or cell.independent)
 
     def _finish(self, turn: _Turn, value: Any) -> None:
         """The cell's code has returned. What follows may wait for values, so for peers that have failed."""
