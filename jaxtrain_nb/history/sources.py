@@ -54,7 +54,11 @@ def origin_of(record: JobRecord, capture: Capture, options: Options, tree: Path 
     """What the job's checkpoints are to remember of it. A trial keeps its files in `tree`, if given."""
     _, *parts = re.split(r"(?m)^# ---- (.*)\n", without_variables(capture, options.env))
     sections = {title: text.strip("\n") for title, text in zip(parts[::2], parts[1::2], strict=True)}
-    constants = (line.partition(" = ") for line in sections.pop("Constants", "").splitlines())
+    # A value that cannot be written out has a digest there. The ranks make their own.
+    lines = (
+        line for line in sections.pop("Constants", "").splitlines() if not re.search(r"  # \w{8}$", line)
+    )
+    constants = (line.partition(" = ") for line in lines)
     # A session is sent only the code that it lacks, and other bundles are kept small where they can be.
     if record.session or "restore" not in capture.source:
         sections = {title: text for title, text in sections.items() if title == "The cell"}

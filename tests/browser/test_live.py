@@ -208,7 +208,9 @@ def test_a_failure_opens_on_its_cause_and_figures_show(notebook):
     expect(cell.locator(".images img")).to_have_js_property("naturalWidth", 31)
     expect(cell.locator(".tile.failed")).to_contain_text("Rank 1")
     cell.get_by_role("tab", name="Details").click()
-    expect(cell.locator(".job tr", has_text="python")).to_have_text(re.compile(r"python(3\.\d+\.\d+)\1"))
+    expect(cell.locator(".job tr", has_text=re.compile("^python"))).to_have_text(
+        re.compile(r"python(3\.\d+\.\d+)\1")
+    )
 
 
 def test_the_launcher_runs_a_job_that_the_table_stops_and_deletes(notebook):

@@ -145,7 +145,7 @@ def test_the_rest_of_a_helpers_cell_stays(notebook, tmp_path):
         ("next(stream)", {}, ["`stream` (generator)"]),
         ("def f(a): pass", {"arguments": {"a": [iter(x for x in ())]}}, ["`a[0]`"]),
         ("1", {"include": ["data.cvs"]}, ["matches nothing", "mean `data.csv`"]),
-        ("1", {"include": [".."]}, ["outside"]),
+        ("1", {"include": [".."]}, ["holds the notebook's own folder"]),
     ],
 )
 def test_refusals(notebook, body, options, parts):

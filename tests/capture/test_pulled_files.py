@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.client import submission
 from jaxtrain_nb.client.pulls import file_copies
 from jaxtrain_nb.protocol import kept
 
@@ -36,14 +35,12 @@ def test_files_come_back_within_the_limit_the_folder_and_their_age(tmp_path, mon
     (here / "stale.txt").write_text("old")
     os.utime(here / "stale.txt", (0, 0))
     (here / "link").symlink_to(outside)
-    settings = submission.Settings
-    monkeypatch.setattr(submission, "Settings", lambda **given: settings(**given | {"keep_files": True}))
-    monkeypatch.chdir(there)
-    job = jt.submit(functools.partial(writes, kept.FILE_BYTES + 1), nodes=2)
+    monkeypatch.chdir(here)
+    # A file from outside gives a local job a folder of its own.
+    job = jt.submit(functools.partial(writes, kept.FILE_BYTES + 1), nodes=2, include=[there / "input.txt"])
 
     ones = {path: [1] for path in ("edited.txt", "huge.bin", "link/escape.txt", "out/1.txt", "stale.txt")}
     assert job.files() == {"out/0.txt": [0], **ones}
-    monkeypatch.chdir(here)
     (here / "edited.txt").write_text("mine")
     for _ in range(2):
         assert job.pull() == []

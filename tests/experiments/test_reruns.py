@@ -155,7 +155,7 @@ def webhook():
             pass
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}/hooks/sesame"
+        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}/hooks/s3same-7f3a"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -171,7 +171,7 @@ def test_a_message_comes_after_the_submitter_has_gone_and_the_url_is_stored_nowh
     assert message.startswith("Job &lt;!channel&gt; failed after")
     assert "ZeroDivisionError" in message
     files = (path for path in Path(os.environ["JAXTRAIN_HOME"]).rglob("*") if path.is_file())
-    assert not [path for path in files if b"sesame" in path.read_bytes()]
+    assert not [path for path in files if b"s3same-7f3a" in path.read_bytes()]
 
 
 def test_a_sweep_sends_one_message_and_a_dead_address_harms_no_job(webhook):

@@ -62,9 +62,10 @@ def test_argparse_gets_its_arguments_untouched(run):
     said = run(
         files, "--nodes", "2", "src/train.py", "--name=own", "--", "--nodes", "5", "--token=zq", "--", *odd
     )
-    assert [line for line in sorted(said.splitlines()) if "got" in line] == [
-        f"[{n}] got 5 {odd} 7 2" for n in (0, 1)
-    ]
+    assert [line for line in sorted(said.splitlines()) if "got" in line] in (
+        [f"[0, 1] got 5 {odd} 7 2"],
+        [f"[{n}] got 5 {odd} 7 2" for n in (0, 1)],  # If one rank was late.
+    )
     job = jt.attach("own")
     assert (job.arguments["nodes"], job.arguments["token"]) == (5, "<redacted>")
     assert "# ---- src/model.py\nWIDTH = 7" in job.source

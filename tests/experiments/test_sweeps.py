@@ -219,7 +219,7 @@ def test_an_interrupt_cancels_the_cells_sweep(kernel):
         ("--sweep rate=", "no values for `rate`"),
         ("--sweep rate=1,2 --pull", "--pull does not go with a sweep"),
         ("--sweep rate=1,2 --session s", "--session does not go with a sweep"),
-        ("--sweep rate=1,2 --track wandb", "Metrics go to tensorboard:FOLDER"),
+        ("--sweep rate=1,2 --track comet", "Metrics go to tensorboard:FOLDER"),
     ],
 )
 def test_a_cell_is_refused_before_anything_starts(kernel, line, said):

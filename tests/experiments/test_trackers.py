@@ -192,7 +192,7 @@ def test_a_tracker_that_hangs_is_not_awaited_for_ever(client, monkeypatch, capsy
     job.delete()
 
 
-@pytest.mark.parametrize("to", ["tensorboard", "wandb:x", "runs", "tensorboard:gs://bucket/runs"])
+@pytest.mark.parametrize("to", ["tensorboard", "comet:x", "runs", "tensorboard:gs://bucket/runs"])
 def test_a_bad_target_starts_nothing(to, empty_home):
     with pytest.raises(jt.SubmitError, match="tensorboard:FOLDER"):
         jt.submit(print, track=to)

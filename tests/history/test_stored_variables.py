@@ -105,7 +105,7 @@ def test_a_sweep_runs_the_trials_that_waited(stored):
     results = [job.result() for job in sweep.resume().wait().jobs]
     assert results == [(3 * n, 10 * n, 6 * 4096, True, 1) for n in (1, 2, 4)]
     assert [(row["n"], row["loss"]) for row in sweep.table()] == [(1, 1), (2, 0.5), (4, 0.25)]
-    assert sweep.jobs[2].source == sweep.jobs[0].source
+    assert sweep.jobs[2].source == sweep.jobs[0].source + "\n# ---- This trial\nn = 4\n"
 
 
 def test_a_jobs_source_is_read(stored):

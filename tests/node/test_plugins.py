@@ -76,4 +76,5 @@ def test_a_plugin_that_was_left_behind_is_named(image):
     for name in ("jax", "jaxlib"):
         metadata = image.packages / f"{name}-{OLD}.dist-info/METADATA"
         metadata.write_text(metadata.read_text().replace(OLD, NEW))
+        metadata.parent.rename(image.packages / f"{name}-{NEW}.dist-info")
     assert image("print(versions.stale_plugin())").endswith(f'Add --pip "jax[cuda13]=={NEW}".')

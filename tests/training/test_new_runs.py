@@ -47,7 +47,7 @@ def test_an_edited_cell_says_whose_checkpoint_it_found_and_fresh_trains_it(kerne
     kernel.run(
         "RATE, DATA, optimizer, api_key = 0.2, np.array([1, -1, 0.0]), optax.sgd(0.6), 'second-secret'"
     )
-    text = kernel.run(TRAIN.format("--name idle").replace("weight, 3", "weight, 4")).text
+    text = kernel.run(TRAIN.format("--name stood-still").replace("weight, 3", "weight, 4")).text
     for part in [
         "Trained no step: jt.save got none after 25. Resumed from step 25, which job slow saved in",
         "add --fresh",
@@ -58,7 +58,7 @@ def test_an_edited_cell_says_whose_checkpoint_it_found_and_fresh_trains_it(kerne
         ", but trained no step.",
     ]:
         assert part in text
-    head = snapshot.head(jt.attach("idle").state())
+    head = snapshot.head(jt.attach("stood-still").state())
     assert head["pace"] == ["no step trained", "resumed from step 25"]
     stored = [file.read_bytes() for file in (kernel.folder / "ck").rglob("*") if file.is_file()]
     assert not any(b"-secret" in content for content in stored)
