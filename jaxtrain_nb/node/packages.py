@@ -108,6 +108,9 @@ def stock(supply: Supply, zips: BlobFolder, cache: Path) -> None:
                 shutil.rmtree(target, ignore_errors=True)
                 with suppress(OSError):  # Another node was quicker.
                     draft.rename(target)
+        except FileNotFoundError:
+            if not _is_whole(target):  # Else a node with the same disk has unpacked it, and removed the zip.
+                raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     write_whole(_folder(cache) / f"{bytes.fromhex(supply.key).hex()}.json", [supply.encode()])

@@ -1,6 +1,7 @@
 """Puts the packages that a job needs into its hosts' caches before it starts, or refuses the job."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from ...node.hosts.machine import relay
 from ...protocol import blobs
@@ -10,8 +11,10 @@ from ...protocol.records import Blob
 from ...protocol.typed import from_json
 from ..base import Launch
 from ..relay import files
-from ..relay.link import ask, call
+from ..relay.link import Node, ask
 from .host import Host
+
+_AT_ONCE = 2
 
 
 def is_needed(launch: Launch) -> bool:
@@ -22,20 +25,35 @@ def is_needed(launch: Launch) -> bool:
 
 def stock(launch: Launch, hosts: Iterable[Host]) -> None:
     needs = Needs.read(launch.bundle)
-    surveys = {host: ask(host, "survey", needs) for host in dict.fromkeys(hosts)}
-    for host in [host for host, answer in surveys.items() if answer.result().value]:
-        # It may share its disk with one that has just been stocked.
-        if found := call(host, "survey", needs):
-            _stock_one(host, needs, from_json(Lacks, found))
+    lacking = _survey(needs, dict.fromkeys(hosts))
+    if len(lacking) > _AT_ONCE:  # They may well share one disk, which the first then fills for all.
+        first, *others = lacking
+        _stock(needs, {first: lacking[first]})
+        lacking = _survey(needs, others)
+    if lacking:
+        _stock(needs, lacking)
 
 
-def _stock_one(host: Host, needs: Needs, lacks: Lacks) -> None:
+def _survey(needs: Needs, hosts: Iterable[Host]) -> dict[Host, Lacks]:
+    asked = {host: ask(host, "survey", needs) for host in hosts}
+    return {
+        host: from_json(Lacks, found) for host, answer in asked.items() if (found := answer.result().value)
+    }
+
+
+def _stock(needs: Needs, lacking: dict[Host, Lacks]) -> None:
     from ...capture.packages import choosing
 
-    supply, zips = choosing.supply(needs, lacks)
-    if supply.is_fatal:
-        raise SubmitError(f"{host.python} on {host} {supply.problem}")
-    wanted = {digest: path for digest, path in zips.items() if digest not in lacks.cached}
-    sent = ((Blob("", path.stat().st_size, digest), path) for digest, path in wanted.items())
-    files.put(relay.STORE, ((blob, blobs.read_file(path), [host]) for blob, path in sent))
-    call(host, "stock", supply)
+    alike = {lacks.key: lacks for lacks in lacking.values()}
+    supplies = {key: choosing.supply(needs, lacks) for key, lacks in alike.items()}
+    wanted: dict[tuple[str, Path], list[Node]] = {}
+    for host, lacks in lacking.items():
+        supply, zips = supplies[lacks.key]
+        if supply.is_fatal:
+            raise SubmitError(f"{host.python} on {host} {supply.problem}")
+        for digest in zips.keys() - set(lacks.cached):
+            wanted.setdefault((digest, zips[digest]), []).append(host)
+    sent = ((Blob("", path.stat().st_size, digest), path, hosts) for (digest, path), hosts in wanted.items())
+    files.put(relay.STORE, ((blob, blobs.read_file(path), hosts) for blob, path, hosts in sent))
+    for answer in [ask(host, "stock", supplies[lacks.key][0]) for host, lacks in lacking.items()]:
+        answer.result()
