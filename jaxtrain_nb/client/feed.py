@@ -24,8 +24,7 @@ from ..history.numbering import node_of
 from ..history.state import JobState
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
-from ..protocol.packages import Lacks
-from ..protocol.records import Blob, Ended, Prompt, Status
+from ..protocol.records import Blob, Ended, Lacks, Prompt, Status
 from .debugging import Attendant, can_prompt
 from .follower import Follower
 from .supplying import Supplier

@@ -13,8 +13,8 @@ from ..protocol import blobs
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
 from ..protocol.files import locked
-from ..protocol.packages import Lacks, Needs
-from ..protocol.records import Blob, Warning
+from ..protocol.packages import Needs
+from ..protocol.records import Blob, Lacks, Warning
 
 _log = logging.getLogger(__name__)
 _RETRY_PAUSE = 5.0
@@ -72,5 +72,7 @@ class Supplier:
 
     def _warn(self, error: BackendError) -> None:
         _log.info("Packages were not sent to job %s: %s", self._journal.record.name, error)
-        with self._journal.lock():
-            self._journal.note(Warning(f"The ranks wait for packages that could not be sent yet: {error}"))
+        message = f"The ranks wait for packages that could not be sent yet: {error}"
+        if message not in self._refresh().warnings:
+            with self._journal.lock():
+                self._journal.note(Warning(message))

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ..protocol.packages import Supply
 from ..protocol.records import Failure, Record, Stack, Stall, Status, Waiting
-from ..protocol.requests import Cancel, Request, Stacks
+from ..protocol.requests import Cancel, Request, Stacks, Supply
 from ..protocol.settings import Settings, may_retry
 from ..protocol.typed import Tagged
 from ..protocol.wording import duration_text, name_ranks

@@ -21,8 +21,9 @@ from pathlib import Path
 from ..protocol.blobs import BlobFolder
 from ..protocol.errors import SetupError
 from ..protocol.files import write_whole
-from ..protocol.packages import Lacks, Needs, Supply
-from ..protocol.records import Phase, Record, Warning
+from ..protocol.packages import Needs
+from ..protocol.records import Lacks, Phase, Record, Warning
+from ..protocol.requests import Supply
 from ..protocol.settings import Placement
 from ..protocol.typed import to_json
 from ..protocol.wording import duration_text

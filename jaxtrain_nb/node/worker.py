@@ -20,9 +20,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from ..protocol.packages import Supply
 from ..protocol.records import Blob, Rich
-from ..protocol.requests import Profile, RunJob, Stacks
+from ..protocol.requests import Profile, RunJob, Stacks, Supply
 from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged, from_json, to_json
 from . import installer, loaded_files, messages, packages

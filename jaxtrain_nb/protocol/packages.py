@@ -1,10 +1,8 @@
-"""What the notebook and the nodes say to each other about the packages that a job needs."""
+"""The packages that a job needs. A node says which it `Lacks`, and the notebook answers with a `Supply`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .records import Record
-from .requests import ForWorkers
 from .typed import Stored
 
 _FILE = "packages.json"
@@ -43,40 +41,3 @@ class Needs(Stored):
             return cls.decode((bundle / _FILE).read_bytes(), "The job's list of packages")
         except FileNotFoundError:
             return cls()
-
-
-class Lacks(Record):
-    """A node's Python lacks some of a job's `Needs`.
-
-    Attributes:
-        key: The same for all nodes and jobs that the same `Supply` would serve.
-        installed: The version of each distribution that it has.
-        markers: The values that conditions in requirements are tested against.
-        abi: Its Python's, such as "cp311". `glibc` is that library's version, or empty.
-        cached: The digests of the copies that it has from earlier jobs.
-    """
-
-    key: str
-    names: list[str]
-    installed: dict[str, str]
-    markers: dict[str, str]
-    abi: str
-    glibc: str
-    cached: list[str]
-
-
-class Supply(ForWorkers):
-    """The notebook's answer to `Lacks`.
-
-    Attributes:
-        copies: For each distribution, the digest of a zip file of the notebook's.
-        pip: The requirements to install besides.
-        problem: What cannot be had, and the fix. It continues "Rank N".
-        is_fatal: Whether the job is sure to need that.
-    """
-
-    key: str
-    copies: dict[str, str]
-    pip: list[str]
-    problem: str | None = None
-    is_fatal: bool = False

@@ -95,6 +95,26 @@ class Rich(Record):
         return Display(self.mime, self.bitmap) if self.mime else None
 
 
+class Lacks(Record):
+    """A node's Python lacks some of a job's `Needs`.
+
+    Attributes:
+        key: The same for all nodes and jobs that the same `Supply` would serve.
+        installed: The version of each distribution that it has.
+        markers: The values that conditions in requirements are tested against.
+        abi: Its Python's, such as "cp311". `glibc` is that library's version, or empty.
+        cached: The digests of the copies that it has from earlier jobs.
+    """
+
+    key: str
+    names: list[str]
+    installed: dict[str, str]
+    markers: dict[str, str]
+    abi: str
+    glibc: str
+    cached: list[str]
+
+
 class Checkpoint(Record):
     step: int
     action: str

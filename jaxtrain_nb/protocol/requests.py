@@ -212,3 +212,20 @@ class Profile(ForWorkers):
     """Asks for a profile of that many seconds. Every rank answers with a `Profiled`."""
 
     seconds: float
+
+
+class Supply(ForWorkers):
+    """The notebook's answer to `Lacks`.
+
+    Attributes:
+        copies: For each distribution, the digest of a zip file of the notebook's.
+        pip: The requirements to install besides.
+        problem: What cannot be had, and the fix. It continues "Rank N".
+        is_fatal: Whether the job is sure to need that.
+    """
+
+    key: str
+    copies: dict[str, str]
+    pip: list[str]
+    problem: str | None = None
+    is_fatal: bool = False

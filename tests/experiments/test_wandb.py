@@ -8,7 +8,9 @@ import sys
 from wandb.proto import wandb_internal_pb2
 
 PROGRAM = """
-import pathlib, time, jax, jaxtrain_nb as jt
+import fcntl, pathlib, socket, struct, time, jax, jaxtrain_nb as jt
+
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # As `ip link set lo up`.
 
 def train(rate):
     again = pathlib.Path("crashed").exists()
@@ -40,7 +42,7 @@ def test_all_ranks_and_attempts_are_one_run(tmp_path):
     (tmp_path / "train.py").write_text(PROGRAM)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     environment |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
-    alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    alone = ["unshare", "--map-root-user", "--net"]
     done = subprocess.run(
         [*alone, sys.executable, "train.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )

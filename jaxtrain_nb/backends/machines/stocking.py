@@ -6,8 +6,8 @@ from pathlib import Path
 from ...node.hosts.machine import relay
 from ...protocol import blobs
 from ...protocol.errors import SubmitError
-from ...protocol.packages import Lacks, Needs
-from ...protocol.records import Blob
+from ...protocol.packages import Needs
+from ...protocol.records import Blob, Lacks
 from ...protocol.typed import from_json
 from ..base import Launch
 from ..relay import files

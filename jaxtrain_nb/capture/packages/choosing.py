@@ -12,7 +12,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from ...node.versions import PLUGINS, distributions
-from ...protocol.packages import OF_JAX, Lacks, Needs, Supply
+from ...protocol.packages import OF_JAX, Needs
+from ...protocol.records import Lacks
+from ...protocol.requests import Supply
 from ...protocol.wording import size_text
 from . import copies
 

@@ -19,7 +19,9 @@ from typing import IO, Any
 
 from ....protocol import blobs
 from ....protocol.files import is_locked
-from ....protocol.packages import Lacks, Needs, Supply
+from ....protocol.packages import Needs
+from ....protocol.records import Lacks
+from ....protocol.requests import Supply
 from ....protocol.typed import from_json, to_json
 from ... import bundles
 from ...relay import Relay
