@@ -51,7 +51,7 @@ class Feed:
         # Each is shown every record. After an interrupt, they may see some again.
         self.observers: list[Callable[[Event[Any]], None]] = [self._note_prompt, self._note_lack]
         self._prompts: dict[int, Prompt] = {}
-        self._follower = Follower(self._read, self._absorb)
+        self._follower = Follower(journal.record.id, self._read, self._absorb)
         self._sealing = threading.RLock()
 
     @classmethod

@@ -19,6 +19,7 @@ class Follower:
     """Polls one job's backend when asked to, and by itself once it follows the job.
 
     Args:
+        job: Its id, which names the thread.
         read: Makes one poll.
         absorb: Takes in what a poll that nobody waits for has brought. Returns whether more can come.
 
@@ -26,8 +27,8 @@ class Follower:
         problem: Why the last poll failed. It is tried again, ever more seldom.
     """
 
-    def __init__(self, read: Callable[[], None], absorb: Callable[[], bool]) -> None:
-        self._read, self._absorb = read, absorb
+    def __init__(self, job: str, read: Callable[[], None], absorb: Callable[[], bool]) -> None:
+        self._job, self._read, self._absorb = job, read, absorb
         self.problem: JaxtrainError | None = None
         self._failing_since = self._retry_at = 0.0
         self._changed = threading.Condition()
@@ -79,7 +80,7 @@ class Follower:
         self._asked += 1
         self._changed.notify_all()
         if not self._is_running:
-            threading.Thread(target=self._run, name="jaxtrain-follower", daemon=True).start()
+            threading.Thread(target=self._run, name=f"jaxtrain-follower-{self._job}", daemon=True).start()
             self._is_running = True
         return self._asked
 

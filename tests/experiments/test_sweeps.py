@@ -90,8 +90,12 @@ def test_a_sweep_is_attached_by_name_and_a_finished_one_stays_as_it_is(finished,
     assert [row["rate"] for row in json.loads(capsys.readouterr().out)] == [0, 1, 3, 2, 4]
 
 
-def test_what_is_sent_is_as_it_was_at_the_start_and_is_stored_once(tmp_path):
+def test_what_is_sent_is_as_it_was_at_the_start_and_is_stored_once(tmp_path, empty_home):
     import jax
+
+    def stored():
+        files = [*empty_home.glob("**/blobs/*"), *empty_home.glob("kept/*")]
+        return {file: file.stat() for file in files if file.stat().st_size == data.nbytes}
 
     data = np.ones(3_000_000, np.int64)
     sweep = jt.sweep(held(tmp_path / "go"), {"n": range(3)}, parallel=2, kwargs={"data": data})
@@ -99,20 +103,19 @@ def test_what_is_sent_is_as_it_was_at_the_start_and_is_stored_once(tmp_path):
     jax.config.update("jax_enable_x64", True)
     try:
         wait_until(lambda: len(sweep.jobs) == 2)
-        home = sweep.jobs[0].feed.journal.folder.parents[1]
-        copies = [file.stat() for file in home.rglob("*") if file.stat().st_size == data.nbytes]
+        copies = stored().values()
         assert (len(copies) >= 3, len({copy.st_ino for copy in copies})) == (True, 1)
         (tmp_path / "go").touch()
         assert [job.result() for job in sweep.wait().jobs] == [(n, 3_000_000, False) for n in range(3)]
     finally:
         jax.config.update("jax_enable_x64", False)
-    kept = [file for file in home.rglob("*") if file.stat().st_size == data.nbytes]
+    kept = stored()
     assert ({"kept" in file.parts for file in kept}, len({file.stat().st_ino for file in kept})) == (
         {True},
         1,
     )
     sweep.delete()
-    assert not any(file.stat().st_size == data.nbytes for file in home.rglob("*"))
+    assert not stored()
 
 
 def test_cancelling_by_name_leaves_no_trial_to_start(tmp_path):

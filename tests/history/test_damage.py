@@ -72,6 +72,8 @@ def test_a_cancel_does_not_wait_behind_a_slow_poll_and_handles_share_one_thread(
     polls, stuck, answer = [], threading.Event(), threading.Event()
 
     def read(pipe, attempt):
+        if pipe.journal.record.name != "slow":  # Another test has left it running.
+            return
         polls.append(attempt)
         if len(polls) == 2:
             stuck.set()
@@ -81,14 +83,18 @@ def test_a_cancel_does_not_wait_behind_a_slow_poll_and_handles_share_one_thread(
     monkeypatch.setattr(LocalBackend, "shares_disk", False)
     monkeypatch.setattr(_LocalPipe, "read", read)
     monkeypatch.setattr(_LocalPipe, "send", lambda pipe, request: answer.set())
-    with Journal.create(JobRecord("slow", new_id("slow"), "local", 1, 0)):
-        before = set(threading.enumerate())
+    with Journal.create(JobRecord("slow", identity := new_id("slow"), "local", 1, 0)):
+        pass
+
+    def followers():
+        return [each for each in threading.enumerate() if each.name == f"jaxtrain-follower-{identity}"]
+
     jobs = [jt.attach("slow") for _ in range(5)]
     stuck.wait()
-    assert [each.name for each in set(threading.enumerate()) - before].count("jaxtrain-follower") == 1
+    assert len(followers()) == 1
     jobs[-1].cancel()
     assert jobs[0].status == "cancelled"
-    wait_until(lambda: set(threading.enumerate()) <= before)
+    wait_until(lambda: not followers())
 
 
 def floods():
