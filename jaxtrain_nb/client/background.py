@@ -18,6 +18,7 @@ from ..protocol.errors import JaxtrainError
 from ..protocol.records import Status, Warning
 from ..protocol.wording import duration_text, number_text
 from .feed import Feed
+from .supplying import ASKED
 from .sweeps import Sweep
 from .sweeps.folder import SweepFolder
 
@@ -51,7 +52,9 @@ def _post(url: str, text: str) -> str | None:
 def _follow(feed: Feed, url: str | None) -> None:
     began, has_told_of_stall = time.monotonic(), False
     while not (state := feed.refresh()).status.finished:
-        if not url and not any(rank.phase in _PREPARING for rank in state.ranks):
+        # A pod that replaces rank 0's asks again.
+        may_ask_again = state.record.retries and (feed.journal.folder / ASKED).exists()
+        if not (url or may_ask_again or any(rank.phase in _PREPARING for rank in state.ranks)):
             return
         if url and state.stall and not has_told_of_stall:
             _tell(feed.journal, url, f"Job {state.record.name} has stalled. {state.stall}")

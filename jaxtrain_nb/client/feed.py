@@ -24,7 +24,7 @@ from ..history.numbering import node_of
 from ..history.state import JobState
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
-from ..protocol.records import Blob, Ended, Lacks, Prompt, Status
+from ..protocol.records import Blob, Ended, Prompt, Status
 from .debugging import Attendant, can_prompt
 from .follower import Follower
 from .supplying import Supplier
@@ -49,7 +49,10 @@ class Feed:
         self._reader = Reader(journal)
         self._folding = False
         # Each is shown every record. After an interrupt, they may see some again.
-        self.observers: list[Callable[[Event[Any]], None]] = [self._note_prompt, self._note_lack]
+        self.observers: list[Callable[[Event[Any]], None]] = [
+            self._note_prompt,
+            Supplier(journal, lambda: self.pipe, self.refresh).observe,
+        ]
         self._prompts: dict[int, Prompt] = {}
         self._follower = Follower(journal.record.id, self._read, self._absorb)
         self._sealing = threading.RLock()
@@ -221,14 +224,6 @@ class Feed:
         if isinstance(event.data, Prompt) and event.rank is not None:
             stop = event.data.stop and f"{event.data.stop}, attempt {event.attempt}"
             self._prompts[event.rank] = replace(event.data, stop=stop)
-
-    def _note_lack(self, event: Event[Any]) -> None:
-        if isinstance(event.data, Lacks):
-            self._supplier.answer_soon(event)
-
-    @cached_property
-    def _supplier(self) -> Supplier:
-        return Supplier(self.journal, self.pipe, self.refresh)
 
     def _read(self) -> None:
         with self.journal.lock():

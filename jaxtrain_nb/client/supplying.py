@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from ..backends.base import Pipe
 from ..history.journal import Journal
@@ -14,10 +15,12 @@ from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
 from ..protocol.files import locked
 from ..protocol.packages import Needs
-from ..protocol.records import Blob, Lacks, Warning
+from ..protocol.records import Blob, Lacks, Phase, Warning
 
 _log = logging.getLogger(__name__)
 _RETRY_PAUSE = 5.0
+# In a job's folder, once a rank has asked for packages.
+ASKED = "supplying"
 
 
 class Supplier:
@@ -26,47 +29,59 @@ class Supplier:
     Several processes may watch the job, and they take turns.
     """
 
-    def __init__(self, journal: Journal, pipe: Pipe, refresh: Callable[[], JobState]) -> None:
+    def __init__(self, journal: Journal, pipe: Callable[[], Pipe], refresh: Callable[[], JobState]) -> None:
         self._journal, self._pipe, self._refresh = journal, pipe, refresh
         self._seen: set[tuple[str, int]] = set()
+        # For each rank that waits for an answer, its question.
+        self._waiting: dict[int | None, Event[Lacks]] = {}
 
-    def answer_soon(self, event: Event[Lacks]) -> None:
-        if (event.source, event.seq) not in self._seen:
+    def observe(self, event: Event[Any]) -> None:
+        asked = self._waiting.get(event.rank)
+        if isinstance(event.data, Lacks) and (event.source, event.seq) not in self._seen:
             self._seen.add((event.source, event.seq))
+            if not asked or asked.time <= event.time:
+                self._waiting[event.rank] = event
             if self._journal.bundle.exists():  # Else the job has ended, or is another machine's.
                 threading.Thread(target=self._keep_trying, args=[event], daemon=True).start()
+        elif (
+            isinstance(event.data, Phase) and asked and asked.source == event.source and event.seq > asked.seq
+        ):
+            del self._waiting[event.rank]
 
     def _keep_trying(self, event: Event[Lacks]) -> None:
         with suppress(JaxtrainError, FileNotFoundError):  # The job has been deleted.
-            while self._is_waiting(state := self._refresh(), event):
-                if state.ranks[0].phase == "pending":  # All goes through rank 0, which has yet to start.
+            while not (state := self._refresh()).status.finished and self._waiting.get(event.rank) is event:
+                if event.rank and state.ranks[0].phase == "pending":  # All goes through rank 0.
                     time.sleep(0.05)
                     continue
                 try:
-                    with locked(self._journal.folder / "supplying"):
-                        self._answer(event.data, event.attempt)
+                    with locked(self._journal.folder / ASKED):
+                        self._answer(event)
                     return
                 except BackendError as error:
                     self._warn(error)
                     time.sleep(_RETRY_PAUSE)
 
-    def _is_waiting(self, state: JobState, event: Event[Lacks]) -> bool:
-        rank = state.ranks[event.rank or 0]
-        return not state.status.finished and (rank.attempt, rank.phase) == (event.attempt, "installing")
-
-    def _answer(self, lacks: Lacks, attempt: int) -> None:
+    def _answer(self, event: Event[Lacks]) -> None:
         from ..capture.packages import choosing
 
-        name = f"supplied-{attempt}"
-        supplied = self._journal.load(name) or {"answers": {}, "digests": []}
+        lacks, name = event.data, f"supplied-{event.attempt}"
+        supplied = self._journal.load(name) or {"first": None, "answers": {}, "digests": []}
+        if event.rank == 0:
+            if supplied["first"] not in (
+                None,
+                event.source,
+            ):  # A new pod has nothing of what the last was sent.
+                supplied = {"answers": {}, "digests": []}
+            self._journal.store(name, supplied := supplied | {"first": event.source})
         wanted = set(supplied["answers"].get(lacks.key, [None])) - {*lacks.cached, *supplied["digests"]}
         if not wanted:  # A rank like this one has been answered.
             return
         supply, zips = choosing.supply(Needs.read(self._journal.bundle), lacks)
         for digest in zips.keys() - {*lacks.cached, *supplied["digests"]}:
-            self._pipe.put(Blob("", zips[digest].stat().st_size, digest), blobs.read_file(zips[digest]))
+            self._pipe().put(Blob("", zips[digest].stat().st_size, digest), blobs.read_file(zips[digest]))
             supplied["digests"].append(digest)
-        self._pipe.send(supply)
+        self._pipe().send(supply)
         supplied["answers"][lacks.key] = list(zips)
         self._journal.store(name, supplied)
 
