@@ -49,6 +49,8 @@ def pack(
     deadline = math.inf if seconds is None else time.monotonic() + seconds * _SHARE_OF_TIME
     room = kept.FILE_BYTES if seconds is not None and placement.is_scratch else math.inf
     files = (file for file in home.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
+    if inside := _bundle_in(home, placement):
+        files = (file for file in files if not file.is_relative_to(home / inside))
     left_out = []
     with drafting(placement.output(kept.PAUSED)) as draft, zipfile.ZipFile(draft, "w") as packed:
         if rescued:
@@ -69,6 +71,12 @@ def pack(
         contents = Contents(installs, left_out)
         packed.writestr(_CONTENTS, contents.encode())
     return contents
+
+
+def _bundle_in(home: Path, placement: Placement) -> Path | None:
+    """On Ray, the session's own bundle lies among its files. It has the keys, which the next must not get."""
+    bundle = Path(placement.bundle)
+    return bundle.relative_to(home) if home in bundle.parents else None
 
 
 def _add(packed: zipfile.ZipFile, file: Path, name: str, deadline: float = math.inf) -> bool:
@@ -96,6 +104,8 @@ def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) 
         contents = Contents.decode((folder / _CONTENTS).read_bytes(), "The paused session")
         for name in contents.left_out:  # One may have been cut short.
             (folder / "files" / name).unlink(missing_ok=True)
+        if inside := _bundle_in(home, placement):  # A pause of format 1 has the old session's.
+            shutil.rmtree(folder / "files" / inside, ignore_errors=True)
         arrivals.take_files(folder, home)
         for name in (kept.RESCUED, kept.REPLACED):
             if (folder / name).exists():
