@@ -18,7 +18,7 @@ from ..history.kept_bundles import KEPT
 from ..options import config
 from ..options.definitions import flag_of
 from ..protocol.errors import SubmitError
-from ..protocol.files import drafting
+from ..protocol.files import drafting, extract
 from ..protocol.manifest import Manifest
 from ..shipping import program
 from . import stored_options, submission
@@ -84,8 +84,7 @@ def run_archive(path: str, given: Mapping[str, Any], attached: bool) -> Feed | s
         try:
             with zipfile.ZipFile(os.path.expanduser(path)) as archive:
                 recipe = Recipe.decode(archive.read(_IN_ARCHIVE), path)
-                for member in archive.infolist():
-                    os.chmod(archive.extract(member, folder), member.external_attr >> 16 & 0o755 | 0o600)
+                extract(archive, folder)
         except (zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
             raise SubmitError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
         own, _ = stored_options.split(config.resolve(given))

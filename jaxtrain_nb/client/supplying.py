@@ -68,10 +68,8 @@ class Supplier:
         lacks, name = event.data, f"supplied-{event.attempt}"
         supplied = self._journal.load(name) or {"first": None, "answers": {}, "digests": []}
         if event.rank == 0:
-            if supplied["first"] not in (
-                None,
-                event.source,
-            ):  # A new pod has nothing of what the last was sent.
+            # A new pod has nothing of what the last was sent.
+            if supplied["first"] not in (None, event.source):
                 supplied = {"answers": {}, "digests": []}
             self._journal.store(name, supplied := supplied | {"first": event.source})
         wanted = set(supplied["answers"].get(lacks.key, [None])) - {*lacks.cached, *supplied["digests"]}

@@ -1,12 +1,11 @@
 """Puts a bundle together again from the blobs that it travelled as."""
 
-import os
 import shutil
 import zipfile
 from pathlib import Path
 
 from ..protocol.blobs import BlobFolder, read_file
-from ..protocol.files import link_or_copy
+from ..protocol.files import extract, link_or_copy
 from ..protocol.settings import Placement
 from . import peers
 
@@ -33,8 +32,7 @@ def unpack(files: dict[str, list[str]], blobs: BlobFolder, bundle: Path) -> None
             piece.touch()
         if name == ARCHIVE:
             with zipfile.ZipFile(pieces[0]) as archive:
-                for member in archive.infolist():
-                    os.chmod(archive.extract(member, bundle), member.external_attr >> 16 & 0o777 | 0o600)
+                extract(archive, bundle, most=0o777)
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
         if len(pieces) == 1 and name.startswith("blobs/"):  # Workers never write to these.

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from ..protocol.blobs import BlobFolder
 from ..protocol.errors import SetupError
-from ..protocol.files import write_whole
+from ..protocol.files import extract, write_whole
 from ..protocol.packages import Needs
 from ..protocol.records import Lacks, Phase, Record, Warning
 from ..protocol.requests import Supply
@@ -152,8 +152,7 @@ def _folder(cache: Path) -> Path:
 
 def _unpack(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as packed:
-        for member in packed.infolist():
-            os.chmod(packed.extract(member, folder), member.external_attr >> 16 & 0o755 | 0o600)
+        extract(packed, folder)
     (folder / ".files").write_text(str(_count_files(folder) + 1))
 
 

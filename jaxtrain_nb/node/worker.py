@@ -26,7 +26,6 @@ from ..protocol.settings import Placement, Settings
 from ..protocol.typed import Tagged, from_json, to_json
 from . import installer, loaded_files, messages, packages
 from .rank.execution import Execution
-from .rank.finalizers import flush_open_files  # noqa: F401
 from .rank.preload import preload
 from .rank.speed import profiling
 from .rank.tracebacks import RUNTIME, describe_failure

@@ -7,7 +7,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -79,3 +82,9 @@ def open_late(path: Path) -> BinaryIO:
         return open(path, "rb")
     os.listdir(path.parent)
     return open(path, "rb")
+
+
+def extract(archive: "ZipFile", folder: Path, most: int = 0o755) -> None:
+    """Unpack all of it. `ZipFile` drops the files' modes, and this keeps them, up to `most`."""
+    for member in archive.infolist():
+        os.chmod(archive.extract(member, folder), member.external_attr >> 16 & most | 0o600)

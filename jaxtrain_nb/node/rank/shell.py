@@ -95,19 +95,17 @@ class RankShell(InteractiveShell):
     def _timeit_alike(self, line: str, cell: str | None = None) -> Any:
         """`%timeit`, with as many calls on every rank, since they may hold collectives."""
         magics: Any = self._timeit.__self__  # type: ignore[attr-defined]
-        options, _ = magics.parse_options(line, "n:r:tcp:qov:", posix=False, strict=False)
+        options, code = magics.parse_options(
+            line, "n:r:tcp:qov:", posix=False, strict=False, preserve_non_opts=True
+        )
         if "n" not in options:
             loops = 1
-            while max(gather("%timeit", self._seconds_for(loops, line, cell))) < _TIMEIT_SECONDS:
+            while max(gather("%timeit", self._seconds_for(loops, code, cell))) < _TIMEIT_SECONDS:
                 loops *= 10
             line = f"-n {loops} {line}"
         return self._timeit(f"-q {line}" if jax.process_index() else line, cell)
 
-    def _seconds_for(self, loops: int, line: str, cell: str | None) -> float:
-        magics: Any = self._timeit.__self__  # type: ignore[attr-defined]
-        _, code = magics.parse_options(
-            line, "n:r:tcp:qov:", posix=False, strict=False, preserve_non_opts=True
-        )
+    def _seconds_for(self, loops: int, code: str, cell: str | None) -> float:
         return float(self._timeit(f"-q -o -r 1 -n {loops} {code}", cell).best * loops)
 
 

@@ -32,6 +32,7 @@ from ....training import reporting
 from ... import worker
 from ...blob_storage import BlobStorage
 from ...leader_server import listen
+from ...rank.finalizers import flush_open_files
 from ...rank.tracebacks import RUNTIME
 from . import ray_job
 from .actor_supervisor import Assignment
@@ -84,7 +85,7 @@ class _ActorWorker(worker.Worker):
 
     def _before_outcome(self) -> None:
         """The process is Ray's, so its threads and exit handlers are left alone."""
-        worker.flush_open_files()
+        flush_open_files()
 
     def keep(self, name: str) -> None:
         plan, path = ray_job.RayPlan.read(Path(self._placement.bundle)), self._placement.output(name)

@@ -26,14 +26,14 @@ _KEPT_THEIRS = (
 
 
 @contextmanager
-def bundle_of(cell: RunCell, placement: Placement) -> Iterator[Path]:
+def bundle_of(cell: RunCell, settings: Settings, placement: Placement) -> Iterator[Path]:
     if cell.folder:
         yield Path(cell.folder)
         return
     folder = placement.output("cell")
     try:
         try:
-            if not bundles.gather(cell.digests, placement, Settings.read(Path(placement.bundle)).key):
+            if not bundles.gather(cell.digests, placement, settings.key):
                 raise blobs.Damaged("rank 0 lacks a part of it")
             bundles.unpack(cell.files, blobs.BlobFolder(placement.received), folder)
         except OSError as error:
@@ -44,10 +44,14 @@ def bundle_of(cell: RunCell, placement: Placement) -> Iterator[Path]:
 
 
 def settle_in(
-    bundle: Path, manifest: Manifest, home: Path, placement: Placement, emit: Callable[[Record], None]
+    bundle: Path,
+    manifest: Manifest,
+    home: Path,
+    settings: Settings,
+    placement: Placement,
+    emit: Callable[[Record], None],
 ) -> None:
     """Give the worker the packages and the files that a cell needs."""
-    settings = Settings.read(Path(placement.bundle))
     if imported := packages.provide(bundle, placement, settings.key, emit):
         raise packages.in_use(imported)
     new = {name: version for name, version in manifest["versions"].items() if name not in settings.versions}

@@ -175,7 +175,7 @@ class Cells(Execution):
         cell, placement, self._error = turn.cell, self._placement, None
         self._prepare_helpers(cell)
         files = self._handover.files
-        with arrivals.bundle_of(cell, placement) as bundle:
+        with arrivals.bundle_of(cell, self._settings, placement) as bundle:
             try:
                 manifest = program.read_manifest(bundle)
                 self._context.origin = replace(
@@ -183,7 +183,7 @@ class Cells(Execution):
                     is_in_session=True,
                     has_named_storage=self._origin.has_named_storage,
                 )
-                arrivals.settle_in(bundle, manifest, files, placement, self._emit)
+                arrivals.settle_in(bundle, manifest, files, self._settings, placement, self._emit)
                 loaded = self._variables.receive(
                     lambda table: program.load_into(
                         self._variables.main, bundle, manifest, files, table, turn.control.rewrite

@@ -100,7 +100,7 @@ def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) 
     elif cell.folder:
         received.add(part, blobs.read_file(blobs.BlobFolder(Path(cell.folder)).path(part.digest)))
     own = replace(cell, folder=None, files={bundles.ARCHIVE: [str(part.digest)]})
-    with arrivals.bundle_of(own, placement) as folder:
+    with arrivals.bundle_of(own, settings, placement) as folder:
         contents = Contents.decode((folder / _CONTENTS).read_bytes(), "The paused session")
         for name in contents.left_out:  # One may have been cut short.
             (folder / "files" / name).unlink(missing_ok=True)
