@@ -148,9 +148,11 @@ class Supervisor:
             if signal.SIGTERM in reader.recv(4096):
                 self._on_sigterm(leaving=True)
             death = self._worker.death() if self._worker else None
-            if death and not (
-                self._failure or self._verdict or (self._cells and self._cells.is_replacing_worker)
-            ):
+            if not death or self._failure or self._verdict:
+                return
+            if self._cells and self._cells.is_replacing_worker:
+                self._cells.note_death()
+            else:
                 self._fail(death)
 
         self._loop.watch(reader, on_signal)

@@ -129,8 +129,8 @@ class Task(StrEnum):
     NOTHING = "nothing"
 
 
-# These only look, beside the main thread. So workers that a failed cell has left stuck can do them.
-LOOKING = (Task.DEBUG, Task.COMPLETE, Task.INSPECT)
+# These compute nothing and change no variable, so workers that a failed cell has left stuck can do them.
+LOOKING = (Task.DEBUG, Task.COMPLETE, Task.INSPECT, Task.VARIABLES, Task.PULL)
 
 
 class RunCell(Request):

@@ -1,8 +1,13 @@
 """An error or an interrupt must not cost the variables, and never leaves the collectives out of step."""
 
+import os
 import random
+import signal
 
+import psutil
 import pytest
+
+from ..waiting import wait_until
 
 SETUP = """
 x = jt.shard(np.arange(8.0))
@@ -101,6 +106,41 @@ def test_a_model_whose_weights_were_donated_is_taken_from_the_rank_that_failed(k
     kernel.run("handle.pull('model', 'optimizer')")
     kernel.run("np.testing.assert_allclose(model.layer.kernel[...], expected.layer.kernel[...], atol=1e-4)")
     assert kernel.value("int(optimizer.step[...])") == 4
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_pull_leaves_the_failed_frame_though_a_rank_is_stuck(kernel, ready, failing):
+    kernel.run(f"{MODEL}model, optimizer = build()\nlog = []\nexpected, theirs = build()")
+    cell = f"""
+def loop():
+    for step in range(9):
+        if step == 3: fail_on({failing})
+        train(model, optimizer, jt.shard(rows))
+log.append('first')
+parts = {{'x': x + 1, 'model': model}}
+loop()"""
+    same = "np.testing.assert_allclose(model.layer.kernel[...], expected.layer.kernel[...], atol=1e-4)"
+    ready(cell, "--pull", fails=True)
+    kernel.run(f"for _ in range(3): train(expected, theirs, rows)\n{same}")
+    assert kernel.value("(int(optimizer.step[...]), log, parts['model'] is model)") == (3, ["first"], True)
+    assert kernel.value("parts['x'].tolist()") == list(range(1, 9))
+    assert kernel.value("'model' in str(handle.variables())")
+    assert "42\n" in kernel.run("%jaxtrain debug", typing=["up", "p step * 14", "q"]).text
+
+    kernel.run("log.append('second')")
+    shown = ready("train(model, optimizer, jt.shard(rows))\nlog.append('third')", "--pull")
+    kernel.run(f"train(expected, theirs, rows)\n{same}")
+    assert "Warning" not in shown.text
+    assert kernel.value("(int(optimizer.step[...]), log)") == (4, ["first", "second", "third"])
+
+
+def test_a_pull_works_after_a_stuck_worker_has_died(kernel, ready):
+    stuck = pids(kernel, ready)[0]
+    ready("kept = [1, 2]\nfail_on(1) or float(total(x))", fails=True)
+    os.kill(stuck, signal.SIGKILL)
+    wait_until(lambda: not psutil.pid_exists(stuck))
+    kernel.run("handle.pull('kept')")
+    assert kernel.value("kept") == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,10 @@ class Raised(Message):
     failure: Failure
 
 
+class Exited(Message):
+    """From a supervisor: its worker has died while it waited to be replaced."""
+
+
 class Packed(Message):
     """The rank's answer to `Pack`.
 

@@ -96,6 +96,9 @@ class CellRouter(Router):
                 return self.is_replacing_worker and isinstance(message, records.Failure)
         return True
 
+    def note_death(self) -> None:
+        self._tell(cell_messages.Exited())
+
     def _end(self, over: cell_messages.CellOver, worker: Worker) -> None:
         if self.cell and over.cell == self.cell.cell:
             worker.end_lines()

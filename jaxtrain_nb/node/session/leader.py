@@ -24,6 +24,7 @@ _IDLE_SHARE = 1 / 6
 _GAVE_WAY = "it was idle, and gave its quota to a job that was waiting"
 # However short --keep-warm is, the first cell has this long to arrive.
 _LEAST_FIRST_WAIT = 60.0
+_EXITED = "A process that the failed cell had left has ended. The variables are safe, so try again."
 _STAYED = (
     "The session was idle, but keeps its nodes, since rank {rank} could not save its variables: {problem}."
 )
@@ -44,7 +45,7 @@ class SessionLeader(Leader):
         self._turn: Turn | None = None
         self._cell: RunCell | None = None
         self._since = self._waking_at = 0.0
-        self._needs_new_workers = False
+        self._needs_new_workers = self._has_lost_a_worker = False
         # While workers are being replaced, the ranks whose new one is prepared.
         self._renewed: set[int] | None = None
         # Before its first turn it leaves nothing, which could pass for a newer state than it has inherited.
@@ -77,6 +78,11 @@ class SessionLeader(Leader):
             case messages.Finished():  # After SIGTERM, the cell has saved a checkpoint, or never will.
                 if self._turn:
                     self._turn.interrupt(self._world.monotonic())
+            case cell_messages.Exited() if self._renewed is None:
+                self._has_lost_a_worker = True
+                if self._turn and self._needs_new_workers:
+                    self._turn.interrupt(self._world.monotonic(), Failure("exited", _EXITED))
+                    self._turn.retire()
             case GiveWay():
                 self._consider(message)
             case cell_messages.Packed() if self._packed is not None:
@@ -229,13 +235,14 @@ class SessionLeader(Leader):
         if self._renewed is not None:
             if len(self._renewed) < self._settings.nodes:
                 return
-            self._renewed, self._needs_new_workers = None, False
+            self._renewed, self._needs_new_workers, self._has_lost_a_worker = None, False, False
             self._broadcast(messages.Start(self._world.coordinator_port(), now, attempt=self._attempt))
             if self._queue and self._queue[0].task is Task.RESTART:
                 self._begin(running, replace(self._queue.popleft(), task=Task.NOTHING))
         if not self._turn and self._queue:
             # The old workers stay until they are in the way, so that their frames can be debugged.
-            if self._needs_new_workers and self._queue[0].task not in LOOKING:
+            only_looks = self._queue[0].task in LOOKING and not self._has_lost_a_worker
+            if self._needs_new_workers and not only_looks:
                 self._renewed = set()
                 self._broadcast(cell_messages.Renew(fresh=self._queue[0].task is Task.RESTART))
             else:

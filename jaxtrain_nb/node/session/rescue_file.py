@@ -38,8 +38,13 @@ class RescueFile:
             if error.errno not in DISK_FULL or not self._in_memory.exists():
                 raise
             writer(self._in_memory)
+        else:
+            self._free_memory()
 
     def clear(self) -> None:
         self._on_disk.unlink(missing_ok=True)
+        self._free_memory()
+
+    def _free_memory(self) -> None:
         if self._in_memory.exists():
             os.truncate(self._in_memory, 0)

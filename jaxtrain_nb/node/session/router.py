@@ -59,6 +59,9 @@ class Router:
         """Deal with what the worker says, unless that is for the supervisor."""
         raise NotImplementedError
 
+    def note_death(self) -> None:
+        """The worker has died, and was to be replaced anyway."""
+
     def _open(self, cell: RunCell, worker: Worker) -> RecordWriter:
         """From now on, records are the cell's."""
         worker.end_lines()

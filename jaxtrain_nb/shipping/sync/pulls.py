@@ -30,7 +30,7 @@ from .table import Reason, Table
 Shards = Callable[[], Iterator[tuple[int, Path]]]
 
 _log = logging.getLogger(__name__)
-_UNFINISHED = "was still being computed when the job ended"
+_UNFINISHED = "was still being computed when its code stopped"
 # About what an object takes in a snapshot, and each of its parts, besides its texts and arrays.
 _OBJECT_BYTES, _PART_BYTES = 64, 2
 
@@ -173,6 +173,16 @@ class PullWriter:
         self._names: dict[Node, list[str]] = {}
         self._shard_blobs: list[Any] = []
         self._shard_records: dict[int, dict[str, Any]] = {}
+        # How the notebook gets the data of unfinished arrays from another rank, by their ids.
+        self.borrowed: dict[int, Call] = {}
+
+    def lend(self, path: str, array: Any) -> None:
+        """Keep an array that another rank will never finish."""
+        self._keep_parts(array, [path])
+
+    def borrow(self, path: str, array: Any, dtype: Any, shape: tuple[int, ...]) -> None:
+        """In place of this array, the notebook gets the data that another rank lends."""
+        self.borrowed[id(array)] = Call(assemble, (path,), shape, dtype)
 
     def has(self, node: Node) -> bool:
         return self.snapshot.holds(node) or self._notebook_has(node)
@@ -230,6 +240,7 @@ class PullWriter:
         nodes = self._to_pack(name, wanted)
         size, sharded = _sizes(nodes)
         on_devices = [node.obj for node in nodes if node.kind is kinds.DEVICE_ARRAY and node.obj is not None]
+        on_devices = [each for each in on_devices if id(each) not in self.borrowed]
         fits = sharded <= self._sharded_room and size + sharded <= self._room
         if fits and not all(each.is_deleted() or arrays.is_ready(each, self.deadline) for each in on_devices):
             self.outcome.left[name] = f"`{name}` {_UNFINISHED}."
@@ -273,11 +284,14 @@ class PullWriter:
             sent = sent - found.keys()
         for key, array in found.items():
             if arrays.is_ready(array, self.deadline):
-                if key not in self._shard_records:
-                    data = arrays.without_key_type(array)
-                    self._shard_records[key] = results.shard_record(data, data.dtype, self._add_shard)
-                self._shard_records[key]["paths"] += places[key]
+                self._keep_parts(array, places[key])
         return places
+
+    def _keep_parts(self, array: Any, found_at: list[str]) -> None:
+        if id(array) not in self._shard_records:
+            data = arrays.without_key_type(array)
+            self._shard_records[id(array)] = results.shard_record(data, data.dtype, self._add_shard)
+        self._shard_records[id(array)]["paths"] += found_at
 
     def _add_shard(self, host: Any) -> int:
         self._shard_blobs.append(host)
@@ -383,20 +397,22 @@ class _PullPacker(DeliveryPacker):
         import jax
 
         self.note_module("jax")
+        host = self._writer.borrowed.get(id(array)) or self._data_of(array)
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            return kernel_devices.device_array, (host, False, str(jax.random.key_impl(array)))
+        return kernel_devices.device_array, (host, array.weak_type, None)
+
+    def _data_of(self, array: Any) -> Any:
         if array.is_deleted():
             raise Refusal("it was deleted, or donated to a jitted function")
         if not arrays.is_ready(array, self._writer.deadline):
             raise Refusal(f"it {_UNFINISHED}")
-        data = arrays.without_key_type(array)
         if not arrays.is_sharded(array):
-            host = arrays.on_host(array) if self._writer.is_read else None
-        elif id(array) in self._places:
-            host = Call(assemble, tuple(self._places[id(array)]), data.shape, data.dtype)
-        else:
+            return arrays.on_host(array) if self._writer.is_read else None
+        if id(array) not in self._places:
             raise Refusal("parts of it are on other processes")
-        if data is array:
-            return kernel_devices.device_array, (host, array.weak_type, None)
-        return kernel_devices.device_array, (host, False, str(jax.random.key_impl(array)))
+        data = arrays.without_key_type(array)
+        return Call(assemble, tuple(self._places[id(array)]), data.shape, data.dtype)
 
     def _binding(self, namespace: dict[str, Any], name: str) -> Call:
         return Call(unpacking.bind_if_missing, self.namespace(namespace), name, namespace[name])

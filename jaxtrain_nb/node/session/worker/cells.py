@@ -14,7 +14,7 @@ from ....protocol import blobs, kept, records
 from ....protocol.errors import SetupError
 from ....protocol.manifest import Manifest
 from ....protocol.origins import Origin
-from ....protocol.requests import LOOKING, LinkNews, RunCell, Task
+from ....protocol.requests import LinkNews, RunCell, Task
 from ....protocol.typed import Tagged
 from ....shipping import library_settings, program, results
 from ....training import context, reporting, sharding
@@ -72,8 +72,8 @@ class Cells(Execution):
                     order, CellControl(order.cell, self._variables.namespace, has_peers, self._emit)
                 )
                 self._debugger.begin_cell(order.attended)
-                if order.task in LOOKING:  # The main thread may be stuck in a collective.
-                    _aside(self._look, order)
+                if self._handover.saved:  # The main thread may be stuck in a collective.
+                    _aside(self._answer_aside, self._turn)
                 else:
                     self._turns.put(self._turn)
             case cell_messages.Pack():
@@ -281,30 +281,41 @@ class Cells(Execution):
             self._changes.end(cleanly=False)
             self._variables.note_effects(turn.manifest, turn.news, completed=False)
 
-    def _look(self, cell: RunCell) -> None:
-        self._emit(records.Phase("running"))
-        if cell.task is Task.COMPLETE:
-            self._reply(cell, inspecting.complete(cell.names[0], self._variables.namespace))
-        elif cell.task is Task.INSPECT:
-            name, detail = cell.names
-            self._reply(cell, inspecting.explain(name, detail, self._placement.output("ipython")))
-        elif error := self._error:
-            self._debugger.post_mortem(error, error.__traceback__)
-        assert self._turn
-        self._turn.loaded.set()
-        self._emit(cell_messages.Returned(cell.cell, "done"))
+    def _answer_aside(self, turn: _Turn) -> None:
+        """Do a task that only looks, in a worker that waits to be replaced."""
+        cell, outcome = turn.cell, "done"
+        try:
+            self._answer(cell)
+        except Exception as error:
+            self._emit(cell_messages.Raised(self._describe(error)))
+            outcome = "raised"
+        turn.loaded.set()
+        turn.code_ended.set()
+        self._emit(cell_messages.Returned(cell.cell, outcome))
         self._emit(cell_messages.Rested(cell.cell))
 
     def _answer(self, cell: RunCell) -> None:
-        variables = self._variables
-        if cell.task is Task.PULL:
-            values, shards = map(self._placement.output, (kept.VALUES, kept.SHARDS))
-            for path in pulling.write(variables, cell, values, shards, self._emit):
-                self._keep_for(cell)(path.name)
-        elif cell.task is Task.REVERT:
-            self._revert(cell)
-        elif cell.task is Task.VARIABLES:
-            self._reply(cell, inspecting.describe(variables.all()))
+        variables, saved = self._variables, self._handover.saved
+        match cell.task:
+            case Task.PULL:
+                values, shards = map(self._placement.output, (kept.VALUES, kept.SHARDS))
+                for path in pulling.write(variables, cell, values, shards, saved, self._emit):
+                    self._keep_for(cell)(path.name)
+                self._handover.save_again()
+            case Task.REVERT:
+                self._revert(cell)
+            case Task.VARIABLES:
+                lost = saved.lost if saved else {}
+                held = {name: value for name, value in variables.all().items() if name not in lost}
+                self._reply(cell, inspecting.describe(held))
+            case Task.COMPLETE:
+                self._reply(cell, inspecting.complete(cell.names[0], variables.namespace))
+            case Task.INSPECT:
+                name, detail = cell.names
+                self._reply(cell, inspecting.explain(name, detail, self._placement.output("ipython")))
+            case Task.DEBUG if self._error:
+                self._emit(records.Phase("running"))
+                self._debugger.post_mortem(self._error, self._error.__traceback__)
 
     def _reply(self, cell: RunCell, answer: Any) -> None:
         self._placement.output(kept.ANSWER).write_text(json.dumps(answer), encoding="utf-8")

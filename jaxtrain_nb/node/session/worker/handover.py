@@ -31,6 +31,7 @@ class Handover:
     Attributes:
         files: The folder of the session's files.
         start: None until `take_up` has given the worker its variables.
+        saved: Set once its collectives are out of step, and it waits to be replaced.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Handover:
         self._must_be_whole = False
         self.files = Path(placement.cwd) if settings.keep_files else placement.output("files")
         self.start: Surroundings | None = None
+        self.saved: rescue.Saved | None = None
 
     def take_up(self) -> None:
         """What the last worker has saved, if anything. Every rank calls this."""
@@ -77,14 +79,21 @@ class Handover:
             self.start.look()
 
     def save(self, donor: int) -> None:
-        self._warn_of(self._save(donor), _RENEWED)
+        if not self.saved:
+            self.saved = self._save(is_donor=donor == self._placement.rank)
+            self._warn_of(self.saved.lost, _RENEWED)
+
+    def save_again(self) -> None:
+        """After a pull, since the next worker must know what the notebook has got."""
+        if self.saved:
+            self.saved = self._save(is_donor=bool(self.saved.donor))
 
     def pack(self, seconds: float | None) -> cell_messages.Packed:
         """Write the blob of a pause. The main thread must be idle, or have had its variables saved."""
         unsaved = self.start and not self._rescued.find()
         installs = self._resumed.installs if self._resumed and not self.start else self._installs.so_far
         try:
-            lost = self._save(donor=0) if unsaved else {}
+            lost = self._save(is_donor=self._placement.rank == 0).lost if unsaved else {}
             contents = pausing.pack(self._placement, self._rescued.find(), self.files, installs, seconds)
             size = self._placement.output(kept.PAUSED).stat().st_size
             return cell_messages.Packed(size, whole=not (lost or contents.left_out))
@@ -108,10 +117,9 @@ class Handover:
                 "the session's `restart()` starts empty ranks"
             ) from None
 
-    def _save(self, donor: int) -> dict[str, str]:
-        """Returns why each variable is lost that the notebook cannot send again."""
+    def _save(self, is_donor: bool) -> rescue.Saved:
         assert self.start
-        return rescue.save(self._variables, self.start, self._rescued, is_donor=donor == self._placement.rank)
+        return rescue.save(self._variables, self.start, self._rescued, is_donor)
 
     def _warn_of(self, lost: dict[str, str], lead: str) -> None:
         if lost:

@@ -13,15 +13,26 @@ from ....shipping.sync.kinds import Part
 from ....shipping.sync.scan import Scan
 from ....shipping.sync.table import Reason, Runs, Table, as_runs, from_runs
 from ....training.agreement import gather
+from . import lending, rescue
 from .variables import Variables
 
 _PATIENCE_S = 60
+# Its own, since a failed cell may have left the ranks out of step on the main one.
+_CHANNEL = "pull"
 
 
 def write(
-    variables: Variables, cell: RunCell, values: Path, shards: Path, emit: Callable[[records.Record], None]
+    variables: Variables,
+    cell: RunCell,
+    values: Path,
+    shards: Path,
+    saved: rescue.Saved | None,
+    emit: Callable[[records.Record], None],
 ) -> list[Path]:
-    """Every rank calls this, and the one that is asked for writes its values. Returns the files to keep."""
+    """Every rank calls this, and the one that is asked for writes its values. Returns the files to keep.
+
+    A worker that has `saved` its variables may be stuck, so what is unfinished there will stay so.
+    """
     news, pull = cell.link, cell.pull
     assert news and pull
     is_read = jax.process_index() == (cell.rank or 0)
@@ -30,10 +41,12 @@ def write(
         writer = pulls.PullWriter(
             Scan(link.table),
             news.delivery,
-            pulls.Allowance(math.inf, math.inf, _PATIENCE_S),
+            pulls.Allowance(math.inf, math.inf, 0 if saved else _PATIENCE_S),
             link.table.is_known,
             is_read,
         )
+        if saved:
+            lending.to_a_pull(writer, saved.unfinished, saved.donor, _CHANNEL)
         try:
             writer.collect(_wanted(variables, writer.scan, cell.names, pull))
         finally:  # The other ranks wait for this one.
@@ -81,7 +94,7 @@ def _unnumber_differences(writer: pulls.PullWriter) -> Runs:
     """A number must stand for the same place on all ranks. Takes back and returns those that would not."""
     packers = writer.snapshot.packers
     ours = {name: fingerprints.structure(packer.fresh) for name, packer in packers.items()}
-    theirs = gather("a pull", ours)
+    theirs = gather("a pull", ours, channel=_CHANNEL)
     differing = [name for name in ours if any(each.get(name) != ours[name] for each in theirs)]
     private = []
     for name in differing:

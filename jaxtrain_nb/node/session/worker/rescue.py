@@ -1,33 +1,40 @@
-"""Carries a rank's variables over to a new worker, when the old one's collectives are out of step.
-
-A replicated array that the interrupted step was to give is taken from the rank that never began that step.
-"""
+"""Carries a rank's variables over to a new worker, when the old one's collectives are out of step."""
 
 import types
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
-from ....shipping import arrays, parts, results
+from ....shipping import parts, results
 from ....shipping.recipes import is_plain
 from ....shipping.sync.table import Table, as_runs, from_runs
 from ....training.agreement import gather
 from ..rescue_file import RescueFile
-from . import saved_links, saving, surroundings
+from . import lending, saved_links, saving, surroundings
 from .variables import Variables
 
 _PURPOSE = "a session's rescue"
-_PIECE_BYTES = 16 << 20
 _SURROUNDINGS = "<surroundings>"
 
 
-def save(
-    variables: Variables, around: surroundings.Surroundings, file: RescueFile, is_donor: bool
-) -> dict[str, str]:
-    """Returns why each variable is lost that no notebook can send again."""
+@dataclass(frozen=True)
+class Saved:
+    """What a worker knows of its last rescue.
+
+    Attributes:
+        lost: Why each variable is lost that no notebook can send again.
+        unfinished: The arrays that the donor has to lend.
+        donor: Set on the rank that lends.
+    """
+
+    lost: dict[str, str]
+    unfinished: dict[lending.Place, Any]
+    donor: lending.Donor | None
+
+
+def save(variables: Variables, around: surroundings.Surroundings, file: RescueFile, is_donor: bool) -> Saved:
     saver = saving.Saver(variables.namespace, may_borrow=True)
     with Table.at_work():
         modules = saved_links.edited_modules(list(variables.links.values()))
@@ -36,6 +43,7 @@ def save(
         lost = dict(saver.lost)
         for identity, link in variables.links.items():
             saved_links.save(saver, identity, link)
+        common = {name: lending.paths_from_notebook(value) for name, value in values.items() if is_donor}
         notes: dict[str, Any] = {
             "turns": variables.turns,
             "lost": variables.lost,
@@ -49,14 +57,12 @@ def save(
             "links": {
                 identity: as_runs(sorted(link.table.numbered)) for identity, link in variables.links.items()
             },
-            # They are the same on every rank, although each has a copy of its own.
-            "from_notebook": {name: _from_notebook(value) for name, value in values.items()}
-            if is_donor
-            else {},
+            "from_notebook": common,
         }
         file.write(saver.snapshot.size, lambda path: saver.snapshot.write(path, lost=lost, notes=notes))
         saver.table.close()
-    return {name: why for name, why in lost.items() if name not in notes["same"]}
+    for_good = {name: why for name, why in lost.items() if name not in notes["same"]}
+    return Saved(for_good, saver.borrowing, lending.Donor(variables.namespace, common) if is_donor else None)
 
 
 def _turn(value: Any) -> int:
@@ -64,12 +70,6 @@ def _turn(value: Any) -> int:
     if isinstance(value, types.ModuleType) or parts.is_shared_by_name(value) or is_plain(value, 0):
         return 2 if isinstance(value, type) and value.__module__ == "__main__" else 0
     return 1 if isinstance(value, types.FunctionType) else 3
-
-
-def _from_notebook(value: Any) -> list[str]:
-    if not arrays.arrived_as:
-        return []
-    return [path for path, array in saving.arrays_in(value) if id(array) in arrays.arrived_as]
 
 
 def restore(path: Path, variables: Variables, rank: int, home: Path) -> tuple[dict[str, str], set[str]]:
@@ -82,7 +82,8 @@ def restore(path: Path, variables: Variables, rank: int, home: Path) -> tuple[di
     needs = sorted(map(list, {tuple(need) for theirs, _ in replies for need in theirs}))
     failed = _load(loader, notes) if notes["is_donor"] else {}
     if needs:
-        _lend(loader, needs, notes)
+        donor = lending.Donor(main, notes.get("from_notebook", {})) if notes["is_donor"] else None
+        loader.borrowed = lending.to_new_workers(needs, donor)
     if not notes["is_donor"]:
         failed = _load(loader, notes)
     known = {name: why for _, lost in replies for name, why in lost.items()}
@@ -120,35 +121,3 @@ def _load(loader: saving.Loader, notes: dict[str, Any]) -> dict[str, str]:
             what = "The session's meshes and settings" if name == _SURROUNDINGS else f"`{name}`"
             failed[name] = f"{what} could not be rebuilt: {str(error).rstrip('.') or repr(error)}."
     return failed
-
-
-def _lend(loader: saving.Loader, needs: list[list[str]], notes: dict[str, Any]) -> None:
-    """All ranks get each needed array that the donor has in that form, unless that is the donor's own."""
-    is_donor = notes["is_donor"]
-    mine: dict[tuple[str, str], Any] = {}
-    for name in {name for name, _, _ in needs} & loader.namespace.keys() if is_donor else ():
-        common = notes.get("from_notebook", {}).get(name, ())
-        for path, array in saving.arrays_in(loader.namespace[name]):
-            if saving.is_replicated(array) or path in common:
-                mine[name, path] = array
-    hosts = {
-        (name, path): arrays.on_host(mine[name, path])
-        for name, path, form in needs
-        if (name, path) in mine and saving.form_of(mine[name, path]) == form
-    }
-    forms = [[*key, host.dtype.name, host.shape] for key, host in hosts.items()]
-    offered = [each for reply in gather(_PURPOSE, forms) for each in reply]
-    for name, path, dtype, shape in offered:
-        host = np.array(hosts[name, path], order="C") if is_donor else np.empty(shape, jax.numpy.dtype(dtype))
-        _broadcast(host.reshape(-1).view(np.uint8), is_donor)
-        loader.borrowed[name, path] = host
-
-
-def _broadcast(data: Any, is_donor: bool) -> None:
-    for start in range(0, len(data), _PIECE_BYTES):
-        piece = data[start : start + _PIECE_BYTES]
-        # Few sizes, since each is compiled.
-        padded = np.pad(
-            piece, (0, max(4 ** (((len(piece) - 1).bit_length() + 1) // 2), 1 << 16) - len(piece))
-        )
-        piece[:] = multihost_utils.broadcast_one_to_all(padded, is_donor)[: len(piece)]

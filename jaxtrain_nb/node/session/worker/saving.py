@@ -30,12 +30,14 @@ class Saver:
 
     Attributes:
         lost: Why each value that was added is not in the snapshot.
+        borrowing: The arrays that are left to another rank, by the variable and the path in it.
     """
 
     def __init__(self, namespace: dict[str, Any], may_borrow: bool = False) -> None:
         self.table, self.snapshot = Table(namespace, None), snapshots.SnapshotWriter()
         self.scan, self.may_borrow = Scan(self.table), may_borrow
         self.lost: dict[str, str] = {}
+        self.borrowing: dict[tuple[str, str], Any] = {}
         self._attempts = itertools.count()
 
     def add_all(self, values: dict[str, Any]) -> list[str]:
@@ -59,7 +61,9 @@ class Saver:
                 continue
             except CannotPack as error:
                 self.lost[name] = str(error).replace("cannot travel", "cannot be saved")
-            return name not in self.lost
+                return False
+            self.borrowing |= {(name, path): array for path, array in packer.unfinished.items()}
+            return True
 
 
 class _Packer(DeliveryPacker):
@@ -67,6 +71,7 @@ class _Packer(DeliveryPacker):
         self._value, self._may_borrow = value, saver.may_borrow
         # The path to each array that has to be borrowed, and its form.
         self.borrows: dict[str, str] = {}
+        self.unfinished: dict[str, Any] = {}
         self._paths: dict[int, str] = {}
         super().__init__(saver.scan, identity, sources.Finder(), saver.snapshot.holds)
 
@@ -98,7 +103,7 @@ class _Packer(DeliveryPacker):
             else:
                 host = self._add_part(data)
         elif self._may_borrow and is_replicated(array) and (path := self._path_of(array)) is not None:
-            self.borrows[path] = form_of(array)
+            self.borrows[path], self.unfinished[path] = form_of(array), array
             host, data = Call(borrowed, path), array
         else:
             raise Refusal(f"it {UNFINISHED}")
