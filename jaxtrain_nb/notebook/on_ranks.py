@@ -19,7 +19,7 @@ from ..history.record import new_id
 from ..history.state import JobState
 from ..options import config
 from ..protocol.errors import JaxtrainError, SubmitError
-from ..protocol.requests import Task
+from ..protocol.requests import SoftInterrupt, Task
 from ..protocol.wording import name_ranks
 from ..views.ending import Ending
 from ..views.plain_view import PlainView
@@ -171,17 +171,20 @@ def watch(job: Job, shell: Any, view: str, ending: Ending) -> bool:
             update(state)
             is_long = state.step is not None and time.monotonic() > began + _LONG
             if is_long and not state.status.finished and showing.has_dashboard(view):
-                break
-        else:
-            return True
+                rich.beside_a_view = True
+                return showing.watch(job, view, ending, rich.update)
     except KeyboardInterrupt:
-        job.cancel()
-        update(job.state())  # With what the cell's own handler has printed.
-        if job.status != "succeeded":
+        if job.state().started is None:
             raise
-        return True
-    rich.beside_a_view = True
-    return showing.watch(job, view, ending, rich.update)
+        job.feed.pipe.send(SoftInterrupt(job.id))
+        for state in job.updates():  # A second interrupt cancels the job.
+            if rich.beside_a_view:
+                rich.update()
+            else:
+                update(state)
+        if job.status == "cancelled":
+            raise
+    return True
 
 
 def debug(typed: list[str], last: Job | None) -> None:

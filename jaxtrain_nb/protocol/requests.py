@@ -200,6 +200,10 @@ class Interrupt(Request):
     cell: str
 
 
+class SoftInterrupt(Interrupt):
+    """As Stop in a notebook: a cell that handles the KeyboardInterrupt on all ranks goes on."""
+
+
 class Discard(Request):
     """The notebook has a blob of a session's cell, or wants none. None stands for every rank, or name."""
 

@@ -86,15 +86,49 @@ def test_input_gives_all_ranks_the_same_line(on):
     assert (cell.prompts, cell.text) == (["Name? ", ""], "' Ada ' n\n")
 
 
+def stopped(kernel, cell, *at):
+    """Press Stop once each of those texts is printed."""
+    request = kernel.start(cell)
+    for text in at:
+        kernel.finish(request, until_text=text)
+        kernel.manager.interrupt_kernel()
+    return kernel.finish(request)
+
+
+HANDLES = """
+rows, sums = jt.shard(np.ones(2)), []
+try:
+    while True:
+        sums.append(rows.sum())
+        if len(sums) == 3: print('begun')
+except KeyboardInterrupt:
+    {handler}
+print('later', float(rows.sum()))
+"""
+
+
 def test_a_handler_of_the_interrupt_is_heard(kernel, on):
-    request = kernel.start(
-        "try:\n    print('begun')\n    while True:\n        time.sleep(0.01)\n"
-        "except KeyboardInterrupt:\n    print('handled')"
-    )
-    kernel.finish(request, until_text="begun")
-    kernel.manager.interrupt_kernel()
-    cell = kernel.finish(request)
+    cell = "try:\n    print('begun')\n    time.sleep(600)\nexcept KeyboardInterrupt:\n    print('handled')"
+    cell = stopped(kernel, cell, "begun")
     assert (cell.text, cell.error_name) == ("begun\nhandled\n", None)
+
+
+def test_a_cell_that_handles_the_interrupt_goes_on(kernel, on):
+    handler = "time.sleep(2 * (jax.process_index() == 0)); print('saved')"
+    cell = stopped(kernel, HANDLES.format(handler=handler) + "float(sum(sums)) / len(sums)", "begun")
+    assert (cell.text, cell.error_name) == ("begun\nsaved\nlater 2.0\n2.0", None)
+
+
+def test_it_can_then_fail_or_be_stopped_again(kernel, on):
+    cell = HANDLES.format(handler="pass")
+    assert "ZeroDivisionError" in stopped(kernel, cell + "1 / 0", "begun").error
+    assert stopped(kernel, cell + "while True: pass", "begun", "later").error_name == "KeyboardInterrupt"
+
+
+def test_no_rank_goes_on_if_one_has_not_handled_it(kernel, on):
+    cell = stopped(kernel, HANDLES.format(handler="if jax.process_index(): raise"), "begun")
+    assert (cell.text, cell.error_name) == ("begun\n", "KeyboardInterrupt")
+    assert on("float(rows.sum())").text == "2.0"
 
 
 def test_a_failed_frame_outlives_tab_though_a_rank_is_stuck(kernel, on):

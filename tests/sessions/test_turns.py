@@ -7,7 +7,7 @@ from jaxtrain_nb.node.session.turn import Turn
 from jaxtrain_nb.protocol.records import Status
 
 GRACE = 30
-FATES = ("done", "raises", "loops", "sleeps", "stuck", "unmatched", "broken")
+FATES = ("done", "raises", "loops", "handles", "sleeps", "stuck", "unmatched", "broken")
 
 
 class Rank:
@@ -15,7 +15,7 @@ class Rank:
 
     def __init__(self, fate, chance):
         self.fate, self._chance, self.outbox = fate, chance, []
-        self.has_rested = self.has_returned = False
+        self.has_rested = self.has_returned = self.has_handled = self.went_on = False
         self.ticks = chance.randrange(4)
         if fate in ("done", "raises", "unmatched", "broken"):
             self._return(0, "done" if fate in ("done", "unmatched") else "raised")
@@ -38,9 +38,16 @@ class Rank:
             self._say(now, cell_messages.Settled("cell"))
         elif self.has_returned or self.fate == "stuck":
             pass
+        elif self.has_handled and isinstance(order, cell_messages.Go):
+            self.went_on = True
+            self._return(now, "done")
         elif isinstance(order, cell_messages.Stop):
-            self._return(now, "stopped")
-        elif self.fate == "loops" and isinstance(order, cell_messages.Hold | cell_messages.Go):
+            if self.fate == "handles" and order.may_go_on and not self.has_handled:
+                self.has_handled = True
+                self._say(now, cell_messages.Handled("cell"))
+            else:
+                self._return(now, "stopped")
+        elif self.fate in ("loops", "handles") and isinstance(order, cell_messages.Hold | cell_messages.Go):
             self.ticks = max(self.ticks + 1, getattr(order, "ticks", 0))
             self._say(now, cell_messages.Held("cell", "top", self.ticks))
 
@@ -50,6 +57,7 @@ def play(seed):
     ranks = [Rank(chance.choice(FATES), chance) for _ in range(chance.randint(1, 4))]
     turn = Turn("cell", len(ranks), GRACE, now, lambda rank, order: ranks[rank].obey(now, order))
     interrupt_at = chance.choice([0.01, 0.3, 100])
+    is_soft = seed % 2 == 1
     for _ in range(10_000):
         if turn.over:
             return turn, ranks, now, interrupt_at
@@ -62,8 +70,10 @@ def play(seed):
                 ranks[who], "settled_by"
             )
             turn.hear(who, message, now)
+        elif who == -1:
+            turn.tick(now)
         else:
-            (turn.tick if who == -1 else turn.interrupt)(now)
+            turn.interrupt(now, is_soft=is_soft)
     raise AssertionError("it goes round for ever")
 
 
@@ -74,7 +84,9 @@ def test_workers_are_used_again_only_if_all_have_come_to_rest():
         fates = {each.fate for each in ranks}
         in_step = all(each.has_rested for each in ranks) and "broken" not in fates
         assert turn.needs_new_workers != in_step, seed
-        assert (turn.over.status is Status.SUCCEEDED) <= (fates == {"done"}), seed
+        goes_on = fates == {"handles"} and seed % 2 == 1
+        assert {each.went_on for each in ranks} == {goes_on}, seed
+        assert (turn.over.status is Status.SUCCEEDED) <= (fates == {"done"} or goes_on), seed
         assert ended < interrupt_at + GRACE + 2, seed
         if "raises" in fates and interrupt_at == 100:
             assert (turn.over.status, ended < 5) == (Status.FAILED, True), seed

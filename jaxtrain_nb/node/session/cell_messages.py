@@ -28,6 +28,10 @@ class Held(AboutCell):
     ticks: int
 
 
+class Handled(AboutCell):
+    """The cell has caught its KeyboardInterrupt, and waits with idle devices before its next statement."""
+
+
 class Returned(AboutCell):
     """The cell's code has ended, though the devices may still work.
 
@@ -82,7 +86,10 @@ class Packed(Message):
 
 
 class Go(AboutCell):
-    """Leave a gate, with all the other ranks if `together`; or a hold, for at least that many ticks."""
+    """Leave a gate or `Handled`, with all the other ranks if `together`.
+
+    Or leave a hold, for at least that many ticks.
+    """
 
     together: bool = False
     ticks: int = 0
@@ -99,7 +106,9 @@ class Halt(AboutCell):
 
 
 class Stop(AboutCell):
-    """Raise KeyboardInterrupt now."""
+    """Raise KeyboardInterrupt now. If the cell `may_go_on` and handles that, answer with `Handled`."""
+
+    may_go_on: bool = False
 
 
 class Settle(AboutCell):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...protocol.records import Failure, Stack, Status, Warning
-from ...protocol.requests import LOOKING, Discard, GiveWay, Interrupt, Request, RunCell, Task
+from ...protocol.requests import LOOKING, Discard, GiveWay, Interrupt, Request, RunCell, SoftInterrupt, Task
 from ...protocol.settings import Settings
 from ...protocol.typed import Tagged
 from ...protocol.wording import duration_text
@@ -67,7 +67,7 @@ class SessionLeader(Leader):
                 if self._turn and message.cell == self._turn.cell:
                     self._turn.hear(rank, message, self._world.monotonic())
             case Interrupt():
-                self._interrupt(message.cell)
+                self._interrupt(message.cell, is_soft=isinstance(message, SoftInterrupt))
             case Discard():
                 self._broadcast(message)
             case messages.Prepared() if self._renewed is not None:
@@ -134,9 +134,9 @@ class SessionLeader(Leader):
         assert self._turn
         self._turn.interrupt(self._world.monotonic(), failure)
 
-    def _interrupt(self, cell: str) -> None:
+    def _interrupt(self, cell: str, is_soft: bool = False) -> None:
         if self._turn and self._turn.cell == cell:
-            self._turn.interrupt(self._world.monotonic())
+            self._turn.interrupt(self._world.monotonic(), is_soft=is_soft)
         elif cell not in self._seen or any(each.cell == cell for each in self._queue):
             self._seen.append(cell)
             self._queue = deque(each for each in self._queue if each.cell != cell)

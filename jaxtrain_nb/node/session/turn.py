@@ -77,6 +77,9 @@ class Turn:
         self._settled: dict[int, dict[str, list[str]]] | None = None
         self._alignment: _Alignment | None = None
         self._aligned = False
+        # After a soft interrupt: whether the cell can still go on, and the ranks that wait to do so.
+        self._may_go_on = False
+        self._handled: set[int] = set()
         self._began = now
         self._gate_at = self._stop_at = self._give_up_at = float("inf")
 
@@ -96,13 +99,20 @@ class Turn:
             times += filter(None, [self._alignment.deadline, self._alignment.next_round])
         return min(times)
 
-    def interrupt(self, now: float, failure: Failure | None = None) -> None:
-        """With a `failure`, such as a timeout, the cell counts as failed and not as cancelled."""
+    def interrupt(self, now: float, failure: Failure | None = None, is_soft: bool = False) -> None:
+        """With a `failure`, such as a timeout, the cell counts as failed and not as cancelled.
+
+        After a soft one, the cell goes on if all ranks handle it.
+        """
+        if self._settled is not None or (self.is_ending and (is_soft or not self._may_go_on)):
+            return
         if not self.is_ending:
-            self._status, self._failure = Status.FAILED if failure else Status.CANCELLED, failure
-            self._alignment, self._give_up_at = _Alignment(now + _FIRST_HOLD), now + self._grace
+            self._alignment = _Alignment(now + _FIRST_HOLD)
             self._tell(self._ranks - {*self._returned}, cell_messages.Hold(self.cell))
-            self._judge(now)
+        self._status, self._failure = Status.FAILED if failure else Status.CANCELLED, failure
+        self._may_go_on = is_soft and not self._returned
+        self._give_up_at = min(self._give_up_at, now + self._grace)
+        self._judge(now)
 
     def retire(self) -> None:
         """End the cell at once, with its workers and all that they hold."""
@@ -123,6 +133,8 @@ class Turn:
                 self._gate_at = min(self._gate_at, now + GATE_PATIENCE)
             case cell_messages.Draining() | cell_messages.Held() if self._alignment:
                 self._on_hold(self._alignment, rank, message, now)
+            case cell_messages.Handled():
+                self._handled.add(rank)
             case cell_messages.Returned():
                 self._on_return(rank, message, now)
             case cell_messages.Rested():
@@ -174,6 +186,8 @@ class Turn:
     def _on_return(self, rank: int, returned: cell_messages.Returned, now: float) -> None:
         self._returned[rank] = returned
         self._held.pop(rank, None)
+        if self._may_go_on:
+            self._may_go_on, self._give_up_at = False, min(self._give_up_at, now + self._grace)
         if returned.outcome == "raised" and not self.is_ending:
             self._status, self._stop_at, self._give_up_at = (
                 Status.FAILED,
@@ -185,6 +199,8 @@ class Turn:
 
     def _judge(self, now: float) -> None:
         running = self._ranks - {*self._returned}
+        if self._handled:
+            self._answer_handled()
         if self.is_ending:
             self._gate_at = float("inf")  # `Halt` and `Hold` both end a wait at a gate.
         elif self._at_gate and self._at_gate >= running:
@@ -206,6 +222,16 @@ class Turn:
             # They may only be slower at work that needs nobody.
             self._give_up_at = min(self._give_up_at, now + _BUSY_DEVICE_WAIT + (now - self._began) / 2)
 
+    def _answer_handled(self) -> None:
+        """Ranks whose devices are all idle have their collectives in step, wherever they were stopped."""
+        if not self._may_go_on:
+            self._tell(self._handled, cell_messages.Stop(self.cell))
+            self._handled = set()
+        elif self._handled == self._ranks:
+            self._status, self._may_go_on, self._aligned = Status.SUCCEEDED, False, False
+            self._handled, self._held, self._give_up_at = set(), {}, float("inf")
+            self._open_gate(together=True)
+
     def _align(self, alignment: _Alignment, now: float) -> None:
         furthest = max(each.ticks for each in self._held.values())
         behind = {rank for rank, each in self._held.items() if each.ticks < furthest}
@@ -218,6 +244,8 @@ class Turn:
             self._go_round({*self._held})
         else:
             self._aligned = not self._returned
+            if self._aligned and self._may_go_on:  # No rank is stuck, so a handler may take its time.
+                self._give_up_at = float("inf")
             self._stop(now)
 
     def _go_round(self, ranks: set[int], ticks: int = 0) -> None:
@@ -228,7 +256,7 @@ class Turn:
 
     def _stop(self, now: float) -> None:
         self._alignment, self._stop_at = None, float("inf")
-        self._tell(self._ranks - {*self._returned}, cell_messages.Stop(self.cell))
+        self._tell(self._ranks - {*self._returned}, cell_messages.Stop(self.cell, self._may_go_on))
         if self._rested:
             self._give_up_at = min(self._give_up_at, now + _STOPPING)
 

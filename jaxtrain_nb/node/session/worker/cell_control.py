@@ -11,7 +11,6 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ...rank import outputs
 from ...rank.line_tracing import SIGNAL, LineTracer
 from .. import cell_messages
 from .devices import Devices
@@ -47,7 +46,7 @@ class CellControl:
         self._gated = has_peers
         self._previous: ast.stmt | None = None
         self._goes = self._least_ticks = 0
-        self._holding = self._halting = self._stopping = self._running = False
+        self._holding = self._halting = self._stopping = self._may_go_on = self._running = False
         self._offsets: dict[FrameType, int] = {}
         self.is_closed = False
 
@@ -71,9 +70,9 @@ class CellControl:
 
     def before(self, statement: ast.stmt | None) -> None:
         previous, self._previous = self._previous, statement
-        if statement is None and not self._running and not self._halting and outputs.is_plain:
-            return  # The cell's last statement has handled the interrupt.
-        if self._gated and statement and previous and not isinstance(previous, _Definition):
+        if self._may_go_on and not self._running:
+            self._wait_after_handler()
+        elif self._gated and statement and previous and not isinstance(previous, _Definition):
             with self._changed:
                 goes = self._goes
                 self._emit(cell_messages.AtGate(self._cell))
@@ -88,6 +87,21 @@ class CellControl:
         if self._has_peers:
             self.undo.note(statement)
 
+    def _wait_after_handler(self) -> None:
+        """The cell has caught its KeyboardInterrupt. It goes on once all ranks have, or is stopped again."""
+        assert self._devices
+        self._tracer.stop()
+        self._offsets.clear()
+        if not self._devices.drain(lambda: self._may_go_on, lambda: None):
+            return
+        with self._changed:
+            goes, self._holding, self._stopping = self._goes, False, not self._may_go_on
+            self._emit(cell_messages.Handled(self._cell))
+            self._changed.wait_for(lambda: self._goes > goes or self._stopping)
+            self._may_go_on, self._running = False, True
+        if not self._stopping:
+            self.undo.clear()
+
     def obey(self, order: cell_messages.AboutCell) -> None:
         with self._changed:
             match order:
@@ -99,7 +113,7 @@ class CellControl:
                 case cell_messages.Hold():
                     self._holding = True
                 case cell_messages.Stop():
-                    self._stopping = True
+                    self._stopping, self._may_go_on = True, order.may_go_on
             self._changed.notify_all()
         if isinstance(order, cell_messages.Hold | cell_messages.Stop):
             self._signal()
