@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 
 from ..backends import open_backend
 from ..capture import capture_call
+from ..history.job_files import Found, Summary
 from ..history.journal import Journal
 from ..options import config
 from ..options.definitions import checked
@@ -87,7 +88,7 @@ def attach(name: str, **options: Any) -> Job:
     found = jobs(**options)
     # A cluster's job gets another name here if a job on record already has its own.
     for job in found:
-        if name in (job.name, job.record.id, job.feed.journal.found_as):
+        if name in (job.name, job.record.id) or Found.of(job.feed.journal) == Found(name):
             return _following(job)
     guesses = difflib.get_close_matches(name, [job.name for job in found], 1)
     advice = (
@@ -115,11 +116,11 @@ def jobs_and_warm_nodes(options: Mapping[str, Any]) -> list[Job]:
         # Others can write the record, so it has no say in which backend is opened, or with what options.
         if record.id not in journals and record.backend == resolved.backend:
             with Journal.create(replace(record, location=backend.location)) as journal:
-                journal.note_found_as(record.name)
+                Found(record.name).save(journal)
                 journals[record.id] = journal
     theirs = [each for each in journals.values() if each.record.is_warm and each.was_found]
     for nodes in theirs:
-        if nodes.record.location == backend.location and not nodes.load("outcome"):
+        if nodes.record.location == backend.location and not Summary.of(nodes):
             Feed.of(nodes).refresh()  # Their records tell of their jobs.
     if theirs:
         journals = {journal.record.id: journal for journal in Journal.all()}

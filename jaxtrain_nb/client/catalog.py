@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..history.glance import glance
+from ..history.job_files import Summary
 from ..history.journal import Journal
 from ..options.config import home
 from ..protocol.errors import JaxtrainError, JobNotFound
@@ -79,7 +80,7 @@ class Catalog:
 
     def _add(self, journal: Journal) -> None:
         job = Job(Feed.of(journal))
-        if journal.load("outcome"):
+        if Summary.of(journal):
             self._rows[job.id] = listing.row(job)
         else:
             unknown: listing.Row = {"started": None, "step": None, "metrics": {}, "problem": None}

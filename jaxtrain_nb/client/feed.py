@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,21 +19,27 @@ from ..backends.sessions.cell_pipe import CellPipe
 from ..backends.sessions.warm_pipe import WarmJobPipe
 from ..capture import array_files
 from ..history import cells, kept_bundles
+from ..history.job_files import Closed, JobFile, Summary
 from ..history.journal import Journal, Reader
 from ..history.numbering import node_of
 from ..history.state import JobState
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
-from ..protocol.records import Blob, Ended, Prompt, Status
+from ..protocol.records import Blob, Ended, Prompt
 from .debugging import Attendant, can_prompt
 from .follower import Follower
 from .supplying import Supplier
 
 _log = logging.getLogger(__name__)
-# In a job's journal, if its storage is the backend's default, which goes with the job.
-OWN_STORAGE = "own-storage"
 _shared: "weakref.WeakValueDictionary[Path, Feed]" = weakref.WeakValueDictionary()
 _sharing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class OwnStorage(JobFile):
+    """Says that the job's storage is the backend's default, which goes with the job."""
+
+    FILE = "own-storage.json"
 
 
 class Feed:
@@ -68,9 +74,9 @@ class Feed:
         return JobState(self.journal.record)
 
     @cached_property
-    def _outcome(self) -> Any:
+    def _outcome(self) -> Summary | None:
         """The stored summary of a finished job. Read late, so that one that is refused spoils no list."""
-        return self.journal.load("outcome")
+        return Summary.of(self.journal)
 
     @property
     def problem(self) -> JaxtrainError | None:
@@ -109,7 +115,7 @@ class Feed:
         outcome = self._outcome  # Read first, so that all records before it are there to be folded.
         if not self._fold().status.finished:
             if outcome:  # The record of the end is damaged.
-                ending = Ended(Status(outcome["status"]), at=outcome["ended"])
+                ending = Ended(outcome.status, at=outcome.ended)
                 with self.lock:
                     self.state.apply(Event("outcome", 0, time.time(), None, self.state.attempt, ending))
             elif self._backend and self._backend.shares_disk:
@@ -140,7 +146,7 @@ class Feed:
         self.leave_backend()
         if self.journal.record.is_session:
             pauses.drop(self.state, self.journal)
-        if self.journal.record.storage and self.journal.load(OWN_STORAGE):
+        if self.journal.record.storage and OwnStorage.of(self.journal):
             self.backend.remove_default_storage(self.journal.record.storage)
         allocation = self.allocation
         self.journal.remove()
@@ -170,25 +176,25 @@ class Feed:
 
     def paused_note(self) -> str | None:
         """If this is a paused session, where its variables wait."""
-        note = self.summary().get("paused")
-        if not note or self.journal.load("closed"):
+        note = self.summary().paused
+        if note is None or Closed.of(self.journal):
             return None
-        return note if isinstance(note, str) else f"Its variables wait in {self.journal.folder}."  # Format 1.
+        return note or f"Its variables wait in {self.journal.folder}."
 
     def check(self) -> None:
         """Raise the backend's error if it has lasted."""
         if self._follower.in_outage:
             raise BackendError(f"Job {self.journal.record.name} cannot be watched: {self.problem}")
 
-    def summary(self) -> dict[str, Any]:
-        """`status`, `started`, `ended`, `step` and the latest `metrics`. Cheap for a finished job."""
-        if not self._outcome and not (stored := self.journal.load("outcome")):
+    def summary(self) -> Summary:
+        """For a finished job, this folds no records."""
+        if not (stored := self._outcome or Summary.of(self.journal)):
             state = self.refresh()
             with self.lock:
                 return _summarise(state)
         if not self.journal.exists():
             raise self.journal.gone()
-        return dict(self._outcome or stored)
+        return stored
 
     def follow_in_background(self) -> None:
         """Keep journalling while nobody watches: a cluster forgets a deleted pod's logs at once."""
@@ -239,19 +245,13 @@ class Feed:
         with self.lock:
             self._outcome = _summarise(self.state)
             if self.journal.record.is_session and (pause := pauses.find(self.state, self.journal)):
-                self._outcome["paused"] = pauses.whereabouts(pause, self.journal, self.backend)
+                note = pauses.whereabouts(pause, self.journal, self.backend)
+                self._outcome = replace(self._outcome, paused=note)
         try:
-            self.journal.store("outcome", self._outcome)
+            self._outcome.save(self.journal)
         except OSError as error:
             _log.info("The outcome of job %s was not stored: %s", self.journal.record.name, error)
 
 
-def _summarise(state: JobState) -> dict[str, Any]:
-    return {
-        "status": state.status.value,
-        "started": state.started,
-        "ended": state.ended,
-        "step": state.step,
-        "metrics": state.latest(),
-        "means": state.means(),
-    }
+def _summarise(state: JobState) -> Summary:
+    return Summary(state.status, state.started, state.ended, state.step, state.latest(), state.means())

@@ -90,7 +90,7 @@ class Job:
 
     @property
     def status(self) -> Status:
-        return Status(self.feed.summary()["status"])
+        return self.feed.summary().status
 
     def state(self) -> JobState:
         """All that the dashboard knows. Its layout is not a stable interface."""

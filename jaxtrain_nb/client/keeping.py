@@ -14,27 +14,25 @@ from ..backends.base import Launch
 from ..capture import Capture, Item, describing, source_text
 from ..capture.header import Header
 from ..history import kept_bundles, sources
+from ..history.job_files import JobFile
 from ..history.journal import Journal
 from ..history.kept_bundles import KEPT, LIMIT_VARIABLE
 from ..options.definitions import Options
 from ..protocol.errors import SubmitError
-from ..protocol.files import write_whole
 from ..protocol.masking import secret_values
 from ..protocol.packages import Needs
-from ..protocol.typed import Stored
 from ..protocol.wording import name_variables
 from ..shipping import program
 from . import stored_options
 
 _log = logging.getLogger(__name__)
-_RECIPE = "rerun.json"
 # A larger file is data, in which a few bytes may look like a key by chance.
 _TEXT_BYTES = 256 << 10
 _KEYS = re.compile(describing.KEYS.pattern.removeprefix(r"\b").encode())
 
 
 @dataclass(frozen=True)
-class Recipe(Stored):
+class Recipe(JobFile):
     """All that is needed to start a job again, besides its bundle and its secrets.
 
     Attributes:
@@ -43,6 +41,8 @@ class Recipe(Stored):
         folder: The working folder of the notebook, and `python` its interpreter.
         obstacle: Why the bundle was not kept.
     """
+
+    FILE = "rerun.json"
 
     program: str
     options: dict[str, Any]
@@ -84,7 +84,7 @@ def keep(journal: Journal, capture: Capture, options: Options, launch: Launch) -
     )
     try:
         obstacle = _secret_in(capture, options, launch.bundle) or kept_bundles.add(journal, launch.bundle)
-        write_whole(journal.folder / _RECIPE, [replace(recipe, obstacle=obstacle).encode()])
+        replace(recipe, obstacle=obstacle).save(journal)
     except OSError as error:
         shutil.rmtree(journal.folder / KEPT, ignore_errors=True)
         _log.info("Job %s cannot be run again: %s", journal.record.name, error)
@@ -92,14 +92,18 @@ def keep(journal: Journal, capture: Capture, options: Options, launch: Launch) -
 
 def recipe_of(journal: Journal) -> Recipe:
     """Raises SubmitError unless the job can be run again."""
-    record, path = journal.record, journal.folder / _RECIPE
+    record = journal.record
     if record.session or record.is_allocation:
         why = "it belongs to a session, whose variables it needs. Run its cell again"
-    elif not path.exists():
+    elif not (journal.folder / Recipe.FILE).exists():
         why = "it was started on another machine, or by a release that kept nothing for that"
-    elif not (why := (recipe := Recipe.decode(path.read_bytes(), path)).obstacle or ""):
-        if (journal.folder / KEPT).exists():
-            return recipe
+    elif not (recipe := Recipe.of(journal)):
+        why = f"{journal.folder / Recipe.FILE} is damaged. Run its cell again"
+    elif recipe.obstacle:
+        why = recipe.obstacle
+    elif (journal.folder / KEPT).exists():
+        return recipe
+    else:
         why = f"newer jobs have taken the room of its values. {LIMIT_VARIABLE} sets how much is kept"
     raise SubmitError(f"Job {record.name} cannot be run again: {why}.")
 

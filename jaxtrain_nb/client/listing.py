@@ -47,13 +47,21 @@ def is_shown(row: Row) -> bool:
 def row(job: Job) -> Row:
     """`problem` says why the status may be out of date. A paused session `waits` somewhere."""
     summary = job.feed.summary()
-    if summary.pop("paused", False) and (note := job.feed.paused_note()):
-        summary |= {"status": "paused", "waits": note}
-    if job.record.is_warm and not summary["ended"]:
+    found = facts(job) | {
+        "status": summary.status.value,
+        "started": summary.started,
+        "ended": summary.ended,
+        "step": summary.step,
+        "metrics": summary.metrics,
+        "means": summary.means,
+        "can_rerun": bool(summary.ended) and is_kept(job.feed.journal),
+    }
+    if summary.paused is not None and (waits := job.feed.paused_note()):
+        found |= {"status": "paused", "waits": waits}
+    if job.record.is_warm and not summary.ended:
         status, note = warm_nodes.activity(job.feed)
-        summary |= {"status": status, "note": note}
-    summary["can_rerun"] = bool(summary["ended"]) and is_kept(job.feed.journal)
-    return {**facts(job), **summary, "problem": str(job.feed.problem) if job.feed.problem else None}
+        found |= {"status": status, "note": note}
+    return found | {"problem": str(job.feed.problem) if job.feed.problem else None}
 
 
 def is_kept(journal: Journal) -> bool:

@@ -9,6 +9,7 @@ from ..backends.sessions import pauses
 from ..capture import capture_call
 from ..capture.tracking import turn_counter
 from ..history import changes
+from ..history.job_files import Closed
 from ..options import config
 from ..options.definitions import checked
 from ..protocol.errors import JobFailed, JobNotFound, SubmitError
@@ -132,7 +133,7 @@ class Session:
     def close(self) -> None:
         """End the session, and wait until its compute is free. Its cells' logs and results stay."""
         if (ranks := session_ranks.find(self.name)) and not ranks.is_gone:
-            ranks.feed.journal.store("closed", True)
+            Closed().save(ranks.feed.journal)
             ranks.is_used = True
             Job(ranks.feed).cancel()
             pauses.drop(ranks.feed.state, ranks.feed.journal)

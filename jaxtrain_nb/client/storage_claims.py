@@ -12,7 +12,7 @@ def check(record: JobRecord) -> None:
         other = journal.record
         if _place(other) == _place(record) and (other.created, other.id) < (record.created, record.id):
             try:
-                running = Feed.of(journal).summary()["ended"] is None
+                running = Feed.of(journal).summary().ended is None
             except JaxtrainError:
                 continue
             if running:

@@ -30,7 +30,7 @@ from ..protocol.settings import Settings
 from ..protocol.wording import size_text, table
 from ..shipping import library_settings
 from . import keeping, storage_claims, trackers, warm_nodes
-from .feed import OWN_STORAGE, Feed
+from .feed import Feed, OwnStorage
 from .option_scopes import OF_WARM_NODES
 
 _MOST_ITEMS = 100
@@ -125,7 +125,7 @@ def _start_warm_nodes(capture: Capture, options: Options) -> Feed:
 def _choose_storage(journal: Journal, backend: Backend) -> None:
     if journal.record.storage is None and (storage := backend.default_storage(journal)):
         journal.amend(storage=storage)
-        journal.store(OWN_STORAGE, True)
+        OwnStorage().save(journal)
     storage_claims.check(journal.record)
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..backends.base import Pipe
@@ -16,11 +17,27 @@ from ..protocol.events import Event
 from ..protocol.files import locked
 from ..protocol.packages import Needs
 from ..protocol.records import Blob, Lacks, Phase, Warning
+from ..protocol.typed import Stored
 
 _log = logging.getLogger(__name__)
 _RETRY_PAUSE = 5.0
 # In a job's folder, once a rank has asked for packages.
 ASKED = "supplying"
+
+
+@dataclass
+class _Supplied(Stored):
+    """What rank 0 has been sent in one attempt.
+
+    Attributes:
+        first: The source of rank 0's question. It changes with its pod.
+        answers: For each kind of node that has asked, the digests of the packages that it needs.
+        digests: Those of the packages that have been sent.
+    """
+
+    first: str | None = None
+    answers: dict[str, list[str]] = field(default_factory=dict)
+    digests: list[str] = field(default_factory=list)
 
 
 class Supplier:
@@ -65,23 +82,23 @@ class Supplier:
     def _answer(self, event: Event[Lacks]) -> None:
         from ..capture.packages import choosing
 
-        lacks, name = event.data, f"supplied-{event.attempt}"
-        supplied = self._journal.load(name) or {"first": None, "answers": {}, "digests": []}
+        lacks, path = event.data, self._journal.folder / f"supplied-{event.attempt}.json"
+        supplied = _Supplied.load(path) or _Supplied()
         if event.rank == 0:
-            # A new pod has nothing of what the last was sent.
-            if supplied["first"] not in (None, event.source):
-                supplied = {"answers": {}, "digests": []}
-            self._journal.store(name, supplied := supplied | {"first": event.source})
-        wanted = set(supplied["answers"].get(lacks.key, [None])) - {*lacks.cached, *supplied["digests"]}
-        if not wanted:  # A rank like this one has been answered.
-            return
+            if supplied.first not in (None, event.source):  # A new pod has nothing of what the last was sent.
+                supplied = _Supplied()
+            supplied.first = event.source
+            supplied.store(path)
+        at_hand = {*lacks.cached, *supplied.digests}
+        if lacks.key in supplied.answers and at_hand.issuperset(supplied.answers[lacks.key]):
+            return  # A rank like this one has been answered.
         supply, zips = choosing.supply(Needs.read(self._journal.bundle), lacks)
-        for digest in zips.keys() - {*lacks.cached, *supplied["digests"]}:
+        for digest in zips.keys() - at_hand:
             self._pipe().put(Blob("", zips[digest].stat().st_size, digest), blobs.read_file(zips[digest]))
-            supplied["digests"].append(digest)
+            supplied.digests.append(digest)
         self._pipe().send(supply)
-        supplied["answers"][lacks.key] = list(zips)
-        self._journal.store(name, supplied)
+        supplied.answers[lacks.key] = list(zips)
+        supplied.store(path)
 
     def _warn(self, error: BackendError) -> None:
         _log.info("Packages were not sent to job %s: %s", self._journal.record.name, error)

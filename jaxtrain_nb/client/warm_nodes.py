@@ -4,13 +4,14 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..backends.base import Backend, Launch
 from ..backends.runtime import runtime_digest
 from ..backends.sessions import outbox
 from ..backends.sessions.warm_pipe import LatestJob, unfinished_job
 from ..history import cells
+from ..history.job_files import Closed, JobFile, Summary
 from ..history.journal import Journal, private_folder
 from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.files import locked
@@ -25,6 +26,15 @@ from .option_scopes import OF_WARM_NODES
 _PATIENCE = 120.0
 
 
+@dataclass(frozen=True)
+class _Shape(JobFile):
+    """A digest of all that a job must share with these nodes to run there."""
+
+    FILE = "shape.json"
+
+    digest: str
+
+
 def submit(launch: Launch, journal: Journal, backend: Backend, start_nodes: Callable[[], Feed]) -> None:
     """As `Backend.submit`."""
     shape = _shape(launch, backend)
@@ -34,7 +44,7 @@ def submit(launch: Launch, journal: Journal, backend: Backend, start_nodes: Call
     nodes = start_nodes()
     try:
         _assign(nodes, launch, journal)
-        nodes.journal.store("shape", shape)
+        shape.save(nodes.journal)
         with suppress(BackendError):  # Whoever looks at the job tries again, and reports it.
             outbox.deliver(backend, nodes.pipe, nodes.state)
     except BaseException:
@@ -49,29 +59,28 @@ def activity(nodes: Feed) -> tuple[str, str | None]:
         return "busy" if is_up else "starting", f"runs {job.record.name}"
     latest = LatestJob.of(nodes.journal)
     last_job = cells.find(nodes.journal, latest.request.cell) if latest else None
-    ended = Feed.of(last_job).summary()["ended"] if last_job else None
+    ended = Feed.of(last_job).summary().ended if last_job else None
     left = ended + latest.request.keep_warm - time.time() if latest and ended else 0
     return "idle", f"ends in {duration_text(left)}" if left > 0 else None
 
 
-def _shape(launch: Launch, backend: Backend) -> str:
-    """A digest of all that a job must share with nodes to run there."""
+def _shape(launch: Launch, backend: Backend) -> _Shape:
     options = {name: getattr(launch.options, name) for name in OF_WARM_NODES}
     facts = [options, backend.location, backend.shape(launch), runtime_digest()]
-    return hashlib.sha256(to_json(facts)).hexdigest()
+    return _Shape(hashlib.sha256(to_json(facts)).hexdigest())
 
 
-def _claim(shape: str, launch: Launch, journal: Journal) -> Feed | None:
+def _claim(shape: _Shape, launch: Launch, journal: Journal) -> Feed | None:
     """Give the job to idle nodes. Only this `JAXTRAIN_HOME` uses them, so a lock here is enough."""
     for found in Journal.all():
         if not found.record.is_warm or found.was_found:
             continue
         nodes = Feed.of(found)
-        if found.load("outcome"):
+        if Summary.of(found):
             nodes.remove_if_unused()
-        elif found.load("shape") == shape and not nodes.refresh().status.finished:
+        elif _Shape.of(found) == shape and not nodes.refresh().status.finished:
             with locked(private_folder("cache") / "warm-nodes.lock"):
-                if not (found.load("closed") or unfinished_job(found)):
+                if not (Closed.of(found) or unfinished_job(found)):
                     _assign(nodes, launch, journal)
                     return nodes
     return None
@@ -119,7 +128,7 @@ def _hand_over(nodes: Feed, journal: Journal) -> bool:
 
 def _give_up(nodes: Feed) -> None:
     """They may have begun the job, and it must not run unseen, or twice."""
-    nodes.journal.store("closed", True)
+    Closed().save(nodes.journal)
     if latest := LatestJob.of(nodes.journal):
         outbox.withdraw(nodes.journal, latest.request.cell)
         cells.unregister(nodes.journal, latest.request.cell)

@@ -15,25 +15,19 @@ from ..node.record_file import CELLS
 from ..protocol.events import Event
 from ..protocol.files import write_whole
 from ..protocol.records import Submitted
+from .job_files import Found, JobFile
 from .journal import Journal
 from .record import ID_PATTERN, read_shared
 
-_PLACE = "in-session"
-
 
 @dataclass(frozen=True)
-class Place:
+class Place(JobFile):
     """Where a job runs: its allocation's name, and how much of that one's streams is no news to it."""
+
+    FILE = "in-session.json"
 
     session: str
     offsets: dict[str, int] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, cell: Journal) -> "Place | None":
-        return cell.load_as(cls, _PLACE)
-
-    def save(self, cell: Journal) -> None:
-        cell.store(_PLACE, self)
 
 
 def register(allocation: Journal, cell: Journal) -> None:
@@ -110,5 +104,5 @@ def _adopt(allocation: Journal, first: Event[Any]) -> None:
         found, backend=nodes.backend, location=nodes.location, nodes=nodes.nodes, warm_nodes=nodes.id
     )
     with Journal.create(record) as journal:
-        journal.note_found_as(record.name)
+        Found(record.name).save(journal)
         register(allocation, journal)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..protocol import records
 from ..protocol.records import Status
+from .job_files import Summary
 from .journal import BACKEND_SOURCE, Journal
 
 _AT_WORK = (
@@ -13,8 +14,8 @@ _AT_WORK = (
 
 def glance(journal: Journal) -> dict[str, Any]:
     """`status` and `ended`. The status is "loading" where the last records do not tell."""
-    if outcome := journal.load("outcome"):
-        return {"status": outcome["status"], "ended": outcome["ended"]}
+    if summary := Summary.of(journal):
+        return {"status": summary.status.value, "ended": summary.ended}
     # Rank 0 leads the job, so it is the one that knows how it ended.
     leaders = [source for source in journal.sources() if source == "rank-0" or source.startswith("r0-")]
     lasts = sorted(filter(None, map(journal.last, [BACKEND_SOURCE, *leaders])), key=lambda event: -event.time)

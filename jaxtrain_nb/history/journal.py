@@ -7,7 +7,6 @@ file is written whole and then renamed.
 import hashlib
 import heapq
 import itertools
-import json
 import os
 import shutil
 import tempfile
@@ -15,23 +14,21 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, unquote
 
 from ..options.config import home
 from ..protocol.errors import JaxtrainError, JobNotFound
 from ..protocol.events import Event, decode
-from ..protocol.files import DISK_FULL, locked, write_whole
+from ..protocol.files import DISK_FULL, locked
 from ..protocol.records import Gap, Record
-from ..protocol.typed import check_format, from_json, to_json
+from .job_files import Found
 from .numbering import renumbered
 from .record import ID_PATTERN, JobRecord, slug
 
-T = TypeVar("T")
 BACKEND_SOURCE = "backend"
-_SMALL_FILE_FORMAT = 1
 _CHUNK = 1 << 16
 
 
@@ -85,7 +82,7 @@ class Journal:
         names = (wanted if n == 1 else f"{wanted}-{n}" for n in itertools.count(1))
         while True:
             named = replace(self.record, name=next(name for name in names if not _folder_of(name).exists()))
-            write_whole(self.folder / "job.json", [named.encode()])
+            named.store(self.folder / "job.json")
             try:
                 return Journal(self.folder.rename(_folder_of(named.name)), named)
             except OSError:
@@ -134,7 +131,7 @@ class Journal:
 
     def amend(self, **changes: Any) -> None:
         self.record = replace(self.record, **changes)
-        write_whole(self.folder / "job.json", [self.record.encode()])
+        self.record.store(self.folder / "job.json")
 
     def remove(self) -> None:
         # Renamed first, so that a kill never leaves half a job in view.
@@ -163,45 +160,10 @@ class Journal:
     def rank_folder(self, rank: int) -> Path:
         return self.folder / "ranks" / str(rank)
 
-    def store(self, name: str, value: object) -> None:
-        """Keep a JSON value or a dataclass with the job, such as a backend's cursor.
-
-        An object gets the number of its format. Any other value is of format 1.
-        """
-        if is_dataclass(value):
-            value = vars(value)
-        if isinstance(value, dict):
-            value = {"format": _SMALL_FILE_FORMAT, **value}
-        write_whole(self.folder / f"{name}.json", [to_json(value)])
-
-    def load(self, name: str) -> Any:
-        """What `store` kept, or None. A file of a later format is refused."""
-        path = self.folder / f"{name}.json"
-        try:
-            value = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
-        if isinstance(value, dict):
-            check_format(value.pop("format", 1), _SMALL_FILE_FORMAT, str(path))
-        return value
-
-    def load_as(self, kind: type[T], name: str) -> T | None:
-        """The same, as the dataclass that it was."""
-        value = self.load(name)
-        return None if value is None else from_json(kind, value)
-
-    @property
-    def found_as(self) -> str | None:
-        """If the job was only found on a cluster, its name there. It may be someone else's."""
-        name: str | None = self.load("known-as")
-        return name
-
     @property
     def was_found(self) -> bool:
-        return self.found_as is not None
-
-    def note_found_as(self, name: str) -> None:
-        self.store("known-as", name)
+        """Whether the job was only found on a cluster. It may be someone else's."""
+        return Found.of(self) is not None
 
     def sources(self) -> list[str]:
         try:

@@ -5,23 +5,30 @@ are renumbered as they enter a journal, and a rank is turned back into a node be
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.events import Event
 from ..protocol.records import Ready
+from .job_files import JobFile
 
 if TYPE_CHECKING:
     from .journal import Journal
 
-# The rank of each node. It is stored only if the two differ.
-_RANKS = "ranks-1"
+
+@dataclass(frozen=True)
+class _Numbering(JobFile):
+    """The rank of each node. It is stored only if the two differ."""
+
+    FILE = "ranks-1.json"
+
+    ranks: list[int]
 
 
 def renumbered(journal: "Journal", events: Iterable[Event[Any]]) -> Iterator[Event[Any]]:
     """A node takes its index when it is ready. The node that had that number till then gets the other."""
     nodes = range(journal.record.nodes)
-    ranks: list[int] = journal.load(_RANKS) or [*nodes]
+    ranks = (_Numbering.of(journal) or _Numbering([*nodes])).ranks
     for event in events:
         if event.rank is None or event.rank not in nodes:
             yield event
@@ -29,10 +36,10 @@ def renumbered(journal: "Journal", events: Iterable[Event[Any]]) -> Iterator[Eve
         index = event.data.process_index if isinstance(event.data, Ready) else None
         if index is not None and index in nodes and index != ranks[event.rank]:
             ranks[ranks.index(index)], ranks[event.rank] = ranks[event.rank], index
-            journal.store(_RANKS, ranks)
+            _Numbering(ranks).save(journal)
         yield event if ranks[event.rank] == event.rank else replace(event, rank=ranks[event.rank])
 
 
 def node_of(journal: "Journal", rank: int) -> int:
-    ranks: list[int] = journal.load(_RANKS) or []
-    return ranks.index(rank) if rank in ranks else rank
+    numbering = _Numbering.of(journal)
+    return numbering.ranks.index(rank) if numbering and rank in numbering.ranks else rank

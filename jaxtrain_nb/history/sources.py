@@ -9,20 +9,20 @@ from pathlib import Path
 
 from ..capture import Capture
 from ..options.definitions import Options
-from ..protocol.files import write_whole
 from ..protocol.masking import Mask
 from ..protocol.origins import Origin
-from ..protocol.typed import Stored
+from .job_files import JobFile
 from .journal import Journal
 from .record import JobRecord
 
-_FILE = "source.json"
 # In the folder of a trial that runs on this machine: what it writes.
 TRIAL_FILES = "trial-files"
 
 
 @dataclass(frozen=True)
-class _StoredSource(Stored):
+class _StoredSource(JobFile):
+    FILE = "source.json"
+
     text: str
 
 
@@ -47,7 +47,7 @@ def without_variables(capture: Capture, env: Mapping[str, str]) -> str:
 
 
 def store(journal: Journal, capture: Capture, env: Mapping[str, str]) -> None:
-    write_whole(journal.folder / _FILE, [_StoredSource(without_variables(capture, env)).encode()])
+    _StoredSource(without_variables(capture, env)).save(journal)
 
 
 def origin_of(record: JobRecord, capture: Capture, options: Options, tree: Path | None = None) -> Origin:
@@ -75,8 +75,5 @@ def origin_of(record: JobRecord, capture: Capture, options: Options, tree: Path 
 
 
 def load(journal: Journal) -> JobSource | None:
-    path = journal.folder / _FILE
-    try:
-        return JobSource(_StoredSource.decode(path.read_bytes(), path).text)
-    except (FileNotFoundError, ValueError, TypeError):
-        return None
+    stored = _StoredSource.of(journal)
+    return JobSource(stored.text) if stored else None

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..protocol.errors import JaxtrainError
-from ..protocol.files import locked, write_whole
-from ..protocol.typed import Stored
+from ..protocol.files import locked
+from .job_files import JobFile, Summary
 from .journal import Journal
 
-_ORIGIN, _WAITER = "origin.json", "waiter-"
+_WAITER = "waiter-"
 
 
 @dataclass(frozen=True)
-class Origin(Stored):
+class Origin(JobFile):
     """The cell that first showed a job, which as a rule is the one that started it.
 
     Attributes:
@@ -25,6 +25,8 @@ class Origin(Stored):
         earlier: The ids of the jobs that its earlier runs had left unfinished.
     """
 
+    FILE = "origin.json"
+
     notebook: str
     cell: str
     run: str
@@ -32,8 +34,8 @@ class Origin(Stored):
 
 
 def origin_of(journal: Journal) -> Origin | None:
-    with suppress(OSError, ValueError, TypeError, JaxtrainError):  # Views do without it.
-        return Origin.decode((journal.folder / _ORIGIN).read_bytes(), _ORIGIN)
+    with suppress(OSError, JaxtrainError):  # Views do without it.
+        return Origin.of(journal)
     return None
 
 
@@ -58,14 +60,14 @@ def note_origin(journal: Journal, notebook: str, cell: str, run: str) -> None:
     earlier = []
     # A session runs one cell at a time, and its cells must start at once however many jobs are on record.
     for folder in () if journal.record.session else Journal.folders():
-        if not os.path.exists(f"{folder}/outcome.json") and os.path.exists(f"{folder}/{_ORIGIN}"):
+        if not os.path.exists(f"{folder}/{Summary.FILE}") and os.path.exists(f"{folder}/{Origin.FILE}"):
             with suppress(JaxtrainError):  # A job that cannot be read is not pointed out.
                 other = Journal.open(Path(folder))
                 its = origin_of(other) if other else None
                 if other and its and (its.notebook, its.cell) == (notebook, cell) and its.run != run:
                     earlier.append(other.record.id)
     with suppress(OSError):  # The job may be deleted, or the disk full.
-        write_whole(journal.folder / _ORIGIN, [Origin(notebook, cell, run, earlier).encode()])
+        Origin(notebook, cell, run, earlier).save(journal)
 
 
 @contextmanager

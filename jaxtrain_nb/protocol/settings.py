@@ -134,3 +134,10 @@ class Placement:
     def received(self) -> Path:
         """On rank 0, the `BlobFolder` that the pipe's `put` fills."""
         return Path(self.workdir, "blobs")
+
+
+@dataclass(frozen=True)
+class Placements(Stored):
+    """Those of all ranks of a local job, which the warm parent starts together."""
+
+    ranks: list[Placement]

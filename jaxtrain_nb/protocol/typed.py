@@ -1,16 +1,20 @@
 """Dataclasses to JSON and back. Reading checks the types, and ignores fields that it does not know."""
 
 import json
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import EnumType
 from functools import cache
+from pathlib import Path
 from types import UnionType
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, get_args, get_origin, get_type_hints
 
 from .errors import JaxtrainError
+from .files import write_whole
 
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 
 def to_json(value: object) -> bytes:
@@ -73,10 +77,29 @@ class Stored:
 
     @classmethod
     def decode(cls, text: bytes | str, what: object) -> Self:
-        data = _be(dict, json.loads(text))
+        data = _be(dict, cls.upgraded(json.loads(text)))
         check_format(data.get("format"), cls.FORMAT, str(what))
         renamed = {name: data[key] for name, key in cls.STORED_AS.items() if key in data}
         return from_json(cls, data | renamed)
+
+    @classmethod
+    def upgraded(cls, data: Any) -> Any:
+        """What an earlier release wrote, in today's shape."""
+        return data
+
+    def store(self, path: Path) -> None:
+        write_whole(path, [self.encode()])
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        """None if the file is missing or damaged. One of a later format is refused."""
+        try:
+            return cls.decode(path.read_bytes(), path)
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError) as error:
+            _log.info("%s is damaged: %s", path, error)
+            return None
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))

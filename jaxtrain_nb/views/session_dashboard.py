@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from ..client import listing
@@ -9,6 +10,7 @@ from ..client.catalog import Catalog
 from ..client.job import Job
 from ..client.sessions import turns
 from ..history import sources
+from ..history.job_files import JobFile, Summary
 from ..history.journal import Journal
 from ..history.state import JobState
 from ..protocol.errors import BackendError
@@ -21,7 +23,18 @@ from .presenter import Parts
 
 _MOST_CELLS, _MOST_VARIABLES = 50, 200
 _PATIENCE = 20.0
-_VARIABLES = "variables-shown"
+
+
+@dataclass(frozen=True)
+class _Variables(JobFile):
+    """A session's variables as they were listed, after that cell and that task. `rows` may be fewer."""
+
+    FILE = "variables-shown.json"
+
+    count: int
+    rows: list[list[str]]
+    last_cell: str | None = None
+    last_task: turns.LastTask | None = None
 
 
 def dashboard_of(job: Job, catalog: Catalog, ending: Ending = NOTHING) -> Dashboard:
@@ -53,8 +66,7 @@ class SessionDashboard(Dashboard):
             rows = _variable_rows(turns.answers(self.job.feed, Task.VARIABLES, _PATIENCE))
         except TimeoutError:
             raise BackendError("The ranks are busy, so their variables were not listed.") from None
-        after = [last_cell, journal.load(turns.LAST_TASK)]
-        journal.store(_VARIABLES, {"after": after, "count": len(rows), "rows": rows[:_MOST_VARIABLES]})
+        _Variables(len(rows), rows[:_MOST_VARIABLES], last_cell, turns.LastTask.of(journal)).save(journal)
 
     def collect(self) -> Parts:
         parts, journal = super().collect(), self.job.feed.journal
@@ -70,14 +82,14 @@ class SessionDashboard(Dashboard):
         elif status == "resumed" and (successor := self._successor()):
             link = {"id": successor.record.id, "name": successor.record.name}
             parts["notices"].append({"kind": "note", "text": "It has gone on with new ranks.", "open": link})
-        listed = journal.load(_VARIABLES) if journal.exists() else None
-        now = [self._last_cell(), journal.load(turns.LAST_TASK)]
+        listed = _Variables.of(journal) if journal.exists() else None
+        now = (self._last_cell(), turns.LastTask.of(journal))
         parts["session"] = {
             "cells": [self._cell(row) for row in self._cells[:_MOST_CELLS]],
             "cell_count": len(self._cells),
-            "variables": listed["rows"] if listed else [],
-            "variable_count": listed["count"] if listed else None,
-            "is_current": listed is not None and listed["after"] == now,
+            "variables": listed.rows if listed else [],
+            "variable_count": listed.count if listed else None,
+            "is_current": listed is not None and (listed.last_cell, listed.last_task) == now,
             "is_idle": is_idle,
         }
         return parts
@@ -87,7 +99,7 @@ class SessionDashboard(Dashboard):
         if status == "deleted":
             return "resumed" if self._successor() else status
         # Before the outcome is stored, the note would ask the backend while the feed's lock is held.
-        return "paused" if self.job.feed.journal.load("outcome") and self.job.feed.paused_note() else status
+        return "paused" if Summary.of(self.job.feed.journal) and self.job.feed.paused_note() else status
 
     def _successor(self) -> Journal | None:
         found = Journal.find(self.job.name)
@@ -99,7 +111,8 @@ class SessionDashboard(Dashboard):
     def _when_it_pauses(self, is_idle: bool) -> str:
         timeout = self.job.record.idle_timeout or 0
         ends = [row["ended"] for row in self._cells if row["session"] == self.job.id]
-        ends += filter(None, [self.job.feed.journal.load(turns.LAST_TASK)])
+        if task := turns.LastTask.of(self.job.feed.journal):
+            ends.append(task.ended)
         if not (is_idle and ends):
             return f"pauses after {duration_text(timeout).removesuffix(' 0 s')} idle"
         left = int(max(ends) + timeout - time.time())

@@ -15,7 +15,7 @@ from jaxtrain_nb.node import tpu_lock
 from jaxtrain_nb.node.rank import connection
 from jaxtrain_nb.node.rank.speed import traces
 from jaxtrain_nb.protocol.errors import SetupError
-from jaxtrain_nb.protocol.settings import Settings
+from jaxtrain_nb.protocol.settings import Placements, Settings
 
 
 @pytest.fixture
@@ -82,9 +82,8 @@ def test_jobs_that_start_together_get_different_gpus(machine, tmp_path):
     held = {"gpu": 1, "env": {"PYTHONPATH": str(tmp_path), "JAXTRAIN_WARM_START": "0"}}
     first, second = (jt.submit(print, name=name, **held) for name in ("gpu-a", "gpu-b"))
     try:
-        chosen = [
-            job.feed.journal.load("launch")[0]["env"]["CUDA_VISIBLE_DEVICES"] for job in (first, second)
-        ]
+        launches = [Placements.load(job.feed.journal.folder / "launch.json") for job in (first, second)]
+        chosen = [each.ranks[0].env["CUDA_VISIBLE_DEVICES"] for each in launches]
         assert chosen == ["GPU-000", "GPU-111"]
         with pytest.raises(jt.SubmitError, match="GPU 0 is taken by your job gpu-a"):
             jt.submit(print, **held)

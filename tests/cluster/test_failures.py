@@ -67,7 +67,7 @@ def test_a_deletion_is_named_though_the_logs_end_before_the_watch_shows_it(site,
 
     def lagging(watcher, change, pod):
         if pod["metadata"].get("deletionTimestamp"):
-            wait_until(lambda: len(PodHistory.load(job.feed.journal).verdicts) == 2)
+            wait_until(lambda: len(PodHistory.of(job.feed.journal).verdicts) == 2)
         on_pod(watcher, change, pod)
 
     with monkeypatch.context() as patch:

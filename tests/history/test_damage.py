@@ -172,7 +172,7 @@ def test_the_records_do_not_travel_with_the_folder_that_holds_them(tmp_path, mon
 
 def test_a_small_file_of_a_later_format_is_refused_and_not_misread():
     journal = jt.submit(int).wait().feed.journal
-    journal.store("outcome", {"format": 2, "status": "something new"})
+    (journal.folder / "outcome.json").write_text('{"format": 2, "status": "something new"}')
     with pytest.raises(JaxtrainError, match=r"outcome.json has format 2.*Upgrade jaxtrain-nb"):
         jt.attach(journal.record.name).wait()
     statuses = {row["name"]: row["status"] for row in listing.rows({})}

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from jaxtrain_nb.backends.local.backend import Exited
 from jaxtrain_nb.capture.header import Header
 from jaxtrain_nb.client.feed import Feed
 from jaxtrain_nb.client.job import Job
@@ -19,7 +20,7 @@ class Stream:
         record = JobRecord(name, new_id(name), "local", nodes, time.time() - age, **details)
         with Journal.create(record) as self.journal:
             # Or the local backend would find that the processes have vanished.
-            self.journal.store("exited", True)
+            Exited().save(self.journal)
         self.name = self.journal.record.name
         self._next = [0] * nodes
         self._waiting = []

@@ -8,6 +8,8 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.client.keeping import recipe_of
 from jaxtrain_nb.history import viewers
+from jaxtrain_nb.history.job_files import Summary
+from jaxtrain_nb.protocol import records
 from jaxtrain_nb.views.routes import Routes
 from tests.waiting import wait_until
 
@@ -116,7 +118,7 @@ def test_a_cell_is_found_in_its_renamed_notebook_and_not_in_a_copy(routes, tmp_p
 def test_a_resumed_session_keeps_its_earlier_cells_and_takes_them_when_deleted(routes):
     old = Stream("lm", idle_timeout=60.0).end()
     cell = Stream("cell", session=old.job.id).end()
-    cell.journal.store("outcome", {"status": "succeeded", "ended": 1.0, "step": None, "metrics": {}})
+    Summary(records.Status.SUCCEEDED, ended=1.0).save(cell.journal)
     dashboard(routes, old)
     old.journal.remove()
     new = Stream("lm", idle_timeout=60.0, resumes=[old.job.id]).end()

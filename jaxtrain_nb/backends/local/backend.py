@@ -9,11 +9,12 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
+from ...history.job_files import JobFile
 from ...history.journal import BACKEND_SOURCE, Journal, private_folder
 from ...options import values
 from ...options.definitions import Options
@@ -21,7 +22,7 @@ from ...protocol import blobs, records
 from ...protocol.errors import BackendError, JobFailed, SubmitError
 from ...protocol.files import is_locked
 from ...protocol.requests import Cancel, Request
-from ...protocol.settings import Placement
+from ...protocol.settings import Placement, Placements
 from ...protocol.wording import plural
 from .. import nvidia_smi
 from ..base import Backend, Launch, Pipe
@@ -35,6 +36,31 @@ _CANCEL_PATIENCE = 10.0
 # The kernel's own JAX set-up must not decide where the job runs.
 _NOT_INHERITED = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_LOCAL_DEVICE_IDS", "PYTEST_CURRENT_TEST")
 _owned: dict[Path, BinaryIO] = {}
+
+
+@dataclass(frozen=True)
+class _Machine(JobFile):
+    """Where the job was started. Other machines may share its disk."""
+
+    FILE = "machine.json"
+
+    host: str
+
+
+@dataclass(frozen=True)
+class _CancelledFromAfar(JobFile):
+    """When another machine asked the job to stop."""
+
+    FILE = "cancelled-from-afar.json"
+
+    time: float
+
+
+@dataclass(frozen=True)
+class Exited(JobFile):
+    """Says that the job's processes are gone, and that the journal has its end."""
+
+    FILE = "exited.json"
 
 
 def connect(options: Options) -> "LocalBackend":
@@ -82,8 +108,8 @@ class LocalBackend(Backend):
         ]
         for placement in placements:
             placement.inbox.mkdir(parents=True)
-        journal.store("launch", placements)
-        journal.store("machine", {"host": socket.gethostname()})
+        Placements(placements).store(journal.folder / "launch.json")
+        _Machine(socket.gethostname()).save(journal)
         if launch.attached:
             # lockf, not flock: processes that the kernel forks must not keep the job alive.
             _owned[journal.folder] = open(owner, "wb")  # noqa: SIM115
@@ -127,8 +153,8 @@ class _LocalPipe(Pipe):
             raise BackendError(f"{inbox} cannot be written: {error.strerror}.") from None
 
     def _cancel(self, request: Cancel) -> None:
-        if _is_elsewhere(self.journal):
-            self.journal.store("cancelled-from-afar", {"time": time.time()})
+        if _other_host(self.journal):
+            _CancelledFromAfar(time.time()).save(self.journal)
         for rank in range(self.journal.record.nodes):
             inbox = self.journal.rank_folder(rank) / "requests"
             if self.journal.record.is_of_another_version or not _has_left(request, inbox):
@@ -144,10 +170,10 @@ class _LocalPipe(Pipe):
 
     def read(self, attempt: int) -> None:
         journal = self.journal
-        if _is_elsewhere(journal):
-            self._end_if_given_up(attempt)
+        if host := _other_host(journal):
+            self._end_if_given_up(host, attempt)
             return
-        if _alive(journal) or journal.load("exited"):
+        if _alive(journal) or Exited.of(journal):
             return
         lasts = [journal.last(f"rank-{rank}") for rank in range(journal.record.nodes)]
         endings = [last.data.status for last in lasts if last and isinstance(last.data, records.Ended)]
@@ -161,13 +187,13 @@ class _LocalPipe(Pipe):
             journal.note(
                 records.Ended(status, at=max(times, default=journal.record.created)), attempt=attempt
             )
-        journal.store("exited", True)
+        Exited().save(journal)
 
-    def _end_if_given_up(self, attempt: int) -> None:
+    def _end_if_given_up(self, host: str, attempt: int) -> None:
         """Only a cancel ends a job whose machine may be gone. The request stays there for its ranks."""
-        asked = self.journal.load("cancelled-from-afar")
-        if asked and time.time() > asked["time"] + _CANCEL_PATIENCE:
-            reason = f"its ranks on {self.journal.load('machine')['host']} did not answer"
+        asked = _CancelledFromAfar.of(self.journal)
+        if asked and time.time() > asked.time + _CANCEL_PATIENCE:
+            reason = f"its ranks on {host} did not answer"
             self.journal.note(records.Ended(records.Status.CANCELLED, reason), attempt=attempt)
 
     def detach(self) -> None:
@@ -186,10 +212,10 @@ def _has_left(request: Request, inbox: Path) -> bool:
         return False
 
 
-def _is_elsewhere(journal: Journal) -> bool:
-    """Whether another machine with the same disk started it. Many such disks do not show that one's locks."""
-    machine = journal.load("machine")
-    return bool(machine and machine["host"] != socket.gethostname())
+def _other_host(journal: Journal) -> str | None:
+    """The machine that started the job, unless it is this one. Many shared disks do not show its locks."""
+    machine = _Machine.of(journal)
+    return machine.host if machine and machine.host != socket.gethostname() else None
 
 
 def _alive(journal: Journal) -> bool:

@@ -1,12 +1,22 @@
 """The GPU memory that this user's local jobs take. JAX reserves it only at its first operation."""
 
-import json
 from collections import defaultdict
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from ...history.journal import Journal, private_folder
-from ...protocol.files import is_locked, locked, write_whole
+from ...protocol.files import is_locked, locked
 from ...protocol.records import Ended
+from ...protocol.typed import Stored
+
+
+@dataclass(frozen=True)
+class _Claim(Stored):
+    """The UUIDs of a job's GPUs, and the share of each one's memory that it takes."""
+
+    job: str
+    gpus: list[str]
+    fraction: float
 
 
 def choosing() -> AbstractContextManager[bool]:
@@ -15,22 +25,18 @@ def choosing() -> AbstractContextManager[bool]:
 
 
 def add(journal: Journal, uuids: list[str], fraction: float) -> None:
-    claim = {"format": 1, "job": journal.record.name, "gpus": uuids, "fraction": fraction}
-    write_whole(private_folder("gpu-claims") / journal.record.id, [json.dumps(claim).encode()])
+    _Claim(journal.record.name, uuids, fraction).store(private_folder("gpu-claims") / journal.record.id)
 
 
 def current() -> dict[str, dict[str, float]]:
     """For each GPU's UUID, the share of its memory that each running job takes, by the job's name."""
     claims: dict[str, dict[str, float]] = defaultdict(dict)
     for path in private_folder("gpu-claims").glob("[!.]*"):
-        try:
-            claim = json.loads(path.read_bytes())
-        except FileNotFoundError:  # A dry run looks without the lock.
-            continue
-        journal = Journal.find(claim["job"])
-        if journal and journal.record.id == path.name and _has_workers(journal):
-            for uuid in claim["gpus"]:
-                claims[uuid][claim["job"]] = claim["fraction"]
+        claim = _Claim.load(path)
+        journal = Journal.find(claim.job) if claim else None
+        if claim and journal and journal.record.id == path.name and _has_workers(journal):
+            for uuid in claim.gpus:
+                claims[uuid][claim.job] = claim.fraction
         else:
             path.unlink(missing_ok=True)
     return claims

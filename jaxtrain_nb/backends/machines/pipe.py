@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from ...history import cells
+from ...history.job_files import JobFile
 from ...history.journal import Journal
 from ...node.hosts.machine import layout
 from ...node.record_file import RECORDS
@@ -32,13 +33,15 @@ _LOG_TAIL = 8000
 
 
 @dataclass
-class Cursor:
+class Cursor(JobFile):
     """How far the journal has got.
 
     Attributes:
         endings: The status of each rank that has said its last word, by its number as text.
         logs: For each folder, the last of what was printed outside the workers.
     """
+
+    FILE = "cursor.json"
 
     offsets: dict[str, int] = field(default_factory=dict)
     endings: dict[str, str] = field(default_factory=dict)
@@ -80,7 +83,7 @@ class FolderPipe(Pipe):
 
     @cached_property
     def _cursor(self) -> Cursor:
-        return self.journal.load_as(Cursor, "cursor") or Cursor()
+        return Cursor.of(self.journal) or Cursor()
 
     @property
     def blob_place(self) -> str:
@@ -224,7 +227,7 @@ class FolderPipe(Pipe):
         each.is_known |= answer.value["alive"] or not answer.value["more"]
         if now > self._stored_at + 1:
             self._stored_at = now
-            self.journal.store("cursor", cursor)
+            cursor.save(self.journal)
 
     def _append(self, lines: bytes) -> None:
         found = cells.sort_out(self.journal, filter(None, map(events.decode, lines.split(b"\n"))))

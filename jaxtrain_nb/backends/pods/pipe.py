@@ -53,7 +53,7 @@ class PodPipe(Pipe):
         self._key = (journal.folder, journal.record.id)
 
     def history(self) -> PodHistory:
-        if history := PodHistory.load(self.journal):
+        if history := PodHistory.of(self.journal):
             return history
         job = self.journal.record.id
         owners = (each["metadata"] for each in self.workloads.ours())
@@ -120,7 +120,7 @@ class PodPipe(Pipe):
         journal, history, began = self.journal, self.history(), time.time()
         heard = {entry.rank for entry in history.current.values() if entry.attempts and not entry.lost}
         all_running = len(heard) == journal.record.nodes and not history.waiting
-        journal.store("stop", Stop(began))
+        Stop(began).save(journal)
         if all_running and not journal.record.is_of_another_version:
             with suppress(ApiError):  # The workload is deleted instead.
                 if self._heard(request):
@@ -128,9 +128,9 @@ class PodPipe(Pipe):
         try:
             self.workloads.remove(history.workload)
         except BackendError:
-            (journal.folder / "stop.json").unlink()
+            (journal.folder / Stop.FILE).unlink()
             raise
-        journal.store("stop", Stop(began, deleted=True))
+        Stop(began, deleted=True).save(journal)
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
         files.put(str(_RANK.received), [(blob, parts, [self._first_node()])])

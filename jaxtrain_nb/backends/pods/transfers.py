@@ -3,8 +3,9 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from ...history.job_files import JobFile
 from ...history.journal import Journal
 from ...node.blob_storage import BlobStorage
 from ...node.hosts.pod.outputs import receipt_name
@@ -15,7 +16,7 @@ from .. import detached
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Delivery(JobFile):
     """A bundle that travels by exec. `files` and `pieces` are those of its `ChunkedBundle`.
 
     Attributes:
@@ -23,17 +24,16 @@ class Delivery:
         problem: Why it could not be sent.
     """
 
+    FILE = "delivery.json"
+
     files: dict[str, list[str]]
     pieces: dict[str, Any]
     received_by: str | None = None
     problem: str | None = None
 
     @classmethod
-    def of(cls, journal: Journal) -> "Delivery | None":
-        return None if journal.record.is_of_another_version else journal.load_as(cls, "delivery")
-
-    def save(self, journal: Journal) -> None:
-        journal.store("delivery", self)
+    def of(cls, journal: Journal) -> Self | None:
+        return None if journal.record.is_of_another_version else super().of(journal)
 
 
 def start(journal: Journal, task: str) -> None:

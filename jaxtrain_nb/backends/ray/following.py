@@ -3,9 +3,10 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from ...history import cells
+from ...history.job_files import JobFile
 from ...history.journal import Journal
 from ...node.hosts.ray import ray_job
 from ...protocol.errors import BackendError
@@ -15,7 +16,6 @@ from ...protocol.records import Ended, Failure, Status, Waiting
 from .dashboard import Dashboard, Refused
 
 OVER = ("SUCCEEDED", "FAILED", "STOPPED")
-_CURSOR = "ray-cursor"
 _PACE = 0.2
 # The job's state costs the cluster more than its records, and matters only if the driver dies.
 _STATE_PACE = 2.0
@@ -29,8 +29,10 @@ _FORGOTTEN = "The Ray cluster no longer knows this job: it was deleted there, or
 
 
 @dataclass
-class Cursor:
+class Cursor(JobFile):
     """The driver's `node`, how far its records have been read, and Ray's `state` of the job or "ended"."""
+
+    FILE = "ray-cursor.json"
 
     node: str | None = None
     segment: int = 0
@@ -38,8 +40,8 @@ class Cursor:
     state: str | None = None
 
     @classmethod
-    def of(cls, journal: Journal) -> "Cursor":
-        return journal.load_as(cls, _CURSOR) or cls()
+    def of(cls, journal: Journal) -> Self:
+        return super().of(journal) or cls()
 
 
 def job_file(journal: Journal, name: str) -> str:
@@ -99,7 +101,7 @@ class Follower:
             self._advance(journal, attempt, cursor)
         finally:
             if cursor != before:
-                journal.store(_CURSOR, cursor)
+                cursor.save(journal)
             self._looked, self._news = time.monotonic(), None
 
     def _advance(self, journal: Journal, attempt: int, cursor: Cursor) -> None:

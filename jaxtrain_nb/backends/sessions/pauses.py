@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...history import failures
+from ...history.job_files import Closed
 from ...history.journal import Journal
 from ...history.numbering import node_of
 from ...history.state import JobState
 from ...node.blob_storage import BlobStorage
 from ...protocol import blobs, kept
-from ...protocol.files import link_or_copy, write_whole
+from ...protocol.files import link_or_copy
 from ...protocol.records import Blob, Status
 from ...protocol.requests import RunCell, Task
 from ...protocol.typed import Stored
@@ -44,7 +45,7 @@ class Pause(Stored):
 
 def find(state: JobState, journal: Journal) -> Pause | None:
     """What the next cell would go on from, if the session has ended with its variables saved."""
-    on_purpose = journal.load("closed") or (state.status is Status.CANCELLED and not state.end_reason)
+    on_purpose = Closed.of(journal) or (state.status is Status.CANCELLED and not state.end_reason)
     if on_purpose or not state.status.finished:
         return None
     pause = _inherited(journal)
@@ -76,12 +77,12 @@ def whereabouts(pause: Pause, journal: Journal, backend: Backend) -> str:
 
 def why_ended(state: JobState, journal: Journal) -> str:
     """The rest of "Session NAME has ended: "."""
-    if journal.load("closed") and kept.PAUSED in state.ranks[0].blobs:
+    if Closed.of(journal) and kept.PAUSED in state.ranks[0].blobs:
         return "it was closed."
     if state.status is Status.FAILED:
         why = failures.explain(state.failures).rstrip(".") + "."
     else:
-        why = f"{state.end_reason or ('it was closed' if journal.load('closed') else 'it was cancelled')}."
+        why = f"{state.end_reason or ('it was closed' if Closed.of(journal) else 'it was cancelled')}."
     if loss := _why_there_is_none(state, journal):
         first, newline, rest = why.partition("\n")
         return f"{first.rstrip('.')}. {loss}{newline}{rest}"
@@ -92,7 +93,7 @@ def _why_there_is_none(state: JobState, journal: Journal) -> str | None:
     """For an ended session that was to pause, and did not."""
     causes = {failure.cause: failure for failure in reversed(state.failures)}
     left = [rank.blobs.get(kept.PAUSED) for rank in state.ranks]
-    if journal.load("closed") or find(state, journal):
+    if Closed.of(journal) or find(state, journal):
         return None
     if "pause" in causes:
         return f"It could not pause. {causes['pause'].first_line}."
@@ -123,7 +124,7 @@ def bring_home(pause: Pause, pipe: Pipe) -> None:
     # The description comes last, and until it is there the parts stay where the next try finds them.
     for digest, path in paths.items():
         link_or_copy(path, folder.path(digest))
-    write_whole(_description(journal), [replace(pause, parts=parts).encode()])
+    replace(pause, parts=parts).store(_description(journal))
 
 
 def request_for(journal: Journal) -> RunCell | None:

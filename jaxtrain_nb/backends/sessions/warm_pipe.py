@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ...history import cells
+from ...history.job_files import JobFile, Summary
 from ...history.journal import Journal
 from ...history.state import JobState
 from ...protocol import records
@@ -13,26 +14,24 @@ from .cell_pipe import AllocationFeed, CellPipe, ended_ranks
 
 
 @dataclass(frozen=True)
-class LatestJob:
+class LatestJob(JobFile):
     """The job that warm nodes were last given, and their attempt at that time."""
+
+    FILE = "latest-job.json"
 
     name: str
     request: RunJob
     nodes_attempt: int = 1
 
-    @classmethod
-    def of(cls, nodes: Journal) -> "LatestJob | None":
-        return nodes.load_as(cls, "latest-job")
-
     def post(self, nodes: Journal) -> None:
-        nodes.store("latest-job", self)
+        self.save(nodes)
         outbox.post(nodes, self.request)
 
 
 def unfinished_job(nodes: Journal) -> Journal | None:
     """The job that warm nodes are running, or are about to."""
     journal = cells.find(nodes, latest.request.cell) if (latest := LatestJob.of(nodes)) else None
-    if not journal or journal.load("outcome"):
+    if not journal or Summary.of(journal):
         return None
     ended = ended_ranks(journal)
     return None if None in ended or len(ended) == journal.record.nodes else journal

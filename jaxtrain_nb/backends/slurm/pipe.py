@@ -4,7 +4,9 @@ import logging
 import re
 import time
 from concurrent.futures import Future
+from dataclasses import dataclass
 
+from ...history.job_files import JobFile
 from ...history.journal import Journal
 from ...history.record import JobRecord
 from ...node.hosts.machine import layout, slurm_log
@@ -42,6 +44,16 @@ _CANCEL_PATIENCE = 60.0
 def scancel(folder: JobFolder, job: JobRecord, *options: str) -> Future[Answer]:
     command = ["scancel", *on_cluster(job.cluster), f"--name={job_name(job.id)}", *options]
     return ask(folder.host, "run", command, {})
+
+
+@dataclass(frozen=True)
+class _NotedWaiting(JobFile):
+    """The last `Waiting` that any viewer has put into the journal."""
+
+    FILE = "waiting.json"
+
+    reason: str | None = None
+    queued: bool = False
 
 
 class SlurmPipe(FolderPipe):
@@ -85,9 +97,10 @@ class SlurmPipe(FolderPipe):
             self._say(Waiting())
 
     def _say(self, waiting: Waiting) -> None:
-        if self.journal.load("waiting") != vars(waiting):
+        noted = _NotedWaiting(waiting.reason, waiting.queued)
+        if _NotedWaiting.of(self.journal) != noted:
             self._note(waiting)
-            self.journal.store("waiting", waiting)
+            noted.save(self.journal)
 
     def _watch(self, unfinished: list[Following]) -> None:
         (following,), now = unfinished, time.monotonic()

@@ -9,6 +9,7 @@ from typing import Any
 from ...backends.sessions import pauses
 from ...capture.tracking.link import Link
 from ...capture.tracking.remote_variables import RemoteVariables
+from ...history.job_files import JobFile
 from ...history.journal import Journal
 from ...history.state import JobState
 from ...options import config, option_line
@@ -19,8 +20,14 @@ from ...protocol.records import Status
 from ..feed import Feed
 from ..option_scopes import OF_THE_RANKS
 
-# In the journal of a local session, if it does not run in the notebook's folder.
-OWN_FOLDER = "own-folder"
+
+@dataclass(frozen=True)
+class WorkingFolder(JobFile):
+    """Whether a local session has a folder of its own, or runs in the notebook's."""
+
+    FILE = "own-folder.json"
+
+    is_own: bool
 
 
 @dataclass
@@ -68,7 +75,8 @@ class Ranks:
     @cached_property
     def has_own_folder(self) -> bool:
         """Whether its cells run elsewhere than in the notebook's folder."""
-        return not self.feed.backend.shares_disk or bool(self.feed.journal.load(OWN_FOLDER))
+        folder = WorkingFolder.of(self.feed.journal)
+        return not self.feed.backend.shares_disk or bool(folder and folder.is_own)
 
     @cached_property
     def stored(self) -> dict[str, Any]:

@@ -20,9 +20,9 @@ from ...protocol.files import locked
 from ...protocol.records import Names, Warning
 from ...protocol.wording import plural
 from .. import submission
-from ..feed import OWN_STORAGE
+from ..feed import OwnStorage
 from ..option_scopes import OF_THE_RANKS
-from .session_ranks import OWN_FOLDER, Ranks, find
+from .session_ranks import Ranks, WorkingFolder, find
 
 DEFAULT_IDLE_TIMEOUT = 1800.0
 _INHERITED_FILES = ("checkpoints", pauses.INHERITED)
@@ -104,7 +104,7 @@ def _replace(
     ranks_options = replace(Options(**own), name=name, retries=0, keep_warm=None, dataset={})
     ignored = [key for key in given if key in OF_THE_RANKS and key != "keep_warm"]
     empty = capture.emptied(name, keep_files=bool(options.pip or options.requirements))
-    if old and old.pause and old.feed.journal.load(OWN_FOLDER):
+    if old and old.pause and WorkingFolder.of(old.feed.journal) == WorkingFolder(is_own=True):
         empty = replace(empty, needs_own_folder=True)
     with _set_aside(old) as aside:
         furnish = partial(_inheriting, aside, old)
@@ -117,7 +117,7 @@ def _replace(
         )
     ranks = find(name)
     assert ranks
-    ranks.feed.journal.store(OWN_FOLDER, empty.needs_own_folder)
+    WorkingFolder(empty.needs_own_folder).save(ranks.feed.journal)
     ranks.options, ranks.is_used = replace(submission.completed(capture, options), retries=0), True
     return ranks
 
@@ -157,7 +157,7 @@ def _inheriting(aside: Path | None, old: Ranks | None, journal: Journal) -> Iter
     try:
         if old and _keeps_its_storage(old, journal.record):
             journal.amend(storage=old.feed.journal.record.storage)
-            journal.store(OWN_STORAGE, True)
+            OwnStorage().save(journal)
         if old and (request := pauses.request_for(journal)):
             journal.amend(resumes=old.lineage)
             outbox.post(journal, request)

@@ -4,11 +4,12 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...backends.sessions import outbox, pauses
 from ...history import cells, failures
+from ...history.job_files import JobFile
 from ...history.journal import Journal
 from ...history.record import JobRecord, new_id
 from ...node.record_file import CELLS
@@ -18,8 +19,14 @@ from ...protocol.records import Status
 from ...protocol.requests import Cancel, RunCell, Task
 from ..feed import Feed
 
-# In a session's journal, when its last task ended. Any turn starts its idle time afresh.
-LAST_TASK = "last-task"
+
+@dataclass(frozen=True)
+class LastTask(JobFile):
+    """When a session's last task ended. Any turn starts its idle time afresh."""
+
+    FILE = "last-task.json"
+
+    ended: float
 
 
 def check_alive(session: Feed, may_be_paused: bool = False) -> None:
@@ -94,7 +101,7 @@ def task(session: Feed, what: Task, patience: float | None = None, **request: An
                 feed.pipe.send(Cancel())
         feed.journal.remove()
         with suppress(OSError):  # The session has been deleted.
-            session.journal.store(LAST_TASK, time.time())
+            LastTask(time.time()).save(session.journal)
         (session.journal.folder / CELLS / record.id).unlink(missing_ok=True)
 
 

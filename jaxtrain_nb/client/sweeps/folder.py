@@ -74,7 +74,7 @@ class SweepFolder:
                 record = replace(
                     record, name=next(n for n in names if n not in taken and not Journal.find(n))
                 )
-                write_whole(draft / "sweep.json", [record.encode()])
+                record.store(draft / "sweep.json")
                 return cls(draft.rename(draft.with_name(record.id)), record)
         finally:
             shutil.rmtree(draft, ignore_errors=True)

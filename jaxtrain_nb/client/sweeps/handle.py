@@ -162,8 +162,8 @@ class Sweep:
                 summary = job.feed.summary()
                 taken = {*row, *ending}
                 row |= {f"metric.{n}" if n in taken else n: value for n, value in _lasts(job).items()}
-                took = summary["started"] and (summary["ended"] or time.time()) - summary["started"]
-                ending = {"step": summary["step"], "seconds": took and round(took, 2), "error": _error(job)}
+                took = summary.started and (summary.ended or time.time()) - summary.started
+                ending = {"step": summary.step, "seconds": took and round(took, 2), "error": _error(job)}
             elif job:
                 row["status"] = "deleted"
             rows.append(row | ending)
@@ -303,7 +303,7 @@ def forget_empty() -> None:
 def _lasts(job: Job) -> dict[str, float]:
     """Each metric's last value: the mean over the ranks, as a comparison shows it."""
     summary = job.feed.summary()
-    return dict(summary.get("means", summary["metrics"]))
+    return summary.metrics if summary.means is None else summary.means
 
 
 def _error(job: Job) -> str | None:

@@ -21,7 +21,7 @@ from ...history.journal import Reader
 from ...protocol import records
 from ...protocol.errors import BackendError, JaxtrainError, JobNotFound
 from ...protocol.events import Event
-from ...protocol.files import locked, write_whole
+from ...protocol.files import locked
 from ...protocol.masking import without_credentials
 from ...protocol.typed import Stored
 from ..feed import Feed
@@ -124,9 +124,7 @@ class _Exporter:
         return False
 
     def _open(self) -> _Ledger:
-        ledger = _Ledger()
-        with suppress(FileNotFoundError, ValueError, TypeError):  # With no ledger, the export starts afresh.
-            ledger = _Ledger.decode(self._path.read_bytes(), self._path)
+        ledger = _Ledger.load(self._path) or _Ledger()
         known = self._run is not None and ledger.mark == [self._run.mark]
         if self._run is None:
             module = import_module(f"{__package__}.{_MODULES[self.target.kind]}")
@@ -150,7 +148,7 @@ class _Exporter:
             self._save(ledger)
 
     def _save(self, ledger: _Ledger) -> None:
-        write_whole(self._path, [replace(ledger, mark=[self._run.mark]).encode()])
+        replace(ledger, mark=[self._run.mark]).store(self._path)
         self.progressed = time.monotonic()
 
     def explain(self, error: object) -> str:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from ....history.job_files import Closed
 from ....history.journal import BACKEND_SOURCE, Journal
 from ....protocol.errors import BackendError
 from ....protocol.requests import GiveWay
@@ -16,10 +17,10 @@ def stop_warm_pods(cluster: Cluster) -> list[str]:
     """Ask those that are idle to end. Returns their names."""
     stopped = []
     for nodes in _allocations(cluster):
-        if LatestJob.of(nodes) and not (unfinished_job(nodes) or nodes.load("closed")):
+        if LatestJob.of(nodes) and not (unfinished_job(nodes) or Closed.of(nodes)):
             with suppress(BackendError):  # Pods that cannot be asked end by themselves.
                 reopen_backend(nodes.record).pipe(nodes).send(GiveWay())
-                nodes.store("closed", True)
+                Closed().save(nodes)
                 stopped.append(nodes.record.name)
     return stopped
 

@@ -59,7 +59,7 @@ class JobMonitor:
         idle = watcher.version == self._seen[0] and time.monotonic() < self._seen[1] + _QUIET_PACE
         if (arrived := not self._batches.empty()) or not idle:
             self._seen = (watcher.version, time.monotonic())
-            history = PodHistory.load(self._journal)
+            history = PodHistory.of(self._journal)
             assert history
             # Another process may have put a new pod on record. Here it would pass for a deleted one.
             if not watcher.is_behind(history.current.keys()):
@@ -82,7 +82,7 @@ class JobMonitor:
 
     def _sight(self, history: PodHistory) -> Sight:
         watcher, server = self.watcher, self._cluster.server
-        pods, stop = watcher.pods, self._journal.load_as(Stop, "stop")
+        pods, stop = watcher.pods, Stop.of(self._journal)
         if not stop and self._may_be_stale(history, pods):
             watcher.refresh_workload()
         if watcher.workload is None and history.server not in ("", server):

@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from ....history.journal import Journal
-from ....protocol.files import write_whole
+from ....history.job_files import JobFile
 from ....protocol.records import Verdict
-from ....protocol.typed import Stored
 
 
 class Heard(Verdict):
@@ -42,7 +40,7 @@ class PodEntry:
 
 
 @dataclass
-class PodHistory(Stored):
+class PodHistory(JobFile):
     """Every pod that a job has had, and what has been concluded from them.
 
     Attributes:
@@ -56,6 +54,7 @@ class PodHistory(Stored):
         has_storage: Whether its `--storage` outlives the pods.
     """
 
+    FILE = "pods.json"
     STORED_AS: ClassVar = {"uncounted_attempts": "forgiven", "cannot_succeed": "doomed"}
 
     workload: str
@@ -88,15 +87,3 @@ class PodHistory(Stored):
     def latest(self, rank: int) -> PodEntry | None:
         entries = reversed(self.pods.values())
         return next((entry for entry in entries if entry.rank == rank and entry.cohort >= 0), None)
-
-    def save(self, journal: Journal) -> None:
-        write_whole(journal.folder / "pods.json", [self.encode()])
-
-    @classmethod
-    def load(cls, journal: Journal) -> "PodHistory | None":
-        try:
-            return cls.decode(
-                (journal.folder / "pods.json").read_bytes(), f"Job {journal.record.name}'s list of pods"
-            )
-        except (FileNotFoundError, ValueError):
-            return None

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from ....history.job_files import JobFile
 from ....history.journal import Journal
 from ....protocol import records
 from ....protocol.errors import BackendError
@@ -25,8 +26,10 @@ STOP_PATIENCE = 15.0
 
 
 @dataclass(frozen=True)
-class Stop:
+class Stop(JobFile):
     """A request to stop the job: when it was made, and whether the workload was deleted."""
+
+    FILE = "stop.json"
 
     time: float
     deleted: bool = False
