@@ -1,4 +1,4 @@
-"""The parent of one rank's supervisor, wherever no cluster looks after it as it does after a pod."""
+"""The parent of one rank's supervisor, on every kind of host."""
 
 import mmap
 import os
@@ -7,17 +7,19 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 
 from ..protocol import blobs
 from ..protocol.events import Event
 from ..protocol.records import Blob, Ended, Record, Status
 from ..protocol.settings import Placement, Settings, may_retry
 from . import process_tree
-from .forking import fork, wait_for_supervisor
+from .forking import ForkServer, fork
 from .leader import LOST
 from .record_file import RECORDS, RecordFile
-from .supervisor import Supervisor
+from .supervisor import Conclusion, Supervisor
+from .worker_process import WorkerProcess
 from .writer import RecordWriter
 
 # Places in the memory that a keeper shares with its supervisor.
@@ -25,10 +27,11 @@ _SIGNALLED, _ENDED = range(2)
 
 
 class Keeper:
-    """Runs a rank to its last record.
+    """Starts a rank's supervisor, passes signals on to it, and ends what a killed one leaves behind.
 
-    It ends what a killed supervisor leaves behind, and starts another while `--retries` last. The
-    records go to `RECORDS` in the rank's working folder. A host overrides what it does differently.
+    The records go to `RECORDS` in the rank's working folder, and a host overrides what it does
+    differently. One that carries them another way has its own `_begin` and `_conclude`. One whose
+    cluster replaces a lost rank calls `run_once`, and not `run`.
 
     Attributes:
         signals: Those of `stop_signals` that have come. The supervisor gets each as a SIGTERM, and then
@@ -37,17 +40,23 @@ class Keeper:
         is_lost: Whether the rank has ended because its supervisor was killed, with no retry left.
     """
 
-    def __init__(self, settings: Settings, placement: Placement, stop_signals: tuple[int, ...] = ()) -> None:
-        self.settings = settings
+    def __init__(self, placement: Placement, stop_signals: tuple[int, ...] = ()) -> None:
         self.placement = placement
         self.signals: set[int] = set()
         self.attempt = 0
         self.is_lost = False
         self._flags = mmap.mmap(-1, 2)
         self._supervisor: int | None = None
+        self._started: float | None = None
+        self._start_worker: Callable[..., WorkerProcess] = WorkerProcess
+        self._file: RecordFile | None = None
         self._stop_signals = stop_signals
         for number in stop_signals:
             signal.signal(number, self._on_signal)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.read(Path(self.placement.bundle))
 
     @property
     def ended(self) -> bool:
@@ -59,16 +68,35 @@ class Keeper:
         on_fork: Callable[[], None] = lambda: None,
         started: float | None = None,
     ) -> None:
-        """Return when the rank has ended, or has been signalled. The arguments are the supervisor's."""
-        process_tree.adopt_orphans()
+        """Return when the rank has ended, or has been signalled. The arguments are the supervisor's.
+
+        A killed supervisor is replaced while `--retries` last.
+        """
+        self._started = started
         while not self.signals and not self.ended:
-            self._supervisor = fork(partial(self._supervise, listener, on_fork, started))
-            has_cleaned_up = wait_for_supervisor(self._supervisor)
-            self._supervisor = None
-            if not has_cleaned_up:
-                process_tree.kill_orphans()
+            self.run_once(listener, on_fork)
             if not self.signals and not self.ended:
                 self._note_loss()
+
+    def run_once(self, listener: socket.socket | None, on_fork: Callable[[], None] = lambda: None) -> bool:
+        """Run one supervisor. Returns whether it got to its end."""
+        process_tree.adopt_orphans()
+        self._supervisor = fork(partial(self._supervise, listener, on_fork))
+        while True:  # Other children are reaped meanwhile.
+            pid, status = os.waitpid(-1, os.WUNTRACED)
+            if pid == self._supervisor and os.WIFSTOPPED(status):
+                os.kill(pid, signal.SIGCONT)  # It keeps the job's time, and takes its requests.
+            elif pid == self._supervisor:
+                break
+        self._supervisor = None
+        if status != 0:
+            process_tree.kill_orphans()
+        return status == 0
+
+    def preload(self, may_fork: bool = True) -> None:
+        """Import what the job needs, where no warm parent has done so."""
+        self.settings, forkable = ForkServer(may_fork).prepare(self.placement)
+        self.placement = replace(self.placement, forkable=forkable)
 
     def say(self, *records: Record) -> Event[Record] | None:
         """Add to the rank's records, while no supervisor runs. Returns the one before them."""
@@ -114,24 +142,36 @@ class Keeper:
             with suppress(ProcessLookupError):  # It has just ended.
                 os.kill(self._supervisor, signal.SIGTERM)
 
-    def _supervise(
-        self, listener: socket.socket | None, on_fork: Callable[[], None], started: float | None
-    ) -> None:
+    # In the supervisor's process
+
+    def _supervise(self, listener: socket.socket | None, on_fork: Callable[[], None]) -> None:
         for number in self._stop_signals:
             signal.signal(number, signal.SIG_DFL)
-        file = self._open()
-        writer = self._writer(file, self.placement.attempt, file.resume())
+        writer = self._begin()
 
         def let_go() -> None:
             on_fork()
-            file.close()
+            if self._file:
+                self._file.close()
 
-        end = Supervisor(self.settings, self.placement, writer, listener, let_go).run(started)
+        supervisor = Supervisor(self.settings, self.placement, writer, listener, let_go, self._start_worker)
+        end = supervisor.run(self._started)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        if end:
-            for blob in end.blobs:
-                writer.emit(self._published(blob))
-            if end.status is not Status.FAILED or not self._flags[_SIGNALLED]:
-                writer.emit(Ended(end.status, end.reason))
-                self._flags[_ENDED] = True
-        file.finish()
+        self._conclude(end, writer)
+        if self._file:
+            self._file.finish()
+
+    def _begin(self) -> RecordWriter:
+        """Open the way for the supervisor's records."""
+        self._file = self._open()
+        return self._writer(self._file, self.placement.attempt, self._file.resume())
+
+    def _conclude(self, end: Conclusion | None, writer: RecordWriter) -> None:
+        """Publish the rank's blobs, and write its last record. With no `end`, the job goes on elsewhere."""
+        if not end:
+            return
+        for blob in end.blobs:
+            writer.emit(self._published(blob))
+        if end.status is not Status.FAILED or not self._flags[_SIGNALLED]:
+            writer.emit(Ended(end.status, end.reason))
+            self._flags[_ENDED] = True

@@ -6,9 +6,8 @@ The argument is its `Placement`, as JSON. Requests go into the inbox. Records ar
 
 import json
 import sys
-from pathlib import Path
 
-from ...protocol.settings import Placement, Settings
+from ...protocol.settings import Placement
 from ...protocol.typed import from_json
 from ..keeper import Keeper
 from ..leader_server import listen
@@ -17,4 +16,4 @@ from ..leader_server import listen
 def main() -> None:
     placement = from_json(Placement, json.loads(sys.argv[1]))
     listener = None if placement.rank else listen(placement.control_port, placement.listen_on)
-    Keeper(Settings.read(Path(placement.bundle)), placement).run(listener)
+    Keeper(placement).run(listener)

@@ -1,9 +1,12 @@
 """What the notebook and a pod agree on: the plan, its folder, and the exit codes."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....protocol.blobs import BlobFolder, digests_in
+from ....protocol.settings import Placement
 from ....protocol.typed import Stored
 
 # The pod's scratch volume. It outlives a restart of the container.
@@ -23,6 +26,13 @@ SMALL_RESULT = 4 << 20
 PIECES, WORKDIR = "pieces", "job"
 # Marks in that folder: a blob awaits collection; and it is in no storage.
 HELD, ONLY_COPY = "held", "only-copy"
+
+
+def patience() -> float:
+    """How long a pod waits for its bundle, for its peers, and for a blob that may be given up."""
+    with suppress(KeyError, ValueError):  # No number is set, so the default holds.
+        return float(os.environ["JAXTRAIN_POD_PATIENCE"])
+    return 3600.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,8 @@ class PodFolder:
     """A pod's scratch volume.
 
     Attributes:
-        workdir: Has the job's bundle, its blobs and its verdict.
+        workdir: Has the job's bundle and its blobs.
+        milestone: For a restarted container: the verdict, or else the first record of the latest attempt.
         presence: What the pod tells those that replace it.
     """
 
@@ -89,6 +100,21 @@ class PodFolder:
         self.root = root
         self.blobs = BlobFolder(root / PIECES)
         self.workdir = root / WORKDIR
+        self.milestone = root / "milestone"
         self.presence = root / "presence"
         self.cache = root / "cache"
         self.plan = PodPlan.decode((root / "plan.json").read_bytes(), "The pod's plan")
+
+    def placement(self, rank: int) -> Placement:
+        return Placement(
+            rank,
+            bundle=str(self.workdir / "bundle"),
+            workdir=str(self.workdir),
+            cwd=str(self.workdir / "bundle" / "files"),
+            cache=str(self.cache),
+            host=self.plan.host(0),
+            control_port=CONTROL_PORT,
+            coordinator_port=COORDINATOR_PORT,
+            replaceable=True,
+            is_scratch=True,
+        )

@@ -1,16 +1,31 @@
 """What a pod writes to its log: the records, for the notebook, and before them their text, for people."""
 
 import re
+from typing import Any
 
-from ....protocol.events import PREFIX, decode
-from ....protocol.records import Checkpoint, Failure, Output, Record, Stall, Verdict, Warning
+from ....protocol.events import PREFIX, Event, decode
+from ....protocol.records import (
+    Checkpoint,
+    Failure,
+    Metrics,
+    Output,
+    Phase,
+    Ready,
+    Record,
+    Stall,
+    Usage,
+    Verdict,
+    Warning,
+)
 from ...record_file import RecordFile
-from ...writer import Lines
+from ...writer import Lines, RecordWriter
 
 # Past this, a line that has no end yet is shown as far as it goes.
 _LONGEST_LINE = 8000
 # These are many or large, and not worth decoding.
 _NO_TEXT = re.compile(rb'"kind":"(metrics|usage|result|display)"')
+# Logs rotate at 10 MiB, about ten seconds after they get there.
+_RECAP_BYTES, _RECAP_DELAY = 4 << 20, 15.0
 
 
 class PodLog:
@@ -61,3 +76,30 @@ class PodLog:
             lines, rest = [*lines, rest], ""
         self._unfinished[output.stream] = rest
         return "".join(line.rstrip("\r").rpartition("\r")[2] + "\n" for line in lines)
+
+
+class Recap:
+    """Repeats a rank's state after the log may have rotated, for those who attach later."""
+
+    def __init__(self, writer: RecordWriter) -> None:
+        self._writer = writer
+        self._latest: dict[str, Event[Any]] = {}
+        self._written = 0
+        self._due: float | None = None
+
+    def __call__(self, event: Event[Any]) -> None:
+        match data := event.data:
+            case Ready() | Phase():
+                self._latest[event.kind] = event
+            case Output(text=text):
+                self._written += 2 * len(text)
+            case Metrics():
+                self._written += 60 * len(data.rows)
+        self._written += 200
+        if self._written > _RECAP_BYTES and not self._due:
+            self._written, self._due = 0, event.time + _RECAP_DELAY
+        elif self._due and event.time > self._due and isinstance(data, Usage):
+            self._due = None
+            for earlier in list(self._latest.values()):
+                if earlier.attempt == event.attempt:
+                    self._writer.emit(earlier.data)

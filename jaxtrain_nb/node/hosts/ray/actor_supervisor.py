@@ -28,11 +28,10 @@ from ....protocol.records import Blob, Failure, Stack, Status
 from ....protocol.requests import Cancel, Request
 from ....protocol.settings import Placement, Settings
 from ....protocol.typed import Tagged
-from ... import process_tree
-from ...forking import fork, wait_for_supervisor
+from ...keeper import Keeper
 from ...loop import Loop
 from ...rank.tracebacks import from_fault_dump
-from ...supervisor import Supervisor
+from ...supervisor import Conclusion
 from ...worker_process import WorkerProcess
 from ...writer import RecordWriter
 from . import pieces
@@ -167,58 +166,50 @@ def _end_with_actor(lifeline: socket.socket) -> None:
     os._exit(1)
 
 
-def _supervise(task: Assignment, lifeline: socket.socket) -> bool:
-    """Returns whether the attempt succeeded."""
-    placement = task.placement
-    settings = Settings.read(Path(placement.bundle))
-    placement.inbox.mkdir()
-    link = _CollectorLink(task, settings.token)
-    writer = RecordWriter(link, placement.rank)
-    listener = None if task.listener is None else socket.socket(fileno=task.listener)
-    if settings.session:
-        for file in filter(None, (lifeline, listener)):
-            file.set_inheritable(False)
-        threading.Thread(target=_end_with_actor, args=(lifeline,), daemon=True).start()
-        supervisor = Supervisor(settings, placement, writer, listener)
-    else:
-        supervisor = Supervisor(
-            replace(settings, retries=link.welcome.attempt - 1),  # Any further attempt is for Ray to start.
-            replace(placement, attempt=link.welcome.attempt),
-            writer,
-            listener,
-            start_worker=partial(_Actor, task.pid, lifeline),
-        )
-    end = supervisor.run(link.welcome.started)
-    for blob in end.blobs if end else ():
-        writer.emit(blob if blob.way else link.send_file(blob.name))
-    verdict = Concluded(end.status, end.reason, end.started) if end else Concluded()
-    if end and end.failure:
-        verdict = replace(verdict, fatal=end.failure.fatal, unexplained=end.failure.message == _NO_WARNING)
-    link.write(verdict.encode())
-    link.listening.join()
-    return verdict.status is Status.SUCCEEDED
+class _ActorKeeper(Keeper):
+    """Sends the rank's records and blobs to the driver. Any further attempt is for Ray to start."""
 
+    def __init__(self, task: Assignment, lifeline: socket.socket) -> None:
+        super().__init__(task.placement)
+        self._task, self._lifeline = task, lifeline
 
-def _see_off(task: Assignment) -> None:
-    lifeline = socket.socket(fileno=task.lifeline)
-    if not _supervise(task, lifeline):
-        os._exit(1)
-    shutil.rmtree(task.placement.workdir, ignore_errors=True)
-    lifeline.sendall(b"return")
-    lifeline.recv(1)  # Until Ray has ended the actor.
+    def _begin(self) -> RecordWriter:
+        self.placement.inbox.mkdir()
+        self._link = _CollectorLink(self._task, self.settings.token)
+        welcome = self._link.welcome
+        self._started = welcome.started
+        if self.settings.session:
+            threading.Thread(target=_end_with_actor, args=(self._lifeline,), daemon=True).start()
+        else:
+            self.settings = replace(self.settings, retries=welcome.attempt - 1)
+            self.placement = replace(self.placement, attempt=welcome.attempt)
+            self._start_worker = partial(_Actor, self._task.pid, self._lifeline)
+        return RecordWriter(self._link, self.placement.rank)
+
+    def _conclude(self, end: Conclusion | None, writer: RecordWriter) -> None:
+        for blob in end.blobs if end else ():
+            writer.emit(blob if blob.way else self._link.send_file(blob.name))
+        verdict = Concluded(end.status, end.reason, end.started) if end else Concluded()
+        if end and (failure := end.failure):
+            verdict = replace(verdict, fatal=failure.fatal, unexplained=failure.message == _NO_WARNING)
+        self._link.write(verdict.encode())
+        self._link.listening.join()
+        if verdict.status is not Status.SUCCEEDED:
+            os._exit(1)  # Ray learns of a failure only from the actor's death.
+        shutil.rmtree(self.placement.workdir, ignore_errors=True)
+        self._lifeline.sendall(b"return")
+        self._lifeline.recv(1)  # Until Ray has ended the actor.
 
 
 def main() -> None:
-    """This process stays as the supervisor's parent, so that the actor ends even if that is killed."""
     if os.fork():  # Ray kills an actor's children along with it.
         os._exit(0)
     task = Assignment.decode(sys.argv[1].encode())
-    process_tree.adopt_orphans()
-    supervisor = fork(partial(_see_off, task))
-    for file in filter(None, (task.lifeline, task.listener)):
-        os.close(file)
-    if not wait_for_supervisor(supervisor):
-        process_tree.kill_orphans()
+    lifeline = socket.socket(fileno=task.lifeline)
+    listener = None if task.listener is None else socket.socket(fileno=task.listener)
+    for file in filter(None, (lifeline, listener)):
+        file.set_inheritable(False)
+    if not _ActorKeeper(task, lifeline).run_once(listener):
         with suppress(OSError):  # It has ended already.
             os.killpg(task.pid, signal.SIGKILL)
         shutil.rmtree(task.placement.workdir, ignore_errors=True)
