@@ -56,8 +56,13 @@ def find(allocation: Journal, job: str) -> Journal | None:
     return None
 
 
+def registered(allocation: Journal) -> list[str]:
+    """The ids of the jobs that have been sent to it. Some may have been deleted."""
+    return [path.name for path in allocation.folder.glob(f"{CELLS}/[!.]*")]
+
+
 def any_of(allocation: Journal) -> bool:
-    return any(find(allocation, path.name) for path in allocation.folder.glob(f"{CELLS}/[!.]*"))
+    return any(find(allocation, job) for job in registered(allocation))
 
 
 def all_of(allocation: Journal) -> list[Journal]:

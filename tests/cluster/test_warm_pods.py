@@ -5,6 +5,8 @@ from contextlib import chdir
 import numpy as np
 import pytest
 
+from jaxtrain_nb.backends.base import fetched
+from jaxtrain_nb.backends.pods import transfers
 from jaxtrain_nb.backends.sessions.cell_pipe import CellPipe
 
 from ..waiting import wait_until
@@ -33,11 +35,26 @@ def test_other_users_and_other_shapes_get_other_pods(site, start):
     assert "--keep-warm is ignored with --retries" in job.state().warnings[0]
 
 
-def test_a_result_that_nobody_has_fetched_outlasts_the_warm_pods(site, start, monkeypatch):
-    monkeypatch.setattr(CellPipe, "_fetch_unasked", lambda *_: None)
-    job = start(programs.echo, (np.ones(3), 1_000_000), keep_warm="1s").wait()
+def test_a_result_is_fetched_as_its_job_ends_with_no_kernel(site, start, monkeypatch):
+    monkeypatch.setattr(CellPipe, "_fetch_unasked", lambda *_: None)  # As if the kernel had ended.
+    job = start(programs.echo, (np.ones(3), 1_000_000), keep_warm="10m").wait()
+    wait_until(lambda: fetched(job.feed.journal, 0, job.state().ranks[0].blobs["result"]))
+    site.admin.delete(site.workload(job))
     wait_until(lambda: not site.holds_compute(job))
     assert job.result()["out"].nbytes == 8_000_000
+    # The next job may be offered to the pods that are gone. Their end must not become its own.
+    assert start(programs.rank, keep_warm="1s").result() == 0
+
+
+def test_idle_pods_hold_a_result_that_nobody_has_fetched(site, start, monkeypatch):
+    with monkeypatch.context() as patch:  # As if the notebook's machine were off.
+        patch.setattr(CellPipe, "_fetch_unasked", lambda *_: None)
+        patch.setattr(transfers, "start", lambda *_: None)
+        job = start(programs.echo, (np.ones(3), 1_000_000), keep_warm="1s", env={"OWN_PODS": "1"}).wait()
+        # A pod that waits repeats its verdict every ten seconds.
+        wait_until(lambda: site.log(site.pod(job, 0)).count('"kind":"verdict"') > 1)
+    assert job.result()["out"].nbytes == 8_000_000
+    wait_until(lambda: not site.holds_compute(job))
 
 
 def test_packages_are_installed_once_and_idle_pods_end_by_themselves(site, start, tmp_path):

@@ -7,12 +7,13 @@ import logging
 import shutil
 import time
 
+from ...history import cells
 from ...history.journal import Reader
 from ...history.state import JobState
 from ...protocol.errors import JaxtrainError
 from ...protocol.requests import GiveWay
 from ..base import Backend
-from ..sessions.warm_pipe import WarmJobPipe, unfinished_job
+from ..sessions.warm_pipe import WarmJobPipe, has_ended, unfinished_job
 from .cluster import Json
 from .pipe import PodPipe
 from .watching import idle_pods, kueue
@@ -29,7 +30,8 @@ _MOST_BY_EXEC = 4 << 30
 class Guard:
     """Follows an allocation, as an `AllocationFeed` would.
 
-    That is what fetches a pausing session's variables, and sends a job to warm pods once they are up.
+    That is what fetches a pausing session's variables. It also sends a job to warm pods once they are up,
+    and fetches its results as it ends.
     """
 
     problem = None
@@ -38,6 +40,7 @@ class Guard:
         self.backend, self.pipe, self.journal = backend, pipe, pipe.journal
         self._reader, self._state = Reader(self.journal), JobState(self.journal.record)
         self._job_pipe: WarmJobPipe | None = None
+        self._fetched_jobs: set[str] = set()
 
     def run(self) -> None:
         """Returns when the pods have ended."""
@@ -48,6 +51,8 @@ class Guard:
             try:
                 self.refresh()
                 self._follow_job()
+                if self.journal.record.is_warm:
+                    self._fetch_results()
                 if time.monotonic() > due:
                     due = time.monotonic() + idle_pods.PACE
                     workload = self.pipe.workloads.find(self.journal.record.id)
@@ -71,7 +76,24 @@ class Guard:
             if not self._job_pipe or self._job_pipe.journal.record.id != job.record.id:
                 self._job_pipe = WarmJobPipe(job, self)
             with job.lock():
-                self._job_pipe.read(1)
+                # While its lock was held, it may have been taken back and given to other pods.
+                if cells.find(self.journal, job.record.id):
+                    self._job_pipe.read(1)
+
+    def _fetch_results(self) -> None:
+        """Idle pods are the first to be taken away, and the kernel that sent the job may be gone.
+
+        What cannot be fetched now stays in the pods, which then do not end of their own accord.
+        """
+        for job_id in set(cells.registered(self.journal)) - self._fetched_jobs:
+            if job := cells.find(self.journal, job_id):
+                if not has_ended(job):
+                    continue
+                state = JobState(job.record)
+                for event in Reader(job, skim=True).read():
+                    state.apply(event)
+                WarmJobPipe(job, self).fetch_all(state)
+            self._fetched_jobs.add(job_id)
 
     def _make_way(self, workload: Json) -> None:
         queue, is_warm = kueue.queue_of(workload), self.journal.record.is_warm

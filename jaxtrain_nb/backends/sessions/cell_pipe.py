@@ -118,15 +118,23 @@ class CellPipe(Pipe):
         """Take the blobs off the nodes, which may not last."""
         with suppress(JaxtrainError), self.journal.lock():  # The allocation has been deleted.
             self._copy_news(self._live, self._news)
+        for node, blob in self._blobs_on_nodes(state):
+            if blob.digest is None or (blob.size or 0) <= _FETCHED_AT_ONCE:
+                self._fetch_unasked(node, blob)
+            elif not self._is_answer(blob):
+                threading.Thread(target=self._fetch_unasked, args=(node, blob), daemon=True).start()
+
+    def fetch_all(self, state: JobState) -> None:
+        """The same for a caller that can wait for blobs of any size."""
+        for node, blob in self._blobs_on_nodes(state):
+            self._fetch_unasked(node, blob)
+
+    def _blobs_on_nodes(self, state: JobState) -> Iterator[tuple[int, Blob]]:
         if self.journal.was_found:  # They are for the machine that sent the job.
             return
         for rank in state.ranks:
             node = node_of(self.journal, rank.rank)
-            for blob in rank.blobs.values():
-                if blob.way is None and (blob.digest is None or (blob.size or 0) <= _FETCHED_AT_ONCE):
-                    self._fetch_unasked(node, blob)
-                elif blob.way is None and not self._is_answer(blob):
-                    threading.Thread(target=self._fetch_unasked, args=(node, blob), daemon=True).start()
+            yield from ((node, blob) for blob in rank.blobs.values() if blob.way is None)
 
     def _is_answer(self, blob: Blob) -> bool:
         """Whether it answers a pull, and so is fetched by whoever asked."""

@@ -31,10 +31,15 @@ class LatestJob(JobFile):
 def unfinished_job(nodes: Journal) -> Journal | None:
     """The job that warm nodes are running, or are about to."""
     journal = cells.find(nodes, latest.request.cell) if (latest := LatestJob.of(nodes)) else None
-    if not journal or Summary.of(journal):
-        return None
-    ended = ended_ranks(journal)
-    return None if None in ended or len(ended) == journal.record.nodes else journal
+    return journal if journal and not has_ended(journal) else None
+
+
+def has_ended(job: Journal) -> bool:
+    """This takes no fold of the job's records."""
+    if Summary.of(job):
+        return True
+    ended = ended_ranks(job)
+    return None in ended or len(ended) == job.record.nodes
 
 
 class WarmJobPipe(CellPipe):
