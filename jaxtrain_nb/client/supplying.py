@@ -16,7 +16,7 @@ from ..protocol.errors import BackendError, JaxtrainError
 from ..protocol.events import Event
 from ..protocol.files import locked
 from ..protocol.packages import Needs
-from ..protocol.records import Blob, Lacks, Phase, Warning
+from ..protocol.records import Blob, Lacks, Warning
 from ..protocol.typed import Stored
 
 _log = logging.getLogger(__name__)
@@ -49,25 +49,16 @@ class Supplier:
     def __init__(self, journal: Journal, pipe: Callable[[], Pipe], refresh: Callable[[], JobState]) -> None:
         self._journal, self._pipe, self._refresh = journal, pipe, refresh
         self._seen: set[tuple[str, int]] = set()
-        # For each rank that waits for an answer, its question.
-        self._waiting: dict[int | None, Event[Lacks]] = {}
 
     def observe(self, event: Event[Any]) -> None:
-        asked = self._waiting.get(event.rank)
         if isinstance(event.data, Lacks) and (event.source, event.seq) not in self._seen:
             self._seen.add((event.source, event.seq))
-            if not asked or asked.time <= event.time:
-                self._waiting[event.rank] = event
             if self._journal.bundle.exists():  # Else the job has ended, or is another machine's.
                 threading.Thread(target=self._keep_trying, args=[event], daemon=True).start()
-        elif (
-            isinstance(event.data, Phase) and asked and asked.source == event.source and event.seq > asked.seq
-        ):
-            del self._waiting[event.rank]
 
     def _keep_trying(self, event: Event[Lacks]) -> None:
         with suppress(JaxtrainError, FileNotFoundError):  # The job has been deleted.
-            while not (state := self._refresh()).status.finished and self._waiting.get(event.rank) is event:
+            while not (state := self._refresh()).status.finished and state.awaits_answer(event):
                 if event.rank and state.ranks[0].phase == "pending":  # All goes through rank 0.
                     time.sleep(0.05)
                     continue

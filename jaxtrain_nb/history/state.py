@@ -70,6 +70,9 @@ class JobState:
         self._alignments = [Alignment(max(256, 8192 // record.nodes)) for _ in self.ranks]
         self.has_saved = False
         self._latest: dict[tuple[str, bool], Event[Any]] = {}
+        # Each rank's latest question for packages, and the number of each source's latest phase.
+        self._questions: dict[int, Event[records.Lacks]] = {}
+        self._last_phase: dict[str, int] = {}
         self._next_seq: dict[str, int] = {}
         self._early: dict[tuple[str, int], Event[Any]] = {}
 
@@ -249,6 +252,11 @@ class JobState:
         """The last lines of all ranks, oldest first."""
         return sorted(line for rank in self.ranks for line in rank.log.lines)
 
+    def awaits_answer(self, question: Event[records.Lacks]) -> bool:
+        """Whether the rank still waits for those packages. A new pod asks before it knows the attempt."""
+        is_latest = self._questions.get(question.rank or 0) == question
+        return is_latest and self._last_phase.get(question.source, -1) < question.seq
+
     def _newest(self, kind: str) -> Event[Any] | None:
         return max((e for key, e in self._latest.items() if key[0] == kind), key=_age, default=None)
 
@@ -291,8 +299,13 @@ class JobState:
                 rank.log.add(event.time, "stderr", gap_notice(event) + "\n")
             case records.Metrics():
                 self._fold_metrics(rank.rank, event.attempt, data)
-            case records.Phase("running"):
-                self.started = min(self.started or event.time, event.time)
+            case records.Lacks():
+                earlier = self._questions.get(rank.rank, event)
+                self._questions[rank.rank] = event if earlier.time <= event.time else earlier
+            case records.Phase():
+                self._last_phase[event.source] = event.seq
+                if data.phase == "running":
+                    self.started = min(self.started or event.time, event.time)
         if event.attempt < rank.attempt:
             return
         match data:

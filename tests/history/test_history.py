@@ -145,3 +145,20 @@ def test_a_newer_or_damaged_record_does_not_hide_the_others(empty_home):
 
 def test_the_cells_of_a_long_session_all_have_ids_of_their_own():
     assert len({new_id("cell") for _ in range(12_000)}) == 12_000
+
+
+@given(st.permutations(["old pod", "new pod", "backend"]), st.booleans())
+def test_a_new_pods_question_stands_though_its_rank_has_failed(order, is_answered):
+    lacks = {"key": "k", "names": [], "installed": {}, "markers": {}, "abi": "", "glibc": "", "cached": []}
+    old = event_of("old pod", 0, "lacks", 1.0, 0, 1, lacks)
+    new = event_of("new pod", 0, "lacks", 3.0, 0, 1, lacks)
+    lost = event_of("backend", 0, "failure", 2.0, 0, 1, {"cause": "lost", "message": "was lost"})
+    sources = {"old pod": [old], "new pod": [new], "backend": [lost]}
+    if is_answered:
+        sources["new pod"].append(event_of("new pod", 1, "phase", 4.0, 0, 1, {"phase": "waiting"}))
+    state = JobState(RECORD)
+    for source in order:
+        for event in sources[source]:
+            state.apply(event)
+    assert not state.awaits_answer(old)
+    assert state.awaits_answer(new) is not is_answered
