@@ -60,7 +60,7 @@ def start(
 
     The job is submitted within `furnish`, which may add to its folder before anyone else can use that.
     """
-    options = completed(capture, options)
+    capture, options = completed(capture, options)
     backend = open_backend(options)
     capture = for_the_nodes(capture, options, backend)
     record = replace(record_for(capture, options, backend), idle_timeout=idle_timeout, is_warm=is_warm)
@@ -118,7 +118,8 @@ def _start_warm_nodes(capture: Capture, options: Options) -> Feed:
     """Their `--storage` is the first job's, and is only a way out for results that nobody has fetched."""
     shared = {name: getattr(options, name) for name in OF_WARM_NODES}
     empty = capture.emptied("warm", keep_files=bool(options.pip))
-    own = Options(**shared, storage=options.storage)
+    # The options have what `--requirements` names already.
+    own = replace(Options(**shared), storage=options.storage, requirements=None)
     return start(empty, own, (), idle_timeout=options.keep_warm, is_warm=True)
 
 
@@ -131,7 +132,7 @@ def _choose_storage(journal: Journal, backend: Backend) -> None:
 
 def plan(capture: Capture, options: Options, given: Collection[str], session: str | None = None) -> DryRun:
     """`session` names one that is running, and would take the job."""
-    options = completed(capture, options)
+    capture, options = completed(capture, options)
     backend = open_backend(options)
     capture = for_the_nodes(capture, options, backend)
     record = record_for(capture, options, backend)
@@ -155,15 +156,19 @@ def _packages_text(needs: Needs) -> str:
     return listed and f"Needs, besides JAX: {listed}.\nWhat the nodes lack of that is copied from here."
 
 
-def completed(capture: Capture, options: Options) -> Options:
+def completed(capture: Capture, options: Options) -> tuple[Capture, Options]:
     """The options, with what `--requirements` names, and what the cell sets for JAX before importing it.
 
-    The option line wins.
+    The option line wins. The capture gains any warning about the file.
     """
     devices = options.devices or (None if "XLA_FLAGS" in options.env else capture.header.devices)
     wanted = requirement_files.read(options.requirements) if options.requirements else Requirements()
     env = {**capture.header.env, **wanted.env, **options.env}
-    return replace(options, env=env, devices=devices, pip=tuple(dict.fromkeys([*wanted.pip, *options.pip])))
+    pip = tuple(dict.fromkeys([*wanted.pip, *options.pip]))
+    if wanted.has_hashes:
+        unchecked = f"The versions in {options.requirements} are installed, but its hashes are not checked."
+        capture = replace(capture, warnings=(*capture.warnings, unchecked))
+    return capture, replace(options, env=env, devices=devices, pip=pip)
 
 
 def for_the_nodes(capture: Capture, options: Options, backend: Backend) -> Capture:
@@ -192,10 +197,6 @@ def _warnings(capture: Capture, options: Options, given: Collection[str]) -> lis
     ignored = [f"The {options.backend} backend ignores {', '.join(flags)}."] if flags else []
     if _asks_for_warm_nodes(options) and options.retries:
         ignored.append("--keep-warm is ignored with --retries, since warm nodes are not replaced when lost.")
-    if options.requirements and requirement_files.read(options.requirements).has_hashes:
-        ignored.append(
-            f"The versions in {options.requirements} are installed, but its hashes are not checked."
-        )
     late = [_too_late(name, line) for name, line in capture.header.unknown.items() if name not in options.env]
     return [*ignored, *late, *capture.warnings]
 

@@ -118,7 +118,8 @@ def _replace(
     ranks = find(name)
     assert ranks
     WorkingFolder(empty.needs_own_folder).save(ranks.feed.journal)
-    ranks.options, ranks.is_used = replace(submission.completed(capture, options), retries=0), True
+    _, options = submission.completed(capture, options)
+    ranks.options, ranks.is_used = replace(options, retries=0), True
     return ranks
 
 

@@ -73,8 +73,10 @@ def start(
     for name, reason in _NOT_IN_A_SWEEP.items():
         if name in given and getattr(options, name):
             raise SubmitError(f"{flag_of(name)} does not go with a sweep: {reason}.")
-    options = submission.completed(replace(capture, header=Header()), options)
-    options = replace(options, session=None, pull=False, pdb=False, sweep={})
+    # Each trial applies the header. The file of requirements is read now, since it may change or move.
+    noted, options = submission.completed(replace(capture, header=Header()), options)
+    capture = replace(noted, header=capture.header)
+    options = replace(options, requirements=None, session=None, pull=False, pdb=False, sweep={})
     backend = open_backend(options)
     options = replace(options, **checked(backend.location))
     if options.storage and backend.shares_disk and "://" not in options.storage:
