@@ -42,7 +42,7 @@ def memory_fraction(environment: Mapping[str, str]) -> float:
     chosen = environment.get("XLA_CLIENT_MEM_FRACTION") or environment.get("XLA_PYTHON_CLIENT_MEM_FRACTION")
     try:
         return min(float(chosen or _DEFAULT_FRACTION), 0.95)
-    except ValueError:
+    except ValueError:  # JAX will say what is wrong with it.
         return _DEFAULT_FRACTION
 
 

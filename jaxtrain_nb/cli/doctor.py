@@ -140,7 +140,7 @@ def _server_prefix() -> Path | None:
 
     try:
         parents = [process.cmdline() for process in psutil.Process().parents()]
-    except psutil.Error:
+    except psutil.Error:  # The server is then looked for on the PATH.
         parents = []
     servers = ("jupyter-lab", "jupyter-labhub", "jupyter-notebook", "jupyterhub-singleuser")
     running = (word for words in parents for word in words[:2] if Path(word).name in servers and "/" in word)

@@ -99,7 +99,7 @@ class Catalog:
     def _update(self, job: Job) -> None:
         try:
             row = listing.row(job)
-        except JobNotFound:
+        except JobNotFound:  # It was deleted, and the next scan drops its row.
             return
         except Exception as error:  # No one job may spoil the list.
             row = listing.unreadable(job, error)

@@ -73,7 +73,7 @@ def is_archive(path: str) -> bool:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             return _IN_ARCHIVE.encode() in file.read(100) and file.seek(0) == 0 and file.read(2) == b"PK"
-    except OSError:
+    except OSError:  # Whoever opens it as a script reports that.
         return False
 
 

@@ -13,7 +13,7 @@ def check(record: JobRecord) -> None:
         if _place(other) == _place(record) and (other.created, other.id) < (record.created, record.id):
             try:
                 running = Feed.of(journal).summary().ended is None
-            except JaxtrainError:
+            except JaxtrainError:  # A job that was deleted, or cannot be read, bars no other.
                 continue
             if running:
                 raise SubmitError(

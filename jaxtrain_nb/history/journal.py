@@ -124,7 +124,7 @@ class Journal:
     def open(cls, folder: Path) -> "Journal | None":
         try:
             return cls(folder, JobRecord.decode((folder / "job.json").read_bytes(), folder / "job.json"))
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError):  # There is no job there.
             return None
         except (OSError, ValueError, TypeError) as error:
             raise JaxtrainError(f"{folder / 'job.json'} is damaged ({error}). Remove its folder.") from None
@@ -186,7 +186,7 @@ class Journal:
         """The sequence number of the first record of this source that the journal lacks."""
         path = self.stream(source)
         offset, seq = self._ends.get(source, (0, 0))
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # The source has no record yet.
             for event, offset in _read_stream(path, offset):  # noqa: B020
                 seq = event.next_seq
                 self._ends[source] = (offset, seq)

@@ -19,7 +19,7 @@ def duration(value: Any) -> float:
     else:
         try:
             seconds = float(word)
-        except ValueError:
+        except ValueError:  # It is refused below.
             seconds = math.nan
     if not 0 < seconds < math.inf:
         raise ValueError("a duration above zero, such as 90s, 10m, 2h or 1h30m")

@@ -78,6 +78,6 @@ def decode(line: bytes) -> Event[Any] | None:
 def _record(kind: str, data: dict[str, Any]) -> Record:
     try:
         record = from_json(Record.kinds[kind], data)
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):  # It is of another release, and readers pass over it.
         return Unknown(kind, data)
     return record if isinstance(record, Record) else Unknown(kind, data)

@@ -68,7 +68,7 @@ def is_locked(path: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except FileNotFoundError:
+    except FileNotFoundError:  # Nobody has ever taken the lock.
         pass
     return False
 

@@ -39,5 +39,5 @@ class Needs(Stored):
     def read(cls, bundle: Path) -> "Needs":
         try:
             return cls.decode((bundle / _FILE).read_bytes(), "The job's list of packages")
-        except FileNotFoundError:
+        except FileNotFoundError:  # A job that needs no packages has no such file.
             return cls()

@@ -24,7 +24,7 @@ def _fields(name: str, text: str) -> Iterator[tuple[str, str]]:
     source = text.replace("=<", "='<").replace(">,", ">',").replace(">)", ">')") if "=<" in text else text
     try:
         node = ast.parse(source, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # It is compared as a whole.
         node = None
     inner: list[tuple[object, ast.expr]] = []
     if isinstance(node, ast.Call) and not node.args:

@@ -24,11 +24,11 @@ def data_url(event: Event[Display], most: int) -> str | None:
         return f"data:{mime};base64,{content}"
     try:
         from PIL import Image
-    except ImportError:
+    except ImportError:  # The view does without the picture.
         return None
     try:
         original = Image.open(io.BytesIO(base64.b64decode(content)), formats=("PNG", "JPEG")).convert("RGBA")
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except (OSError, ValueError, Image.DecompressionBombError):  # Likewise.
         return None
     image = Image.alpha_composite(Image.new("RGBA", original.size, "white"), original).convert("RGB")
     for side in _SIDES:

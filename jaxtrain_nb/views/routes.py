@@ -216,6 +216,6 @@ def _unpacked(text: str) -> Cursor:
         cursor = from_json(Cursor, json.loads(data))
         if all(type(n) is int and n >= 0 for n in [*cursor.offsets.values(), *cursor.next_seq.values()]):
             return cursor
-    except (ValueError, TypeError, zlib.error):
+    except (ValueError, TypeError, zlib.error):  # It is refused below.
         pass
     raise BadRequest("`cursor` is not one that this route gave. Leave it out to start again.")

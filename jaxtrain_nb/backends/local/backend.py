@@ -208,7 +208,7 @@ class _LocalPipe(Pipe):
 def _has_left(request: Request, inbox: Path) -> bool:
     try:
         return request.leave_in(inbox)
-    except OSError:
+    except OSError:  # The caller stops the rank another way.
         return False
 
 

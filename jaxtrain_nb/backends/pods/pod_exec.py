@@ -90,7 +90,7 @@ class _Streams(io.RawIOBase):
             try:
                 with self._lock:
                     opcode, data = self._socket.recv_data(control_frame=True)
-            except websocket.WebSocketException:
+            except websocket.WebSocketException:  # The reader sees the end of the stream.
                 return 0
             if opcode == websocket.ABNF.OPCODE_CLOSE:
                 return 0

@@ -59,7 +59,7 @@ def _token() -> str | None:
     try:
         path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
         return path.read_text().strip() or None
-    except (OSError, ValueError):
+    except (OSError, ValueError):  # A cluster that wants a token says so.
         return None
 
 

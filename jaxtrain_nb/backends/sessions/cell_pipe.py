@@ -197,7 +197,7 @@ class CellPipe(Pipe):
     def _stream_sizes(self) -> tuple[dict[str, int], ...]:
         try:
             return cells.stream_sizes(self.journal), cells.stream_sizes(self._live.journal)
-        except (BackendError, FileNotFoundError):
+        except (BackendError, FileNotFoundError):  # One was deleted, which the next read reports.
             return ()
 
     def read(self, attempt: int) -> None:

@@ -128,5 +128,5 @@ class Driver:
 def _has_ended(feed: Feed) -> bool:
     try:
         return feed.refresh().status.finished
-    except JobNotFound:
+    except JobNotFound:  # A deleted trial frees its place.
         return True

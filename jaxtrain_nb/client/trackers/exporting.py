@@ -203,7 +203,7 @@ class _Follower(threading.Thread):
                 try:
                     if self.exporter.export()[1]:
                         break
-                except JobNotFound:
+                except JobNotFound:  # Likewise.
                     break
                 except Exception as error:
                     self.warn(error)

@@ -188,7 +188,7 @@ class Watcher:
                 watch = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
                 self.stream(path, {**query, **watch, "resourceVersion": version}, WATCH_SECONDS + 5, take)
                 pause = 0.1
-            except ValueError:
+            except ValueError:  # An event was cut short, so all is listed again.
                 version, pause = None, _POLL_SECONDS
             except ApiError as error:
                 # Only a failed listing is a problem. A user who may list but not watch is polled for.

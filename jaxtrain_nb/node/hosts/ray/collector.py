@@ -153,7 +153,7 @@ class Collector:
             try:
                 link.settimeout(_HELLO_PATIENCE)
                 hello = Joining.decode(lines.readline(_LONGEST_HELLO))
-            except (OSError, ValueError):
+            except (OSError, ValueError):  # A stranger gets no answer.
                 return
             if not is_member(hello, self._settings):
                 return
