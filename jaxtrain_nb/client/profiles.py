@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..history.job_files import JobFile
 from ..history.journal import Journal, Reader
 from ..history.numbering import node_of
 from ..history.state import JobState
@@ -29,8 +30,17 @@ _PATIENCE = 120.0
 # A share of the time that is worth a word.
 _NOTABLE = 0.15
 _MOST_ROWS = 32
-# In the job's journal: what the dashboard shows of the last profile.
-_LAST = "profile"
+
+
+@dataclass(frozen=True)
+class _LastProfile(JobFile):
+    """What the dashboard shows of a job's last profile."""
+
+    FILE = "profile.json"
+
+    verdict: str
+    ranks: dict[int, dict[str, float]]
+    folder: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -206,14 +216,14 @@ def take(feed: Feed, seconds: float, updates: Callable[[float | None], Iterator[
         record.name, seconds, shares, lines, folder, files, problems, *_paces(measured, reports)
     )
     said = " ".join([profile.verdict, *problems])
-    feed.journal.store(_LAST, {"verdict": said, "ranks": shares, "folder": str(folder)})
+    _LastProfile(said, shares, str(folder)).save(feed.journal)
     return profile
 
 
 def last(journal: Journal) -> dict[str, object] | None:
     """The `verdict`, `ranks` and `folder` of the job's last profile, whoever took it."""
-    kept: dict[str, object] | None = journal.load(_LAST)
-    return kept
+    kept = _LastProfile.of(journal)
+    return vars(kept) if kept else None
 
 
 def _shares(measured: Mapping[int, Profiled]) -> tuple[dict[int, dict[str, float]], float]:

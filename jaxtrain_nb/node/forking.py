@@ -77,16 +77,3 @@ def fork(work: Callable[[], object]) -> int:
         traceback.print_exc()
     finally:
         os._exit(1)
-
-
-def wait_for_supervisor(supervisor: int) -> bool:
-    """Wait for that child to end, and say whether it ended well. Other children are reaped meanwhile.
-
-    If it is stopped, it is continued, since it keeps the job's time and takes its requests.
-    """
-    while True:
-        pid, status = os.waitpid(-1, os.WUNTRACED)
-        if pid == supervisor and os.WIFSTOPPED(status):
-            os.kill(pid, signal.SIGCONT)
-        elif pid == supervisor:
-            return status == 0

@@ -15,6 +15,7 @@ from ..client.feed import Feed
 from ..client.job import Job
 from ..client.sessions import session_ranks, turns
 from ..history import cells
+from ..history.job_files import Closed
 from ..history.record import new_id
 from ..history.state import JobState
 from ..options import config
@@ -86,7 +87,7 @@ class Redirect:
     def _end_if_closed(self) -> None:
         with suppress(JaxtrainError):  # The next cell reports it.
             ranks = session_ranks.find(self.given["session"])
-            if ranks and ranks.is_used and ranks.feed.journal.load("closed"):
+            if ranks and ranks.is_used and Closed.of(ranks.feed.journal):
                 self.remove()
                 print("The session is closed, so cells run in the notebook again.")
 

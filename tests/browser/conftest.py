@@ -3,6 +3,7 @@ import os
 import pytest
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.backends.local.backend import Exited
 
 from .lab import running_lab
 
@@ -14,7 +15,7 @@ def lab(tmp_path_factory, private_home):
     with running_lab(tmp_path_factory.mktemp("lab")) as running:
         yield running
     for job in jt.jobs():
-        if not job.feed.journal.load("exited"):
+        if not Exited.of(job.feed.journal):
             job.cancel()
 
 

@@ -10,6 +10,7 @@ import pytest
 import jaxtrain_nb as jt
 from jaxtrain_nb.backends.sessions import pauses
 from jaxtrain_nb.client import listing
+from jaxtrain_nb.history.job_files import Found
 from jaxtrain_nb.node import messages
 from jaxtrain_nb.node.session import cell_messages
 from jaxtrain_nb.node.session.leader import SessionLeader
@@ -196,7 +197,7 @@ def test_a_resume_that_is_interrupted_halfway_loses_nothing(monkeypatch):
         terminate(session.name, rank=0)
         wait_until(lambda: session.status == "paused")
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(pauses, "write_whole", interrupt)
+            patch.setattr(pauses.Pause, "store", interrupt)
             session.submit(held_back)
         assert session.submit(held_back).result() == 0
 
@@ -204,7 +205,7 @@ def test_a_resume_that_is_interrupted_halfway_loses_nothing(monkeypatch):
 def test_the_options_in_a_record_from_a_cluster_must_be_given_again():
     with jt.session("found", nodes=1, devices=2) as session:
         session.submit(keep, (int,)).wait()
-        jt.attach("found").feed.journal.store("known-as", "found")
+        Found("found").save(jt.attach("found").feed.journal)
         terminate(session.name, rank=0)
         wait_until(lambda: session.status == "paused")
         with pytest.raises(jt.SubmitError, match=r"another machine.*give --devices again"):

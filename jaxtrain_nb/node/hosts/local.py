@@ -3,7 +3,6 @@
 The kernel sends it the path of a job's `launch.json`, with the job's `alive` lock.
 """
 
-import json
 import os
 import select
 import signal
@@ -18,8 +17,7 @@ from pathlib import Path
 from ...protocol.events import Event
 from ...protocol.records import Blob, Record
 from ...protocol.requests import GiveUp
-from ...protocol.settings import REQUEST_SIZE, Placement, Settings
-from ...protocol.typed import from_json
+from ...protocol.settings import REQUEST_SIZE, Placement, Placements, Settings
 from .. import installer, loaded_files
 from ..forking import ForkServer, fork
 from ..keeper import Keeper
@@ -35,7 +33,8 @@ class _LocalKeeper(Keeper):
     """A keeper whose rank writes straight into the journal in `job`, the job's folder."""
 
     def __init__(self, settings: Settings, placement: Placement, job: Path) -> None:
-        super().__init__(settings, placement)
+        super().__init__(placement)
+        self.settings = settings
         self._job = job
         self._source = f"rank-{placement.rank}"
 
@@ -89,7 +88,7 @@ def _launch(server: ForkServer, kernel: socket.socket, path: str, alive: int) ->
             sys.executable, ["-u", RUNTIME, "hosts.local", str(kernel.fileno()), path, str(alive)]
         )
     try:
-        placements = from_json(list[Placement], json.loads(Path(path).read_bytes()))
+        placements = Placements.decode(Path(path).read_bytes(), path).ranks
         settings, forkable = server.prepare(placements[0])
         with listen(0, "127.0.0.1") as listener:
             port = listener.getsockname()[1]

@@ -7,11 +7,9 @@ import socket
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from ....protocol.records import Ended, Failure, Status
-from ....protocol.settings import Placement, Settings
-from ...forking import ForkServer
+from ....protocol.settings import Placement
 from ...keeper import Keeper
 from ...record_file import RECORDS, RecordFile
 
@@ -30,10 +28,9 @@ class RankKeeper(Keeper):
     """A keeper that is the job's first process on its machine, and so imports JAX itself."""
 
     def __init__(self, placement: Placement, stop_signals: tuple[int, ...] = (signal.SIGTERM,)) -> None:
-        settings = Settings.read(Path(placement.bundle))
-        patience = _PATIENCE_WITH_PIP if settings.pip else PATIENCE
-        placement = replace(placement, replaceable=bool(settings.retries), patience=patience)
-        super().__init__(settings, placement, stop_signals)
+        super().__init__(placement, stop_signals)
+        patience = _PATIENCE_WITH_PIP if self.settings.pip else PATIENCE
+        self.placement = replace(placement, replaceable=bool(self.settings.retries), patience=patience)
         self.say()  # That finds the attempt of an earlier allocation.
 
     def give_up(self, message: str) -> None:
@@ -51,8 +48,7 @@ class RankKeeper(Keeper):
                 "--python or --setup, or add `--pip jax`"
             )
             return
-        self.settings, forkable = ForkServer().prepare(self.placement)
-        self.placement = replace(self.placement, forkable=forkable)
+        self.preload()
         super().run(listener, on_fork, started)
 
     def _open(self) -> RecordFile:
