@@ -7,7 +7,7 @@ ARGS ?=
 # uv compiles nothing as it installs. Without cached bytecode, every process would compile JAX again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-gpu test-differential test-nightly test-newest bench constraints setup
+.PHONY: docs frontend lint-frontend demo lab test lint format test-browser test-cluster test-hosts test-ray test-install test-gpu test-differential test-newest bench constraints setup
 
 demo: .venv/.gallery
 	@mkdir -p build
@@ -50,9 +50,6 @@ test-browser test-cluster test-hosts test-ray test-install test-gpu: test-%: .ve
 # As in: make test-differential ARGS="--first 2000 --count 500 --workers 4"
 test-differential: .venv/.dev
 	$(BIN)/python -m tests.variables.differential $(ARGS)
-
-test-nightly: .venv/.dev
-	$(MAKE) --keep-going test test-cluster test-hosts test-ray test-install ARGS="-m nightly $(ARGS)"
 
 test-newest: $(BIN)/uv .venv/.dev
 	scripts/test-newest.sh $(ARGS)

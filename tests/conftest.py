@@ -83,9 +83,3 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _no_skips_in_ci((yield))
-
-
-def pytest_itemcollected(item):
-    """A class names in `nightly` those of its inherited tests that are too slow on its backend."""
-    if getattr(item, "originalname", None) in getattr(getattr(item, "cls", None), "nightly", ()):
-        item.add_marker(pytest.mark.nightly)

@@ -38,7 +38,6 @@ def test_bundles_results_and_checkpoints_go_through_a_bucket(site, start, variab
     assert jt.load_checkpoint(f"s3://{BUCKET}/pods") == (1, {"count": 7})
 
 
-@pytest.mark.nightly
 def test_a_suspended_session_waits_in_a_bucket(site, variables):
     storage = f"gs://{BUCKET}/paused"
     with jt.session(

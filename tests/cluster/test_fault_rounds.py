@@ -10,7 +10,7 @@ from ..waiting import wait_until
 from .proxy import Proxy
 from .site import SHIPPED_RULES
 
-pytestmark = [pytest.mark.nightly, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,6 @@ def notebook(site, trainer, tmp_path):
     )
 
 
-@pytest.mark.nightly
 @pytest.mark.parametrize("backend", ["kubernetes", "kubeflow"])
 def test_mnist_trains_on_two_pods_of_another_python(notebook, backend):
     run = notebook("mnist", backend, read=["accuracy", WORKERS, KERNEL], epochs=2, sweep=[])
@@ -26,7 +25,6 @@ def test_mnist_trains_on_two_pods_of_another_python(notebook, backend):
     assert run[KERNEL].split(".")[1] not in [version.split(".")[1] for version in run[WORKERS]]
 
 
-@pytest.mark.nightly
 def test_gpt2_learns_on_two_pods(notebook):
     read = "validation_losses.tolist()"
     losses = notebook("gpt2", "kubernetes", read=[read], changes={"steps": 60}, sample_tokens=40)[read]

@@ -39,7 +39,7 @@ def kept_by(session, nodes):
     return sums, job.state().warnings[0]
 
 
-@pytest.mark.parametrize("backend", ["kubeflow", pytest.param("kubernetes", marks=pytest.mark.nightly)])
+@pytest.mark.parametrize("backend", ["kubeflow", "kubernetes"])
 def test_a_preempted_session_keeps_the_progress_of_its_cell(site, queues, backend):
     with jt.session(f"preempted-{backend}", queue="preempting", nodes=2, **site.options(backend)) as session:
         session.submit(programs.begin_counting).wait()
@@ -83,7 +83,6 @@ def test_variables_wait_in_storage_when_a_pod_is_evicted(site, storage, volume):
     assert not [*volume[0].rglob(f"{ranks.record.id}-paused")]
 
 
-@pytest.mark.nightly
 def test_each_part_goes_to_the_node_that_has_its_index_now(site, volume):
     """The next TPU slice may order its hosts in another way."""
     folder, claim = volume

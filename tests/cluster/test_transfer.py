@@ -27,7 +27,7 @@ LEAST = {
     "kubeflow": [READING, SECRETS, rule("trainer.kubeflow.org", "trainjobs", "create")],
 }
 
-LARGE, NIGHTLY = (200_000_000, 500_000_000), pytest.mark.nightly
+LARGE = (200_000_000, 500_000_000)
 
 
 def noise(size):
@@ -72,7 +72,7 @@ def test_the_doctor_names_what_is_lacking(site, trainer, least):
     assert any(ok and "pods/exec" in text for ok, text in findings)
 
 
-@pytest.mark.parametrize(("inward", "outward"), [(9_000_000, 6_000_000), pytest.param(*LARGE, marks=NIGHTLY)])
+@pytest.mark.parametrize(("inward", "outward"), [(9_000_000, 6_000_000), LARGE])
 def test_values_go_in_and_come_out_by_exec(site, start, inward, outward):
     array = noise(inward)
     job = start(programs.echo, (array, outward), nodes=2)
@@ -85,7 +85,7 @@ def test_values_go_in_and_come_out_by_exec(site, start, inward, outward):
 
 @pytest.mark.parametrize(
     ("scheme", "inward", "outward"),
-    [("", 3_000_000, 6_000_000), ("file://", 2_000_000, 40_000_000), pytest.param("", *LARGE, marks=NIGHTLY)],
+    [("", 3_000_000, 6_000_000), ("file://", 2_000_000, 40_000_000), ("", *LARGE)],
 )
 def test_large_values_go_through_storage_without_exec(
     site, start, trainer, volume, scheme, inward, outward, request

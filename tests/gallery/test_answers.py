@@ -60,7 +60,6 @@ def test_the_measures(gallery):
     )
 
 
-@pytest.mark.nightly
 def test_the_released_reader_scores_as_under_transformers(squad, shared):
     ours, questions = check_answers.Ours(), squad.read("xquad.en.json", shared / "data")
     first = squad.Windows(questions[:1], check_answers.MODEL, check_answers.WINDOW)
@@ -68,7 +67,6 @@ def test_the_released_reader_scores_as_under_transformers(squad, shared):
     assert squad.score(questions, ours.answers(questions))["F1"] == pytest.approx(TRANSFORMERS_F1, abs=0.5)
 
 
-@pytest.mark.nightly
 def test_fine_tuning_teaches_it_to_answer(squad, shared, tmp_path):
     small = {"steps": 60, "window": 64, "save_every": 60, "test_questions": 72, "storage": tmp_path / "saved"}
     run = run_notebook(

@@ -30,7 +30,6 @@ def shapes_in(path):
         return {name: file.get_slice(name).get_shape() for name in names if not name.endswith(".attn.bias")}
 
 
-@pytest.mark.nightly
 def test_finetuning(gallery, tmp_path):
     try:
         original = gallery.downloads.hub_file(MODEL, "model.safetensors")

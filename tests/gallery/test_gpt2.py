@@ -73,7 +73,6 @@ def test_accumulated_gradients_are_those_of_the_whole_batch(first):
     np.testing.assert_allclose(accumulated, whole, atol=1e-5)
 
 
-@pytest.mark.nightly
 def test_a_later_job_resumes_at_another_size_and_precision(first, folder):
     changes = {"steps": 100, "accumulate": 2, "dtype": "bfloat16"}
     parameters = {"nodes": 1, "changes": changes, "sample_tokens": 1, "storage": folder / "a run"}

@@ -45,7 +45,6 @@ def test_mnist(tmp_path):
         assert weights["head/kernel"].shape == (128, 10)
 
 
-@pytest.mark.nightly
 def test_fault_tolerance(tmp_path):
     read = ["identical", "accuracy", "resumed_at", "sequel_start", "events(job, 'failure')", "job.metrics(0)"]
     run = run_notebook("fault_tolerance", tmp_path, read=read, steps=100, save_every=20, pause=0.05)
@@ -58,7 +57,6 @@ def test_fault_tolerance(tmp_path):
     assert run["sequel_start"] == 101
 
 
-@pytest.mark.nightly
 def test_parallelism(tmp_path):
     run = run_notebook("parallelism", tmp_path, read=["losses", "tiles"], steps=15)
 
@@ -79,7 +77,6 @@ def test_parallelism(tmp_path):
     assert len(run.shown("image/png")) == 2
 
 
-@pytest.mark.nightly
 def test_spoken_digits(tmp_path, shared):
     run = run_notebook(
         "spoken_digits", tmp_path, read=["accuracy", "confusion"], data_dir=shared / "data", epochs=4

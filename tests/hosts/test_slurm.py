@@ -204,7 +204,9 @@ def resumed_without_loss(job, cause):
 def test_ahead_of_the_time_limit_ranks_save_and_the_job_is_queued_again(site, start):
     job = start(programs.trains_until_resumed, retries=1)
     wait_for_line(job, "training", ranks=2)
-    site.run("scancel", "--signal=URG", site.queued(job, "%i"))  # As Slurm does, in the nightly test below.
+    site.run(
+        "scancel", "--signal=URG", site.queued(job, "%i")
+    )  # As Slurm does, in the test of the real time limit.
     start_again_now(site, job)
     resumed_without_loss(job, "Ranks 0, 1 were stopped at Slurm's time limit")
 
@@ -245,7 +247,6 @@ def test_a_preempted_session_goes_on_in_a_new_allocation(site, options):
         assert "preempted by Slurm" in job.state().warnings[0]
 
 
-@pytest.mark.nightly
 def test_at_the_real_time_limit_a_job_with_no_retries_saves_and_fails(start):
     job = start(programs.trains_until_resumed, sbatch="--time=2", grace="20s")
     with pytest.raises(jt.JobFailed, match=r"failed. Ranks 0, 1 were stopped at Slurm's time limit"):

@@ -9,7 +9,7 @@ from tests.gallery.running import ROOT
 
 from .environments import create, install, run
 
-pytestmark = [pytest.mark.timeout(1500), pytest.mark.nightly]
+pytestmark = pytest.mark.timeout(1500)
 
 
 def test_binder_opens_on_the_index_and_fits_in_its_memory(tmp_path):

@@ -41,9 +41,9 @@ def contents(folder, *patterns):
     ("source", "version", "trains"),
     [
         ("wheel", "3.12", True),
-        pytest.param("wheel", "3.11", False, marks=pytest.mark.nightly),
-        pytest.param("git", "3.11", True, marks=pytest.mark.nightly),
-        pytest.param("git", "3.12", False, marks=pytest.mark.nightly),
+        ("wheel", "3.11", False),
+        ("git", "3.11", True),
+        ("git", "3.12", False),
     ],
 )
 def test_the_gallery_works_outside_the_checkout(sources, tmp_path, source, version, trains):

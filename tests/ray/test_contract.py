@@ -36,16 +36,11 @@ def started_early(start, storage, request):
 class TestRay(contract.BackendContract):
     # Only Ray, as the parent, learns an actor's exit status.
     killed_rank_says = "died without warning"
-    nightly = (
-        "test_a_script_is_swept_profiled_and_exported",
-        "test_a_breakpoint_prompts_under_the_cell",
-    )
 
     @pytest.fixture
     def submit(self, start, started_early):
         return lambda fn, **more: started_early.pop((fn, repr(more)), None) or start(fn, **more)
 
-    @pytest.mark.nightly
     def test_blobs_cross_the_pipe_both_ways_while_the_job_runs(self, submit, node_logs):
         asleep = submit(contract.one_rank_sleeps, nodes=2)
         wait_for_line(asleep, "going to wait", ranks=2)

@@ -41,14 +41,12 @@ def test_ray_data_trains_two_workers_to_equal_weights(ray_data):
     assert len(run.shown("image/png")) == 2
 
 
-@pytest.mark.nightly
 def test_mnist_learns(notebook):
     run = notebook("mnist", read=["accuracy", "job.record.backend"], epochs=2, sweep=[])
     assert run["job.record.backend"] == "ray"
     assert run["accuracy"] > 0.88
 
 
-@pytest.mark.nightly
 def test_gpt2_learns(notebook):
     read = "validation_losses.tolist()"
     first, *_, last = notebook("gpt2", read=[read], changes={"steps": 60}, sample_tokens=20)[read]

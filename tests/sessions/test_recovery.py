@@ -175,8 +175,7 @@ def test_a_timeout_fails_the_cell_alone(ready):
     assert ready.value("float(total(x))") == 28
 
 
-@pytest.mark.parametrize("cells", [50, pytest.param(200, marks=pytest.mark.nightly)])
-def test_random_cells_give_one_processs_values(kernel, ready, cells):
+def test_random_cells_give_one_processs_values(kernel, ready):
     """The reference is the same text in the kernel, where every planted error is raised."""
     chance = random.Random(15)
     start = "a, b, c, log = 1.0, total(x), jt.shard(np.arange(4.0)), []"
@@ -197,7 +196,7 @@ def test_random_cells_give_one_processs_values(kernel, ready, cells):
             ]
         )
 
-    for number in range(cells):
+    for number in range(200):
         body = [statement() for _ in range(chance.randint(1, 3))]
         kind = chance.choices(["plain", "notebook", "raise", "loop", "interrupt"], [60, 12, 18, 6, 4])[0]
         if kind == "notebook":

@@ -73,7 +73,7 @@ def plain_probes(shared_cells):
     return shared_cells.value("(before, after)")
 
 
-@pytest.fixture(scope="module", params=[pytest.param("job", marks=pytest.mark.nightly), "session"])
+@pytest.fixture(scope="module", params=["job", "session"])
 def trip(request, shared_cells, plain_probes):
     cells = shared_cells
     setup = "idle_{0} = make_{0}(); sent_{0} = alias_{0} = make_{0}(); made_{0} = None"
