@@ -24,6 +24,8 @@ VALUES = "values.pickle"
 # Among a manifest's `values`, the key of changes to objects that the rank has, or imports.
 CHANGES = "changes"
 Rewrite = Callable[[ast.stmt], ast.stmt]
+# Is given every object that has come from the notebook.
+OnCopies = Callable[[list[Any]], None]
 
 
 class LoadError(Exception):
@@ -144,7 +146,7 @@ def _await(coroutine: Any) -> Any:
 _loop: Any = None
 
 
-def load(bundle: Path) -> Program:
+def load(bundle: Path, on_copies: OnCopies | None = None) -> Program:
     """Make this process the notebook's stand-in. Call it once JAX is connected."""
     bundle = bundle.absolute()
     main, manifest = new_main(), read_manifest(bundle)
@@ -155,7 +157,7 @@ def load(bundle: Path) -> Program:
         raise LoadError(_explain("the settings of the notebook's libraries", error, manifest)) from error
     table = Table(vars(main), blob_maps.digest)
     with Table.at_work():
-        loaded = load_into(main, bundle, manifest, bundle / "files", table)
+        loaded = load_into(main, bundle, manifest, bundle / "files", table, on_copies=on_copies)
         try:
             generators.restore(manifest.get("generators", {}))
             loaded.merge.apply(loaded.changes)
@@ -192,6 +194,7 @@ def load_into(
     files: Path,
     table: Table,
     rewrite: Rewrite = lambda statement: statement,
+    on_copies: OnCopies | None = None,
 ) -> Program:
     """`files` is where the bundle's files are to be found. `rewrite` gives each statement as it is to run."""
     folders = [str(files / folder) for folder in manifest["path"]]
@@ -221,6 +224,8 @@ def load_into(
             if "delivery" in manifest:
                 arrivals.add(unpacker.load())
         label = "the notebook's objects"
+        if on_copies:
+            on_copies(unpacker.objects())
         sent = {name: vars(main)[name] for key, name in manifest["values"] if not key and name in vars(main)}
         merge.adopt(arrivals, [values, changes, sent])
         vars(main).update(sent)

@@ -65,6 +65,10 @@ class Unpacker:
         """The object that a packer's `persistent_id` stood for."""
         raise pickle.UnpicklingError("it refers to an object outside itself")
 
+    def objects(self) -> list[Any]:
+        """All that the loads so far have made, at any depth."""
+        return list(self._unpickler.memo.copy().values())  # type: ignore[attr-defined]
+
     def load(self) -> Any:
         token = current.set(self)
         try:

@@ -1,5 +1,6 @@
 """What the end of a script does for its objects. A worker is killed, so Python never gets to it."""
 
+import enum
 import gc
 import io
 import sys
@@ -15,47 +16,68 @@ from .tracebacks import is_users_file
 
 # Their files lack an index or a header until they are closed.
 _WRITERS = ("bz2", "dbm", "gzip", "lzma", "shelve", "wave", "zipfile", "compression")
-# Held for good, or Python would call `__del__` again when it frees one.
-_finalized: list[Any] = []
+# Those that are finalized already, or must never be. They are held for good, so Python leaves them too.
+_settled: list[Any] = []
+
+
+class _Turn(enum.IntEnum):
+    """Whose `__del__` a class has. They are called in this order."""
+
+    USER = 1
+    LIBRARY = 2
+    FILE_FORMAT = 3
+
+
+def spare(objects: list[Any]) -> None:
+    """These are copies of the notebook's objects, whose folders and connections are still in use there."""
+    turns = _turns(objects)
+    _settled.extend(each for each in objects if type(each) in turns)
 
 
 def run(variables: Mapping[str, Any], exit_handlers: bool) -> None:
     """Call `__del__` where it is the user's, belongs to a variable or completes a file; then flush.
 
-    The rest are left, since a library's threads may still be using them.
+    The rest are left, since a library's threads may still be using them. Dropping the variables would
+    not do: Python's collector may close a file before the archive that writes to it.
     """
     if exit_handlers:
         jax_private.skip_exit_barrier()
         python_private.run_exit_handlers()
     objects = gc.get_objects()
-    kinds = {kind: turn for kind in set(map(type, objects)) if (turn := _turn(kind))}
+    turns = _turns(objects)
     named = set(map(id, variables.values()))
-    due = [each for each in objects if type(each) in kinds and (kinds[type(each)] != 2 or id(each) in named)]
-    _finalized.extend(due)
-    for each in _outermost_first(due, kinds):
+    settled = set(map(id, _settled))
+    own = (each for each in objects if type(each) in turns and id(each) not in settled)
+    due = [each for each in own if turns[type(each)] is not _Turn.LIBRARY or id(each) in named]
+    _settled.extend(due)
+    for each in _outermost_first(due, turns):
         try:
             type(each).__del__(each)
-        except Exception as error:
-            if kinds[type(each)] == 1:
+        except Exception as error:  # Python also goes on to the next, and only prints this.
+            if turns[type(each)] is _Turn.USER:
                 print(f"Exception ignored in {type(each).__qualname__}.__del__:", file=sys.stderr)
                 traceback.print_exception(type(error), error, error.__traceback__.tb_next)  # type: ignore[union-attr]
     flush_open_files(None if due else objects)
 
 
-def _turn(kind: type) -> int:
-    """1 for the user's class, 2 for a library's, 3 for a file format's, and 0 for no finalizer to call."""
+def _turns(objects: list[Any]) -> dict[type, _Turn]:
+    """Those of their classes that have a finalizer to call."""
+    return {kind: turn for kind in set(map(type, objects)) if (turn := _turn(kind))}
+
+
+def _turn(kind: type) -> _Turn | None:
     method = next((vars(base)["__del__"] for base in kind.__mro__ if "__del__" in vars(base)), None)
     if method is None:
-        return 0
+        return None
     package = str(kind.__module__).partition(".")[0]
     if package in _WRITERS:
-        return 3
+        return _Turn.FILE_FORMAT
     if not isinstance(method, FunctionType) or package == "jaxtrain_nb":
-        return 0
-    return 1 if is_users_file(method.__code__.co_filename) else 2
+        return None
+    return _Turn.USER if is_users_file(method.__code__.co_filename) else _Turn.LIBRARY
 
 
-def _outermost_first(objects: list[Any], turns: Mapping[type, int]) -> list[Any]:
+def _outermost_first(objects: list[Any], turns: Mapping[type, _Turn]) -> list[Any]:
     """An object may write its last lines through one that it holds."""
     due, holders = set(map(id, objects)), Counter[int]()
     for outer in objects:
