@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import subprocess
+import tokenize
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -86,12 +87,21 @@ def masked(code: str) -> str:
 
 @functools.lru_cache(maxsize=512)
 def _text_of(path: Path, *stamp: int) -> str:
-    text = masked(path.read_text("utf-8-sig", "replace")).strip("\n")
+    text = masked(_read(path)).strip("\n")
     if path.suffix not in SETTINGS_FILES:
         return text
     return _SETTING.sub(
         lambda line: f"{line['start']}***" if describing.names_a_secret(line["name"]) else line[0], text
     )
+
+
+def _read(path: Path) -> str:
+    """In the encoding that it declares, as Python would read it."""
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (SyntaxError, UnicodeError):  # The text is only shown, so a few wrong letters do no harm.
+        return path.read_text("utf-8-sig", "replace")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,9 +1,9 @@
 """GPUs and TPU slices on GKE, as pod settings; and the default image for each kind of device."""
 
 import math
-import re
 from dataclasses import dataclass, field
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ...node.hosts.pod.plan import ROOT
@@ -76,7 +76,7 @@ def devices(options: Options) -> Devices:
 def default_image(settings: Settings) -> tuple[str, list[str]]:
     """Plain Python, and the requirements that give it the notebook's versions of what the job imports."""
     python = ".".join(settings.versions["python"].split(".")[:2])
-    chosen = {_project(requirement) for requirement in settings.pip}
+    chosen: set[str] = {canonicalize_name(each.name) for each in map(_parsed, settings.pip) if each}
     if "jax" in chosen:
         chosen.add("jaxlib")
     pins = [
@@ -87,10 +87,16 @@ def default_image(settings: Settings) -> tuple[str, list[str]]:
     return f"python:{python}-slim", [*pins, *(_for_device(each, settings.platform) for each in settings.pip)]
 
 
-def _for_device(requirement: str, platform: str) -> str:
+def _for_device(text: str, platform: str) -> str:
     """A bare `jax==X` would install JAX for the CPU alone. Extras that the user chose are kept."""
-    return re.sub(r"(?i)^\s*jax(?=\s*($|[=<>!~@;(]))", _JAX[platform], requirement)
+    requirement = _parsed(text)
+    if not requirement or canonicalize_name(requirement.name) != "jax" or requirement.extras:
+        return text
+    return _JAX[platform] + text.strip().removeprefix(requirement.name)
 
 
-def _project(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+def _parsed(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:  # A path or a URL, which only pip can tell the name of.
+        return None
