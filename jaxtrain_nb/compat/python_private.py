@@ -1,4 +1,4 @@
-"""The private names of Python's standard library and of NumPy."""
+"""The private names of Python's standard library, of NumPy and of pytest."""
 
 import argparse
 import atexit
@@ -6,6 +6,9 @@ import dataclasses
 import mmap
 import threading
 from typing import Any
+
+# A global of each module whose assertions pytest has rewritten. Those assertions name it.
+PYTEST_MARK = "@pytest_ar"
 
 
 def join_threads() -> None:

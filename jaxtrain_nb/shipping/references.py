@@ -9,6 +9,8 @@ from importlib.machinery import ExtensionFileLoader
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from ..compat.python_private import PYTEST_MARK
+
 # Stored results name what they use by its module. Where a release had it elsewhere, this finds it.
 MOVED = {
     "jaxtrain_nb.errors": "jaxtrain_nb.protocol.errors",
@@ -42,8 +44,8 @@ def is_importable(module: ModuleType | None) -> bool:
     namespace = vars(module)
     if sys.modules.get(module.__name__) is not module:
         return False
-    last = module.__name__.rpartition(".")[2]
-    if "@pytest_ar" in namespace or ("pytest" in sys.modules and last.startswith("test_")):
+    # A test's module is like a script: its fixtures set globals that an import on a rank would not.
+    if PYTEST_MARK in namespace:
         return "site-packages" in (namespace.get("__file__") or "")
     # Extension modules make submodules that have neither a spec nor a file.
     return bool(namespace.get("__spec__") or namespace.get("__file__")) or "." in module.__name__

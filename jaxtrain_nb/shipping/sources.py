@@ -16,6 +16,7 @@ from types import CodeType
 from typing import Any
 
 from ..compat import ipython_private
+from ..compat.python_private import PYTEST_MARK
 
 LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
@@ -133,7 +134,7 @@ def locate(code: CodeType, source: Source) -> int | None:
     except (SyntaxError, ValueError):
         return None
     # pytest rewrites assertions and we rewrite class statements, so that code is never equal.
-    rewritten = code.co_filename in received or any("@pytest_ar" in c.co_names for c in nested_code(code))
+    rewritten = code.co_filename in received or any(PYTEST_MARK in c.co_names for c in nested_code(code))
     for index, candidate in enumerate(found):
         if len(found) > 1 and position(candidate) != position(code):
             continue

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.util
 import subprocess
 import sys
 import textwrap
@@ -11,7 +12,8 @@ import numpy as np
 import pytest
 
 from jaxtrain_nb import SubmitError
-from jaxtrain_nb.capture import capture_call
+from jaxtrain_nb.capture import capture_call, source_text
+from jaxtrain_nb.shipping import references
 from jaxtrain_nb.shipping.results import read_result
 
 from .conftest import WorkerError
@@ -223,3 +225,33 @@ def test_a_large_array_is_written_once_unless_a_byte_of_it_changes(tmp_path):
         stored.append(tmp_path / str(number) / "blobs" / "0")
     assert [path.samefile(stored[0]) for path in stored] == [True, True, False]
     assert [np.fromfile(path)[-1] for path in stored] == [0, 0, 7]
+
+
+def test_a_jobs_source_has_a_module_in_the_encoding_that_it_declares(tmp_path):
+    texts = {"declared.py": "# coding: latin-1\nword = 'café'", "undeclared.py": "word = 'thé'"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text, encoding="latin-1")
+    source = source_text.with_files([], {name: tmp_path / name for name in texts}, [], {})
+    assert "word = 'café'" in source
+    assert "word = 'th\ufffd'" in source
+
+
+RATE = 1.0
+
+
+def rate():
+    return RATE
+
+
+def test_a_function_in_a_users_test_sees_what_a_fixture_has_set(worker, monkeypatch):
+    monkeypatch.setitem(globals(), "RATE", 0.5)
+    assert worker.run(capture_call(rate)) == 0.5
+
+
+def test_a_module_is_not_taken_for_a_test_by_its_name(tmp_path, monkeypatch):
+    (tmp_path / "test_set.py").write_text("def load(): ...")
+    spec = importlib.util.spec_from_file_location("test_set", tmp_path / "test_set.py")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "test_set", module)
+    spec.loader.exec_module(module)
+    assert references.name_of(module.load) == ("test_set", "load")

@@ -44,7 +44,10 @@ class Clashes:
         self.place = "shared" if shared else f"{socket.gethostname()}:{folder.stat().st_ino}"
 
     def watch(self, cell: str = "") -> None:
-        """An audit hook would see more, but it would also slow every call of `id`."""
+        """Note each `open`. Where ranks share a folder, the files themselves do not say who wrote them.
+
+        An audit hook would see more, but it slows every call of `id`, and so each step of NNX.
+        """
         self._cell = cell
         theirs = io.open.theirs if isinstance(io.open, _Open) else io.open
         builtins.open = io.open = _Open(theirs, self._on_open)  # type: ignore[assignment]
