@@ -1,5 +1,6 @@
 """Bad input to the calls for large models, and weights in a bucket."""
 
+import importlib
 import json
 
 import jax
@@ -10,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 from safetensors.numpy import load_file, save_file
 
 import jaxtrain_nb as jt
+from jaxtrain_nb.shipping import library_settings
 from jaxtrain_nb.training import places
 from jaxtrain_nb.training.models import loading, saving
 from jaxtrain_nb.training.models.layouts import Layouts
@@ -106,3 +108,11 @@ def test_a_bucket_is_written_in_small_files_and_read_by_ranges(folder, monkeypat
         np.testing.assert_array_equal(loaded, WEIGHTS[name], strict=True)
     with pytest.raises(ValueError, match="is cut short"):
         jt.load_weights("s3://runs/cut.safetensors")
+
+
+def test_building_a_keras_model_does_not_count_as_seeding(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    keras = importlib.import_module("keras")
+    before = library_settings.read()
+    jt.shard_model(lambda: keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]))
+    assert library_settings.read() == before

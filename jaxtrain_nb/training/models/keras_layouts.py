@@ -1,7 +1,6 @@
 """`jt.shard_model` for Keras, whose variables are laid out by a `keras.distribution.Distribution`."""
 
 import copy
-import random
 import sys
 import weakref
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 from ...compat import keras_private
+from .. import randomness
 from . import trees
 from .layouts import Layouts
 
@@ -35,14 +35,13 @@ def build(traced: Callable[[], Any], plain: Callable[[], Any], layouts: Layouts)
         raise _MakesKerasVariables
 
     # The layers that are made before the first variable draw seeds and names.
-    generators = random.getstate(), np.random.get_state(legacy=False)
+    generators = randomness.copy_globals()
     names = copy.copy(keras_private.get_global("object_name_uids"))
     try:
         with distribution(layouts.mesh, refuse).scope():
             return traced()
-    except _MakesKerasVariables:
-        random.setstate(generators[0])
-        np.random.set_state(generators[1])
+    except _MakesKerasVariables:  # Our own signal to start again.
+        randomness.put_globals(generators())
         keras_private.set_global("object_name_uids", names)
     with distribution(layouts.mesh, layouts.of).scope():
         return plain()
