@@ -260,7 +260,7 @@ def _signature(entry: str, flow: Flow, notebook: dict[str, Any]) -> inspect.Sign
             return notebook[expr.id]
         try:
             return ast.literal_eval(expr)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError):  # It is no literal, so it is shown as it is written.
             return describing.Written(ast.unparse(expr))
 
     spec, make = node.args, inspect.Parameter

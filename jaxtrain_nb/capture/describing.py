@@ -51,6 +51,11 @@ def names_a_secret(name: str) -> bool:
     return looks_secret(re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name))
 
 
+def is_private_file(file: PurePath) -> bool:
+    """Whether a file travels only if it is named. jaxtrain.toml may hold the values of --env."""
+    return file.name == "jaxtrain.toml" or names_a_secret(file.stem.removesuffix("s"))
+
+
 def holds_a_secret(name: str, value: Any) -> bool:
     """Whether it is a text that `show` would hide, or a dict or settings object with one."""
     return (type(value) in (str, bytes) or _fields(value) is not None) and "<redacted>" in show(name, value)
@@ -69,7 +74,7 @@ def value_of(shown: str) -> Any:
     """The value that `show` gave this text for, if the text holds all of it. Otherwise the text."""
     try:
         value = float(shown) if shown in ("nan", "inf", "-inf") else ast.literal_eval(shown)
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError):  # The text is only a description.
         return shown
     return shown if "Ellipsis" in repr(value) and "Ellipsis" not in shown else value
 
@@ -167,5 +172,5 @@ def signature_of(function: Any) -> inspect.Signature | None:
         function = function.__wrapped__
     try:
         return inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError):  # Some built-in functions have none. The job's own call checks then.
         return None

@@ -15,6 +15,7 @@ from ..options import config
 from ..protocol.errors import SubmitError
 from ..shipping import sources
 from .describing import suggestion
+from .names import called_name
 
 _CLUTTER = {"__pycache__", ".git", ".ipynb_checkpoints"}
 _COMPILED = tuple(EXTENSION_SUFFIXES)
@@ -36,10 +37,10 @@ def imports_in(tree: ast.AST, package: str = "") -> Iterator[str]:
             yield module
             yield from (f"{module}.{alias.name}" for alias in node.names if alias.name != "*")
         elif isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant):
-            called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
             name = node.args[0].value
-            if called in ("import_module", "__import__") and isinstance(name, str):
-                yield from [name] if all(part.isidentifier() for part in name.split(".")) else []
+            is_module = isinstance(name, str) and all(part.isidentifier() for part in name.split("."))
+            if is_module and called_name(node) in ("import_module", "__import__"):
+                yield str(name)
 
 
 def sure_imports_in(code: ast.Module | ast.FunctionDef, package: str = "") -> Iterator[str]:
@@ -53,7 +54,7 @@ def sure_imports_in(code: ast.Module | ast.FunctionDef, package: str = "") -> It
 def _imports_of(path: Path, package: str, stamp: tuple[int, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """All that a file may import, and what it is sure to."""
     try:
-        tree = sources.compile_quietly(path.read_bytes(), str(path), ast.PyCF_ONLY_AST)
+        tree = sources.parse_file(path)
     except (SyntaxError, ValueError, OSError):
         return (), ()  # the worker reports it, with its line, if the job imports it
     return tuple(imports_in(tree, package)), tuple(sure_imports_in(tree, package))
@@ -92,7 +93,7 @@ class Files:
         self._packages: set[Path] = set()
         # The file of each module that travels as text, what that may import, and what it is sure to.
         self._code: dict[str, tuple[Path, tuple[str, ...], tuple[str, ...]]] = {}
-        self._homes: dict[str, Path | None] = {}
+        self._home = functools.cache(self._find_home)
         self._entries = list(dict.fromkeys([*map(os.path.abspath, sys.path), str(root)]))
 
     def add_modules(self, names: Iterable[str]) -> None:
@@ -104,9 +105,7 @@ class Files:
                 continue
             self._seen.add(name)
             top = name.partition(".")[0]
-            if top not in self._homes:
-                self._homes[top] = self._home(top)
-            if home := self._homes[top]:
+            if home := self._home(top):
                 queue.extend(self._add_module(home, name))
             elif top not in ("jaxtrain_nb", "__main__", "__future__", "builtins"):
                 self.installed.add(name)
@@ -131,15 +130,11 @@ class Files:
                     queue += sure_imports if surely else imports
         return seen
 
-    def travels(self, top: str) -> bool:
-        """Whether a top-level module that was added is one of the user's own."""
-        return self._homes.get(top) is not None
-
     def is_users(self, module: str) -> bool:
         """Whether a module travels as a file."""
         return self._home(module.partition(".")[0]) is not None
 
-    def _home(self, top: str) -> Path | None:
+    def _find_home(self, top: str) -> Path | None:
         """The folder from which a top-level module is imported, if that is one of the user's own."""
         if top in _NEVER_COPIED or top in sys.builtin_module_names:
             return None

@@ -67,7 +67,7 @@ class Gathering:
                 with Table.at_work():
                     self._pack()
                 return
-            except StartOver:
+            except StartOver:  # What was learned is kept for the next try.
                 continue
             except CannotPack as error:
                 self._do_without(error)
@@ -406,7 +406,7 @@ def _names_in(text: str) -> list[str]:
     """The variables of a text that is a Python expression. Any other only happens to hold words."""
     try:
         tree = ast.parse(text.strip(), mode="eval")
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError):  # It is no expression.
         return []
     return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
 
@@ -435,7 +435,8 @@ def _real_modules(names: Iterable[str]) -> Iterable[str]:
         if name in sys.modules or not parent:
             yield name
         elif (package := sys.modules.get(parent)) is None:
-            yield from [name] if last.islower() else []
+            if last.islower():
+                yield name
         elif hasattr(package, "__path__") and last not in vars(package):
             yield name
 

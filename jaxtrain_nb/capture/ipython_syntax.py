@@ -75,7 +75,7 @@ def _timed(found: re.Match[str]) -> str:
     start, code = found.groups()
     try:
         expression = ast.unparse(ast.parse(code, mode="eval"))
-    except SyntaxError:
+    except SyntaxError:  # It is a statement, or else the cell's own check reports it.
         return f"{start}with __timing__.statement(): {code}"
     return f"{start}__timing__.expression(lambda: ({expression}))"
 

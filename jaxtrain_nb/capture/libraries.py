@@ -71,6 +71,6 @@ def _provider(parts: tuple[str, ...], folders: tuple[tuple[str, int], ...]) -> t
 def _top_files(info: Path) -> frozenset[str]:
     try:
         record = (info / "RECORD").read_text(encoding="utf-8", errors="replace")
-    except OSError:
+    except OSError:  # Some installers leave no list, and their packages have no known files.
         return frozenset()
     return frozenset(re.findall(r"^(\w+\.py|(?:\w+/){1,3}__init__\.py),", record, re.MULTILINE))

@@ -15,6 +15,7 @@ from ..options import config
 from ..protocol.wording import size_text
 from ..shipping import mapped
 from . import describing
+from .names import called_name
 
 MOST_BYTES, MOST_FILES = 256 << 20, 20_000
 _MOST_NAMES = 2000
@@ -58,7 +59,7 @@ def entries_here() -> list[str]:
     try:
         with os.scandir() as entries:
             return [each.name for each in itertools.islice(entries, _MOST_NAMES) if each.name[0] != "."]
-    except OSError:
+    except OSError:  # The names serve only a warning.
         return []
 
 
@@ -69,19 +70,17 @@ def _matches(pattern: str) -> Iterator[tuple[str, Path]]:
             glob.iglob(f"{glob.escape(match)}/**", recursive=True) if os.path.isdir(match) else [match]
         ):
             file = Path(name).absolute()
-            is_private = file.name == "jaxtrain.toml" or describing.names_a_secret(
-                file.stem.removesuffix("s")
-            )
+            is_private = describing.is_private_file(file)
             if file.is_file() and not is_private and not file.resolve().is_relative_to(records):
                 yield Path(os.path.normpath(name)).as_posix(), file
 
 
 def _patterns(tree: ast.AST, values: Mapping[str, Any]) -> Iterator[str]:
     """For each call that lists a folder below the working one, where the code tells which."""
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _name_of(node) in _LISTERS]
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and called_name(node) in _LISTERS]
     known = _with_assignments(tree, values) if calls else {}
     for call in calls:
-        name, argument = _name_of(call), _text_of(call.args[0], known) if call.args else None
+        name, argument = called_name(call), _text_of(call.args[0], known) if call.args else None
         owner = _text_of(call.func.value, known) if isinstance(call.func, ast.Attribute) else None
         if owner is not None and name in ("glob", "rglob"):
             pattern = argument and os.path.join(glob.escape(owner), "**" if name == "rglob" else "", argument)
@@ -93,10 +92,6 @@ def _patterns(tree: ast.AST, values: Mapping[str, Any]) -> Iterator[str]:
         # All of the notebook's folder is never taken along unasked.
         if pattern and first and first[0] not in ("/", "..", "*", "**") and not pattern.startswith("~"):
             yield os.path.normpath(pattern)
-
-
-def _name_of(call: ast.Call) -> str | None:
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", None)
 
 
 def _with_assignments(tree: ast.AST, values: Mapping[str, Any]) -> dict[str, str]:
@@ -122,7 +117,7 @@ def _text_of(node: ast.AST, known: Mapping[str, str]) -> str | None:
             is_path = False
         case ast.BinOp(left, ast.Add() | ast.Div() as operator, right):
             parts, is_path = [left, right], isinstance(operator, ast.Div)
-        case ast.Call(args=[_, *_] as parts) if _name_of(node) in ("Path", "str", "join", "fspath"):
+        case ast.Call(args=[_, *_] as parts) if called_name(node) in ("Path", "str", "join", "fspath"):
             is_path = True
         case _:
             return None

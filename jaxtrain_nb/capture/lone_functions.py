@@ -13,13 +13,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..protocol.packages import OF_JAX
-from ..shipping import functions, references, sources
+from ..shipping import functions, parts, references, sources
 from ..shipping.packing import Packer
 from . import libraries
 from .files import Files
 
 _HARMLESS = ("jit", "partial", "dataclass", "cache", "no_grad")
-_CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
 # With these, a function can reach its module in ways that its code does not show.
 _REFLECTION = {"globals", "eval", "exec", "__import__", "__file__", "__name__", "__package__", "__spec__"}
 
@@ -28,7 +27,7 @@ def find(packer: Packer, files: Files, imported_by_name: set[str]) -> set[int]:
     """Their `id`s. `imported_by_name` are the modules that the program's own text imports."""
     by_package: dict[str, list[str]] = {}
     for module in {*packer.modules, *imported_by_name}:
-        if files.travels(top := module.partition(".")[0]):
+        if files.is_users(top := module.partition(".")[0]):
             by_package.setdefault(top, []).append(module)
     # One package may use another, and would then have its own copy of the functions.
     if len(by_package) != 1 or imported_by_name.intersection(*by_package.values()):
@@ -89,7 +88,7 @@ def _imports_inside(code: Any) -> bool:
 
 
 def _is_constant(value: Any) -> bool:
-    return type(value) in _CONSTANTS or (type(value) is tuple and all(map(_is_constant, value)))
+    return type(value) in parts.ATOMS or (type(value) is tuple and all(map(_is_constant, value)))
 
 
 def _distributions(modules: Iterable[str]) -> set[str]:
@@ -99,8 +98,7 @@ def _distributions(modules: Iterable[str]) -> set[str]:
 
 def _only_defines(file: Path) -> bool:
     """Whether importing it does the same on any rank, and changes nothing else."""
-    tree = sources.compile_quietly(file.read_bytes(), str(file), ast.PyCF_ONLY_AST)
-    return all(map(_is_definition, tree.body))
+    return all(map(_is_definition, sources.parse_file(file).body))
 
 
 def _is_definition(statement: ast.stmt) -> bool:

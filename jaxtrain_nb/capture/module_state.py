@@ -20,8 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from ..shipping import parts, references, sources
-from . import past_cells
-from .names import Def, bound_by
+from .names import Def, bound_by, declared_global
 
 _CHANGING_METHODS = {
     *("append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse"),
@@ -72,25 +71,37 @@ def _own_attributes(owner: Any) -> Iterator[tuple[str, Any]]:
 def _changed_by_cells(shell: Any, notebook: dict[str, Any]) -> tuple[set[tuple[int, str]], set[int]]:
     """The attributes that cells assign, by their owner's `id`; and the objects that they change inside."""
     assigned, touched = set[tuple[int, str]](), set[int]()
-    for node in past_cells.nodes_mentioning(shell):
-        name = None
-        if isinstance(node, ast.Attribute):
-            holder, name = node.value, node.attr
-        elif isinstance(node, ast.Subscript):
-            holder = node.value
-        elif not isinstance(node, ast.Call):
-            continue
-        elif isinstance(node.func, ast.Attribute) and node.func.attr in _CHANGING_METHODS:
-            holder = node.func.value
-        elif getattr(node.func, "id", None) == "setattr" and node.args[1:]:
-            holder, name = node.args[0], getattr(node.args[1], "value", None)
-        else:
-            continue
+    cells = (text for _, _, text in sources.Finder(shell).history())
+    for holder, name in itertools.chain.from_iterable(map(_changes_in, cells)):
         chain = _objects_along(holder, notebook)
         touched.update(id(each) for each in chain if type(each) not in parts.ATOMS)
         if chain and isinstance(name, str):
             assigned.add((id(chain[-1]), name))
     return assigned, touched
+
+
+@functools.lru_cache(maxsize=4096)
+def _changes_in(cell: str) -> list[tuple[ast.expr, Any]]:
+    """Each expression whose object a cell changes, with the name of the attribute if it sets one.
+
+    A job's cell is a string here, so nothing in it counts.
+    """
+    try:
+        tree = sources.compile_quietly(cell, "<cell>", ast.PyCF_ONLY_AST)
+    except (SyntaxError, ValueError, RecursionError):  # A cell that does not parse has not run.
+        return []
+    changes: list[tuple[ast.expr, Any]] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(holder, name, ast.Store() | ast.Del()):
+                changes.append((holder, name))
+            case ast.Subscript(holder, _, ast.Store() | ast.Del()):
+                changes.append((holder, None))
+            case ast.Call(ast.Attribute(holder, method)) if method in _CHANGING_METHODS:
+                changes.append((holder, None))
+            case ast.Call(ast.Name("setattr"), [holder, argument, *_]):
+                changes.append((holder, getattr(argument, "value", None)))
+    return changes
 
 
 def _objects_along(node: ast.expr, notebook: dict[str, Any]) -> list[Any]:
@@ -161,7 +172,7 @@ def _is_as_imported(module: types.ModuleType, status: os.stat_result, otherwise:
     try:
         with open(vars(module).get("__cached__") or "", "rb") as file:
             flags, *stamp = struct.unpack("<4xIII", file.read(16))
-    except (OSError, struct.error):
+    except (OSError, struct.error):  # Python has cached no bytecode for it.
         return otherwise
     return not flags and stamp == [int(status.st_mtime) & 0xFFFFFFFF, status.st_size]
 
@@ -169,11 +180,11 @@ def _is_as_imported(module: types.ModuleType, status: os.stat_result, otherwise:
 @functools.lru_cache(maxsize=512)
 def _definitions(path: str, *stamp: int) -> _Definitions:
     try:
-        tree = sources.compile_quietly(Path(path).read_bytes(), path, ast.PyCF_ONLY_AST)
-    except (SyntaxError, ValueError, OSError):
+        tree = sources.parse_file(Path(path))
+    except (SyntaxError, ValueError, OSError):  # The rank's import reports it.
         return _Definitions(frozenset(), False, {}, frozenset())
     bound = list(bound_by(tree))
-    declared = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+    declared = declared_global(tree)
     words = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     is_complete = "*" not in bound and not words & {"globals", "vars", "locals", "exec", "setattr"}
     once = {name for name in bound if bound.count(name) == 1} if is_complete else set()

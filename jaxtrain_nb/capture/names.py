@@ -2,12 +2,13 @@
 
 import ast
 import builtins
+import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..shipping import functions, sources
+from ..shipping.statements import Def
 
-Def = ast.FunctionDef | ast.AsyncFunctionDef
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 # A worker has these although Python's `builtins` may not.
 _PROVIDED = {
@@ -58,6 +59,16 @@ def deleted_by(node: ast.AST) -> Iterator[str]:
             yield from deleted_by(child)
 
 
+def declared_global(tree: ast.AST) -> set[str]:
+    """The names in `global` statements, which any call may assign."""
+    return {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+
+
+def called_name(call: ast.Call) -> str | None:
+    """The last part of the function's name, such as `glob` in `path.glob("*")`."""
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+
+
 def guarded_names(tree: ast.AST) -> set[str]:
     """Names that the code is prepared to find undefined."""
     guarded: set[str] = set()
@@ -71,7 +82,8 @@ def guarded_names(tree: ast.AST) -> set[str]:
                 guarded.update(n.id for part in node.body for n in ast.walk(part) if isinstance(n, ast.Name))
         elif isinstance(node, ast.Compare) and isinstance(node.left, ast.Constant):  # "x" in globals()
             scope = ast.unparse(node.comparators[0]) in ("globals()", "locals()", "dir()", "vars()")
-            guarded.update([str(node.left.value)] if scope else [])
+            if scope:
+                guarded.add(str(node.left.value))
     return guarded
 
 
@@ -89,7 +101,7 @@ class Flow:
     reached: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        declared = {name for n in ast.walk(self.tree) if isinstance(n, ast.Global) for name in n.names}
+        declared = declared_global(self.tree)
         self.binds = set(bound_by(self.tree)) | declared
         self._maybe = declared
         self._bodies: dict[str, list[str]] = {}
@@ -163,11 +175,8 @@ class Flow:
         code = sources.compile_quietly(ast.Module([node], []), "<cell>", self.flags)
         later: list[str] = []
         for part in sources.nested_code(code):
-            if part.co_flags & 1 and part.co_name not in (
-                "<listcomp>",
-                "<setcomp>",
-                "<dictcomp>",
-            ):  # a function
+            is_comprehension = part.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>")
+            if part.co_flags & inspect.CO_OPTIMIZED and not is_comprehension:
                 later.extend(functions.global_names(part)[0])
         for name in functions.global_names(code)[0]:
             if name not in later or self._in_header(name, node):
@@ -180,7 +189,8 @@ class Flow:
         if isinstance(node, ast.Name):
             return node.id == name and isinstance(node.ctx, ast.Load)
         skipped = ["body"] if isinstance(node, Def | ast.Lambda) else []
-        skipped += ["annotation", "returns"] if self.flags & sources.LAZY_ANNOTATIONS else []
+        if self.flags & sources.LAZY_ANNOTATIONS:
+            skipped += ["annotation", "returns"]
         values = (value for key, value in ast.iter_fields(node) if key not in skipped)
         children = (child for value in values for child in (value if isinstance(value, list) else [value]))
         return any(self._in_header(name, child) for child in children if isinstance(child, ast.AST))

@@ -168,7 +168,7 @@ def _parse(script: str, path: Path) -> ast.Module:
     if path.suffix == ".ipynb":
         raise SubmitError(f"{script} is a notebook. Run it with papermill, or put %%jaxtrain on its cells.")
     try:
-        tree: ast.Module = sources.compile_quietly(path.read_bytes(), script, ast.PyCF_ONLY_AST)
+        return sources.parse_file(path)
     except OSError as error:
         hint = describing.suggestion(path.name, (each.name for each in path.parent.glob("*.py")))
         raise SubmitError(f"{script} cannot be read: {error.strerror}.{hint}") from None
@@ -177,7 +177,6 @@ def _parse(script: str, path: Path) -> ast.Module:
         raise SubmitError(f"{script}{line} is not Python in UTF-8: {error.msg}.") from None
     except ValueError as error:
         raise SubmitError(f"{script} is not Python in UTF-8: {error}.") from None
-    return tree
 
 
 def _neighbours(script: Path, tree: ast.Module, argv: Sequence[str], root: Path) -> Iterator[Path]:
@@ -199,9 +198,7 @@ def _neighbours(script: Path, tree: ast.Module, argv: Sequence[str], root: Path)
     # ml_collections takes `--config=FILE:VARIANT`.
     files += [Path(os.path.abspath(word.rpartition("=")[2].partition(":")[0])) for word in argv]
     for file in files:
-        # jaxtrain.toml may hold the values of --env.
-        private = file.name.startswith(".") or file.name == "jaxtrain.toml"
-        private |= file.suffix != ".py" and describing.names_a_secret(file.stem.removesuffix("s"))
+        private = file.name.startswith(".") or (file.suffix != ".py" and describing.is_private_file(file))
         wanted = file.suffix in (".py", *_SETTINGS) and file.is_relative_to(root)
         if wanted and not private and os.path.isfile(file):
             yield file

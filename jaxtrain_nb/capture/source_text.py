@@ -122,7 +122,7 @@ def _commit() -> str | None:
         git = git.parent / git.read_text().removeprefix("gitdir:").strip() if git.is_file() else git
         # Whatever moves HEAD adds a line to its log.
         return _commit_at(here, (git / "logs" / "HEAD").stat().st_size, (git / "HEAD").stat().st_mtime_ns)
-    except (OSError, ValueError):
+    except (OSError, ValueError):  # Nothing shows when HEAD moves, so Git is asked each time.
         return _commit_at.__wrapped__(here)
 
 

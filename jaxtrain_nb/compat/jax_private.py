@@ -97,9 +97,7 @@ def pytree_functions(cls: type) -> tuple[Any, ...]:
     )
     if {"data_fields", "meta_fields"} <= set(held):
         return "dataclass", held["data_fields"].cell_contents, held["meta_fields"].cell_contents
-    # Only an older JAX keeps this table, so its absence is no news.
-    keyed = getattr(sys.modules["jax._src.tree_util"], "_registry_with_keypaths", {})
-    return "node", entry.to_iter, entry.from_iter, keyed[cls].flatten_with_keys if cls in keyed else None
+    return "node", entry.to_iter, entry.from_iter, None
 
 
 def active_meshes() -> list[Any]:

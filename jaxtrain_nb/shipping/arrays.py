@@ -178,12 +178,17 @@ def on_device(host: Any, weak: bool) -> Any:
 
 def keeping_width(dtype: Any) -> contextlib.AbstractContextManager[Any]:
     """An array that was made with 64 bits keeps them, whatever the setting is here and now."""
-    import jax
-
     if dtype.itemsize <= (8 if dtype.kind == "c" else 4):
         return contextlib.nullcontext()
+    return using_64_bits(True)
+
+
+def using_64_bits(is_on: bool) -> contextlib.AbstractContextManager[Any]:
+    """For this thread alone. Before JAX 0.8, that was experimental."""
+    import jax.experimental
+
     home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
-    context: contextlib.AbstractContextManager[Any] = home.enable_x64(True)
+    context: contextlib.AbstractContextManager[Any] = home.enable_x64(is_on)
     return context
 
 

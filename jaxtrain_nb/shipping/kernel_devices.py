@@ -27,5 +27,5 @@ def remade_mesh(remake: Callable[[], Any], abstract: Any) -> Any:
     start_on_cpu()
     try:
         return remake()
-    except ValueError:
+    except ValueError:  # They do not fit, and the mesh comes without devices.
         return abstract

@@ -69,7 +69,7 @@ def dict_of(obj: Any) -> dict[str, Any]:
     """An object's own `__dict__`, past any hook of its class; an empty one if it has none."""
     try:
         names: dict[str, Any] = object.__getattribute__(obj, "__dict__")
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError):  # It has none.
         return {}
     return {} if names is obj else names
 

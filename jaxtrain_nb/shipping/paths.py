@@ -8,9 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from . import references
-
-_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
+from . import arrays, references
+from .parts import ATOMS, attributes_of
 
 
 def walk(root: Any, *, into_code: bool) -> Iterator[tuple[str, Any]]:
@@ -23,7 +22,7 @@ def walk(root: Any, *, into_code: bool) -> Iterator[tuple[str, Any]]:
         if id(obj) not in seen:
             seen[id(obj)] = obj
             children = _children(obj, into_code)
-            queue.extend((path + step, child) for step, child in children if type(child) not in _ATOMS)
+            queue.extend((path + step, child) for step, child in children if type(child) not in ATOMS)
 
 
 def path_to(target: Any, root: Any) -> str:
@@ -33,7 +32,7 @@ def path_to(target: Any, root: Any) -> str:
 
 def _children(obj: Any, into_code: bool) -> Iterator[tuple[str, Any]]:
     kind = type(obj)
-    if issubclass(kind, types.ModuleType) or kind.__name__ in ("ArrayImpl", "PRNGKeyArray"):
+    if issubclass(kind, types.ModuleType) or arrays.is_jax(obj):
         return
     if issubclass(kind, type):
         if into_code and not references.name_of(obj):
@@ -44,13 +43,13 @@ def _children(obj: Any, into_code: bool) -> Iterator[tuple[str, Any]]:
             yield from _function_parts(obj, into_code)
     elif issubclass(kind, dict | types.MappingProxyType):
         for index, (key, value) in enumerate(obj.items()):
-            plain = type(key) in _ATOMS or isinstance(key, tuple | enum.Enum)
+            plain = type(key) in ATOMS or isinstance(key, tuple | enum.Enum)
             yield f"[{key!r}]" if plain else f".values()[{index}]", value
             yield f".keys()[{index}]", key
     elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
         yield from ((f".{name}", value) for name, value in zip(obj._fields, obj, strict=False))
     elif issubclass(kind, list | tuple | deque | set | frozenset):
-        yield from ((f"[{i}]", value) for i, value in enumerate(obj) if type(value) not in _ATOMS)
+        yield from ((f"[{i}]", value) for i, value in enumerate(obj) if type(value) not in ATOMS)
     elif kind is functools.partial:
         yield from ((f".{name}", getattr(obj, name)) for name in ("func", "args", "keywords"))
     elif kind is types.MethodType:
@@ -74,16 +73,9 @@ def _function_parts(function: types.FunctionType, into_code: bool) -> Iterator[t
 
 
 def _attributes(obj: Any) -> Iterator[tuple[str, Any]]:
-    try:
-        named = dict(object.__getattribute__(obj, "__dict__"))
-    except (AttributeError, TypeError):
-        named = {}
-    for base in type(obj).__mro__:
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            if isinstance(slot, types.MemberDescriptorType) and hasattr(obj, name):
-                named[name] = slot.__get__(obj)
+    named = attributes_of(obj)
     yield from ((f".{name}", value) for name, value in named.items())
-    if type(obj).__name__ == "ndarray" and obj.dtype == object:
+    if arrays.is_object_array(obj):
         yield from ((f".flat[{i}]", value) for i, value in enumerate(obj.flat))
     elif not named and not isinstance(obj, types.GeneratorType | types.FrameType):
         parts = (part for part in gc.get_referents(obj) if not isinstance(part, type))

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -97,6 +98,11 @@ def parse(source: Source) -> ast.Module:
     return tree
 
 
+def parse_file(path: Path) -> ast.Module:
+    tree: ast.Module = compile_quietly(path.read_bytes(), str(path), ast.PyCF_ONLY_AST)
+    return tree
+
+
 def nested_code(code: CodeType) -> Iterator[CodeType]:
     """`code` and all the code inside it."""
     yield code
@@ -131,7 +137,7 @@ def locate(code: CodeType, source: Source) -> int | None:
     try:
         flags = code.co_flags & LAZY_ANNOTATIONS
         found = code_at(source, flags, code.co_name, code.co_firstlineno + source.offset)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError):  # No code can have come from this text.
         return None
     # pytest rewrites assertions and we rewrite class statements, so that code is never equal.
     rewritten = code.co_filename in received or any(PYTEST_MARK in c.co_names for c in nested_code(code))

@@ -54,7 +54,7 @@ def functions_in(member: Any, depth: int = 6) -> Iterator[FunctionType]:
     for name in "__wrapped__", "fget", "fset", "fdel", "func", "wrapped":
         try:
             inner = object.__getattribute__(member, name)
-        except AttributeError:
+        except AttributeError:  # It is another kind of wrapper.
             continue
         yield from functions_in(inner, depth - 1)
     if isinstance(member, FunctionType) and not hasattr(member, "__wrapped__"):
@@ -86,7 +86,7 @@ def find(cls: type, finder: sources.Finder, main: dict[str, Any]) -> Statement |
     for source in candidates:
         try:
             nodes = [node for name, node in _classes(sources.parse(source), "") if name == cls.__qualname__]
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError):  # No class can have come from this text.
             continue
         for node in reversed(nodes):
             if methods:
@@ -305,8 +305,9 @@ class ClassStatement:
         elif isinstance(node, ast.Name) and node.id not in bound:
             try:
                 self.given[_span(node)] = self._outside(node.id)
-            except LookupError:
-                self.lost.update([] if hasattr(builtins, node.id) else [node.id])
+            except LookupError:  # The class then travels by its attributes.
+                if not hasattr(builtins, node.id):
+                    self.lost.add(node.id)
         for child in children:
             self._plan_names(child, bound)
         if isinstance(node, Def | ast.ClassDef):

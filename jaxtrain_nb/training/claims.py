@@ -119,7 +119,7 @@ def _is_gone(holder: _Holder) -> bool:
 def _processes() -> str:
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
-    except OSError:
+    except OSError:  # This is not Linux, so only its beats tell whether a holder lives.
         return ""
 
 

@@ -95,7 +95,7 @@ class DefaultStorage:
 def _owner_of(folder: Folder) -> _Owner | None:
     try:
         return _Owner.decode(b"".join(folder.place.read(_OWNER)), f"{folder}/{_OWNER}")
-    except FileNotFoundError:
+    except FileNotFoundError:  # No cell has begun a run there.
         return None
     except (ValueError, TypeError):  # It is damaged, so the run is not known to be the same.
         return _Owner(Provenance(), has_finished=True)

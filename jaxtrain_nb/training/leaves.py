@@ -123,6 +123,7 @@ def _why_unbuilt(node: Any) -> str | None:
 
 
 def is_nnx(node: Any) -> bool:
+    """Whether this is a module, an optimiser or another NNX object that changes in place."""
     nnx = sys.modules.get("flax.nnx")
     return nnx is not None and isinstance(node, getattr(nnx, "Pytree", None) or nnx.Object)
 
@@ -135,7 +136,7 @@ def is_keras(node: Any) -> bool:
 
 
 def is_ref(node: Any) -> bool:
-    return isinstance(node, getattr(jax, "Ref", ()))
+    return isinstance(node, jax.Ref)
 
 
 def is_deleted(leaf: Any) -> bool:

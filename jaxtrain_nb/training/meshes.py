@@ -93,6 +93,12 @@ def data_axis(mesh: Mesh, caller: str) -> str:
     return axis
 
 
+def is_global(value: Any) -> bool:
+    """Whether this is an array whose devices are on several processes."""
+    is_array = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return is_array and not value.is_fully_addressable
+
+
 def constrain(array: Any, sharding: NamedSharding) -> Any:
     """Lay out an array that is being traced, on a mesh with axes of either type."""
     types = dict(zip(sharding.mesh.axis_names, sharding.mesh.axis_types, strict=True))

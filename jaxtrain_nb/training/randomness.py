@@ -56,7 +56,7 @@ def put_state(generator: Any, saved: dict[str, Any]) -> None:
     else:
         bits: Any = getattr(generator, "bit_generator", generator)
         bits.state = _with_arrays(state)
-        if saved["seed"] and isinstance(bits.__getstate__(), tuple):  # Before NumPy 2 it cannot be set.
+        if saved["seed"]:
             bits.__setstate__((bits.state, np.random.SeedSequence(**saved["seed"])))
 
 

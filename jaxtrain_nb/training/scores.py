@@ -62,7 +62,7 @@ class Scores:
         if step not in self._known:
             try:
                 manifest = self._folder.manifest(step)
-            except Damaged:
+            except Damaged:  # A restore passes over that step, and says so.
                 return None
             self._known[step] = None if manifest.score is None else (manifest.score, manifest.mode)
         return self._known[step]

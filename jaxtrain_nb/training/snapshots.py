@@ -102,7 +102,7 @@ class Snapshots:
             return None
         try:
             parts: list[Any] = self._structure.flatten_up_to(state)
-        except ValueError:
+        except ValueError:  # The caller learns the new form.
             return None
         for place, kind in self._types:
             if type(parts[place]) is not kind:

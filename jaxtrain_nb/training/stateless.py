@@ -14,12 +14,12 @@ from . import leaves, randomness
 _DEEPEST = 8
 
 
-def is_stateless(value: Any, depth: int = 0) -> bool:
+def is_stateless(value: Any) -> bool:
     """Whether it is a function, and leads to no array, model or random generator."""
-    if isinstance(value, type | np.ufunc | getattr(jax.numpy, "ufunc", type)):
+    if isinstance(value, type | np.ufunc | jax.numpy.ufunc):
         return True
     parts = _parts_of_function(value) if callable(value) else None
-    return parts is not None and not _hold_state(parts, depth + 1)
+    return parts is not None and not _hold_state(parts, 1)
 
 
 def _parts_of_function(value: Any) -> list[Any] | None:

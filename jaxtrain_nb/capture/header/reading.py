@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..files import imports_in
-from ..names import Def, bound_by
+from ..names import Def, bound_by, declared_global
 from .evaluating import Evaluator, Os, Unknown
 from .writes import WriteFinder
 
@@ -66,8 +66,7 @@ class _Reader:
         self._finder = finder
         self._evaluator = Evaluator(_first_variables(notebook), {*notebook, *bound_by(tree)})
         self._variables = self._evaluator.variables
-        # Any call may assign these.
-        self._globals = {name for n in ast.walk(tree) if isinstance(n, ast.Global) for name in n.names}
+        self._globals = declared_global(tree)
         self._has_jax = False
         self._may_have_jax = False
 
@@ -198,7 +197,7 @@ class _Reader:
             return None
         try:
             return os.fsdecode(self._evaluator.value(key))
-        except Exception:
+        except Exception:  # Only running the code would tell, so the caller doubts every name.
             return None
 
     def _doubt_any(self, statement: ast.stmt, line: int) -> None:

@@ -72,7 +72,8 @@ def _explain(names: list[str], left: _Closure, chooser: "_Chooser", needs: Needs
     lines = [f"  {chooser.pin(name)}: {why}" for name, why in sorted(uncopyable.items())]
     lines += [f"  {conflict}" for conflict in left.conflicts]
     fixes = [f"--pip {chooser.pin(name)}" for name in sorted(set(left.conflicts.values()))]
-    fixes += ["--pip auto"] if uncopyable else []
+    if uncopyable:
+        fixes.append("--pip auto")
     headline = (
         f"lacks {', '.join(names)}, which cannot be copied from the notebook. "
         f"Add `{' '.join(fixes)}`, or use an image or Python that has that."

@@ -51,7 +51,7 @@ class ChildReports:
                 with self._path.open("rb") as file:
                     file.seek(self._read)
                     lines = file.read().rpartition(b"\n")
-            except FileNotFoundError:
+            except FileNotFoundError:  # No child has reported yet.
                 return
             self._read += len(lines[0]) + len(lines[1])
             for line in lines[0].splitlines():

@@ -109,7 +109,7 @@ class Debugger:
         while not self._alone:
             try:
                 heard = self._heard.get(timeout=max(deadline - time.monotonic(), 0))
-            except queue.Empty:
+            except queue.Empty:  # Nobody has answered, which is dealt with below.
                 break
             if isinstance(heard, Answer) and [connection.rank(), self._number] in heard.prompts:
                 if heard.line is None:

@@ -54,7 +54,7 @@ def _limit_loaded_libraries() -> None:
     """A worker is usually a fork, whose libraries read the environment before it was set."""
     try:
         maps = Path("/proc/self/maps").read_text(errors="replace")
-    except OSError:
+    except OSError:  # This is not Linux, and the libraries only keep more threads.
         return
     loaded = {
         line[line.index("/") :]

@@ -101,7 +101,7 @@ def _torch(torch: Any) -> Iterator[str]:
 def _jax(jax: Any) -> Iterator[str]:
     if jax.config.jax_default_device is not None:
         yield "jax_default_device"
-    if hasattr(jax.sharding, "get_abstract_mesh") and jax.sharding.get_abstract_mesh().axis_names:
+    if jax.sharding.get_abstract_mesh().axis_names:
         yield "set_mesh"
 
 

@@ -31,7 +31,7 @@ def digests(namespace: dict[str, Any], names: Iterable[str], may_compute: bool) 
                 found[variable.home] = [fingerprint(variable.state, arrays.form_of)[0]]
                 try:
                     found[variable.home].append(fingerprint(variable.state, contents)[0])
-                except _Unfinished:
+                except _Unfinished:  # The first digest is then all that the ranks compare.
                     continue
     finally:
         table.close()

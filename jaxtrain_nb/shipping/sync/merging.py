@@ -186,7 +186,8 @@ class Merge:
             token = self.table.token_of_key(entry.key)
             is_equal = self._is_equal(entry.value, (contents[entry.key],) if entry.key in contents else ())
             if token in ours and not is_equal and (entry.reason is Reason.AGAIN or not forced):
-                lost += [entry.key] if entry.reason is not Reason.AGAIN else []
+                if entry.reason is not Reason.AGAIN:
+                    lost.append(entry.key)
                 continue
             table.note_agreed(node, [token])
             if is_equal and (not node.kind.may_copy or entry.key in _NEEDS_A_NEW_OBJECT):
@@ -276,7 +277,8 @@ class Merge:
         if has_changed and not (both and forced):
             view[...] = old
             self.table.mark_due(self.table.find(place[0]) or node, [Part.WHOLE], Reason.CHANGED)
-            self.conflicts += [(change, [Part.WHOLE])] if both else []
+            if both:
+                self.conflicts.append((change, [Part.WHOLE]))
         self.table.note_agreed(node)
         node.kind = memory.VIEW
         self._replacements.append((old, view))

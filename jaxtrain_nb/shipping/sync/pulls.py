@@ -293,7 +293,7 @@ class PullWriter:
             try:
                 self._pack_once(name, wanted, packer)
                 return packer
-            except StartOver:
+            except StartOver:  # What was learned is kept for the next try.
                 continue
             except CannotPack as error:
                 if error.label in left_out:

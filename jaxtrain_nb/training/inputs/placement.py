@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ..meshes import data_axis
+from ..meshes import data_axis, is_global
 from .conversion import for_device, named_leaves
 
 
@@ -77,10 +77,7 @@ def _let_device_put_pass_global_arrays() -> None:
 
     @functools.wraps(own)
     def device_put(x: Any, *args: Any, **kwargs: Any) -> Any:
-        is_global = (
-            isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer) and not x.is_fully_addressable
-        )
-        return x if is_global and not args and not kwargs else own(x, *args, **kwargs)
+        return x if is_global(x) and not args and not kwargs else own(x, *args, **kwargs)
 
     jax.device_put = device_put
 

@@ -3,11 +3,9 @@
 import queue
 import threading
 from collections.abc import Generator, Iterable
-from importlib import import_module
 from typing import Any, TypeVar
 
-import jax
-
+from ...shipping.arrays import using_64_bits
 from .. import randomness
 from .conversion import has_64_bits
 
@@ -24,13 +22,12 @@ def prefetch(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
     ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
     room: queue.SimpleQueue[None] = queue.SimpleQueue()
     closed = threading.Event()
-    # The caller may have turned on 64-bit types for its own thread alone. Before 0.8, it was experimental.
-    set_x64 = vars(jax if hasattr(jax, "enable_x64") else import_module("jax.experimental"))["enable_x64"]
+    # The caller may have turned on 64-bit types for its own thread alone.
     x64 = has_64_bits()
 
     def read() -> None:
         try:
-            with set_x64(x64):
+            with using_64_bits(x64):
                 iterator = iter(items)
                 while room.get() is None and not closed.is_set():
                     ready.put((next(iterator), None))

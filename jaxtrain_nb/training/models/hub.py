@@ -18,7 +18,7 @@ def download(name: str) -> Path:
     try:
         try:
             return Path(huggingface_hub.hf_hub_download(name, SINGLE_FILE)).parent
-        except errors.EntryNotFoundError:
+        except errors.EntryNotFoundError:  # A large model is in several files.
             index = Path(huggingface_hub.hf_hub_download(name, INDEX))
         for file in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
             # The folder is named for the commit, so all files are of one version.

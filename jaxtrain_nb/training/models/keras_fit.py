@@ -18,7 +18,7 @@ import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from .. import sharding
-from ..meshes import constrain, current_mesh
+from ..meshes import constrain, current_mesh, is_global
 from . import gathering, keras_agreement, keras_layouts
 
 _DATA = ("x", "y", "sample_weight", "validation_data")
@@ -159,7 +159,4 @@ def _are_arrays(data: Any) -> bool:
 
 def _on_host(data: Any) -> Any:
     """Keras slices its batches on the host, so it cannot take the arrays of `jt.shard`."""
-    is_global = [
-        isinstance(leaf, jax.Array) and not leaf.is_fully_addressable for leaf in jax.tree.leaves(data)
-    ]
-    return gathering.gather(data) if any(is_global) else data
+    return gathering.gather(data) if any(map(is_global, jax.tree.leaves(data))) else data

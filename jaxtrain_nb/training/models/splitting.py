@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from ...compat import jax_private
 from ..inputs.conversion import for_device
+from ..leaves import is_nnx
 from ..meshes import constrain
 from . import keras_fit, keras_layouts, steady, trees
 from .layouts import Layouts, Rules
@@ -68,7 +69,7 @@ def shard_model(x: Any, *args: Any, mesh: Mesh | None = None, rules: Rules | Non
 
 
 def _is_builder(x: Any) -> bool:
-    is_model = trees.is_nnx(x) or keras_layouts.has_variables(x)
+    is_model = is_nnx(x) or keras_layouts.has_variables(x)
     is_leaf = jax.tree_util.all_leaves([x]) or isinstance(x, jax.tree_util.Partial)
     return callable(x) and is_leaf and not is_model
 
@@ -127,8 +128,8 @@ def _traced(build: Callable[..., Any], args: tuple[Any, ...], layouts: Layouts) 
 def _partition(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     """The leaves that `jit` can take, and the function that puts others in their places."""
     structure: Any
-    leaves, structure = jax.tree.flatten(tree, is_leaf=trees.is_nnx)
-    taken = {at: leaf for at, leaf in enumerate(leaves) if trees.is_array(leaf) or trees.is_nnx(leaf)}
+    leaves, structure = jax.tree.flatten(tree, is_leaf=is_nnx)
+    taken = {at: leaf for at, leaf in enumerate(leaves) if trees.is_array(leaf) or is_nnx(leaf)}
     others = {at: leaf for at, leaf in enumerate(leaves) if at not in taken}
 
     def combine(new: list[Any]) -> Any:

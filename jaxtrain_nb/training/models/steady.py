@@ -4,6 +4,7 @@ XLA is otherwise free to move them, which costs a second compile and can undo a 
 results are matched to its arguments by shape and type. A wrong match changes no value.
 """
 
+import os
 from collections import defaultdict
 from typing import Any
 
@@ -44,9 +45,4 @@ def _take(candidates: list[Slot], result: Slot) -> Any:
 
 
 def _common_ending(one: str, other: str) -> int:
-    length = 0
-    for mine, theirs in zip(reversed(one), reversed(other), strict=False):
-        if mine != theirs:
-            break
-        length += 1
-    return length
+    return len(os.path.commonprefix([one[::-1], other[::-1]]))  # noqa: RUF071 (these are no file paths)

@@ -7,18 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..leaves import is_nnx
+
 
 def is_array(value: Any) -> bool:
     """Whether this is an array that a device can hold."""
     if isinstance(value, np.ndarray):
         return value.dtype.kind not in "OSUTMm"
     return isinstance(value, jax.Array)
-
-
-def is_nnx(value: Any) -> bool:
-    """Whether this is a module, an optimiser or another NNX object that changes in place."""
-    nnx = sys.modules.get("flax.nnx")
-    return nnx is not None and isinstance(value, getattr(nnx, "Pytree", None) or nnx.Object)
 
 
 def is_keras(value: Any, kind: str) -> bool:

@@ -4,6 +4,8 @@ from typing import Any
 
 import jax
 
+from ....training.meshes import is_global
+
 
 class Functions:
     """By `id`. If one is used again, the new function's own first run adds what is true of that.
@@ -38,5 +40,4 @@ class Functions:
 
 
 def _is_split(value: Any) -> bool:
-    is_array = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
-    return is_array and not (value.is_fully_addressable or value.is_fully_replicated)
+    return is_global(value) and not value.is_fully_replicated

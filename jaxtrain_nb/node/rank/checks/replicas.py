@@ -16,6 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ....training.meshes import is_global
 from .notes import RankNotes
 
 _log = logging.getLogger(__name__)
@@ -105,12 +106,12 @@ class Replicas:
 
 def has_replicas(value: Any) -> bool:
     """Whether this is an array over several processes, with more than one copy of each part."""
-    if not isinstance(value, jax.Array) or isinstance(value, jax.core.Tracer) or value.is_fully_addressable:
+    if not is_global(value):
         return False
     sharding = value.sharding
     if value.is_deleted() or getattr(getattr(sharding, "spec", None), "unreduced", None):
         return False
-    return math.prod(sharding.shard_shape(value.shape)) * sharding.num_devices > value.size
+    return bool(math.prod(sharding.shard_shape(value.shape)) * sharding.num_devices > value.size)
 
 
 def digest(values: np.ndarray) -> tuple[float, float]:

@@ -307,5 +307,5 @@ def _is_repeated_by_all(launch: jax_programs.Launch) -> bool:
 def _harmless() -> Iterator[None]:
     try:
         yield
-    except Exception:
+    except Exception:  # A check only warns, so its own fault must not fail the job.
         _log.debug("A check of the ranks was left out.", exc_info=True)
