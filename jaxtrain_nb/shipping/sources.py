@@ -12,10 +12,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from ..compat import ipython_private
+from ..compat.python_private import PYTEST_MARK
 
 LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
@@ -96,6 +98,11 @@ def parse(source: Source) -> ast.Module:
     return tree
 
 
+def parse_file(path: Path) -> ast.Module:
+    tree: ast.Module = compile_quietly(path.read_bytes(), str(path), ast.PyCF_ONLY_AST)
+    return tree
+
+
 def nested_code(code: CodeType) -> Iterator[CodeType]:
     """`code` and all the code inside it."""
     yield code
@@ -130,10 +137,10 @@ def locate(code: CodeType, source: Source) -> int | None:
     try:
         flags = code.co_flags & LAZY_ANNOTATIONS
         found = code_at(source, flags, code.co_name, code.co_firstlineno + source.offset)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError):  # No code can have come from this text.
         return None
     # pytest rewrites assertions and we rewrite class statements, so that code is never equal.
-    rewritten = code.co_filename in received or any("@pytest_ar" in c.co_names for c in nested_code(code))
+    rewritten = code.co_filename in received or any(PYTEST_MARK in c.co_names for c in nested_code(code))
     for index, candidate in enumerate(found):
         if len(found) > 1 and position(candidate) != position(code):
             continue
