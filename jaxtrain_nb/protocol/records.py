@@ -162,7 +162,6 @@ class Stack(Record):
 
     where: str
     text: str = ""
-    in_jax: bool = False
     busy: str | None = None
     request: str | None = None
     doing: Doing | None = None

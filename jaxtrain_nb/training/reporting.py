@@ -32,6 +32,8 @@ class Reporter:
         # The time of each of the latest reports, and the step of the one before it.
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_REPORTS)
         self._total_steps: int | None = None
+        # Python runs ahead of the device, so a row's time is no earlier than when it was last unfinished.
+        self._unfinished_at = 0.0
         self._lost: set[str] = set()
         # Values whose computation failed, as when a rank died. That is news only if the program returns.
         self._failed: dict[str, str] = {}
@@ -76,7 +78,11 @@ class Reporter:
 
     def _take(self, most: int, wait: bool) -> list[Any]:
         rows: list[Any] = []
-        while len(rows) < most and (wait or _computed(self.pending[0])):
+        while len(rows) < most:
+            is_computed = _computed(self.pending[0])
+            if not is_computed and not wait:
+                self._unfinished_at = time.time()
+                break
             if self._is_counting and self.pending[0][0] is not None:
                 if rows:  # They are a record of their own.
                     break
@@ -88,6 +94,9 @@ class Reporter:
             self._total_steps = self._total_steps if total_steps is None else int(total_steps)
             read = {name: self._number(name, value) for name, value in values.items()}
             found = {name: number for name, number in read.items() if number is not None}
+            if not is_computed:
+                self._unfinished_at = time.time()
+            when = max(when, self._unfinished_at)
             self._divergence.add(self._step, when, found)
             rows.append([self._step, round(when, 4), found])
         return rows

@@ -108,7 +108,7 @@ def test_a_cell_of_format_1_gets_every_record_that_is_written_while_it_reads(emp
 
 
 def test_messages_come_back_as_they_were():
-    for message in (Hello("token", 3, attempt=2), Located(Stack("here", "é", True))):
+    for message in (Hello("token", 3, attempt=2), Located(Stack("here", "é", "compiling"))):
         assert Message.decode(message.encode()) == message
 
 

@@ -1,6 +1,8 @@
 """`jt.report` in one process."""
 
 import math
+import threading
+import time
 from fractions import Fraction
 
 import jax
@@ -92,6 +94,21 @@ def test_neither_the_call_nor_the_flush_waits_for_the_device(written):
         pytest.fail("every report waited for the device")
     assert len(rows) == done
     assert [values for _, values in written()[0][done:]] == [{"loss": 250_000}, {"loss": 2.5}]
+
+
+def test_a_row_is_timed_when_its_value_is_computed(written):
+    release = threading.Event()
+
+    class Unfinished(float):
+        is_ready = staticmethod(release.is_set)
+
+    jt.report(loss=Unfinished(1))
+    time.sleep(0.01)
+    called = time.time()
+    assert written(wait=False)[0] == []
+    release.set()
+    ((_, when, _),) = written()[1][0]["rows"]
+    assert when >= round(called, 4)
 
 
 def test_a_donated_value_costs_only_itself(written):

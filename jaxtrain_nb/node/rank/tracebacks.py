@@ -129,6 +129,4 @@ def _describe(everything: list[traceback.FrameSummary]) -> Stack:
     compiling = any(_COMPILING.match(frame.name) and not _is_users(frame) for frame in frames)
     shown = frames[frames.index(own[0]) :] if own else frames
     text = shorten("".join(traceback.format_list(shown)), 8000) or "None of the notebook's code is running."
-    return Stack(
-        where, text, bool(frames) and "/jax/" in frames[-1].filename, "compiling" if compiling else None
-    )
+    return Stack(where, text, "compiling" if compiling else None)
