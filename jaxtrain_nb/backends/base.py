@@ -187,6 +187,9 @@ class Backend(ABC):
     def warm_up(self, options: Options) -> None:  # noqa: B027
         """Prepare for a job that may never come. It must take nothing that others could want."""
 
+    def cool_down(self) -> None:  # noqa: B027
+        """End what `warm_up` has started, unless a job has used it."""
+
     def shape(self, launch: Launch) -> object:
         """What a job must share with warm nodes to run there, besides its options. It is made into JSON."""
         return None

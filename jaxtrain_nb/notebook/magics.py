@@ -10,6 +10,7 @@ from IPython.utils.text import DollarFormatter
 
 from ..options import config, option_line, words
 from ..protocol.errors import JaxtrainError, SubmitError
+from . import warming
 
 if TYPE_CHECKING:
     from ..client.job import Job
@@ -166,6 +167,7 @@ class JaxtrainMagics(Magics):
         from ..client.job import Job
 
         options = config.resolve(given)
+        warming.note_job(options.backend)
         if options.session and not (cell := self._for_the_ranks(cell)).strip() and plain:
             return
         capturing = partial(

@@ -14,7 +14,6 @@ from ..client import profiles, rerun_command, sweeps
 from ..client.catalog import Catalog
 from ..history import viewers
 from ..history.journal import Cursor, Reader
-from ..history.log_index import LogIndex
 from ..protocol.typed import from_json, to_json
 from .comparison import MOST_JOBS, Comparison
 from .ending import Ending
@@ -136,6 +135,8 @@ class Routes:
         return self._present(query, ("sweep", sweep_id), lambda: Comparison(sweeps.find(sweep_id)))
 
     def _log(self, query: Query, job_id: str) -> dict[str, Any]:
+        from ..history.log_index import LogIndex  # It imports NumPy, which no other route needs.
+
         index = self._keep(("log", job_id), lambda: LogIndex(self.catalog.job(job_id).feed.journal))
         rank, start, line, count = (_number(query, name) for name in ("rank", "start", "line", "count"))
         count = min(200 if count is None else count, _MOST_LINES)

@@ -184,3 +184,19 @@ def test_loading_the_extension_warms_up_a_parent_that_ends_with_the_kernel(tmp_p
         kernel.run("%%jaxtrain\nimport os, psutil\npsutil.Process(os.getppid()).parent().ppid()")
         assert early in ([], [kernel.value("_job.result()")])
     wait_until(lambda: not any(map(is_running, early)))
+
+
+def test_a_first_job_elsewhere_ends_the_unused_parent(tmp_path):
+    with Kernel(tmp_path, JAXTRAIN_VIEW="text") as kernel:
+        kernel.run("%load_ext jaxtrain_nb\nimport threading")
+        kernel.run("[each.join() for each in threading.enumerate() if each.name == 'jaxtrain-warming']")
+
+        def parents():
+            here = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(tmp_path)]
+            return [each.pid for each in here if each.pid != kernel.pid]
+
+        assert parents()
+        kernel.run("%%jaxtrain --backend ssh --hosts elsewhere --dry-run\n1")
+        wait_until(lambda: not parents())
+        kernel.run("%%jaxtrain\n6 * 7")
+        assert kernel.value("_job.result()") == 42

@@ -129,6 +129,9 @@ class LocalBackend(Backend):
                 python, {**environment, "PYTHONHASHSEED": options.env.get("PYTHONHASHSEED", "0")}
             )
 
+    def cool_down(self) -> None:
+        warm_parent.end_if_unused()
+
     def pipe(self, journal: Journal) -> Pipe:
         return _LocalPipe(journal)
 

@@ -2,9 +2,13 @@
 
 import atexit
 import os
+import selectors
+import signal
 import socket
 import subprocess
 import threading
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...history.journal import private_folder
@@ -12,8 +16,29 @@ from ...protocol.settings import REQUEST_SIZE
 from ..runtime import runtime_folder
 
 _Identity = tuple[str, Path, dict[str, str]]
+
+
+@dataclass
+class _Parent:
+    identity: _Identity
+    line: socket.socket
+    process_group: int
+    is_used: bool = False
+
+    def send(self, request: Path, alive: int) -> None:
+        socket.send_fds(self.line, [os.fsencode(request).ljust(REQUEST_SIZE, b"\0")], [alive])
+        self.is_used = True
+
+    @property
+    def is_alive(self) -> bool:
+        """It never writes, so its line is readable only once it has ended."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.line, selectors.EVENT_READ)
+            return not selector.select(0)
+
+
 _lock = threading.Lock()
-_current: tuple[_Identity, socket.socket] | None = None
+_current: _Parent | None = None
 
 
 def log_path() -> Path:
@@ -25,17 +50,14 @@ def launch(python: str, environment: dict[str, str], request: Path, alive: int) 
     """Have a job started, without waiting. The `alive` lock stays held while the request is queued."""
     global _current
     identity = (python, runtime_folder(), environment)
-    message = [os.fsencode(request).ljust(REQUEST_SIZE, b"\0")]
     with _lock:
-        if _current and _current[0] == identity:
-            try:
-                socket.send_fds(_current[1], message, [alive])
+        if _current and _current.identity == identity:
+            with suppress(OSError):  # It has ended, after being idle.
+                _current.send(request, alive)
                 return
-            except OSError:  # It has ended, after being idle.
-                pass
         dismiss()
-        _current = (identity, _start(*identity))
-        socket.send_fds(_current[1], message, [alive])
+        _current = _start(identity)
+        _current.send(request, alive)
 
 
 def prepare(python: str, environment: dict[str, str]) -> None:
@@ -43,7 +65,16 @@ def prepare(python: str, environment: dict[str, str]) -> None:
     global _current
     identity = (python, runtime_folder(), environment)
     with _lock:
-        _current = _current or (identity, _start(*identity))
+        _current = _current or _start(identity)
+
+
+def end_if_unused() -> None:
+    """At once, since it may still be importing JAX."""
+    with _lock:
+        if _current and not _current.is_used and _current.is_alive:
+            with suppress(ProcessLookupError):  # It has just ended.
+                os.killpg(_current.process_group, signal.SIGKILL)
+            dismiss()
 
 
 @atexit.register
@@ -51,11 +82,12 @@ def dismiss() -> None:
     """Let the parent end, once it has started what it was asked to."""
     global _current
     if _current:
-        _current[1].close()
+        _current.line.close()
         _current = None
 
 
-def _start(python: str, runtime: Path, environment: dict[str, str]) -> socket.socket:
+def _start(identity: _Identity) -> _Parent:
+    python, runtime, environment = identity
     ours, theirs = socket.socketpair()
     with theirs, open(log_path(), "wb") as log:
         try:
@@ -72,4 +104,4 @@ def _start(python: str, runtime: Path, environment: dict[str, str]) -> socket.so
             ours.close()
             raise
     threading.Thread(target=process.wait, name="jaxtrain-reaper", daemon=True).start()
-    return ours
+    return _Parent(identity, ours, process.pid)

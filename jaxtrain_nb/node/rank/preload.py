@@ -18,12 +18,15 @@ HEAVY = (
     "optax",
     "orbax.checkpoint",
 )
+# Every worker would import these for itself, as it first connects and compiles.
+_IMPORTED_LATE = ("encodings.idna", "jaxlib.mlir.dialects.builtin", "jaxlib.mlir.dialects.mhlo")
 _OWN = (
     "shipping.program",
     "shipping.results",
     "shipping.sync.pulls",
     "node.rank.checks.watch",
     "node.rank.children",
+    "node.rank.timing",
     "node.session.worker.cells",
 )
 FIGURE_BACKEND = "module://jaxtrain_nb.node.rank.figures"
@@ -44,8 +47,8 @@ def preload(imports: Iterable[str]) -> None:
         ) from None
     for module in _OWN:
         importlib.import_module(f"jaxtrain_nb.{module}")
-    for module in wanted(imports):
+    for module in [*_IMPORTED_LATE, *wanted(imports)]:
         try:
             importlib.import_module(module)
-        except Exception as error:  # Loading the program meets the same error, and explains it.
+        except Exception as error:  # Whatever needs it meets the same error, and explains it.
             logging.getLogger(__name__).info("%s was not imported ahead: %s", module, error)
