@@ -24,6 +24,8 @@ _PATIENCE = 0.3
 
 
 class Catalog:
+    """A cache of the jobs on record, and of their rows in the list."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._handles: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()

@@ -26,6 +26,8 @@ def can_prompt() -> bool:
 
 
 class Attendant:
+    """Shows the ranks' prompts to the user, and sends back each line that is typed."""
+
     def __init__(self, nodes: int, send: Callable[[Request], None]) -> None:
         self._nodes, self._send = nodes, send
         self._rank: int | None = None

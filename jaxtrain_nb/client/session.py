@@ -21,10 +21,10 @@ from .pulls import pulling
 from .sessions import session_ranks, starting, turns
 
 
-class Variables(dict[str, dict[str, Any]]):
+class VariableTable(dict[str, dict[str, Any]]):
     """A description of a session's variables, which shows as a table.
 
-    For each name: `type`, `shape`, `dtype`, `sharding`, and `bytes` on each rank. It shows as a table.
+    For each name: `type`, `shape`, `dtype`, `sharding`, and `bytes` on each rank.
     """
 
     def __repr__(self) -> str:
@@ -61,10 +61,10 @@ class Session:
         job: Job = api.submit(fn, args, kwargs, **{**self._options, **options, "session": self.name})
         return job
 
-    def variables(self) -> Variables:
+    def variables(self) -> VariableTable:
         """What the ranks hold. No array is moved. It waits for a cell that is running."""
         theirs = turns.answers(self._ranks.feed, Task.VARIABLES)
-        found = Variables()
+        found = VariableTable()
         for name in sorted({name for each in theirs for name in each}):
             first = next(each[name] for each in theirs if name in each)
             shape = first["shape"] and tuple(first["shape"])

@@ -33,7 +33,7 @@ class Collective:
     origin: str
 
 
-class Launch:
+class ProgramLaunch:
     """A compiled program that is about to run. Use it at once: it reads the caller's stack."""
 
     def __init__(self, program: Any, arguments: tuple[Any, ...]) -> None:
@@ -115,11 +115,11 @@ class Launch:
         return "\n".join(module.to_string() for module in self.program.xla_executable.hlo_modules())
 
 
-def launch_at(frame: FrameType) -> Launch | None:
+def launch_at(frame: FrameType) -> ProgramLaunch | None:
     """The program that a thread is running through Python, if this is its innermost frame."""
     is_runner = frame.f_code.co_qualname == "ExecuteReplicated.__call__"
     program = frame.f_locals.get("self") if is_runner else None
-    return Launch(program, ()) if all(hasattr(program, name) for name in _PARTS) else None
+    return ProgramLaunch(program, ()) if all(hasattr(program, name) for name in _PARTS) else None
 
 
 def _frames_of_jax() -> Iterator[FrameType]:
@@ -136,7 +136,9 @@ def _in_jax(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("jax.")
 
 
-def watch_launches(before: Callable[[Launch], Callable[[Any], None] | None]) -> Callable[[], None] | None:
+def watch_launches(
+    before: Callable[[ProgramLaunch], Callable[[Any], None] | None],
+) -> Callable[[], None] | None:
     """Have `before` see each run that goes through Python, and what it returns see the results.
 
     Returns the call that ends the watch, or None if this JAX cannot be watched.
@@ -151,7 +153,7 @@ def watch_launches(before: Callable[[Launch], Callable[[Any], None] | None]) -> 
 
     def watched(program: Any, *arguments: Any) -> Any:
         _uncover_call_hook()
-        after = before(Launch(program, arguments))
+        after = before(ProgramLaunch(program, arguments))
         results = run(program, *arguments)
         if after:
             after(results)

@@ -88,6 +88,8 @@ class _LineFile:
 
 
 class LogIndex:
+    """One job's log, which catches up with the journal whenever a page is asked for."""
+
     def __init__(self, journal: Journal) -> None:
         self._reader, self._assembler = Reader(journal, skim=True), Assembler()
         self._shown, self._searched = _LineFile(), _LineFile()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Bucket:
+class Bin:
     """The points of a stretch of steps. `count` are finite; `bad` are NaN or infinite, as `bad_kind` says."""
 
     first_step: int
@@ -24,9 +24,9 @@ class Bucket:
     def mean(self) -> float:
         return self.total / self.count if self.count else math.nan
 
-    def copy(self) -> "Bucket":
+    def copy(self) -> "Bin":
         """Several times quicker than `dataclasses.replace`, and every redraw copies every bucket."""
-        return Bucket(
+        return Bin(
             self.first_step,
             self.last_step,
             self.count,
@@ -43,7 +43,7 @@ class Bucket:
         self.bad += count
         self.bad_kind = kind if self.bad_kind in ("", kind) else "NaN or inf"
 
-    def absorb(self, other: "Bucket") -> None:
+    def absorb(self, other: "Bin") -> None:
         self.first_step = min(self.first_step, other.first_step)
         self.last_step = max(self.last_step, other.last_step)
         self.count += other.count
@@ -69,7 +69,7 @@ class Series:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.shift = 0
-        self.buckets: dict[int, Bucket] = {}
+        self.buckets: dict[int, Bin] = {}
         self.last_step = 0
         self.last_value = math.nan
         self.passes = 1
@@ -85,7 +85,7 @@ class Series:
         self.last_step, self.last_value = step, value
         bucket = self.buckets.get(step >> self.shift)
         if bucket is None:
-            bucket = self.buckets[step >> self.shift] = Bucket(step, step)
+            bucket = self.buckets[step >> self.shift] = Bin(step, step)
         elif step > bucket.last_step:
             bucket.last_step = step
         if math.isfinite(value):
@@ -116,12 +116,12 @@ class Series:
             self.last_step, self.last_value = other.last_step, other.last_value
         self._shrink()
 
-    def ordered(self) -> list[Bucket]:
+    def ordered(self) -> list[Bin]:
         return [self.buckets[key] for key in sorted(self.buckets)]
 
-    def overall(self) -> Bucket:
+    def overall(self) -> Bin:
         """All the points as one bucket."""
-        whole = Bucket(self.last_step, self.last_step)
+        whole = Bin(self.last_step, self.last_step)
         for bucket in self.buckets.values():
             whole.absorb(bucket)
         return whole
@@ -159,7 +159,7 @@ class Series:
             for bucket in buckets.values():
                 self._insert(bucket)
 
-    def _insert(self, bucket: Bucket) -> None:
+    def _insert(self, bucket: Bin) -> None:
         held = self.buckets.setdefault(bucket.first_step >> self.shift, bucket)
         if held is not bucket:
             held.absorb(bucket)

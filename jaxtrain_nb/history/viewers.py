@@ -16,7 +16,7 @@ _WAITER = "waiter-"
 
 
 @dataclass(frozen=True)
-class Origin(JobFile):
+class CellOrigin(JobFile):
     """The cell that first showed a job, which as a rule is the one that started it.
 
     Attributes:
@@ -33,13 +33,13 @@ class Origin(JobFile):
     earlier: list[str] = field(default_factory=list)
 
 
-def origin_of(journal: Journal) -> Origin | None:
+def origin_of(journal: Journal) -> CellOrigin | None:
     with suppress(OSError, JaxtrainError):  # Views do without it.
-        return Origin.of(journal)
+        return CellOrigin.of(journal)
     return None
 
 
-def notebook_with(origin: Origin, job_id: str) -> str | None:
+def notebook_with(origin: CellOrigin, job_id: str) -> str | None:
     """The saved notebook that has the cell now, in the folder where it was. It may have been renamed.
 
     Copies of a notebook have the same cell, so one whose outputs name the job is preferred.
@@ -60,14 +60,14 @@ def note_origin(journal: Journal, notebook: str, cell: str, run: str) -> None:
     earlier = []
     # A session runs one cell at a time, and its cells must start at once however many jobs are on record.
     for folder in () if journal.record.session else Journal.folders():
-        if not os.path.exists(f"{folder}/{Summary.FILE}") and os.path.exists(f"{folder}/{Origin.FILE}"):
+        if not os.path.exists(f"{folder}/{Summary.FILE}") and os.path.exists(f"{folder}/{CellOrigin.FILE}"):
             with suppress(JaxtrainError):  # A job that cannot be read is not pointed out.
                 other = Journal.open(Path(folder))
                 its = origin_of(other) if other else None
                 if other and its and (its.notebook, its.cell) == (notebook, cell) and its.run != run:
                     earlier.append(other.record.id)
     with suppress(OSError):  # The job may be deleted, or the disk full.
-        Origin(notebook, cell, run, earlier).save(journal)
+        CellOrigin(notebook, cell, run, earlier).save(journal)
 
 
 @contextmanager

@@ -38,6 +38,8 @@ class _Stream:
 
 
 class FloodLimit:
+    """Counts one rank's records by kind, and holds back those past the limit."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._streams = {kind: _Stream() for kind in _NAMES}

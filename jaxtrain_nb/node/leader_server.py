@@ -34,6 +34,8 @@ def is_member(hello: Hello, settings: Settings) -> bool:
 
 
 class LeaderServer:
+    """Hosts the leader in rank 0's supervisor, and carries its messages to and from the others."""
+
     monotonic = staticmethod(time.monotonic)
     time = staticmethod(time.time)
 

@@ -24,6 +24,8 @@ class Readable(Protocol):
 
 
 class Loop:
+    """Calls back when a file can be read, or a time has come."""
+
     def __init__(self) -> None:
         self._poll = select.poll()
         self._readers: dict[int, tuple[Readable, Callable[[], object]]] = {}

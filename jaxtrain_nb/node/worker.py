@@ -36,6 +36,8 @@ _RECORDING_PATIENCE = 5.0
 
 
 class Worker:
+    """A worker's main thread, which prepares and runs the attempt, and the thread that takes its orders."""
+
     # Whether the user's code runs on a thread of another program's process.
     _off_main_thread = False
 

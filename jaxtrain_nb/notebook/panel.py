@@ -153,11 +153,11 @@ class Panel:
             self._is_silent = self.presenter.resting and time.monotonic() > self._stirred_at + _SILENT_AFTER
             self._link.send({"update": update, "silent": self._is_silent})
             return
-        from .link import Link
+        from .widget import ViewWidget
 
         address = vars(self.presenter.address)
         settings = {"panel": self.id, "control": self._panels.control, "address": address, "first": update}
-        self._link = Link(settings, self._panels.receive)
+        self._link = ViewWidget(settings, self._panels.receive)
         self._keep_up()  # Also while the cell waits at a debugger's prompt, or the widget would give up.
         if self._box:
             self._box.children = [self._link]

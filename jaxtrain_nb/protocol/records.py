@@ -54,7 +54,10 @@ class Output(Record):
 
 
 class Metrics(Record):
-    """`counted` if the steps only count this attempt's reports: none was given, and nothing was restored."""
+    """Rows of `jt.report`: each is a step, a time and the values.
+
+    `counted` if the steps only count this attempt's reports: none was given, and nothing was restored.
+    """
 
     rows: list[Row]
     total_steps: int | None = None
@@ -169,7 +172,10 @@ class Stack(Record):
 
 
 class Stall(Record):
-    """`held_up` if some ranks are known to wait for others. Their stacks say which."""
+    """A notice that the job makes no progress. With no `message`, it has moved again.
+
+    `held_up` if some ranks are known to wait for others. Their stacks say which.
+    """
 
     message: str | None
     held_up: bool = False

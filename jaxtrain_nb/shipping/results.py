@@ -138,6 +138,8 @@ def _pack(value: Any) -> tuple[_ResultPacker, int]:
 
 
 class ResultFile:
+    """An open file of a result or a snapshot, whose parts are checked as they are read."""
+
     def __init__(self, path: Path, rank: int) -> None:
         self.path = path
         try:

@@ -25,6 +25,8 @@ _OCDBT = {"manifest_kind": "single", "max_inline_value_bytes": 1024, "max_decode
 
 
 class OrbaxWriter:
+    """Writes a step's arrays through Orbax."""
+
     def __init__(self, folder: Folder, meet: Callable[[], object]) -> None:
         import orbax.checkpoint as ocp
 

@@ -9,7 +9,7 @@ from . import context, integrity, loading, runs
 from .arguments import seconds, whole_number
 from .folders import TRIAL, Folder
 from .runs import Location
-from .saving import Call
+from .saving import SaveArguments
 
 State = TypeVar("State")
 
@@ -64,7 +64,7 @@ def save(
     stopping = ours.stop_point.count_call()
     if interval is not None:
         is_due = run.has_time_passed(interval)
-    call = Call(step, keep, score, mode)
+    call = SaveArguments(step, keep, score, mode)
     if not is_due and not stopping:
         run.pass_over(call, state)
         return
@@ -138,7 +138,7 @@ def load_checkpoint(
     )
     if notice:
         context.warn(notice)
-    checkpoint = loading.Checkpoint(folder, found, rank)
+    checkpoint = loading.SavedStep(folder, found, rank)
     return found, checkpoint.plain() if state is None else checkpoint.into(state, host=True, partial=partial)
 
 

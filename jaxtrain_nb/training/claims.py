@@ -28,7 +28,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Holder(Stored):
-    """`processes` is the same wherever `pid` means the same process."""
+    """The job that has claimed a folder.
+
+    `processes` is the same wherever `pid` means the same process.
+    """
 
     job: str
     description: str

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import manifests
-from .manifests import Leaf, Manifest
+from .manifests import CheckpointManifest, Leaf
 from .places import place_of
 
 MANIFEST = "jaxtrain.json"
@@ -22,6 +22,8 @@ _STEP = re.compile(rf"{_PREFIX}(\d+)(\.orbax-checkpoint-tmp.*)?")
 
 
 class Folder:
+    """A folder of checkpoints, on a disk or in a bucket."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         try:
             import tensorstore
@@ -66,7 +68,7 @@ class Folder:
         """The steps that are whole, oldest first."""
         return sorted(step for step, _ in self._children() if step is not None)
 
-    def commit(self, step: int, manifest: Manifest) -> None:
+    def commit(self, step: int, manifest: CheckpointManifest) -> None:
         self.place.write(f"{self.name(step)}/{MANIFEST}", manifests.encode(manifest).encode())
 
     def remove(self, step: int) -> None:
@@ -84,7 +86,7 @@ class Folder:
                 self.place.remove_folder(name)
         return sorted(step for step, _ in children if step is not None)
 
-    def manifest(self, step: int) -> Manifest:
+    def manifest(self, step: int) -> CheckpointManifest:
         return manifests.decode(b"".join(self.place.read(f"{self.name(step)}/{MANIFEST}")), self.where(step))
 
     def open_arrays(self, step: int, entries: list[Leaf]) -> dict[str | None, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from .folders import MANIFEST, Folder
 from .leaves import label
-from .manifests import Damaged
+from .manifests import DamagedCheckpoint
 from .places import cause_of
 
 Progress = Callable[[], None]
@@ -47,7 +47,7 @@ def damage(
     """
     try:
         manifest = folder.manifest(step)
-    except Damaged:
+    except DamagedCheckpoint:
         return f"its {MANIFEST} has changed since it was saved"
     files, arrays = manifest.files, {}
     if wanted is not None and manifest.sums:

@@ -40,7 +40,7 @@ def candidates(folder: Folder, steps: list[int], choice: int | str | None) -> li
     )
 
 
-class Checkpoint:
+class SavedStep:
     """One step, as one of the ranks that saved it had it."""
 
     def __init__(self, folder: Folder, step: int, rank: int) -> None:
@@ -53,7 +53,7 @@ class Checkpoint:
         self._rank = rank
 
     @classmethod
-    def for_this_rank(cls, folder: Folder, step: int, wanted: list[Leaf]) -> "Checkpoint":
+    def for_this_rank(cls, folder: Folder, step: int, wanted: list[Leaf]) -> "SavedStep":
         """Raises ValueError if the ranks had `wanted` leaves of their own, and are not as many now."""
         checkpoint = cls(folder, step, 0)
         saved_by, labels = checkpoint.manifest.ranks, {leaves.label(entry.path) for entry in wanted}

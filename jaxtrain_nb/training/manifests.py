@@ -56,7 +56,7 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class CheckpointManifest:
     """What is stored beside a step's arrays. The first release stored only the leaves.
 
     Attributes:
@@ -85,7 +85,7 @@ class Manifest:
     writer: Provenance = field(default_factory=Provenance)
 
 
-class Damaged(ValueError):
+class DamagedCheckpoint(ValueError):
     pass
 
 
@@ -104,12 +104,12 @@ def describe(leaves: list[tuple[Path, Any]]) -> list[Leaf]:
     return entries
 
 
-def encode(manifest: Manifest) -> str:
+def encode(manifest: CheckpointManifest) -> str:
     content = {"format": FORMAT, **asdict(manifest)}
     return json.dumps({**content, "digest": _digest(content)})
 
 
-def decode(text: bytes, where: str) -> Manifest:
+def decode(text: bytes, where: str) -> CheckpointManifest:
     try:
         content = json.loads(text)
         version = content["format"]
@@ -119,9 +119,11 @@ def decode(text: bytes, where: str) -> Manifest:
             entries = [Leaf(**entry) for entry in content["leaves"]]
             rest = {name: value for name, value in content.items() if name not in ("format", "leaves")}
             rest["writer"] = from_json(Provenance, rest.get("writer", {}))
-            return Manifest(entries, **rest)
+            return CheckpointManifest(entries, **rest)
     except (ValueError, KeyError, TypeError) as error:
-        raise Damaged(f"The checkpoint {where} is damaged. Remove it to use the one before.") from error
+        raise DamagedCheckpoint(
+            f"The checkpoint {where} is damaged. Remove it to use the one before."
+        ) from error
     raise ValueError(
         f"The checkpoint {where} has format {version}, and this jaxtrain-nb reads format {FORMAT}. "
         "Upgrade jaxtrain-nb."

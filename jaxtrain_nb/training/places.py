@@ -22,6 +22,8 @@ _RETRIES = {"max_retries": 6, "initial_delay": "0.5s", "max_delay": "16s"}
 
 
 class Disk:
+    """Files in a folder of this machine's file system."""
+
     scheme = "file"
 
     def __init__(self, folder: str) -> None:

@@ -7,12 +7,12 @@ from ..protocol.wording import plural
 from . import provenance
 from .context import JobContext
 from .folders import EARLIER, Folder
-from .loading import Checkpoint
+from .loading import SavedStep
 from .provenance import Provenance
 from .stall_excuses import excused
 
 
-def tell(checkpoint: Checkpoint, job: JobContext | None, ours: Provenance | None) -> records.Inherited | None:
+def tell(checkpoint: SavedStep, job: JobContext | None, ours: Provenance | None) -> records.Inherited | None:
     """Say that another job's checkpoint was restored. Without `ours` it was only read, as for its weights."""
     theirs = checkpoint.manifest.writer
     if job is None or jax.process_index() != 0 or theirs.job == job.origin.id:

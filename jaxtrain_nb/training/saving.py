@@ -41,7 +41,7 @@ from .writing import Contents, StepWriter
 _SAVE_AFTER_THE_LOOP = "Call jt.save(step, state) once more, right after the loop."
 
 
-class Call(NamedTuple):
+class SaveArguments(NamedTuple):
     """The arguments of a `jt.save`."""
 
     step: int
@@ -53,7 +53,7 @@ class Call(NamedTuple):
 class _Passed(NamedTuple):
     """A call that was not due, and how things stood at it."""
 
-    call: Call
+    call: SaveArguments
     snapshot: Snapshot
     generators: Callable[[], randomness.States]
     time: float
@@ -139,7 +139,7 @@ class Checkpointer:
         with excused(self._job, "restoring a checkpoint", manifests.size(entries)) as progress:
             damage = with_arguments(_damage, folder, wanted, progress)
             step, notice = integrity.newest_sound(folder, steps, damage)
-            checkpoint = loading.Checkpoint.for_this_rank(folder, step, entries)
+            checkpoint = loading.SavedStep.for_this_rank(folder, step, entries)
             state = checkpoint.into(state, host=False, partial=partial, progress=progress)
         if notice:
             self._warn_once(
@@ -165,7 +165,7 @@ class Checkpointer:
             self._alarm = Alarm(seconds, self.open("jt.save").new_channel())
         return self._alarm.count_call()
 
-    def pass_over(self, call: Call, state: Any) -> None:
+    def pass_over(self, call: SaveArguments, state: Any) -> None:
         """Note a call that is not due."""
         if not self._has_been_called:
             self._has_been_called = True
@@ -182,7 +182,7 @@ class Checkpointer:
     def has_unsaved_call(self) -> bool:
         return self._passed is not None and self._passed.call.step > self.last_step
 
-    def save(self, call: Call, state: Any) -> None:
+    def save(self, call: SaveArguments, state: Any) -> None:
         """Copy `state` to the host, and write it in the background."""
         self._passed = None
         self._stop_alarm()
@@ -230,7 +230,7 @@ class Checkpointer:
 
     def _save(
         self,
-        call: Call,
+        call: SaveArguments,
         flat: list[tuple[leaves.Path, Any]],
         generators: Callable[[], randomness.States],
         next_report: int,
@@ -262,7 +262,7 @@ class Checkpointer:
         self.last_step = call.step
         writer.start(call.step, contents, steps, call.keep)
 
-    def _meet(self, call: Call, entries: list[Leaf]) -> tuple[list[int], scores.Score | None]:
+    def _meet(self, call: SaveArguments, entries: list[Leaf]) -> tuple[list[int], scores.Score | None]:
         """Wait for all ranks. Gives each the same list of saved steps, and the same score."""
         self.wait()
         paths = zlib.crc32(repr([entry.path for entry in entries]).encode())
@@ -309,7 +309,7 @@ class Checkpointer:
         is_own, steps = on_rank_0("jt.restore", look)
         return self.folder if is_own or not self._shared else self._shared, steps
 
-    def _resume(self, checkpoint: loading.Checkpoint) -> None:
+    def _resume(self, checkpoint: loading.SavedStep) -> None:
         manifest = checkpoint.manifest
         next_reports = manifest.next_reports or [checkpoint.step]
         reporting.resume(checkpoint.step, next_reports[jax.process_index() % len(next_reports)])

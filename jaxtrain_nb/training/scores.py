@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from .folders import Folder
-from .manifests import Damaged
+from .manifests import DamagedCheckpoint
 
 # A score, and "min" or "max".
 Score = tuple[float, str]
@@ -62,7 +62,7 @@ class Scores:
         if step not in self._known:
             try:
                 manifest = self._folder.manifest(step)
-            except Damaged:  # A restore passes over that step, and says so.
+            except DamagedCheckpoint:  # A restore passes over that step, and says so.
                 return None
             self._known[step] = None if manifest.score is None else (manifest.score, manifest.mode)
         return self._known[step]

@@ -29,7 +29,10 @@ class _Variables(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """`parts` are the leaves of `structure`. `unkept` are the places of those that may have changed."""
+    """A state, taken apart.
+
+    `parts` are the leaves of `structure`. `unkept` are the places of those that may have changed.
+    """
 
     structure: Any
     parts: list[Any]

@@ -18,7 +18,7 @@ from .agreement import gather
 from .array_writers import writer_for
 from .context import JobContext
 from .folders import Folder
-from .manifests import Leaf, Manifest
+from .manifests import CheckpointManifest, Leaf
 from .places import cause_of
 from .probing import becomes_visible
 from .provenance import Provenance
@@ -223,7 +223,7 @@ class StepWriter:
         return excused(self._job, "saving a checkpoint", self._size, measure)
 
 
-def _manifest(contents: Contents, replies: list[dict[str, Any]]) -> Manifest:
+def _manifest(contents: Contents, replies: list[dict[str, Any]]) -> CheckpointManifest:
     def union(key: str) -> list[str]:
         return list(dict.fromkeys(name for reply in replies for name in reply[key]))
 
@@ -231,7 +231,7 @@ def _manifest(contents: Contents, replies: list[dict[str, Any]]) -> Manifest:
         name for name in union("generators") if len({r["generators"].get(name) for r in replies}) > 1
     ]
     score, mode = contents.score or (None, "min")
-    return Manifest(
+    return CheckpointManifest(
         contents.entries,
         files={name: digest for reply in replies for name, digest in reply["files"].items()},
         sums={name: total for reply in replies for name, total in reply["sums"].items()},

@@ -21,6 +21,8 @@ _RULE = "Lines and last values are means over ranks."
 
 
 class Comparison(Presenter):
+    """The presenter of a sweep, or of jobs that the user has chosen."""
+
     def __init__(self, subject: list[Job] | Sweep) -> None:
         self._subject = subject
         if isinstance(subject, list):

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from ..history.series import Bucket, Series
+from ..history.series import Bin, Series
 from ..history.state import JobState
 
 Chart = dict[str, Any]
@@ -96,7 +96,7 @@ def _furthest(ranks: dict[int, Series], most: int) -> list[int]:
     return sorted(sorted(ranks, key=oddness.__getitem__, reverse=True)[:most])
 
 
-def _point(bucket: Bucket) -> list[Any]:
+def _point(bucket: Bin) -> list[Any]:
     steps = [bucket.first_step, bucket.last_step]
     bad = [bucket.bad, bucket.bad_kind] if bucket.bad else [0]
     if not bucket.count:

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from jaxtrain_nb.backends.local.backend import Exited
-from jaxtrain_nb.backends.machines.pipe import Cursor as HostCursor
-from jaxtrain_nb.backends.pods.watching.reconciler import Stop
-from jaxtrain_nb.backends.ray.following import Cursor as RayCursor
+from jaxtrain_nb.backends.machines.pipe import FolderCursor
+from jaxtrain_nb.backends.pods.watching.reconciler import StopRequest
+from jaxtrain_nb.backends.ray.following import RayCursor
 from jaxtrain_nb.history.job_files import Closed, Found, Summary
 from jaxtrain_nb.history.journal import Journal
 from jaxtrain_nb.history.numbering import node_of
@@ -20,9 +20,9 @@ RELEASED = [
     ("exited.json", True, Exited()),
     ("closed.json", True, Closed()),
     ("known-as.json", "theirs", Found("theirs")),
-    ("stop.json", {"time": 7.0, "deleted": True}, Stop(7.0, deleted=True)),
+    ("stop.json", {"time": 7.0, "deleted": True}, StopRequest(7.0, deleted=True)),
     ("ray-cursor.json", {"node": "ab", "segment": 1, "offset": 9, "state": None}, RayCursor("ab", 1, 9)),
-    ("cursor.json", {"format": 1, "offsets": {"a": 4}, "attempt": 2}, HostCursor({"a": 4}, attempt=2)),
+    ("cursor.json", {"format": 1, "offsets": {"a": 4}, "attempt": 2}, FolderCursor({"a": 4}, attempt=2)),
     (
         "outcome.json",
         {"status": "succeeded", **_TIMES, "metrics": {"loss": 0.5}},

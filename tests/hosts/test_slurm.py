@@ -135,7 +135,7 @@ def test_a_job_that_cannot_run_says_why_and_leaves_the_queue(site, start, tmp_pa
     ],
 )
 def test_slurms_reasons_at_sites_with_accounting(reason, said):
-    entry = queue.Entry("5", "PENDING", "N/A", reason)
+    entry = queue.QueuedJob("5", "PENDING", "N/A", reason)
     assert re.search(said, entry.never or entry.wait)
 
 

@@ -13,7 +13,7 @@ from .environments import UV, create, install, run
 pytestmark = pytest.mark.timeout(1500)
 
 # Building the widget reads its script from the installation, as a dashboard in a browser does.
-WIDGET = "from jaxtrain_nb.notebook.link import Link\nwidget = Link({}, print)"
+WIDGET = "from jaxtrain_nb.notebook.widget import ViewWidget\nwidget = ViewWidget({}, print)"
 EXPORT = """
 import os
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

@@ -27,7 +27,7 @@ def test_progress_and_outcome_are_posted_with_the_current_token(tmp_path, closed
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
-    progress = trainer_status.Progress(path)
+    progress = trainer_status.ProgressWriter(path)
     rows = [[5, 100.0, {"loss": 2.0}], [25, 110.0, {"loss": 1.5, "n" * 80: float("nan")}]]
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)

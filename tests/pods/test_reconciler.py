@@ -10,7 +10,7 @@ from jaxtrain_nb.backends.kubernetes import JOB
 from jaxtrain_nb.backends.pods.watching.kueue import Admission
 from jaxtrain_nb.backends.pods.watching.log_reader import Batch
 from jaxtrain_nb.backends.pods.watching.pod_history import PodHistory
-from jaxtrain_nb.backends.pods.watching.reconciler import Reconciler, Sight, Stop
+from jaxtrain_nb.backends.pods.watching.reconciler import Reconciler, Sight, StopRequest
 from jaxtrain_nb.backends.pods.workloads import Pod
 from jaxtrain_nb.history.record import JobRecord
 from jaxtrain_nb.history.state import JobState
@@ -116,7 +116,7 @@ class Play:
             self.attempt = 1
 
     def cancel(self):
-        self.stop = self.stop or Stop(self.now)
+        self.stop = self.stop or StopRequest(self.now)
         if len(self.live()) == self.journal.record.nodes:
             self.end(Status.CANCELLED)
 

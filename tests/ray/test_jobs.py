@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxtrain_nb as jt
-from jaxtrain_nb.backends.ray.dashboard import Dashboard
+from jaxtrain_nb.backends.ray.dashboard import RayDashboard
 from jaxtrain_nb.backends.ray.packages import PACKAGE_SIZE
 
 from ..waiting import wait_until
@@ -21,7 +21,7 @@ VARIABLE = "$HOME ${PATH} ${UNSET}"
 @pytest.fixture(scope="module")
 def downloads():
     """Every file that is read from a node, but for the glances of `wait`, which race with reads."""
-    names, read = [], Dashboard.read
+    names, read = [], RayDashboard.read
 
     def noting(self, node, path, glance=None):
         if glance is None:
@@ -29,7 +29,7 @@ def downloads():
         return read(self, node, path, glance)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Dashboard, "read", noting)
+        patch.setattr(RayDashboard, "read", noting)
         yield names
 
 

@@ -173,7 +173,7 @@ def test_the_token_comes_from_any_of_rays_three_places(options, monkeypatch, tmp
 
 @pytest.mark.parametrize("content", [None, b"", b"\0result"])
 def test_a_missing_file_reads_as_an_empty_one_however_ray_answers(address, node_logs, content):
-    asked = dashboard.Dashboard(address)
+    asked = dashboard.RayDashboard(address)
     node, name = asked.nodes()[0]["node_id"], os.urandom(8).hex()
     if content is not None:
         (node_logs / name).write_bytes(content)

@@ -134,11 +134,11 @@ def greet(hosts: list[Host]) -> list[dict[str, str]]:
     return [each.result().value for each in answers]
 
 
-def ask_routinely(host: Host, op: str, *arguments: Any) -> Future[link.Answer]:
+def ask_routinely(host: Host, op: str, *arguments: Any) -> Future[link.Reply]:
     """As `ask`, for a question that is repeated by itself. It retries no login that was just refused."""
     if not (problem := login.recent_refusal(host)):
         return link.ask(host, op, *arguments)
-    refused = Future[link.Answer]()
+    refused = Future[link.Reply]()
     refused.set_exception(BackendError(problem))
     return refused
 

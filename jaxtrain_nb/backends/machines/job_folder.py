@@ -11,7 +11,7 @@ from ...protocol.errors import BackendError, SubmitError
 from ...protocol.settings import Placement
 from ..chunked_bundle import ChunkedBundle
 from ..relay import files
-from ..relay.link import Answer, ask, call
+from ..relay.link import Reply, ask, call
 from .host import Host, greet
 
 
@@ -36,10 +36,10 @@ class JobFolder:
     def inboxes(self) -> list[str]:
         return [str(self.placement(rank).inbox) for rank in self.ranks]
 
-    def write(self, name: str, content: bytes) -> Future[Answer]:
+    def write(self, name: str, content: bytes) -> Future[Reply]:
         return ask(self.host, "write", self / name, 0, data=content)
 
-    def remove(self) -> Future[Answer]:
+    def remove(self) -> Future[Reply]:
         return ask(self.host, "remove", self.path)
 
 

@@ -21,7 +21,7 @@ from ...protocol.requests import Cancel, GiveUp, Request
 from ..base import Pipe
 from ..chunked_bundle import ChunkedBundle
 from ..relay import files
-from ..relay.link import Answer, ask, call
+from ..relay.link import Reply, ask, call
 from .host import ask_routinely
 from .job_folder import JobFolder
 
@@ -33,7 +33,7 @@ _LOG_TAIL = 8000
 
 
 @dataclass
-class Cursor(JobFile):
+class FolderCursor(JobFile):
     """How far the journal has got.
 
     Attributes:
@@ -57,7 +57,7 @@ class Following:
     """
 
     folder: JobFolder
-    question: Future[Answer] | None = None
+    question: Future[Reply] | None = None
     behind: bool = True
     is_known: bool = False
     alive: bool = True
@@ -77,13 +77,13 @@ class FolderPipe(Pipe):
         super().__init__(journal)
         self._folders = folders
         self._followings = [Following(folder) for folder in folders]
-        self._announced: set[Future[Answer]] = set()
+        self._announced: set[Future[Reply]] = set()
         self._stored_at = 0.0
         self._told_the_rest = False
 
     @cached_property
-    def _cursor(self) -> Cursor:
-        return Cursor.of(self.journal) or Cursor()
+    def _cursor(self) -> FolderCursor:
+        return FolderCursor.of(self.journal) or FolderCursor()
 
     @property
     def blob_place(self) -> str:
@@ -160,7 +160,7 @@ class FolderPipe(Pipe):
         endings = self._cursor.endings.values()
         return next((each for each in (Status.CANCELLED, Status.FAILED) if each in endings), None)
 
-    def _tell_all(self, request: Request) -> list[Future[Answer]]:
+    def _tell_all(self, request: Request) -> list[Future[Reply]]:
         return [ask(each.host, "leave", each.inboxes, data=request.encode()) for each in self._folders]
 
     def _spread_failure(self) -> None:
@@ -202,7 +202,7 @@ class FolderPipe(Pipe):
         lock = self._lock_name and folder / self._lock_name
         each.question = ask_routinely(folder.host, "follow", offsets, lock, 0 if each.behind else _OPEN_FOR)
 
-    def _take(self, each: Following, question: Future[Answer]) -> None:
+    def _take(self, each: Following, question: Future[Reply]) -> None:
         cursor, now = self._cursor, time.monotonic()
         each.question = None
         self._announced &= {other.question for other in self._followings}

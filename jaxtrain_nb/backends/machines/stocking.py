@@ -11,7 +11,7 @@ from ...protocol.records import Blob, Lacks
 from ...protocol.typed import from_json
 from ..base import Launch
 from ..relay import files
-from ..relay.link import Node, ask
+from ..relay.link import RelayHost, ask
 from .host import Host
 
 _AT_ONCE = 2
@@ -46,7 +46,7 @@ def _stock(needs: Needs, lacking: dict[Host, Lacks]) -> None:
 
     alike = {lacks.key: lacks for lacks in lacking.values()}
     supplies = {key: choosing.supply(needs, lacks) for key, lacks in alike.items()}
-    wanted: dict[tuple[str, Path], list[Node]] = {}
+    wanted: dict[tuple[str, Path], list[RelayHost]] = {}
     for host, lacks in lacking.items():
         supply, zips = supplies[lacks.key]
         if supply.is_fatal:

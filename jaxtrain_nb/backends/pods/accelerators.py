@@ -20,7 +20,7 @@ _NVIDIA_ENTRY_POINT = "/opt/nvidia/nvidia_entrypoint.sh"
 
 
 @dataclass(frozen=True)
-class Devices:
+class Accelerators:
     """The accelerators that each pod asks for.
 
     `resource` is empty on the CPU. Nodes with a resource are usually tainted with its name.
@@ -32,15 +32,15 @@ class Devices:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-def devices(options: Options) -> Devices:
+def devices(options: Options) -> Accelerators:
     if options.gpu:
-        return Devices(
+        return Accelerators(
             "nvidia.com/gpu", options.gpu, variables={"JAXTRAIN_POD_ENTRY_POINT": _NVIDIA_ENTRY_POINT}
         )
     if not (options.tpu and options.topology):
         # JAX starts an image's CUDA plugin before it reads JAX_PLATFORMS. With no GPU, the plugin's check
         # of its libraries prints a traceback from cuInit.
-        return Devices(variables={"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"})
+        return Accelerators(variables={"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"})
     grid = [int(side) for side in options.topology.split("x")]
     wanted = options.tpu.lower()
     known = tpus.find(wanted)
@@ -70,7 +70,7 @@ def devices(options: Options) -> Devices:
     }
     # GKE mounts the usual folder for libtpu's logs so that only root may write there.
     variables = {"JAX_PLATFORMS": "tpu,cpu", "ENABLE_PJRT_COMPATIBILITY": "true", "TPU_LOG_DIR": ROOT}
-    return Devices("google.com/tpu", chips // options.nodes, selector, variables)
+    return Accelerators("google.com/tpu", chips // options.nodes, selector, variables)
 
 
 def default_image(settings: Settings) -> tuple[str, list[str]]:

@@ -24,7 +24,7 @@ from .pod_exec import EXEC, PodNode
 from .watching.idle_pods import has_ended
 from .watching.monitor import JobMonitor
 from .watching.pod_history import PodEntry, PodHistory
-from .watching.reconciler import Stop
+from .watching.reconciler import StopRequest
 from .workloads import RECORD_PREFIX, Pod, Workloads
 
 _WHY_LOST = {
@@ -120,7 +120,7 @@ class PodPipe(Pipe):
         journal, history, began = self.journal, self.history(), time.time()
         heard = {entry.rank for entry in history.current.values() if entry.attempts and not entry.lost}
         all_running = len(heard) == journal.record.nodes and not history.waiting
-        Stop(began).save(journal)
+        StopRequest(began).save(journal)
         if all_running and not journal.record.is_of_another_version:
             with suppress(ApiError):  # The workload is deleted instead.
                 if self._heard(request):
@@ -128,9 +128,9 @@ class PodPipe(Pipe):
         try:
             self.workloads.remove(history.workload)
         except BackendError:
-            (journal.folder / Stop.FILE).unlink()
+            (journal.folder / StopRequest.FILE).unlink()
             raise
-        Stop(began, deleted=True).save(journal)
+        StopRequest(began, deleted=True).save(journal)
 
     def put(self, blob: Blob, parts: Iterable[bytes]) -> None:
         files.put(str(_RANK.received), [(blob, parts, [self._first_node()])])

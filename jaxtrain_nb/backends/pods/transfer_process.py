@@ -18,7 +18,7 @@ from .cluster import ApiError
 from .guarding import Guard
 from .pipe import PodPipe
 from .watching.pod_history import PodEntry
-from .watching.reconciler import Stop
+from .watching.reconciler import StopRequest
 from .watching.watcher import Watcher
 from .workloads import condition
 
@@ -33,7 +33,7 @@ def deliver(pipe: PodPipe) -> None:
     watcher = Watcher(pipe.workloads.cluster, pipe.workloads.kind, journal.record.id)
     watcher.start()
     failing_since, pause = None, 0.0
-    while watcher.rest(pause) and journal.bundle.exists() and not Stop.of(journal):
+    while watcher.rest(pause) and journal.bundle.exists() and not StopRequest.of(journal):
         watcher.touch()
         pause = 0.02
         if watcher.workload is None or condition(watcher.workload, "Complete", "Failed"):

@@ -15,7 +15,7 @@ from ...protocol.masking import without_credentials
 from ...protocol.wording import plural
 from ..base import Backend, Launch
 from . import private_files, request
-from .dashboard import Dashboard, checked_address
+from .dashboard import RayDashboard, checked_address
 from .packages import packages
 from .pipe import RayPipe
 
@@ -23,11 +23,11 @@ OLDEST_RAY = "2.61"
 
 
 def connect(options: Options) -> "RayBackend":
-    return RayBackend(Dashboard(checked_address(options.address)))
+    return RayBackend(RayDashboard(checked_address(options.address)))
 
 
 class RayBackend(Backend):
-    def __init__(self, dashboard: Dashboard) -> None:
+    def __init__(self, dashboard: RayDashboard) -> None:
         self._dashboard = dashboard
 
     @property

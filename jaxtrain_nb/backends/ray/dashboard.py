@@ -73,7 +73,9 @@ def _extra_headers() -> dict[str, str]:
         raise BackendError('RAY_JOB_HEADERS must be a JSON object, such as {"X-Team": "vision"}.') from None
 
 
-class Dashboard:
+class RayDashboard:
+    """An HTTP client of one Ray cluster's dashboard."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         # A cluster without authentication refuses a token, so one is sent only once it is asked for.

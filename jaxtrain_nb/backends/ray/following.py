@@ -13,7 +13,7 @@ from ...protocol.errors import BackendError
 from ...protocol.events import Event, decode
 from ...protocol.masking import without_credentials
 from ...protocol.records import Ended, Failure, Status, Waiting
-from .dashboard import Dashboard, Refused
+from .dashboard import RayDashboard, Refused
 
 OVER = ("SUCCEEDED", "FAILED", "STOPPED")
 _PACE = 0.2
@@ -29,7 +29,7 @@ _FORGOTTEN = "The Ray cluster no longer knows this job: it was deleted there, or
 
 
 @dataclass
-class Cursor(JobFile):
+class RayCursor(JobFile):
     """The driver's `node`, how far its records have been read, and Ray's `state` of the job or "ended"."""
 
     FILE = "ray-cursor.json"
@@ -48,10 +48,10 @@ def job_file(journal: Journal, name: str) -> str:
     return f"{ray_job.folder_name(journal.record.id)}/{name}"
 
 
-class Follower:
+class RayFollower:
     """One job. The cursor is kept in the journal, which other viewers share."""
 
-    def __init__(self, dashboard: Dashboard) -> None:
+    def __init__(self, dashboard: RayDashboard) -> None:
         self._dashboard = dashboard
         self._looked = self._asked = self._state_due = 0.0
         self._news: tuple[int, bytes] | None = None
@@ -67,13 +67,13 @@ class Follower:
 
     def wait(self, journal: Journal, seconds: float) -> None:
         """Look for records until there are some, and keep them for `sync`."""
-        deadline, before = time.monotonic() + seconds, Cursor.of(journal)
+        deadline, before = time.monotonic() + seconds, RayCursor.of(journal)
         self._news = None
         while not self._news and (left := deadline - time.monotonic()) > 0:
             if (rest := self._rest()) > 0 or not before.node or before.state == "ended":
                 time.sleep(min(max(rest, 0) or _PACE, left))
                 continue
-            if Cursor.of(journal) != before:  # Another viewer has read them.
+            if RayCursor.of(journal) != before:  # Another viewer has read them.
                 return
             with suppress(BackendError):  # `sync` will say so.
                 content = self._segment(journal, before, glance=max(left, 1))
@@ -85,14 +85,14 @@ class Follower:
         """`wait` may take every turn, and it does not see a driver die."""
         return bool(self._state_due) and time.monotonic() >= self._state_due
 
-    def _segment(self, journal: Journal, cursor: Cursor, glance: float | None = None) -> bytes:
+    def _segment(self, journal: Journal, cursor: RayCursor, glance: float | None = None) -> bytes:
         path = job_file(journal, ray_job.segment_name(cursor.segment))
         return self._dashboard.read(cursor.node or "", path, glance)
 
     def sync(self, journal: Journal, attempt: int) -> None:
         if not self._news and self._rest() > 0 and not self._state_overdue():
             return
-        before = Cursor.of(journal)
+        before = RayCursor.of(journal)
         cursor = replace(before)
         if cursor.state == "ended":
             self._news = None
@@ -104,7 +104,7 @@ class Follower:
                 cursor.save(journal)
             self._looked, self._news = time.monotonic(), None
 
-    def _advance(self, journal: Journal, attempt: int, cursor: Cursor) -> None:
+    def _advance(self, journal: Journal, attempt: int, cursor: RayCursor) -> None:
         # The state is read first: if that says that the job is over, its records are complete.
         job: dict[str, Any] | None = {"status": "RUNNING"}
         if not cursor.node or time.monotonic() >= self._state_due:
@@ -134,7 +134,7 @@ class Follower:
             journal.note(ending, attempt=attempt)
             cursor.state = "ended"
 
-    def _copy(self, journal: Journal, cursor: Cursor, hurry: bool) -> Ended | None:
+    def _copy(self, journal: Journal, cursor: RayCursor, hurry: bool) -> Ended | None:
         """Append the new records. If the driver has ended the job, returns how."""
         deadline = time.monotonic() + _LONGEST_TURN
         while True:

@@ -17,8 +17,8 @@ from ...protocol.records import Blob
 from ...protocol.requests import Cancel, Request
 from ...protocol.wording import duration_text
 from ..base import Pipe
-from .dashboard import Dashboard, Refused
-from .following import OVER, Cursor, Follower, job_file
+from .dashboard import RayDashboard, Refused
+from .following import OVER, RayCursor, RayFollower, job_file
 from .packages import Package
 
 _END_PATIENCE = 120.0
@@ -32,10 +32,10 @@ class _Over(Exception):
 
 
 class RayPipe(Pipe):
-    def __init__(self, journal: Journal, dashboard: Dashboard) -> None:
+    def __init__(self, journal: Journal, dashboard: RayDashboard) -> None:
         super().__init__(journal)
         self._dashboard = dashboard
-        self._follower = Follower(dashboard)
+        self._follower = RayFollower(dashboard)
         self._job = journal.record.id
         self._handed_in = 0
 
@@ -75,7 +75,7 @@ class RayPipe(Pipe):
     def get(self, rank: int, blob: Blob) -> Iterator[bytes]:
         # A result of format 1 is named by its rank, and has no digest.
         name = bytes.fromhex(blob.digest).hex() if blob.digest else f"result-{rank}"
-        cursor, storage, found = Cursor.of(self.journal), self.journal.record.storage, False
+        cursor, storage, found = RayCursor.of(self.journal), self.journal.record.storage, False
         node = cursor.node
         if node and cursor.state != "ended" and blob.digest and not blob.way:
             with suppress(_Over):  # Then it is with the driver, if anywhere.
@@ -151,7 +151,7 @@ class RayPipe(Pipe):
 
     def _remove_files(self) -> None:
         """Remove the job's folder and log. A second job is the API's only way to reach their node."""
-        node = Cursor.of(self.journal).node
+        node = RayCursor.of(self.journal).node
         where = self._dashboard.read(node, job_file(self.journal, ray_job.WHERE)) if node else None
         if not where or (folder := PurePosixPath(where.decode())).name != ray_job.folder_name(self._job):
             return

@@ -9,14 +9,14 @@ from concurrent.futures import Future
 from ...protocol.blobs import CHUNK
 from ...protocol.records import Blob
 from ..chunked_bundle import ChunkedBundle
-from .link import Answer, Node, ask
+from .link import RelayHost, Reply, ask
 
 # Chunks that are under way at once, so that a far node is not waited for after each.
 _WINDOW = 8
 
 
-def get(node: Node, path: str, size: int | None) -> Iterator[bytes]:
-    asked: deque[Future[Answer]] = deque()
+def get(node: RelayHost, path: str, size: int | None) -> Iterator[bytes]:
+    asked: deque[Future[Reply]] = deque()
     offset = 0
     while True:
         while not asked or (len(asked) < _WINDOW and offset < (size or 0)):
@@ -27,11 +27,11 @@ def get(node: Node, path: str, size: int | None) -> Iterator[bytes]:
             return
 
 
-def put(blob_folder: str, blobs: Iterable[tuple[Blob, Iterable[bytes], list[Node]]]) -> None:
+def put(blob_folder: str, blobs: Iterable[tuple[Blob, Iterable[bytes], list[RelayHost]]]) -> None:
     """Get each blob into that `BlobFolder` of its nodes, to all of them at once."""
-    sent: deque[Future[Answer]] = deque()
+    sent: deque[Future[Reply]] = deque()
     # Nodes may share a disk.
-    drafts: dict[Node, str] = defaultdict(lambda: f"{blob_folder}/.draft-{os.urandom(6).hex()}")
+    drafts: dict[RelayHost, str] = defaultdict(lambda: f"{blob_folder}/.draft-{os.urandom(6).hex()}")
     try:
         for blob, parts, nodes in blobs:
             offset = 0
@@ -49,7 +49,7 @@ def put(blob_folder: str, blobs: Iterable[tuple[Blob, Iterable[bytes], list[Node
         raise
 
 
-def put_bundle(blob_folder: str, bundle: ChunkedBundle, nodes: Iterable[Node]) -> None:
+def put_bundle(blob_folder: str, bundle: ChunkedBundle, nodes: Iterable[RelayHost]) -> None:
     """Each node is sent only the pieces that it lacks."""
     asked = {node: ask(node, "missing", blob_folder, list(bundle.pieces)) for node in set(nodes)}
     lacking = {node: set(answer.result().value) for node, answer in asked.items()}

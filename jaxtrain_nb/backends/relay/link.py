@@ -28,7 +28,7 @@ class Connection(Protocol):
         """Let go of it all, once `answers` has ended. Returns why that was."""
 
 
-class Node(Hashable, Protocol):
+class RelayHost(Hashable, Protocol):
     """A place where a relay can be started. Equal ones share a connection."""
 
     # A connection counts as lost after this many heartbeats are missed.
@@ -45,17 +45,17 @@ class RelayError(BackendError):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     value: Any
     data: bytes
     arrived: float
 
 
-_links: dict[Node, "_Link"] = {}
+_links: dict[RelayHost, "_Link"] = {}
 _lock = threading.Lock()
 
 
-def ask(node: Node, op: str, *arguments: Any, data: bytes = b"") -> Future[Answer]:
+def ask(node: RelayHost, op: str, *arguments: Any, data: bytes = b"") -> Future[Reply]:
     """Call that method of the node's `Relay`. Never waits. The future may raise BackendError."""
     with _lock:
         if node not in _links:
@@ -63,11 +63,11 @@ def ask(node: Node, op: str, *arguments: Any, data: bytes = b"") -> Future[Answe
         return _links[node].ask(op, arguments, data)
 
 
-def call(node: Node, op: str, *arguments: Any, data: bytes = b"") -> Any:
+def call(node: RelayHost, op: str, *arguments: Any, data: bytes = b"") -> Any:
     return ask(node, op, *arguments, data=data).result().value
 
 
-def connection_to(node: Node) -> Connection | None:
+def connection_to(node: RelayHost) -> Connection | None:
     """The one that is open, if any."""
     return link.connection if (link := _links.get(node)) else None
 
@@ -75,19 +75,19 @@ def connection_to(node: Node) -> Connection | None:
 class _Link:
     """Threads of its own write and read, so that an interrupt never cuts a frame in two."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: RelayHost) -> None:
         self._node = node
         self._ids = itertools.count()
         self._missed_beats = self._idle_beats = 0
-        self._asked: dict[int, Future[Answer]] = {}
+        self._asked: dict[int, Future[Reply]] = {}
         self._outbox: queue.SimpleQueue[tuple[dict[str, Any], bytes] | None] = queue.SimpleQueue()
         self._over = threading.Event()
         self.connection: Connection | None = None
         threading.Thread(target=self._run, name="jaxtrain-link", daemon=True).start()
 
-    def ask(self, op: str, arguments: tuple[Any, ...], data: bytes) -> Future[Answer]:
+    def ask(self, op: str, arguments: tuple[Any, ...], data: bytes) -> Future[Reply]:
         number, self._idle_beats = next(self._ids), 0
-        self._asked[number] = future = Future[Answer]()
+        self._asked[number] = future = Future[Reply]()
         self._outbox.put(({"id": number, "op": op, "arguments": arguments}, data))
         return future
 
@@ -145,7 +145,7 @@ class _Link:
         if "error" in header:
             future.set_exception(RelayError(f"{self._node}: {header['error']}"))
         else:
-            future.set_result(Answer(header["value"], data, time.monotonic()))
+            future.set_result(Reply(header["value"], data, time.monotonic()))
 
 
 @atexit.register

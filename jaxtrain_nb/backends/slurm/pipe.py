@@ -16,7 +16,7 @@ from ...protocol.records import Ended, Failure, Status, Waiting
 from ...protocol.requests import Cancel, Request
 from ..machines.job_folder import JobFolder
 from ..machines.pipe import FolderPipe, Following
-from ..relay.link import Answer, ask
+from ..relay.link import Reply, ask
 from . import queue
 from .request import job_name, on_cluster
 
@@ -41,7 +41,7 @@ _LATE = 20.0
 _CANCEL_PATIENCE = 60.0
 
 
-def scancel(folder: JobFolder, job: JobRecord, *options: str) -> Future[Answer]:
+def scancel(folder: JobFolder, job: JobRecord, *options: str) -> Future[Reply]:
     command = ["scancel", *on_cluster(job.cluster), f"--name={job_name(job.id)}", *options]
     return ask(folder.host, "run", command, {})
 
@@ -134,7 +134,7 @@ class SlurmPipe(FolderPipe):
         if look.asked > self._heard_at:
             self._explain(entry)
 
-    def _explain(self, entry: queue.Entry) -> None:
+    def _explain(self, entry: queue.QueuedJob) -> None:
         if entry.never and "," not in self.journal.record.location.get("queue", ""):
             scancel(self._folder, self.journal.record).result()
             self._end(Status.FAILED, Failure("refused", entry.never))

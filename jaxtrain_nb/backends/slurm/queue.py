@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ...protocol.errors import BackendError
 from ..machines.host import Host, ask_routinely
-from ..relay.link import Answer
+from ..relay.link import Reply
 from .request import on_cluster
 
 _SQUEUE = ["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i|%T|%S|%j|%r"]
@@ -53,7 +53,7 @@ _lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Entry:
+class QueuedJob:
     id: str
     state: str
     start: str
@@ -80,16 +80,16 @@ class Look:
     """One call of `squeue`, which may not have answered yet."""
 
     asked: float
-    answer: Future[Answer]
+    answer: Future[Reply]
 
     @cached_property
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, QueuedJob]:
         """By job name."""
         status, table, complaint = self.answer.result().value
         if status:
             raise BackendError(f"squeue failed: {complaint.strip()}")
         rows = [row for line in table.splitlines() if len(row := line.split("|", 4)) == 5]
-        return {name: Entry(number, state, start, reason) for number, state, start, name, reason in rows}
+        return {name: QueuedJob(number, state, start, reason) for number, state, start, name, reason in rows}
 
 
 def look(host: Host, cluster: str | None, since: float) -> Look:

@@ -29,7 +29,7 @@ _TEXT_METHODS = {"format", "join", "strip", "lower", "upper", "replace", "split"
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-class Unknown(Exception):
+class NotConstant(Exception):
     """An expression whose value only running the code would tell."""
 
 
@@ -43,7 +43,7 @@ class Os(enum.Enum):
 
 
 class Evaluator:
-    """Gives an expression's value. It raises `Unknown`, or the error that the expression would raise.
+    """Gives an expression's value. It raises `NotConstant`, or the error that the expression would raise.
 
     Attributes:
         variables: The Python variables whose values are known.
@@ -104,7 +104,7 @@ class Evaluator:
                 return self.value(chosen if self.value(test) else otherwise)
             case ast.Call():
                 return self._call(node)
-        raise Unknown
+        raise NotConstant
 
     def arguments(self, call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
         keywords: dict[str, Any] = {}
@@ -124,14 +124,14 @@ class Evaluator:
             case ast.Name(name) if name in self._builtins:
                 function = self._builtins[name]
             case _:
-                raise Unknown
+                raise NotConstant
         positional, keywords = self.arguments(call)
         return function(*positional, **keywords)
 
     def _getenv(self, key: ast.expr) -> str:
         name = self.value(key)
         if name not in self.environ:
-            raise Unknown
+            raise NotConstant
         return self.environ[name]
 
 
@@ -139,5 +139,5 @@ def _operate(operation: ast.AST, *operands: Any) -> Any:
     # Repeating a text or a list could fill the kernel's memory.
     repeats = isinstance(operation, ast.Mult) and not all(isinstance(each, int | float) for each in operands)
     if repeats or type(operation) not in _OPERATORS:
-        raise Unknown
+        raise NotConstant
     return _OPERATORS[type(operation)](*operands)

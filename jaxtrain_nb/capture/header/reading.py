@@ -11,7 +11,7 @@ from typing import Any
 
 from ..files import imports_in
 from ..names import Def, bound_by, declared_global
-from .evaluating import Evaluator, Os, Unknown
+from .evaluating import Evaluator, NotConstant, Os
 from .writes import WriteFinder
 
 # Stands in `Header.unknown` for a variable of which not even the name is known.
@@ -104,7 +104,7 @@ class _Reader:
             case ast.Expr(ast.Constant()) | ast.Pass():
                 pass
             case _:
-                raise Unknown
+                raise NotConstant
 
     def _import(self, statement: ast.Import | ast.ImportFrom) -> None:
         self._has_jax |= _imports_jax(statement)
@@ -129,7 +129,7 @@ class _Reader:
             case ast.Subscript(owner, key) if self._evaluator.part_of_os(owner) is Os.ENVIRON:
                 self._update({self._evaluator.value(key): value}, target.lineno)
             case _:
-                raise Unknown
+                raise NotConstant
 
     def _call(self, call: ast.Call) -> None:
         evaluator = self._evaluator
@@ -146,10 +146,10 @@ class _Reader:
                     return
                 # The default stands, unless the notebook's environment gives a reason to doubt it.
                 if not _is_early(name) or os.environ.get(name, value) != value:
-                    raise Unknown
+                    raise NotConstant
                 self._update({name: value}, call.lineno)
             case _:
-                raise Unknown
+                raise NotConstant
 
     def _update(self, values: dict[Any, Any], line: int) -> None:
         for name, value in values.items():
@@ -158,7 +158,7 @@ class _Reader:
 
     def _take(self, name: Any, value: Any, line: int) -> None:
         if type(value) is not str:
-            raise Unknown
+            raise NotConstant
         if self._may_have_jax and name.startswith("JAX_"):
             self._doubt(name, line)
         elif self._counts(name):

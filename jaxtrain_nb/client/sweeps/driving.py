@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 _PAUSES = (1, 2, 5, 15)
 
 
-class Driver:
+class SweepDriver:
     """Starts the trials of one sweep.
 
     `given` are the options that the user wrote.

@@ -56,6 +56,8 @@ class SweepRecord(Stored):
 
 
 class SweepFolder:
+    """One sweep's folder."""
+
     def __init__(self, path: Path, record: SweepRecord) -> None:
         self.path, self.record = path, record
         self.bundle = path / "bundle"

@@ -20,7 +20,7 @@ from .. import resumptions, stored_options, trackers
 from ..feed import Feed
 from ..job import Job
 from . import trial_files
-from .driving import Driver
+from .driving import SweepDriver
 from .folder import SweepFolder
 
 _ACTIVE = ("queued", "starting", "running")
@@ -211,7 +211,7 @@ class Sweep:
         if self.unstarted():
             record = self._folder.record
             restored = stored_options.restored(f"Sweep {self.name}", record.options, record.withheld, given)
-            Driver(self._folder, restored, given).start()
+            SweepDriver(self._folder, restored, given).start()
         return self
 
     def progress(self) -> str:

@@ -17,7 +17,7 @@ from ...protocol.errors import SubmitError
 from ...protocol.wording import plural
 from .. import stored_options, submission
 from . import capacity, grids
-from .driving import Driver
+from .driving import SweepDriver
 from .folder import SweepFolder, SweepRecord
 from .handle import Sweep
 
@@ -120,7 +120,7 @@ def start(
             f"The sweep could not be set up: {error}. JAXTRAIN_HOME chooses the folder for its records."
         ) from error
     try:
-        Driver(folder, options, given).start()
+        SweepDriver(folder, options, given).start()
     except BaseException:
         if not folder.count_started():
             folder.remove()

@@ -67,7 +67,7 @@ class Raised(Message):
     failure: Failure
 
 
-class Exited(Message):
+class WorkerExited(Message):
     """From a supervisor: its worker has died while it waited to be replaced."""
 
 

@@ -12,7 +12,7 @@ from .. import messages
 from ..writer import RecordWriter
 from . import cell_messages
 from .rescue_file import RescueFile
-from .router import Router, Worker
+from .router import Router, WorkerHandle
 
 # A cell's own error comes as `Raised`. Any other failure ends the session.
 _ABOUT_THE_SESSION = (records.Names, records.Failure, records.Resumed)
@@ -45,13 +45,13 @@ class CellRouter(Router):
         """The variables come first."""
         return [self._paused, *super().left] if self._paused else super().left
 
-    def begin(self, cell: RunCell, worker: Worker) -> None:
+    def begin(self, cell: RunCell, worker: WorkerHandle) -> None:
         writer = self._open(cell, worker)
         if self._ready:
             writer.emit(self._ready)
         worker.send(cell)
 
-    def obey(self, order: Tagged, worker: Worker) -> None:
+    def obey(self, order: Tagged, worker: WorkerHandle) -> None:
         match order:
             case cell_messages.CellOver():
                 self._end(order, worker)
@@ -97,9 +97,9 @@ class CellRouter(Router):
         return True
 
     def note_death(self) -> None:
-        self._tell(cell_messages.Exited())
+        self._tell(cell_messages.WorkerExited())
 
-    def _end(self, over: cell_messages.CellOver, worker: Worker) -> None:
+    def _end(self, over: cell_messages.CellOver, worker: WorkerHandle) -> None:
         if self.cell and over.cell == self.cell.cell:
             worker.end_lines()
             for digest in [*self.cell.digests, *(part.digest for part in self.cell.parts)]:

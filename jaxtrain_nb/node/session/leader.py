@@ -78,7 +78,7 @@ class SessionLeader(Leader):
             case messages.Finished():  # After SIGTERM, the cell has saved a checkpoint, or never will.
                 if self._turn:
                     self._turn.interrupt(self._world.monotonic())
-            case cell_messages.Exited() if self._renewed is None:
+            case cell_messages.WorkerExited() if self._renewed is None:
                 self._has_lost_a_worker = True
                 if self._turn and self._needs_new_workers:
                     self._turn.interrupt(self._world.monotonic(), Failure("exited", _EXITED))

@@ -14,6 +14,8 @@ _CLOSE_ON_EXEC = 1
 
 
 class RescueFile:
+    """The one file of a rank's saved variables, in whichever of its two places it is."""
+
     def __init__(self, placement: Placement) -> None:
         self._on_disk = placement.output(kept.RESCUED)
         self._in_memory = placement.output(kept.RESCUED_IN_MEMORY)

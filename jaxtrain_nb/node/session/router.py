@@ -19,7 +19,7 @@ _INLINE_BYTES = 24_000
 _KEPT_ANSWERS = 8
 
 
-class Worker(Protocol):
+class WorkerHandle(Protocol):
     def send(self, order: Tagged) -> None: ...
     def end_lines(self) -> None: ...
 
@@ -48,10 +48,10 @@ class Router:
         """The blobs that the rank leaves, should the allocation end now."""
         return [records.Blob(cell_file(*key), blob.size) for key, blob in self._unfetched.items()]
 
-    def begin(self, cell: RunCell, worker: Worker) -> None:
+    def begin(self, cell: RunCell, worker: WorkerHandle) -> None:
         raise NotImplementedError
 
-    def obey(self, order: Tagged, worker: Worker) -> None:
+    def obey(self, order: Tagged, worker: WorkerHandle) -> None:
         if isinstance(order, Discard) and order.rank in (None, self._placement.rank):
             self._discard(order)
 
@@ -62,7 +62,7 @@ class Router:
     def note_death(self) -> None:
         """The worker has died, and was to be replaced anyway."""
 
-    def _open(self, cell: RunCell, worker: Worker) -> RecordWriter:
+    def _open(self, cell: RunCell, worker: WorkerHandle) -> RecordWriter:
         """From now on, records are the cell's."""
         worker.end_lines()
         self.cell = cell

@@ -7,7 +7,7 @@ from ...protocol.requests import Discard, RunCell, RunJob
 from ...protocol.settings import Placement, Settings
 from ...protocol.typed import Tagged
 from ..session.cell_messages import CellOver
-from ..session.router import Router, Worker
+from ..session.router import Router, WorkerHandle
 from ..writer import RecordWriter
 from .arrival import job_bundle
 
@@ -27,7 +27,7 @@ class JobRouter(Router):
         writer.is_own = _is_about_the_node
         self.last: RunJob | None = None
 
-    def begin(self, cell: RunCell, worker: Worker) -> None:
+    def begin(self, cell: RunCell, worker: WorkerHandle) -> None:
         assert isinstance(cell, RunJob)
         self.last = cell
         writer = self._open(cell, worker)

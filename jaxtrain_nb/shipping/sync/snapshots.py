@@ -21,6 +21,8 @@ FORMAT = 2
 
 
 class SnapshotWriter:
+    """Collects one section for each variable, and writes them as one file."""
+
     def __init__(self) -> None:
         self.sections: dict[str, dict[str, Any]] = {}
         self.packers: dict[str, DeliveryPacker] = {}

@@ -13,7 +13,7 @@ from ..workloads import Json, Pod, WorkloadKind, moment
 from . import idle_pods, kueue, reasons
 from .log_reader import Batch, LogReader
 from .pod_history import PodHistory
-from .reconciler import STOP_PATIENCE, Reconciler, Sight, Stop
+from .reconciler import STOP_PATIENCE, Reconciler, Sight, StopRequest
 from .watcher import Watcher
 
 _CATCH_UP_PATIENCE = 30.0
@@ -82,7 +82,7 @@ class JobMonitor:
 
     def _sight(self, history: PodHistory) -> Sight:
         watcher, server = self.watcher, self._cluster.server
-        pods, stop = watcher.pods, Stop.of(self._journal)
+        pods, stop = watcher.pods, StopRequest.of(self._journal)
         if not stop and self._may_be_stale(history, pods):
             watcher.refresh_workload()
         if watcher.workload is None and history.server not in ("", server):

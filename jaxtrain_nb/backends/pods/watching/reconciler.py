@@ -26,7 +26,7 @@ STOP_PATIENCE = 15.0
 
 
 @dataclass(frozen=True)
-class Stop(JobFile):
+class StopRequest(JobFile):
     """A request to stop the job: when it was made, and whether the workload was deleted."""
 
     FILE = "stop.json"
@@ -44,10 +44,10 @@ class Sight:
     pods: Mapping[str, Pod]
     departed: Mapping[str, Pod]
     warnings: Sequence[Json] = ()
-    stop: Stop | None = None
+    stop: StopRequest | None = None
 
 
-class Surroundings(Protocol):
+class ClusterAccess(Protocol):
     """All that the reconciler may ask of the cluster, or do to it."""
 
     def read_logs(self, pods: Mapping[str, Pod]) -> Iterable[Batch]:
@@ -81,7 +81,9 @@ class Surroundings(Protocol):
 
 
 class Reconciler:
-    def __init__(self, journal: Journal, kind: WorkloadKind, around: Surroundings) -> None:
+    """Turns each look at a job's pods into records and actions."""
+
+    def __init__(self, journal: Journal, kind: WorkloadKind, around: ClusterAccess) -> None:
         self._journal = journal
         self._kind = kind
         self._around = around

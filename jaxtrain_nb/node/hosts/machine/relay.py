@@ -37,6 +37,8 @@ _INHERITED_ALL_THE_SAME = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class HostRelay(Relay):
+    """A relay that also runs commands, stocks packages and starts keepers."""
+
     # Its disk may be one that many share.
     _slowest_look = 0.1
 

@@ -116,7 +116,7 @@ class _PodKeeper(Keeper):
         writer = RecordWriter(log, self._rank, self.placement.attempt, source)
         writer.observers += [self._remember, Recap(writer)]
         if self._rank == 0 and trainer_status.URL in os.environ:
-            writer.observers.append(trainer_status.Progress(self._pod.root / "progress"))
+            writer.observers.append(trainer_status.ProgressWriter(self._pod.root / "progress"))
         return writer
 
     def _remember(self, event: Event[Any]) -> None:

@@ -20,7 +20,7 @@ URL = "KUBEFLOW_TRAINER_SERVER_URL"
 _INTERVAL = 5.0
 
 
-class Progress:
+class ProgressWriter:
     """An observer of rank 0's records."""
 
     def __init__(self, path: Path) -> None:

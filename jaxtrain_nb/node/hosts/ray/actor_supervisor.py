@@ -49,7 +49,7 @@ _NO_WARNING = "died without warning: SIGKILL from someone, or from Ray for want 
 _log = logging.getLogger(__name__)
 
 
-class Assignment(Tagged):
+class ActorAttempt(Tagged):
     """The attempt that an actor hands to its supervisor.
 
     From the actor of that `pid`. `lifeline` and `listener` are file descriptors.
@@ -116,7 +116,7 @@ class _Actor(WorkerProcess):
 class _CollectorLink:
     """The connection to the driver. A thread of its own takes what comes, until the driver closes it."""
 
-    def __init__(self, task: Assignment, token: str) -> None:
+    def __init__(self, task: ActorAttempt, token: str) -> None:
         self._placement, self._lock = task.placement, threading.RLock()
         self._socket = socket.create_connection(tuple(task.collector))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -169,7 +169,7 @@ def _end_with_actor(lifeline: socket.socket) -> None:
 class _ActorKeeper(Keeper):
     """Sends the rank's records and blobs to the driver. Any further attempt is for Ray to start."""
 
-    def __init__(self, task: Assignment, lifeline: socket.socket) -> None:
+    def __init__(self, task: ActorAttempt, lifeline: socket.socket) -> None:
         super().__init__(task.placement)
         self._task, self._lifeline = task, lifeline
 
@@ -204,7 +204,7 @@ class _ActorKeeper(Keeper):
 def main() -> None:
     if os.fork():  # Ray kills an actor's children along with it.
         os._exit(0)
-    task = Assignment.decode(sys.argv[1].encode())
+    task = ActorAttempt.decode(sys.argv[1].encode())
     lifeline = socket.socket(fileno=task.lifeline)
     listener = None if task.listener is None else socket.socket(fileno=task.listener)
     for file in filter(None, (lifeline, listener)):

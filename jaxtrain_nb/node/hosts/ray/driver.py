@@ -71,6 +71,8 @@ def scaling_config(keywords: dict[str, Any]) -> Any:
 
 
 class Driver:
+    """Runs one job's JaxTrainer to its end."""
+
     def __init__(self, bundle: Path) -> None:
         self._bundle = bundle
         self._settings, self._plan = Settings.read(bundle), ray_job.RayPlan.read(bundle)

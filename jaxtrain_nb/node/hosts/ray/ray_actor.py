@@ -35,7 +35,7 @@ from ...leader_server import listen
 from ...rank.finalizers import flush_open_files
 from ...rank.tracebacks import RUNTIME
 from . import ray_job
-from .actor_supervisor import Assignment
+from .actor_supervisor import ActorAttempt
 
 _COMMIT_PATIENCE = 10
 
@@ -148,7 +148,7 @@ def _start_supervisor(placement: Placement, collector: tuple[str, int]) -> tuple
         host, port, group = broadcast_from_rank_zero(meeting)
         placement = replace(placement, host=host, control_port=port)
         files = [each.fileno() for each in (theirs, listener) if each]
-        task = Assignment(
+        task = ActorAttempt(
             placement, [*collector], group, os.getpid(), files[0], files[1] if listener else None
         )
         # Isolated, so that none of the user's files can stand in for a standard module.

@@ -11,7 +11,7 @@ from typing import Any
 from ..line_tracing import SIGNAL, LineTracer
 
 
-class Freezer:
+class CellFreezer:
     """Stops the thread that runs the cell, for good.
 
     Made on the thread that runs the cell. Signals reach only the main one, so no other can be stopped.

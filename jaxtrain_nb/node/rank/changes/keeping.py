@@ -20,7 +20,7 @@ from ... import messages
 from .. import connection
 from . import files
 from .clashes import Clashes, is_scratch
-from .freezing import Freezer
+from .freezing import CellFreezer
 
 if TYPE_CHECKING:
     from ....shipping.program import Program
@@ -32,6 +32,8 @@ _RELEASE_INTERVAL = 1.0
 
 
 class Changes:
+    """Keeps the variables and files that a cell has changed, for a pull."""
+
     def __init__(
         self,
         settings: Settings,
@@ -47,7 +49,7 @@ class Changes:
         self._over = threading.Event()
         self._program: Program | None = None
         self._library_settings: SharedSettings | None = None
-        self._freezer: Freezer | None = None
+        self._freezer: CellFreezer | None = None
         self._clashes: Clashes | None = None
         self._before: dict[str, files.Stamp] | None = None
 
@@ -68,7 +70,7 @@ class Changes:
                     self._before = files.scan(self._folder, self._ours)
             if program.is_cell and not cell:
                 with _logged("What the cell changes is not followed"):
-                    self._freezer = Freezer(program.namespace)
+                    self._freezer = CellFreezer(program.namespace)
                     self._library_settings = SharedSettings(library_settings.read())
                     threading.Thread(target=self._release, name="jaxtrain-garbage", daemon=True).start()
             self._program = program

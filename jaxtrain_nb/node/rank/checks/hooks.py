@@ -131,7 +131,7 @@ def _sees_programs() -> bool:
     gradients: list[bool] = []
     calls: list[Any] = []
 
-    def on_launch(launch: jax_programs.Launch) -> None:
+    def on_launch(launch: jax_programs.ProgramLaunch) -> None:
         origins = [each.origin for each in launch.collectives if each.groups]
         launches.append((launch.function, launch.takes_gradient, ["psum" in each for each in origins]))
 

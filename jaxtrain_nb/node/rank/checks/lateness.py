@@ -19,6 +19,8 @@ _LOOK_AGAIN = 0.5
 
 
 class Meetings:
+    """Has the ranks wait for each other before the first collective of each group of devices."""
+
     def __init__(self, notes: RankNotes) -> None:
         self._notes = notes
         self._connected: set[str] = set()

@@ -61,6 +61,8 @@ class _Step:
 
 
 class Watch:
+    """Watches one rank's programs for signs that the job is not distributed as it should be."""
+
     def __init__(
         self, settings: Settings, placement: Placement, emit: Callable[[records.Record], None]
     ) -> None:
@@ -144,7 +146,7 @@ class Watch:
         self._differentiated, self._in_loop = True, in_loop
         self._communication.note_gradient(in_loop)
 
-    def _launch(self, launch: jax_programs.Launch) -> Callable[[Any], None] | None:
+    def _launch(self, launch: jax_programs.ProgramLaunch) -> Callable[[Any], None] | None:
         """Before a run that goes through Python. Returns what is to see its results."""
         step = None
         if alone.applies():
@@ -164,7 +166,7 @@ class Watch:
                     step = None
         return partial(self._on_results, step) if step else None
 
-    def _first_run(self, launch: jax_programs.Launch) -> _Step | None:
+    def _first_run(self, launch: jax_programs.ProgramLaunch) -> _Step | None:
         trains, self._differentiated = self._differentiated, False
         # Later runs are not seen if the program was compiled ahead, or `jax_debug_nans` has the hook.
         is_last_sight = trains and not (launch.function and self._count_calls())
@@ -204,7 +206,7 @@ class Watch:
             self._steps[id(step.function)] = step
         return step
 
-    def _judge_gradient(self, launch: jax_programs.Launch, runs_again: bool) -> None:
+    def _judge_gradient(self, launch: jax_programs.ProgramLaunch, runs_again: bool) -> None:
         if launch.in_pmap or not _is_repeated_by_all(launch):
             self._communication.shares_gradients = True
         elif launch.takes_gradient and (
@@ -296,7 +298,7 @@ def _home_of(function: Any) -> str:
     return str(getattr(function, "__module__", ""))
 
 
-def _is_repeated_by_all(launch: jax_programs.Launch) -> bool:
+def _is_repeated_by_all(launch: jax_programs.ProgramLaunch) -> bool:
     """Whether every rank computes all of a program: each has all results, and none sends another its own."""
     return launch.returns_replicas_only and all(
         each.origin.rpartition("/")[2] in _SLICING for each in launch.collectives

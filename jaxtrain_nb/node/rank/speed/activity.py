@@ -27,7 +27,7 @@ class Calls:
         # For each instruction, whether its program spans ranks. The code is held so that its id stays taken.
         self._sites: dict[tuple[int, int], tuple[Doing, CodeType]] = {}
 
-    def note_launch(self, launch: jax_programs.Launch) -> None:
+    def note_launch(self, launch: jax_programs.ProgramLaunch) -> None:
         self.count += 1
         if (caller := launch.caller) and (launch.spans_processes or not self.at(caller)):
             self._remember(caller, launch.spans_processes)

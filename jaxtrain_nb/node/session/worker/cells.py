@@ -48,6 +48,8 @@ class _Turn:
 
 
 class Cells(Execution):
+    """The execution of a session: one turn after another in the same process."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._variables = Variables(self._emit, self._placement.output(kept.REPLACED))

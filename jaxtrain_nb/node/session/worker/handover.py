@@ -47,7 +47,7 @@ class Handover:
         self._emit = emit
         self._variables, self._installs = variables, installs
         self._rescued = RescueFile(placement)
-        self._resumed: pausing.Contents | None = None
+        self._resumed: pausing.PauseContents | None = None
         self._must_be_whole = False
         self.files = Path(placement.cwd) if settings.keep_files else placement.output("files")
         self.start: Surroundings | None = None

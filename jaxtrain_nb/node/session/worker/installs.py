@@ -18,6 +18,8 @@ from ... import installer
 
 
 class Installs:
+    """The packages that a session's cells have installed, which a resumed session installs again."""
+
     def __init__(self, placement: Placement, emit: Callable[[Record], None]) -> None:
         self._cache = Path(placement.cache)
         self._emit = emit

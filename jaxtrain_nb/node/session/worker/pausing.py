@@ -25,7 +25,7 @@ _ALWAYS_TAKEN = 1 << 20
 
 
 @dataclass(frozen=True)
-class Contents(Stored):
+class PauseContents(Stored):
     """The table of contents of a paused rank's zip file.
 
     `installs` has the requirements of each `%pip install`, and `left_out` the files that had no time.
@@ -44,7 +44,7 @@ class Contents(Stored):
 
 def pack(
     placement: Placement, rescued: Path | None, home: Path, installs: list[list[str]], seconds: float | None
-) -> Contents:
+) -> PauseContents:
     """Write the rank's blob. With only `seconds` left, a data set must not cost the variables."""
     deadline = math.inf if seconds is None else time.monotonic() + seconds * _SHARE_OF_TIME
     room = kept.FILE_BYTES if seconds is not None and placement.is_scratch else math.inf
@@ -68,7 +68,7 @@ def pack(
                 or not _add(packed, file, f"files/{name}", math.inf if is_small else deadline)
             ):
                 left_out.append(name)
-        contents = Contents(installs, left_out)
+        contents = PauseContents(installs, left_out)
         packed.writestr(_CONTENTS, contents.encode())
     return contents
 
@@ -91,7 +91,7 @@ def _add(packed: zipfile.ZipFile, file: Path, name: str, deadline: float = math.
     return True
 
 
-def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) -> Contents:
+def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) -> PauseContents:
     """Put this rank's files in `home`, and its variables where a new worker finds them."""
     part, received = cell.parts[placement.rank], blobs.BlobFolder(placement.received)
     if part.way == "storage":
@@ -101,7 +101,7 @@ def unpack(cell: RunCell, settings: Settings, placement: Placement, home: Path) 
         received.add(part, blobs.read_file(blobs.BlobFolder(Path(cell.folder)).path(part.digest)))
     own = replace(cell, folder=None, files={bundles.ARCHIVE: [str(part.digest)]})
     with arrivals.bundle_of(own, settings, placement) as folder:
-        contents = Contents.decode((folder / _CONTENTS).read_bytes(), "The paused session")
+        contents = PauseContents.decode((folder / _CONTENTS).read_bytes(), "The paused session")
         for name in contents.left_out:  # One may have been cut short.
             (folder / "files" / name).unlink(missing_ok=True)
         if inside := _bundle_in(home, placement):  # A pause of format 1 has the old session's.

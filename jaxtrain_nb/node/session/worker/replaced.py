@@ -16,7 +16,7 @@ from . import saving
 _log = logging.getLogger(__name__)
 
 
-class Replaced:
+class ReplacedValues:
     """The replaced values of one rank.
 
     `folder` has one snapshot for all that was replaced at one time, with a hard link for each name.

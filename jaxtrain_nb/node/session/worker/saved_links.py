@@ -13,10 +13,10 @@ from ....shipping.sync.scan import Scan
 from ....shipping.sync.states import Node
 from ....shipping.sync.table import Table
 from . import saving
-from .variables import Link
+from .variables import NotebookLink
 
 
-def edited_modules(links: list[Link]) -> dict[str, Any]:
+def edited_modules(links: list[NotebookLink]) -> dict[str, Any]:
     """Scan the links. Returns the arguments of `setattr` for all that is not as an import gives it."""
     values = {}
     for link in links:
@@ -29,7 +29,7 @@ def edited_modules(links: list[Link]) -> dict[str, Any]:
     return values
 
 
-def save(saver: saving.Saver, identity: str, link: Link) -> None:
+def save(saver: saving.Saver, identity: str, link: NotebookLink) -> None:
     """After the variables, and after `edited_modules`."""
     table = link.table
 
@@ -62,7 +62,7 @@ def save(saver: saving.Saver, identity: str, link: Link) -> None:
     saver.add_plain(f"<link {identity}>", record)
 
 
-def restore(loader: saving.Loader, links: dict[str, Link]) -> None:
+def restore(loader: saving.Loader, links: dict[str, NotebookLink]) -> None:
     """After the variables. `links` are new ones, by their notebooks' ids."""
     imported = {identity: _load_unnamed(loader, identity) for identity in links}
     if loader.arrivals.named_dicts:  # Each instance was loaded with a copy of the dict that others hold.
@@ -83,7 +83,7 @@ def _load_unnamed(loader: saving.Loader, identity: str) -> dict[int, Any]:
 
 
 def _restore_link(
-    loader: saving.Loader, record: dict[str, Any], link: Link, imported: dict[int, Any]
+    loader: saving.Loader, record: dict[str, Any], link: NotebookLink, imported: dict[int, Any]
 ) -> None:
     table, loaded = link.table, loader.arrivals.objects
     objects = {number: loaded[saved] for number, saved in record["numbers"].items() if saved in loaded}
@@ -103,7 +103,7 @@ def _restore_link(
             _wait_again(link, holder, token, reason, earlier)
 
 
-def _wait_again(link: Link, holder: Node, key: Any, reason: Any, earlier: list[str]) -> None:
+def _wait_again(link: NotebookLink, holder: Node, key: Any, reason: Any, earlier: list[str]) -> None:
     if earlier:
         link.table.unconfirmed.setdefault(holder, {})[key] = reason, earlier
     else:

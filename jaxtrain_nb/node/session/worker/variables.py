@@ -23,7 +23,7 @@ from ....shipping.sync.kinds import Part
 from ....shipping.sync.scan import Scan
 from ....shipping.sync.settings import SharedSettings
 from ....shipping.sync.table import Reason, Table, as_runs, from_runs
-from .replaced import Replaced
+from .replaced import ReplacedValues
 
 _CHANGED_ON_BOTH_SIDES = (
     "The notebook has changed {names} in place, but the ranks had changed the same part, or replaced it. "
@@ -37,7 +37,7 @@ _DRAWN_ON_BOTH_SIDES = (
 
 
 @dataclass
-class Link:
+class NotebookLink:
     """What the rank shares with one notebook."""
 
     table: Table
@@ -58,8 +58,8 @@ class Variables:
         self.namespace = vars(self.main)
         self.turns: dict[str, int] = {}
         self.lost: dict[str, str] = {}
-        self.links: dict[str, Link] = {}
-        self.replaced = Replaced(replaced, self.namespace)
+        self.links: dict[str, NotebookLink] = {}
+        self.replaced = ReplacedValues(replaced, self.namespace)
         self._bindings = Bindings(self.namespace)
         self._dropped: list[states.Node] = []
         self._assigned: set[str] = set()
@@ -68,15 +68,15 @@ class Variables:
     def all(self) -> dict[str, Any]:
         return parts.variables_in(self.namespace)
 
-    def link(self, identity: str) -> Link:
+    def link(self, identity: str) -> NotebookLink:
         if self._first_settings is None:
             self._first_settings = library_settings.read()
         if identity not in self.links:
             table = Table(self.namespace, blob_maps.digest)
-            self.links[identity] = Link(table, SharedSettings(dict(self._first_settings)))
+            self.links[identity] = NotebookLink(table, SharedSettings(dict(self._first_settings)))
         return self.links[identity]
 
-    def hear(self, news: LinkNews) -> Link:
+    def hear(self, news: LinkNews) -> NotebookLink:
         """Begin a notebook's turn."""
         link = self.link(news.link)
         for each in self.links.values():  # Another notebook may be gone for good, and must not hold memory.
@@ -116,7 +116,7 @@ class Variables:
         )
         return loaded
 
-    def _receive_settings(self, link: Link, changes: dict[str, Any]) -> None:
+    def _receive_settings(self, link: NotebookLink, changes: dict[str, Any]) -> None:
         """One that cannot be applied must not fail this cell and every later one."""
         for library, names in itertools.groupby(sorted(changes), lambda name: name.partition(":")[0]):
             own = {name: changes[name] for name in names}

@@ -8,7 +8,7 @@ import anywidget
 import traitlets
 
 
-class Link(anywidget.AnyWidget):
+class ViewWidget(anywidget.AnyWidget):
     _esm = (Path(__file__).with_name("static") / "widget.js").read_text("utf-8")
     settings = traitlets.Dict().tag(sync=True)
 
