@@ -4,7 +4,6 @@ import ctypes
 import os
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -15,6 +14,7 @@ from jaxtrain_nb.training import context
 from ..contract import one_rank_sleeps, sum_of_ranks
 from ..small_disk import run_on_a_small_disk
 from ..waiting import is_running, wait_for_line, wait_until
+from .programs import fills_the_disk
 
 
 def holds_the_gil_with_a_child_at_first():
@@ -56,25 +56,6 @@ def test_a_timeout_and_a_cancel_take_effect_though_the_supervisors_were_stopped(
     assert cancelled.status == "cancelled"
     with pytest.raises(jt.JobFailed, match="ran past the --timeout"):
         timed.wait(60)
-
-
-def fills_the_disk(then):
-    print("before")
-    time.sleep(0.3)
-    with open(os.path.join(os.environ["JAXTRAIN_HOME"], "filler"), "wb", buffering=0) as file:
-        try:
-            while True:
-                file.write(bytes(4096))
-        except OSError:
-            pass
-    for number in range(5000):
-        print("while it is full", number)
-    time.sleep(1)
-    if then == "frees it":
-        os.unlink(file.name)
-    elif then == "sleeps":
-        time.sleep(600)
-    return "done"
 
 
 def on_a_small_disk():

@@ -166,7 +166,9 @@ class InProcess:
         request, folder = from_session.request_for(self.link, choice, 0, mentions), self._new_folder()
         with self._rank:
             cell = RunCell("pull", Task.PULL, names=list(names), **request)
-            written = pulling.write(self.variables, cell, folder / "values", folder / "shards", self._hear)
+            written = pulling.write(
+                self.variables, cell, folder / "values", folder / "shards", None, self._hear
+            )
         self.link.catch_up(self._remote, nodes=1)
         return request, written and results.ResultFile(written[0], 0)
 
@@ -174,7 +176,7 @@ class InProcess:
         file = RescueFile(Placement(0, "", str(self._new_folder()), "", ""))
         with self._rank:
             self._surroundings.look()
-            self.said += rescue.save(self.variables, self._surroundings, file, is_donor=True).values()
+            self.said += rescue.save(self.variables, self._surroundings, file, is_donor=True).lost.values()
         self._rank = Process()
         with self._rank:
             self.variables = Variables(self._hear, self._new_folder() / "replaced")
