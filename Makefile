@@ -60,8 +60,10 @@ docs: .venv/.docs
 	$(BIN)/mkdocs build --quiet
 	@echo "The site is in build/site."
 
+# With the ml-dtypes that users get, since its import is a good part of every floor.
 bench: .venv/.dev
 	$(INSTALL) --editable ".[bench,ray]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --upgrade ml-dtypes
 	$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: $(BIN)/uv

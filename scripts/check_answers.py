@@ -20,7 +20,7 @@ import numpy as np
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
-WINDOW, LOGIT_QUESTIONS = 384, 8
+WINDOW, LOGIT_QUESTIONS, BATCH = 384, 8, 8
 LOGIT_TOLERANCE, F1_TOLERANCE = 1e-3, 0.5
 REFERENCE = """
 import json, sys, torch, transformers
@@ -60,11 +60,14 @@ class Ours:
         )
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        """Row by row, with most of the padding cut off."""
+        """Rows of like length go together, with most of their padding cut off."""
         found = np.full((len(rows), 2, rows.shape[1]), -1e9, np.float32)
-        for index, row in enumerate(rows):
-            length = -(-np.count_nonzero(row) // 32) * 32
-            found[index, :, :length] = self._apply(row[None, :length])[0]
+        lengths = np.count_nonzero(rows, axis=1)
+        order = np.argsort(lengths)
+        for start in range(0, len(rows), BATCH):
+            batch = order[start : start + BATCH]
+            length = -(-lengths[batch].max() // 32) * 32
+            found[batch, :, :length] = self._apply(rows[batch, :length])
         return found
 
     def answers(self, questions: list[Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """The cluster's share of the random faults: a lost pod, on odd seeds with the notebook's connection cut."""
 
+import os
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,6 +12,8 @@ from .proxy import Proxy
 from .site import SHIPPED_RULES
 
 pytestmark = pytest.mark.timeout(900)
+# One of each kind. Ask for more to search at length, as `scripts/fault_rounds.py` does locally.
+ROUNDS = int(os.environ.get("JAXTRAIN_TEST_ROUNDS", "2"))
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +29,7 @@ def line(site):
     proxy.close()
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(ROUNDS))
 def test_a_fault_round(site, start, storage, line, expected, seed):
     def lost_pod(job, draw):
         if seed % 2:
