@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -175,17 +175,22 @@ def watch(job: Job, shell: Any, view: str, ending: Ending) -> bool:
                 rich.beside_a_view = True
                 return showing.watch(job, view, ending, rich.update)
     except KeyboardInterrupt:
-        if job.state().started is None:
-            raise
-        job.feed.pipe.send(SoftInterrupt(job.id))
-        for state in job.updates():  # A second interrupt cancels the job.
-            if rich.beside_a_view:
-                rich.update()
-            else:
-                update(state)
+        _stop(job, (lambda _: rich.update()) if rich.beside_a_view else update)
         if job.status == "cancelled":
             raise
     return True
+
+
+def _stop(job: Job, show: Callable[[JobState], None]) -> None:
+    """Follow the cell to its end, since it may handle the interrupt and go on."""
+    with suppress(KeyboardInterrupt):  # A second one cancels the cell.
+        if job.state().started is not None:
+            job.feed.pipe.send(SoftInterrupt(job.id))
+            for state in job.updates():
+                show(state)
+            return
+    job.cancel()
+    show(job.state())
 
 
 def debug(typed: list[str], last: Job | None) -> None:

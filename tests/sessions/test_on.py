@@ -2,6 +2,8 @@
 
 import pytest
 
+import jaxtrain_nb as jt
+
 from ..cluster.wheels import write_wheel
 from ..kernel import Kernel
 from .outputs import final_outputs
@@ -129,6 +131,30 @@ def test_no_rank_goes_on_if_one_has_not_handled_it(kernel, on):
     cell = stopped(kernel, HANDLES.format(handler="if jax.process_index(): raise"), "begun")
     assert (cell.text, cell.error_name) == ("begun\n", "KeyboardInterrupt")
     assert on("float(rows.sum())").text == "2.0"
+
+
+def test_a_cell_goes_on_under_its_dashboard_too(tmp_path):
+    cell = """
+try:
+    while True:
+        jt.report(loss=1)
+        time.sleep(0.01)
+except KeyboardInterrupt:
+    print("handled")
+outcome = "went on"
+"""
+    with Kernel(tmp_path) as kernel:
+        kernel.run("%load_ext jaxtrain_nb\nimport time, jaxtrain_nb as jt")
+        kernel.run("%jaxtrain on --nodes 2 --session under-a-dashboard")
+        try:
+            request = kernel.start(cell)
+            while kernel.client.get_iopub_msg(timeout=240)["msg_type"] != "display_data":
+                pass
+            kernel.manager.interrupt_kernel()
+            assert kernel.finish(request).error_name is None
+            assert kernel.run("outcome").text == "'went on'"
+        finally:
+            jt.session("under-a-dashboard").close()
 
 
 def test_a_failed_frame_outlives_tab_though_a_rank_is_stuck(kernel, on):
