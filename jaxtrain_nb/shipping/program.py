@@ -24,8 +24,6 @@ VALUES = "values.pickle"
 # Among a manifest's `values`, the key of changes to objects that the rank has, or imports.
 CHANGES = "changes"
 Rewrite = Callable[[ast.stmt], ast.stmt]
-# Is given every object that has come from the notebook.
-OnCopies = Callable[[list[Any]], None]
 
 
 class LoadError(Exception):
@@ -146,7 +144,7 @@ def _await(coroutine: Any) -> Any:
 _loop: Any = None
 
 
-def load(bundle: Path, on_copies: OnCopies | None = None) -> Program:
+def load(bundle: Path) -> Program:
     """Make this process the notebook's stand-in. Call it once JAX is connected."""
     bundle = bundle.absolute()
     main, manifest = new_main(), read_manifest(bundle)
@@ -157,7 +155,7 @@ def load(bundle: Path, on_copies: OnCopies | None = None) -> Program:
         raise LoadError(_explain("the settings of the notebook's libraries", error, manifest)) from error
     table = Table(vars(main), blob_maps.digest)
     with Table.at_work():
-        loaded = load_into(main, bundle, manifest, bundle / "files", table, on_copies=on_copies)
+        loaded = load_into(main, bundle, manifest, bundle / "files", table)
         try:
             generators.restore(manifest.get("generators", {}))
             loaded.merge.apply(loaded.changes)
@@ -194,7 +192,6 @@ def load_into(
     files: Path,
     table: Table,
     rewrite: Rewrite = lambda statement: statement,
-    on_copies: OnCopies | None = None,
 ) -> Program:
     """`files` is where the bundle's files are to be found. `rewrite` gives each statement as it is to run."""
     folders = [str(files / folder) for folder in manifest["path"]]
@@ -212,8 +209,10 @@ def load_into(
     changes: list[Change] = []
     label = "the bundle"
     try:
-        with (bundle / VALUES).open("rb") as stream:
-            unpacker = _BundleUnpacker(stream, manifest, table, maps.read)
+        with (
+            (bundle / VALUES).open("rb") as stream,
+            _BundleUnpacker(stream, manifest, table, maps.read) as unpacker,
+        ):
             for key, name in manifest["values"]:
                 label = f"`{name}`"
                 value = unpacker.load()
@@ -224,8 +223,6 @@ def load_into(
             if "delivery" in manifest:
                 arrivals.add(unpacker.load())
         label = "the notebook's objects"
-        if on_copies:
-            on_copies(unpacker.objects())
         sent = {name: vars(main)[name] for key, name in manifest["values"] if not key and name in vars(main)}
         merge.adopt(arrivals, [values, changes, sent])
         vars(main).update(sent)

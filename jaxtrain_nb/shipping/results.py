@@ -211,7 +211,11 @@ class _ResultUnpacker(unpacking.Unpacker):
 
 def read_result(rank: int, nodes: int, fetch: Callable[[int], Path]) -> Any:
     """Rebuild a rank's result. `fetch(r)` gives rank r's file, and is called only for those needed."""
-    unpacker = _ResultUnpacker(rank, nodes, fetch)
+    with _ResultUnpacker(rank, nodes, fetch) as unpacker:
+        return _load(unpacker)
+
+
+def _load(unpacker: _ResultUnpacker) -> Any:
     try:
         value = unpacker.load()
     except ResultError:
@@ -221,8 +225,8 @@ def read_result(rank: int, nodes: int, fetch: Callable[[int], Path]) -> Any:
     except Exception as error:
         reason = unpacking.explain(error, unpacker.own.index["versions"], "the job")
         raise ResultError(
-            f"Rank {rank}'s result cannot be loaded here: {reason} Install what it needs and ask again, "
-            f"or have the job return plain arrays and containers."
+            f"Rank {unpacker.rank}'s result cannot be loaded here: {reason} "
+            "Install what it needs and ask again, or have the job return plain arrays and containers."
         ) from error
     for _ in range(unpacker.own.index["globals"]):
         try:

@@ -8,10 +8,10 @@ import pickle
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from ..protocol.manifest import PackedSources
-from . import generators, references, sources
+from . import copies, generators, references, sources
 
 PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -37,7 +37,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class Unpacker:
-    """Reads values in the order that they were packed.
+    """Reads values in the order that they were packed. Use it in a `with` block.
 
     `manifest` is `Packer.manifest()`, `main` takes the place of the sender's main namespace, and
     `blob` gives the bytes of a large array as a writable `uint8` array.
@@ -45,6 +45,8 @@ class Unpacker:
 
     # Whether arrays and classes are arriving in the kernel rather than on a worker.
     to_notebook = False
+    # Whether the originals live on, or else these objects take their place.
+    makes_copies = True
 
     def __init__(
         self, stream: IO[bytes], manifest: PackedSources, main: dict[str, Any], blob: Callable[[int], Any]
@@ -65,9 +67,13 @@ class Unpacker:
         """The object that a packer's `persistent_id` stood for."""
         raise pickle.UnpicklingError("it refers to an object outside itself")
 
-    def objects(self) -> list[Any]:
-        """All that the loads so far have made, at any depth."""
-        return list(self._unpickler.memo.copy().values())  # type: ignore[attr-defined]
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """The memo holds all that was loaded, so nothing has been finalized yet."""
+        if self.makes_copies:
+            copies.never_finalize(self._unpickler.memo.copy().values())  # type: ignore[attr-defined]
 
     def load(self) -> Any:
         token = current.set(self)

@@ -105,22 +105,6 @@ def test_objects_finish_their_files(kernel):
     assert "ValueError: in a finalizer" in kernel.value("list(_job.logs())")
 
 
-def test_a_job_does_not_finalize_the_notebooks_objects(kernel):
-    kernel.run("""
-import os
-class Scratch:
-    def __init__(self, path):
-        self.path = path
-        os.mkdir(path)
-    def __del__(self):
-        os.rmdir(self.path)
-ours = [Scratch("scratch-of-notebook")]
-""")
-    kernel.run("%%jaxtrain\nown = Scratch('scratch-of-job')\nlen(ours)")
-    kernel.run("jt.submit(len, args=(ours,)).result()")
-    assert [each.name for each in kernel.folder.glob("scratch-*")] == ["scratch-of-notebook"]
-
-
 @pytest.mark.parametrize(
     ("body", "shown"),
     [

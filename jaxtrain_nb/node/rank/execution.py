@@ -190,7 +190,7 @@ class Execution:
             own = replace(self._placement, cwd=trial_folder.enter(self._origin.tree, self._placement.cwd))
             self._changes = Changes(replace(self._settings, keep_files=True), own, self._emit, self._keep)
         try:
-            loaded = program.load(Path(self._placement.bundle), on_copies=finalizers.spare)
+            loaded = program.load(Path(self._placement.bundle))
         except program.LoadError as error:
             raise SetupError(f"could not load the job: {error}") from error.__cause__
         self._changes.begin(loaded)

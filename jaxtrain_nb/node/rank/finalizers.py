@@ -16,8 +16,8 @@ from .tracebacks import is_users_file
 
 # Their files lack an index or a header until they are closed.
 _WRITERS = ("bz2", "dbm", "gzip", "lzma", "shelve", "wave", "zipfile", "compression")
-# Those that are finalized already, or must never be. They are held for good, so Python leaves them too.
-_settled: list[Any] = []
+# Held for good, or Python would call `__del__` again when it frees one.
+_finalized: list[Any] = []
 
 
 class _Turn(enum.IntEnum):
@@ -28,17 +28,12 @@ class _Turn(enum.IntEnum):
     FILE_FORMAT = 3
 
 
-def spare(objects: list[Any]) -> None:
-    """These are copies of the notebook's objects, whose folders and connections are still in use there."""
-    turns = _turns(objects)
-    _settled.extend(each for each in objects if type(each) in turns)
-
-
 def run(variables: Mapping[str, Any], exit_handlers: bool) -> None:
     """Call `__del__` where it is the user's, belongs to a variable or completes a file; then flush.
 
-    The rest are left, since a library's threads may still be using them. Dropping the variables would
-    not do: Python's collector may close a file before the archive that writes to it.
+    Copies of the notebook's objects count as finalized already. The rest are left, since a library's
+    threads may still be using them. Dropping the variables would not do: Python's collector may close
+    a file before the archive that writes to it.
     """
     if exit_handlers:
         jax_private.skip_exit_barrier()
@@ -46,10 +41,9 @@ def run(variables: Mapping[str, Any], exit_handlers: bool) -> None:
     objects = gc.get_objects()
     turns = _turns(objects)
     named = set(map(id, variables.values()))
-    settled = set(map(id, _settled))
-    own = (each for each in objects if type(each) in turns and id(each) not in settled)
+    own = (each for each in objects if type(each) in turns and not gc.is_finalized(each))
     due = [each for each in own if turns[type(each)] is not _Turn.LIBRARY or id(each) in named]
-    _settled.extend(due)
+    _finalized.extend(due)
     for each in _outermost_first(due, turns):
         try:
             type(each).__del__(each)

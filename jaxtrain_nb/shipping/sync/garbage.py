@@ -18,7 +18,7 @@ _SMALL_TABLE = 1000
 
 
 def collect(thorough: bool = False, also: Iterable[Node] = ()) -> None:
-    """Free large and device memory now. Small objects wait until their table has doubled.
+    """Free the heavy objects now. The others wait until their table has doubled.
 
     An object that has changed stays until the other side has heard of it, since that side may hold it.
     """

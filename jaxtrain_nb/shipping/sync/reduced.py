@@ -8,7 +8,7 @@ from typing import Any
 
 import cloudpickle
 
-from .. import arrays, objects, parts
+from .. import arrays, copies, objects, parts
 from .kinds import Entries, Kind, Part, flat, set_attributes
 
 _log = logging.getLogger(__name__)
@@ -53,7 +53,10 @@ class _Reduced(Kind[Any]):
         needs_new = Part.CONSTRUCTOR in changed or Part.PAIRS in changed
         # An array's own `__setstate__` would free the memory under its views.
         if needs_new or (Part.ITEMS in changed and not container) or arrays.is_ndarray(obj):
-            return _move_into(obj, _build(contents))
+            new = _build(contents)
+            kept = _move_into(obj, new)
+            copies.never_finalize([new if kept is obj else obj])
+            return kept
         if container and Part.ITEMS in changed:
             container.clear(obj)
             container.extend(obj, contents[Part.ITEMS])

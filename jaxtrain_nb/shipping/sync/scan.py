@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import arrays, functions, mapped
-from ..parts import ATOMS
+from ..parts import ATOMS, cached_by_class
 from . import graph, kinds, memory, states
 from .choosing import kind_of
 from .inlining import Inliner
@@ -168,7 +168,7 @@ class Scan:
             child.holders.append(node)
             if child.is_heavy:
                 self._heavy.append(node)
-        if len(state) > BULK_ITEMS:
+        if len(state) > BULK_ITEMS or _has_finalizer(type(node.held)):
             self._heavy.append(node)
 
     def _token(self, part: Any) -> Any:
@@ -266,3 +266,8 @@ class Scan:
                 self.table.heavy.append(node)
                 if node.kind is not kinds.CLASS:
                     waiting += node.holders
+
+
+@cached_by_class
+def _has_finalizer(cls: Any) -> bool:
+    return hasattr(cls, "__del__")

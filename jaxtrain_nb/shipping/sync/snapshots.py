@@ -4,6 +4,7 @@ An object that two of them hold is in the first, and the second has its number. 
 a result is. Its index has the format under `changes`, and a section for each variable under `variables`.
 """
 
+import gc
 import io
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, cast
 
 from ...protocol.manifest import PackedSources
 from ...protocol.typed import check_format
-from .. import results, unpacking
+from .. import copies, results, unpacking
 from . import format_1
 from .delivery import DeliveryPacker
 from .merging import Arrivals
@@ -53,6 +54,8 @@ class SnapshotWriter:
         self.sections[name] = {
             "delivery": packer.identity,
             "globals": count,
+            # What was a copy stays one, when new workers take the place of those that saved it.
+            "copies": [node.number for node in packer.defined if node.number and gc.is_finalized(node.obj)],
             "sections": [each for each in self.sections if each in needs],
             **packer.manifest(),
             **facts,
@@ -135,14 +138,15 @@ class SnapshotReader:
         section = self.sections[name]
         for other in section["sections"]:
             self.load(other)
-        unpacker = SectionUnpacker(self, name)
-        value = unpacker.load()
-        for _ in range(section["globals"]):
-            unpacker.load()
-        if self.format == 1:
-            self._unnumbered[name] = format_1.objects_of(section, unpacker.load())
-        else:
-            self.arrivals.add(unpacker.load())
+        with SectionUnpacker(self, name) as unpacker:
+            value = unpacker.load()
+            for _ in range(section["globals"]):
+                unpacker.load()
+            if self.format == 1:
+                self._unnumbered[name] = format_1.objects_of(section, unpacker.load())
+            else:
+                self.arrivals.add(unpacker.load())
+        copies.never_finalize([self.arrivals.objects[number] for number in section.get("copies", ())])
         return value
 
 
@@ -150,7 +154,7 @@ class SectionUnpacker(unpacking.Unpacker):
     def __init__(self, reader: SnapshotReader, name: str) -> None:
         self.reader = reader
         self.name = name
-        self.to_notebook = reader.to_notebook
+        self.to_notebook = self.makes_copies = reader.to_notebook
         section, file = reader.sections[name], reader.file
         first = section["first_blob"]
         stream = io.BytesIO(file.blob(first))

@@ -28,7 +28,8 @@ class Node:
         delivery: The id of the delivery that gave it its number.
         home: The variable through which it was first found.
         holders: The nodes whose states have held it. Some may no longer.
-        is_heavy: Whether it leads to memory that must be freed soon after the user's code drops it.
+        is_heavy: Whether it must be freed soon after the user's code drops it, since it leads to much
+            memory or to an object with `__del__`.
     """
 
     __slots__ = ("delivery", "held", "holders", "home", "is_heavy", "key", "kind", "number", "scan", "state")
