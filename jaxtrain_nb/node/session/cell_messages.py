@@ -17,6 +17,12 @@ class AtGate(AboutCell):
     """The rank has finished a statement of the cell, and waits before the next."""
 
 
+class AtStep(AboutCell):
+    """The rank has come to its nth step on large sharded arrays, and waits for the others before it."""
+
+    step: int
+
+
 class Draining(AboutCell):
     """The rank has come to the top of a loop after a `Hold`, and its devices are still at work."""
 
@@ -93,6 +99,12 @@ class Go(AboutCell):
 
     together: bool = False
     ticks: int = 0
+
+
+class AllAtStep(AboutCell):
+    """Every rank that still runs the cell has come to that step, or to a later one."""
+
+    step: int
 
 
 class Hold(AboutCell):

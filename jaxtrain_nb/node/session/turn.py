@@ -4,6 +4,7 @@ Collectives pair up by their order alone, so workers are used again only if ever
 ended and its devices have finished. Otherwise the variables are saved for new workers.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -70,6 +71,7 @@ class Turn:
         self._status = Status.SUCCEEDED
         self._failure: Failure | None = None
         self._at_gate: set[int] = set()
+        self._steps, self._agreed_step = Counter[int](), 0
         self._held: dict[int, cell_messages.Held] = {}
         self._returned: dict[int, cell_messages.Returned] = {}
         self._rested: list[int] = []
@@ -131,6 +133,8 @@ class Turn:
             case cell_messages.AtGate():
                 self._at_gate.add(rank)
                 self._gate_at = min(self._gate_at, now + GATE_PATIENCE)
+            case cell_messages.AtStep():
+                self._steps[rank] = message.step
             case cell_messages.Draining() | cell_messages.Held() if self._alignment:
                 self._on_hold(self._alignment, rank, message, now)
             case cell_messages.Handled():
@@ -199,6 +203,9 @@ class Turn:
 
     def _judge(self, now: float) -> None:
         running = self._ranks - {*self._returned}
+        if (step := min((self._steps[rank] for rank in running), default=0)) > self._agreed_step:
+            self._agreed_step = step
+            self._tell(running, cell_messages.AllAtStep(self.cell, step))
         if self._handled:
             self._answer_handled()
         if self.is_ending:
@@ -261,6 +268,8 @@ class Turn:
             self._give_up_at = min(self._give_up_at, now + _STOPPING)
 
     def _open_gate(self, together: bool) -> None:
+        if together:
+            self._steps, self._agreed_step = Counter(), 0
         self._at_gate, self._gate_at = set(), float("inf")
         self._tell(self._ranks, cell_messages.Go(self.cell, together))
 

@@ -5,10 +5,10 @@ in the background has results that are not ready. One that runs on the calling t
 a CPU, keeps that thread at an instruction that has been seen to call it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from ....compat import jax_programs
 from ....protocol.records import Doing
@@ -58,6 +58,14 @@ class Calls:
 
 
 calls = Calls()
+_exchanges = {key_value_store.wait_for.__code__}
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def waits_for_peers(function: _Function) -> _Function:
+    """Marks a function that does nothing but wait for word from other ranks."""
+    _exchanges.add(function.__code__)
+    return function
 
 
 def doing(innermost: FrameType) -> Doing:
@@ -74,7 +82,7 @@ def doing(innermost: FrameType) -> Doing:
 
 def is_exchanging(innermost: FrameType) -> bool:
     """Whether the thread itself waits for word from another rank, with no device taking part."""
-    return innermost.f_code is key_value_store.wait_for.__code__
+    return innermost.f_code in _exchanges
 
 
 def _unfinished_work() -> Iterator[Doing]:

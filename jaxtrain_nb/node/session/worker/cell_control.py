@@ -14,6 +14,7 @@ from typing import Any
 from ...rank.line_tracing import SIGNAL, LineTracer
 from .. import cell_messages
 from .devices import Devices
+from .lockstep import Lockstep
 from .undo import UndoLog
 
 _Definition = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
@@ -40,7 +41,8 @@ class CellControl:
         self._tracer = LineTracer(namespace, self._on_line)
         self._has_peers = has_peers
         self._emit = emit
-        self.undo = UndoLog(namespace, self._halt)
+        self._lockstep = Lockstep(cell, namespace, emit)
+        self.undo = UndoLog(namespace, self._halt, self._before_in_loop)
         self._changed = threading.Condition()
         self._devices: Devices | None = None
         self._gated = has_peers
@@ -87,6 +89,11 @@ class CellControl:
         if self._has_peers:
             self.undo.note(statement)
 
+    def _before_in_loop(self, statement: ast.stmt) -> None:
+        self._lockstep.before(statement)
+        if self._stopping and self._running:  # The signal may come only after the step has been launched.
+            self._stop()
+
     def _wait_after_handler(self) -> None:
         """The cell has caught its KeyboardInterrupt. It goes on once all ranks have, or is stopped again."""
         assert self._devices
@@ -114,6 +121,7 @@ class CellControl:
                     self._holding = True
                 case cell_messages.Stop():
                     self._stopping, self._may_go_on = True, order.may_go_on
+            self._lockstep.obey(order)
             self._changed.notify_all()
         if isinstance(order, cell_messages.Hold | cell_messages.Stop):
             self._signal()

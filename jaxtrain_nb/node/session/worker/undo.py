@@ -19,6 +19,7 @@ from ....shipping import arrays, parts, paths
 _TICK = "__tick__"
 # What may be held on to, beyond what the cell itself holds.
 _MOST_BYTES, _MOST_TICKS, _MOST_PARTS = 64 << 20, 4096, 2000
+LARGEST_VALUE = _MOST_BYTES // 2
 _ABSENT, _NOT_HELD = object(), object()
 _Loop = ast.For | ast.AsyncFor | ast.While
 _Block = _Loop | ast.With | ast.AsyncWith | ast.Try | ast.If
@@ -32,6 +33,7 @@ class _Site:
     `targets` are the variables of the loops around it. One that is `whole` takes effect all at once.
     """
 
+    statement: ast.stmt
     names: tuple[str, ...]
     targets: tuple[str, ...]
     changes: tuple[str, ...]
@@ -41,17 +43,20 @@ class _Site:
 class UndoLog:
     """Counts a cell's statements as they run, and can take the latest ones back.
 
-    `on_overrun` is called when the count passes `limit`.
+    `on_overrun` is called when the count passes `limit`, and `in_loop` before each counted statement in a
+    loop, unless the statements inside that are counted themselves.
     """
 
-    def __init__(self, namespace: dict[str, Any], on_overrun: Callable[[], None]) -> None:
-        self._namespace, self._on_overrun = namespace, on_overrun
+    def __init__(
+        self, namespace: dict[str, Any], on_overrun: Callable[[], None], in_loop: Callable[[ast.stmt], None]
+    ) -> None:
+        self._namespace, self._on_overrun, self._in_loop = namespace, on_overrun, in_loop
         self._sites: list[_Site] = []
         self._log: deque[tuple[_Site, list[Any], list[int], int]] = deque()
         self._weights: dict[tuple[int, str, type], tuple[int, int | None]] = {}
         self._bytes = self.ticks = 0
         self.limit = float("inf")
-        vars(builtins)[_TICK] = lambda number: self._tick(self._sites[number])
+        vars(builtins)[_TICK] = self._tick_in_loop
 
     def rewrite(self, statement: ast.stmt) -> ast.stmt:
         if not isinstance(statement, _Block):
@@ -92,6 +97,12 @@ class UndoLog:
                 if length >= 0 and type(value) is list and (went_past or site.whole):
                     del value[length:]
 
+    def _tick_in_loop(self, number: int) -> None:
+        site = self._sites[number]
+        if site.whole or isinstance(site.statement, ast.If | ast.Match):
+            self._in_loop(site.statement)
+        self._tick(site)
+
     def _tick(self, site: _Site) -> None:
         if self.ticks >= self.limit:
             self._on_overrun()
@@ -112,7 +123,7 @@ class UndoLog:
     def _weigh(self, site: _Site, name: str, value: Any) -> int | None:
         """A tree is walked ever more seldom, since that would cost more than a small step."""
         if arrays.is_jax(value) or arrays.is_numpy(value):
-            return value.nbytes if value.nbytes <= _MOST_BYTES // 2 else None
+            return value.nbytes if value.nbytes <= LARGEST_VALUE else None
         key = (id(site), name, type(value))
         uses, weight = self._weights.get(key, (0, None))
         if uses & (uses - 1) == 0:
@@ -158,7 +169,8 @@ def _site(statement: ast.stmt, targets: tuple[str, ...]) -> _Site:
         if isinstance(grown, ast.Name):
             changes.append(grown.id)
     names = tuple(dict.fromkeys([*_bound(statement), *targets]))
-    return _Site(names, targets, tuple(dict.fromkeys(changes)), not isinstance(statement, _Block | ast.Match))
+    whole = not isinstance(statement, _Block | ast.Match)
+    return _Site(statement, names, targets, tuple(dict.fromkeys(changes)), whole)
 
 
 def _bound(node: ast.AST) -> Iterator[str]:
@@ -185,7 +197,7 @@ def _weight(value: Any) -> int | None:
         elif hasattr(type(part), "__del__") or count > _MOST_PARTS:
             return None
         size += 100
-    return size if size <= _MOST_BYTES // 2 else None
+    return size if size <= LARGEST_VALUE else None
 
 
 def is_sound(value: Any) -> bool:
