@@ -16,8 +16,9 @@ demo: .venv/.gallery
 lab: .venv/.gallery
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks/index.ipynb
 
+# Many tests wait for a job, so it takes three at once to keep two cores busy.
 test: .venv/.dev
-	JAXTRAIN_TEST_OTHER_PYTHON="$$(scripts/other-python.sh || true)" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	JAXTRAIN_TEST_OTHER_PYTHON="$$(scripts/other-python.sh || true)" $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

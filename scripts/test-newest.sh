@@ -10,4 +10,4 @@ fi
 .venv/bin/uv pip install --quiet --upgrade --python .venv-newest/bin/python --editable ".[dev]"
 .venv-newest/bin/python -c 'import jax; print("jax", jax.__version__)'
 # Workers on another Python have an older JAX here, so the tests of that are left to `make test`.
-exec .venv-newest/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder "$@"
+exec .venv-newest/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder "$@"

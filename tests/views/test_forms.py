@@ -174,7 +174,7 @@ def test_what_is_not_a_function_or_a_job_is_refused():
         jt.compare([])
 
 
-def test_a_comparison_shows_only_the_arguments_that_differ():
+def test_a_comparison_shows_only_the_arguments_that_differ(empty_home):
     slow, quick = (
         Stream(name, arguments={"lr": lr, "epochs": "5"}).begin().report(0, range(3), loss=loss).end()
         for name, lr, loss in (("slow", "0.01", float), ("quick", "0.1", lambda step: step / 4))
