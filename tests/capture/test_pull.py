@@ -230,3 +230,33 @@ def test_a_job_of_the_last_release_says_that_it_kept_nothing(empty_home):
     assert jt.attach("stored").files() == {}
     with pytest.raises(jt.JobFailed, match="earlier jaxtrain-nb"):
         jt.attach("stored").pull()
+
+
+LATE_RANK = """
+import os, threading, time, jax
+
+def arrive_late():
+    from jaxtrain_nb.node.rank.execution import Execution
+    if jax.process_index() == 1:
+        while not os.path.exists("rank-0-waits"):
+            time.sleep(0.01)
+        return
+    halted, halt = threading.Event(), Execution.halt
+    Execution.halt = lambda *arguments: (halt(*arguments), halted.set())
+    open("rank-0-waits", "w").close()
+    halted.wait()
+
+class Late:
+    def __reduce__(self):
+        return arrive_late, ()
+
+late = Late()
+"""
+
+
+def test_a_rank_that_fails_after_the_order_to_stop_does_not_hold_up_the_end(kernel):
+    """It has 100 seconds to keep its changes, and must not be given them all."""
+    kernel.run(LATE_RANK)
+    kernel.run("%%jaxtrain --nodes 2 --pull\nlate, 1 / 0", fails=True)
+    times = kernel.value("[each['time'] for each in _job.events() if each['kind'] in ('failure', 'ended')]")
+    assert max(times) - min(times) < 100

@@ -122,7 +122,7 @@ class Execution:
         """This process is about to be killed; with no attempt to follow, if `final`."""
         self.flush()
         if final:
-            self._changes.end(cleanly=False)
+            self._changes.halt()
 
     def stack(self) -> records.Stack:
         frame = sys._current_frames().get(self._thread or 0)

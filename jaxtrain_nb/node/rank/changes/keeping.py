@@ -47,6 +47,7 @@ class Changes:
         self._keep = keep
         self._lock = threading.Lock()
         self._over = threading.Event()
+        self._is_halted = False
         self._program: Program | None = None
         self._library_settings: SharedSettings | None = None
         self._freezer: CellFreezer | None = None
@@ -78,8 +79,13 @@ class Changes:
             # Only enough to begin: a worker whose threads cannot run must not hold up a failure.
             self._emit(messages.Keeping(5 if settings.pull else 1))
 
+    def halt(self) -> None:
+        """From another thread: the job is ending under the code, which may not even have begun."""
+        self._is_halted = True
+        self.end(cleanly=False)
+
     def end(self, cleanly: bool, before_files: Callable[[], None] = lambda: None) -> None:
-        """The code has returned or raised; or, from another thread, the job is ending under it."""
+        """The code has returned, raised or been halted."""
         if self._freezer:
             self._freezer.note_end()
         with self._lock:
@@ -95,6 +101,8 @@ class Changes:
             if program and self._before is not None:
                 with _logged("The job's files were not kept"):
                     self._keep_files(self._before, cleanly)
+            if program and self._is_halted:  # No further `Flush` comes, whose answer would end the wait.
+                self._emit(messages.Flushed())
 
     def _release(self) -> None:
         """Let go of what the cell drops, such as the first weights."""
