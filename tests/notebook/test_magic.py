@@ -26,9 +26,12 @@ def pids_of(name):
     return job, [int(pid) for line in job.logs() if "pids" in line for pid in line.split()[2:]]
 
 
-def ports_of(pids):
-    sockets = [each for pid in pids for each in psutil.Process(pid).net_connections()]
+def listening(sockets):
     return {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
+
+
+def ports_of(pids):
+    return listening(each for pid in pids for each in psutil.Process(pid).net_connections())
 
 
 def test_a_cell_runs_on_every_rank_and_not_in_the_kernel(kernel):
@@ -132,7 +135,8 @@ def test_an_interrupt_cancels_and_leaves_no_process_or_port(kernel):
     assert kernel.finish(request).error_name == "KeyboardInterrupt"
     assert job.status == "cancelled"
     wait_until(lambda: not any(map(is_running, pids)))
-    assert not ports & {each.laddr for each in psutil.net_connections() if each.status == psutil.CONN_LISTEN}
+    # A killed process reads as ended before its last thread has let go of its sockets.
+    wait_until(lambda: not ports & listening(psutil.net_connections()))
     kernel.run("%%jaxtrain --nodes 2\n'next'")
     assert kernel.value("_job.result()") == "next"
 
