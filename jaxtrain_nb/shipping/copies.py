@@ -11,16 +11,16 @@ _replacing_finalizer = threading.Lock()
 
 def never_finalize(copies: Collection[Any]) -> None:
     """They are freed as usual, and `gc.is_finalized` is true of them."""
-    owners = {kind: owner for kind in set(map(type, copies)) if (owner := _owner_of_finalizer(kind))}
+    owners = {kind: owner for kind in set(map(type, copies)) if (owner := owner_of_finalizer(kind))}
     for owner in set(owners.values()):
         with _replacing_finalizer:
-            _use_up_finalizer(owner, [each for each in copies if owners.get(type(each)) is owner])
+            if isinstance(vars(owner)["__del__"], FunctionType):  # A native one cannot be replaced.
+                _use_up_finalizer(owner, [each for each in copies if owners.get(type(each)) is owner])
 
 
-def _owner_of_finalizer(kind: type) -> type | None:
-    """The class that defines its `__del__`, if that is written in Python."""
-    owner = next((base for base in kind.__mro__ if "__del__" in vars(base)), None)
-    return owner if owner and isinstance(vars(owner)["__del__"], FunctionType) else None
+def owner_of_finalizer(kind: type) -> type | None:
+    """The class that defines its `__del__`."""
+    return next((base for base in kind.__mro__ if "__del__" in vars(base)), None)
 
 
 def _use_up_finalizer(owner: type, copies: list[Any]) -> None:

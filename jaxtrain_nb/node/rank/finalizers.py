@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from ...compat import jax_private, python_private
+from ...shipping import copies
 from .tracebacks import is_users_file
 
 # Their files lack an index or a header until they are closed.
@@ -60,7 +61,8 @@ def _turns(objects: list[Any]) -> dict[type, _Turn]:
 
 
 def _turn(kind: type) -> _Turn | None:
-    method = next((vars(base)["__del__"] for base in kind.__mro__ if "__del__" in vars(base)), None)
+    owner = copies.owner_of_finalizer(kind)
+    method = vars(owner)["__del__"] if owner else None
     if method is None:
         return None
     package = str(kind.__module__).partition(".")[0]
